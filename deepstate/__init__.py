@@ -10,9 +10,9 @@ from deepstate import _environment
 from deepstate.errors import DeepStateError
 
 if TYPE_CHECKING:
-    from deepstate._select import select
-    from deepstate.models.loading import load_model
-    from deepstate.models.tracing import trace
+    from deepstate.api.select import select
+    from deepstate.models.keras.io.loading import load_model
+    from deepstate.models.keras.tracing import trace
     from deepstate.selection.sequences import rank_label_sequences
 
 __version__ = "0.1.0"
@@ -22,10 +22,10 @@ _environment.configure()
 
 # Resolved on first use, so that `import deepstate` loads neither NumPy nor a Keras backend.
 _HOMES = {
-    "load_model": "deepstate.models.loading",
+    "load_model": "deepstate.models.keras.io.loading",
     "rank_label_sequences": "deepstate.selection.sequences",
-    "select": "deepstate._select",
-    "trace": "deepstate.models.tracing",
+    "select": "deepstate.api.select",
+    "trace": "deepstate.models.keras.tracing",
 }
 
 

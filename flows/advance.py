@@ -14,11 +14,12 @@ from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.labeling.channels import collect, handoff_path
 from deepstate.tasks.notify import Event, notify
-from deepstate.workspace import course, git
+from deepstate.workspace import plan
 from deepstate.workspace.batches import current_batch
-from deepstate.workspace.stages import user_code
-from deepstate.workspace.versioning import versions
-from deepstate.workspace.workspace import BusyError, Workspace
+from deepstate.workspace.folder import BusyError, WorkspaceFolder
+from deepstate.workspace.stage_table import user_code
+from deepstate.workspace.versioning import git
+from deepstate.workspace.versioning.dvc import versions
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 _ROOM_TO_START, _ROOM_AFTER_A_FAULT = 2**22, 2**25
 
 
-def advance(workspace: Workspace, *, proceed: bool = False) -> bool:
+def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
     """Go on to the next handoff or the end of the round. False if there was nothing to do."""
     settings = workspace.settings
     with workspace.locked(), workspace.entered():
@@ -63,15 +64,15 @@ def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
         raise
 
 
-def _advance(workspace: Workspace, proceed: bool) -> bool:
+def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
     git.write_ignores(workspace.root)
-    course.warn_of_idle_settings(workspace)
+    plan.warn_of_idle_settings(workspace)
     if workspace.ledger.entries():
         labeling = workspace.settings.labeling
         if count := collect(workspace.ledger, workspace.handoff, labeling, workspace.classes()):
             log.info("Collected %s new answers.", f"{count:,}")
     with versions(workspace) as dvc:
-        due = next(course.steps(workspace, dvc, proceed=proceed), None) is not None
+        due = next(plan.steps(workspace, dvc, proceed=proceed), None) is not None
         dvc.add_ledger()
     if due:
         from deepstate.flows.runtime import prefect_session
@@ -87,11 +88,11 @@ def _advance(workspace: Workspace, proceed: bool) -> bool:
 
 
 def import_libraries() -> None:
-    for name in ("deepstate.models.classifier", "great_expectations"):
+    for name in ("deepstate.models.keras.classifier", "great_expectations"):
         import_module(name)
 
 
-def tell_once(workspace: Workspace, event: Event, message: str) -> None:
+def tell_once(workspace: WorkspaceFolder, event: Event, message: str) -> None:
     """Send a notice, unless it is the last of its kind that got through."""
     from deepstate.flows.runtime import prefect_session
 
@@ -105,7 +106,7 @@ def tell_once(workspace: Workspace, event: Event, message: str) -> None:
             write_text(last, message)
 
 
-def _announce_batch(workspace: Workspace) -> None:
+def _announce_batch(workspace: WorkspaceFolder) -> None:
     """At the end of every run, so that a crash after the handoff cannot lose the notice."""
     for round_ in workspace.rounds()[-1:]:
         if not round_.closed and (name := current_batch(round_)):

@@ -10,7 +10,7 @@ from prefect import flow
 
 from deepstate.errors import DeepStateError, InputError
 from deepstate.flows.runtime import QUIET_CHILDREN
-from deepstate.tasks.job import Runner
+from deepstate.stages.job import Runner
 from deepstate.tasks.steps import StaysHere, shard_tasks
 
 

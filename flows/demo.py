@@ -13,15 +13,15 @@ from deepstate.flows.runtime import prefect_session
 from deepstate.labeling.importing import import_file
 from deepstate.labeling.resolve import resolve
 from deepstate.reports.summary import columns, percent
-from deepstate.tasks.choosing import Chooser
-from deepstate.tasks.job import Job, settings_for
+from deepstate.stages.choosing import Chooser
+from deepstate.stages.job import Job, settings_for
 from deepstate.workspace import creation, layout
 from deepstate.workspace.catalog import Catalog
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, TRUTH, Round
 from deepstate.workspace.params import parse_settings
 from deepstate.workspace.settings import DemoData, Settings
 from deepstate.workspace.status import status_of
-from deepstate.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +41,17 @@ def demo_settings(dataset: DemoData = "digits", data_dir: Path | None = None) ->
     return parse_settings(values, "the demo")
 
 
-def run_demo(root: Path, settings: Settings, rounds: int) -> Workspace:
+def run_demo(root: Path, settings: Settings, rounds: int) -> WorkspaceFolder:
     """Make the workspace, or go on with the one that an earlier demo left, until `rounds` close."""
     if not (root / layout.MARKER).is_file():
         creation.create(root, settings)
-    workspace = Workspace.find(root)
+    workspace = WorkspaceFolder.find(root)
     found, wanted = workspace.settings.demo, settings.demo
     if not (found and wanted and found.dataset == wanted.dataset):
         raise InputError(f"{root} is a workspace on other data. Name another folder for the demo.")
     if found != wanted and not workspace.rounds():
         creation.write_settings(root, workspace.settings.taking(settings, "demo"))
-        workspace = Workspace(root)
+        workspace = WorkspaceFolder(root)
     if len(workspace.closed_rounds()) < rounds:
         log.info("Starting Prefect and Keras")
         with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
@@ -65,13 +65,13 @@ def run_demo(root: Path, settings: Settings, rounds: int) -> Workspace:
     return workspace
 
 
-def _truth(workspace: Workspace) -> "pd.Series[str]":
+def _truth(workspace: WorkspaceFolder) -> "pd.Series[str]":
     return pd.read_csv(workspace.root / TRUTH, dtype=str, keep_default_na=False, index_col="id")[
         "label"
     ]
 
 
-def _label(workspace: Workspace, handoff: Path) -> None:
+def _label(workspace: WorkspaceFolder, handoff: Path) -> None:
     """Fill in a copy of the handoff file and import it, as a labeler would."""
     log.info("round %d: labeling the batch from the withheld labels", len(workspace.rounds()))
     sheet = pd.read_csv(handoff, dtype=str, keep_default_na=False, encoding="utf-8-sig")
@@ -80,7 +80,7 @@ def _label(workspace: Workspace, handoff: Path) -> None:
     import_file(filled, workspace.ledger, workspace.classes(), labeler="simulated")
 
 
-def demo_table(workspace: Workspace) -> str:
+def demo_table(workspace: WorkspaceFolder) -> str:
     rounds = workspace.closed_rounds()
     found = [_errors_found(workspace, round_) for round_ in rounds]
     metrics = [read_json(round_.metrics) for round_ in rounds]
@@ -97,7 +97,7 @@ def demo_table(workspace: Workspace) -> str:
     return columns([*lines, ["Promoted", *("yes" if own else "no" for own in promoted)]])
 
 
-def _errors_found(workspace: Workspace, round_: Round) -> dict[str, float]:
+def _errors_found(workspace: WorkspaceFolder, round_: Round) -> dict[str, float]:
     """The withheld labels also tell what other picks from the same candidates would have found."""
     chooser, catalog = Chooser(Job(workspace, round_, settings_for(round_))), Catalog(round_)
     guesses = np.array(chooser.traces.classes)[chooser.traces.outputs()[0]]

@@ -9,16 +9,16 @@ from prefect.states import Failed
 
 from deepstate.flows.cluster import dask_runner
 from deepstate.tasks.steps import perform, shard_tasks
-from deepstate.workspace import course
-from deepstate.workspace.versioning import versions
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace import plan
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning.dvc import versions
 
 
 @flow(name="deepstate-round", persist_result=False)
 def round_flow(folder: str, proceed: bool = False) -> Any:
     """Run every step that is due. The caller holds the workspace, and has entered it."""
     try:
-        _run_steps(Workspace.find(Path(folder)), proceed)
+        _run_steps(WorkspaceFolder.find(Path(folder)), proceed)
     except Exception as error:
         # Prefect pickles an error that leaves a flow into the user's home folder, whatever
         # `persist_result` says, and never removes it. One in a state reaches the caller unstored.
@@ -28,9 +28,9 @@ def round_flow(folder: str, proceed: bool = False) -> Any:
     return None
 
 
-def _run_steps(workspace: Workspace, proceed: bool) -> None:
+def _run_steps(workspace: WorkspaceFolder, proceed: bool) -> None:
     dask = workspace.settings.dask
     with versions(workspace) as dvc, ExitStack() as stack:
         run_shards = dask_runner(dask, stack) if dask else shard_tasks
-        for step in course.steps(workspace, dvc, proceed=proceed):
+        for step in plan.steps(workspace, dvc, proceed=proceed):
             perform(step, workspace, dvc, run_shards)

@@ -20,9 +20,9 @@ from deepstate.errors import DeepStateError, InputError
 from deepstate.flows.advance import advance, tell_once
 from deepstate.flows.runtime import QUIET_CHILDREN, connected
 from deepstate.flows.server import LocalServer
+from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.history import now
 from deepstate.workspace.status import status_of
-from deepstate.workspace.workspace import BusyError, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _USUAL_PORT = 4200
 
 
 def _on_crash(flow: Any, flow_run: Any, state: Any) -> None:
-    workspace = Workspace.find(Path(flow_run.parameters["folder"]))
+    workspace = WorkspaceFolder.find(Path(flow_run.parameters["folder"]))
     tell_once(workspace, "run_failed", f"A tick crashed: {state.message}")
 
 
@@ -39,7 +39,7 @@ def tick(folder: str) -> Any:
     """Take in new pool files, collect labels and advance the workspace in `folder`."""
     with showing_progress():
         try:
-            workspace = Workspace.find(Path(folder))
+            workspace = WorkspaceFolder.find(Path(folder))
             worked = advance(workspace)
         except BusyError as error:
             return Completed(name="Skipped", message=str(error))
@@ -65,7 +65,7 @@ def cron_schedule(expression: str, zone: str | None) -> Schedule:
 
 
 def serve_schedule(
-    workspace: Workspace,
+    workspace: WorkspaceFolder,
     when: Schedule | timedelta,
     port: int | None,
     announce: Callable[[str], None],

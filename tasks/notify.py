@@ -3,14 +3,14 @@
 import logging
 from typing import Any, Literal
 
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
 Event = Literal["batch_ready", "model_promoted", "run_failed"]
 
 
-def notify(workspace: Workspace, event: Event, message: str) -> bool:
+def notify(workspace: WorkspaceFolder, event: Event, message: str) -> bool:
     """Whether all were told. A notice that cannot be sent never stops a round."""
     options, told = workspace.settings.notify, True
     subject = f"DeepState ({workspace.root.name}): {event.replace('_', ' ')}"

@@ -13,13 +13,13 @@ from prefect.cache_policies import NO_CACHE
 
 from deepstate._files import read_json
 from deepstate.reports.summary import round_markdown
-from deepstate.tasks.job import Runner, run_stage, settings_for
-from deepstate.tasks.labels import resolution_at_cutoff
+from deepstate.stages.job import Runner, run_stage, settings_for
+from deepstate.stages.labels import resolution_at_cutoff
 from deepstate.tasks.notify import notify
-from deepstate.workspace import batches, course, history
-from deepstate.workspace.course import Close, HandOff, RunStage
-from deepstate.workspace.versioning import Versions
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace import batches, history, plan
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.plan import Close, HandOff, RunStage
+from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def shard_tasks(work: Sequence[Callable[[], None]], *, submit: bool = False) -> 
         futures[done].result() if submit else shard()
 
 
-def perform(step: course.Step, workspace: Workspace, dvc: Versions, run_shards: Runner) -> None:
+def perform(step: plan.Step, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner) -> None:
     """Do one step, as a Prefect task."""
     match step:
         case RunStage():
@@ -81,21 +81,21 @@ def perform(step: course.Step, workspace: Workspace, dvc: Versions, run_shards: 
             _task("close", lambda: _close(step, workspace, dvc))()
 
 
-def _stage(step: RunStage, workspace: Workspace, dvc: Versions, run_shards: Runner) -> None:
+def _stage(step: RunStage, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner) -> None:
     log.info("%s: %s", step.where, step.stage.doing)
     get_run_logger().info("%s: %s", step.where, step.stage.doing)
     run_stage(workspace, step.where, step.stage, run_shards)
     dvc.commit(step.where, step.stage.name)
 
 
-def _hand_off(step: HandOff, workspace: Workspace, dvc: Versions) -> None:
+def _hand_off(step: HandOff, workspace: WorkspaceFolder, dvc: Versions) -> None:
     log.info("%s: handing off the batch", step.round)
     batches.name_batch(workspace, step.round)
-    course.offer(workspace, step.round)
+    plan.offer(workspace, step.round)
     dvc.add_ledger()
 
 
-def _close(step: Close, workspace: Workspace, dvc: Versions) -> None:
+def _close(step: Close, workspace: WorkspaceFolder, dvc: Versions) -> None:
     round_ = step.round
     workspace.ledger.close(round_.number, settings_for(round_).labeling.answers_per_row)
     dvc.add_ledger()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from deepstate.cli.main import main
-from tests.workspaces import Driver, image_data, text_data
+from tests.support.workspaces import Driver, image_data, text_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

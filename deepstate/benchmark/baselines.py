@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate.models.tracing import hidden_states
+from deepstate.models.keras.tracing import hidden_states
 from deepstate.selection import coverage
 from deepstate.selection.covering import first_cover, greedy_cover
 from deepstate.selection.request import Indices, Picks, Request

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from deepstate._select import Tracer
-from deepstate._select_files import trace_with_copies
+from deepstate.api.select import Tracer
+from deepstate.api.select_files import trace_with_copies
 from deepstate.benchmark import plots
-from deepstate.benchmark.replay import DEFAULT, Replay, mean_and_margin, replay, verdict
+from deepstate.benchmark.backtest import DEFAULT, Replay, mean_and_margin, replay, verdict
 from deepstate.benchmark.store import write_csv
 from deepstate.datasets.rows import Rows
-from deepstate.models.classifier import Classifier
+from deepstate.models.keras.classifier import Classifier
 from deepstate.selection.options import UNTRACED
 from deepstate.selection.request import with_variants
 

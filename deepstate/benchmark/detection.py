@@ -9,7 +9,7 @@ import pandas as pd
 
 from deepstate.benchmark.baselines import Baselines
 from deepstate.benchmark.training import Trained
-from deepstate.models.tracing import trace
+from deepstate.models.keras.tracing import trace
 from deepstate.selection.choose import find_strategy
 from deepstate.selection.metrics import bug_detection_rate, inclusiveness
 from deepstate.selection.options import COVERAGE

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from deepstate.benchmark.subjects import RETRAINED, RETRAINING_BUDGET, Subject
 from deepstate.benchmark.training import Trained
-from deepstate.models.tracing import hidden_states, predict, trace
-from deepstate.models.training import fit
+from deepstate.models.keras.tracing import hidden_states, predict, trace
+from deepstate.models.keras.training.fit import fit
 from deepstate.selection.choose import choose
 from deepstate.selection.request import Candidates, Indices
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from deepstate._files import atomic
 from deepstate.benchmark.corpus import Corpus
 from deepstate.benchmark.subjects import Subject
-from deepstate.models.builtin import build_model
-from deepstate.models.tracing import trace
-from deepstate.models.training import fit
+from deepstate.models.keras.tracing import trace
+from deepstate.models.keras.training.builtin import build_model
+from deepstate.models.keras.training.fit import fit
 from deepstate.selection.request import Labeled, copies_for, with_variants
 
 _LEARNING_RATE = 5e-3

@@ -31,14 +31,14 @@ def workspace_option(function: Callable[..., Any]) -> Callable[..., Any]:
     @folder_option
     @wraps(function)
     def with_workspace(folder: Path | None, **options: Any) -> Any:
-        from deepstate.workspace.workspace import Workspace
+        from deepstate.workspace.folder import WorkspaceFolder
 
-        workspace = Workspace.find(named_folder(folder))
+        workspace = WorkspaceFolder.find(named_folder(folder))
         try:
             return function(workspace=workspace, **options)
         except (ValueError, LookupError, EOFError) as error:
             # Each library fails in its own way on a damaged file, and seldom names it.
-            from deepstate.workspace.verify import verify
+            from deepstate.workspace.audit.verify import verify
 
             if isinstance(error, DeepStateError) or not (damage := verify(workspace).damage):
                 raise

@@ -13,8 +13,8 @@ from deepstate.errors import InputError
 
 if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
-    from deepstate.models.classifier import Classifier
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.models.keras.classifier import Classifier
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("compare")
@@ -55,7 +55,7 @@ def command(
     Give --model and --labeled, or run it in a workspace to use its model and held-out rows.
     """
     from deepstate.selection.choose import find_strategy
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
     amount, out = read_budget(budget), out and out.resolve()
     if (model is None) != (labeled is None) or (model is None and any(flags.values())):
@@ -64,14 +64,14 @@ def command(
         )
     with ExitStack() as stack:
         if model is None:
-            workspace = Workspace.find(named_folder(folder))
+            workspace = WorkspaceFolder.find(named_folder(folder))
             stack.enter_context(workspace.entered())
         else:
             stack.enter_context(outside_a_workspace())
         for strategy in strategies:
             find_strategy(strategy)
 
-        from deepstate._select_files import open_with_labels
+        from deepstate.api.select_files import open_with_labels
         from deepstate.benchmark.comparison import compare
 
         if model is None or labeled is None:
@@ -84,10 +84,10 @@ def command(
     (echo_json if as_json else _show)(result)
 
 
-def _held_out(workspace: "Workspace") -> "tuple[Classifier, Rows]":
+def _held_out(workspace: "WorkspaceFolder") -> "tuple[Classifier, Rows]":
     from deepstate.datasets.rows import concat
     from deepstate.datasets.store import StoredRows
-    from deepstate.models.classifier import load_classifier
+    from deepstate.models.keras.classifier import load_classifier
     from deepstate.workspace.history import check_model, current_model
     from deepstate.workspace.layout import pipeline
 

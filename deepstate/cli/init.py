@@ -39,7 +39,7 @@ def command(
     **files: Path | None,
 ) -> None:
     """Make a workspace on your data, and check your model against it."""
-    from deepstate.tasks.preflight import preflight
+    from deepstate.stages.preflight import preflight
     from deepstate.workspace import creation, params
 
     root = folder.resolve()

@@ -13,7 +13,7 @@ from deepstate.cli.common import echo_json, json_option, workspace_option
 from deepstate.errors import InputError, some
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def command() -> None:
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet with the labels.")
 @workspace_option
 def import_(
-    workspace: "Workspace",
+    workspace: "WorkspaceFolder",
     file: Path,
     labeler: str | None,
     review: bool,
@@ -89,7 +89,7 @@ def import_(
 @command.command("list")
 @json_option
 @workspace_option
-def list_(workspace: "Workspace", as_json: bool) -> None:
+def list_(workspace: "WorkspaceFolder", as_json: bool) -> None:
     """Print the id and label of every resolved row, as CSV."""
     labels = workspace.resolution().labels.items()
     if as_json:
@@ -108,7 +108,7 @@ def list_(workspace: "Workspace", as_json: bool) -> None:
 @command.command()
 @json_option
 @workspace_option
-def progress(workspace: "Workspace", as_json: bool) -> None:
+def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
     """Show how far each batch is, the ties, and how well labelers agree."""
     known = workspace.resolution()
     batches = [name for name in known.batches if name not in known.withdrawn]
@@ -143,9 +143,9 @@ def progress(workspace: "Workspace", as_json: bool) -> None:
 @command.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
 @workspace_option
-def serve(workspace: "Workspace", port: int) -> None:
+def serve(workspace: "WorkspaceFolder", port: int) -> None:
     """Serve the labeling page on this machine, until Ctrl-C."""
-    from deepstate.labeling.page.desk import Desk
+    from deepstate.labeling.page.assignments import Assignments
     from deepstate.labeling.page.server import serving
     from deepstate.workspace.batches import open_batches
     from deepstate.workspace.layout import PARAMS
@@ -155,7 +155,7 @@ def serve(workspace: "Workspace", port: int) -> None:
         raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
     path = workspace.root / PARAMS
     options = lru_cache(1)(lambda _content: read_settings(path).labeling)
-    desk = Desk(
+    desk = Assignments(
         workspace.ledger,
         lambda: options(path.read_bytes()),
         workspace.classes(),
@@ -171,7 +171,7 @@ def serve(workspace: "Workspace", port: int) -> None:
 
 @command.command()
 @workspace_option
-def pull(workspace: "Workspace") -> None:
+def pull(workspace: "WorkspaceFolder") -> None:
     """Pull answers and corrections from Label Studio, for every round so far."""
     from deepstate.labeling.channels import collect
 
@@ -193,7 +193,11 @@ def pull(workspace: "Workspace") -> None:
 @click.option("--cannot-tell", is_flag=True, help='Every row that was marked "cannot tell".')
 @workspace_option
 def reopen(
-    workspace: "Workspace", ids: tuple[str, ...], pending: bool, skipped: bool, cannot_tell: bool
+    workspace: "WorkspaceFolder",
+    ids: tuple[str, ...],
+    pending: bool,
+    skipped: bool,
+    cannot_tell: bool,
 ) -> None:
     """Ask for rows again, on the page and in later rounds.
 
@@ -213,7 +217,7 @@ def reopen(
 @command.command("add-class")
 @click.argument("name")
 @workspace_option
-def add_class(workspace: "Workspace", name: str) -> None:
+def add_class(workspace: "WorkspaceFolder", name: str) -> None:
     """Add a class that the model does not have yet."""
     from deepstate.labeling import amending
 
@@ -222,13 +226,13 @@ def add_class(workspace: "Workspace", name: str) -> None:
     click.echo(f'"{name}" is now a class. The model learns it once rows have it as their label.')
 
 
-def _version(workspace: "Workspace") -> None:
-    from deepstate.workspace.versioning import version_ledger
+def _version(workspace: "WorkspaceFolder") -> None:
+    from deepstate.workspace.versioning.dvc import version_ledger
 
     version_ledger(workspace)
 
 
-def _echo_next_step(workspace: "Workspace") -> None:
+def _echo_next_step(workspace: "WorkspaceFolder") -> None:
     known = workspace.resolution()
     name = known.newest_batch
     if name is None:

@@ -9,7 +9,7 @@ from deepstate.cli.common import echo_json, json_option, workspace_option
 from deepstate.errors import InputError
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("lineage")
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @json_option
 @workspace_option
 def command(
-    workspace: "Workspace",
+    workspace: "WorkspaceFolder",
     bare_row: str | None,
     model: int | None,
     row: str | None,
@@ -29,9 +29,9 @@ def command(
 ) -> None:
     """Say what made the current model, another model, or what became of the row ID."""
     from deepstate.reports.lineage import model_text, row_text
-    from deepstate.workspace.lineage import model_lineage
-    from deepstate.workspace.openlineage import events
-    from deepstate.workspace.row_lineage import row_lineage
+    from deepstate.workspace.audit.lineage import model_lineage
+    from deepstate.workspace.audit.openlineage import events
+    from deepstate.workspace.audit.row_lineage import row_lineage
 
     if sum(given is not None for given in (bare_row, model, row)) + openlineage > 1:
         raise InputError("Give only one of a row's id, --model and --openlineage.")

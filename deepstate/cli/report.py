@@ -8,7 +8,7 @@ import click
 from deepstate.cli.common import workspace_option
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("report")
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     help="The file to write, in place of report.html in the workspace.",
 )
 @workspace_option
-def command(workspace: "Workspace", out: Path | None) -> None:
+def command(workspace: "WorkspaceFolder", out: Path | None) -> None:
     """Write the HTML report, and print its path."""
     from deepstate.reports.report import write_report
 

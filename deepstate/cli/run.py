@@ -7,13 +7,13 @@ import click
 from deepstate.cli.common import workspace_option
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("run")
 @click.option("--proceed", is_flag=True, help="Go on with the labels that are in; wait no longer.")
 @workspace_option
-def command(workspace: "Workspace", proceed: bool) -> None:
+def command(workspace: "WorkspaceFolder", proceed: bool) -> None:
     """Go on until the round waits for labels, or is done."""
     from deepstate.flows.advance import advance
     from deepstate.reports.summary import round_text

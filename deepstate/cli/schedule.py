@@ -9,7 +9,7 @@ from deepstate.cli.common import workspace_option
 from deepstate.errors import InputError
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("schedule")
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 )
 @workspace_option
 def command(
-    workspace: "Workspace",
+    workspace: "WorkspaceFolder",
     cron: str | None,
     timezone: str | None,
     every: str | None,

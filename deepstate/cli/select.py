@@ -74,7 +74,7 @@ def command(
         model_options, data = model_and_data(model, flags)
         _check_out(out)
 
-        from deepstate._select_files import select_from_files
+        from deepstate.api.select_files import select_from_files
 
         picked, table = select_from_files(
             model_options, data, options, pool=pool, labeled=labeled, seed=seed

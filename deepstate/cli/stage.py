@@ -8,20 +8,20 @@ from deepstate.cli.common import workspace_option
 from deepstate.errors import InputError
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("stage", hidden=True)
 @click.argument("name")
 @click.option("--round", "number", type=click.IntRange(0), default=0, help="0 is the base.")
 @workspace_option
-def command(workspace: "Workspace", name: str, number: int) -> None:
+def command(workspace: "WorkspaceFolder", name: str, number: int) -> None:
     """Run one stage, for `dvc repro`."""
-    from deepstate.tasks.job import run_stage, settings_for
+    from deepstate.stages.job import run_stage, settings_for
     from deepstate.workspace.layout import pipeline
-    from deepstate.workspace.pipelines import is_frozen
-    from deepstate.workspace.stages import stages_of
-    from deepstate.workspace.versioning import freeze_if_begun
+    from deepstate.workspace.stage_table import stages_of
+    from deepstate.workspace.versioning.dvc import freeze_if_begun
+    from deepstate.workspace.versioning.pipelines import is_frozen
 
     where = pipeline(workspace.root, number)
     with workspace.locked(), workspace.entered():

@@ -8,13 +8,13 @@ import click
 from deepstate.cli.common import echo_json, json_option, workspace_option
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("status")
 @json_option
 @workspace_option
-def command(workspace: "Workspace", as_json: bool) -> None:
+def command(workspace: "WorkspaceFolder", as_json: bool) -> None:
     """Say where the workspace stands, and what to do next."""
     from deepstate.workspace.status import status_of
 

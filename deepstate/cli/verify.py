@@ -10,7 +10,7 @@ from deepstate.cli.common import workspace_option
 from deepstate.errors import some
 
 if TYPE_CHECKING:
-    from deepstate.workspace.workspace import Workspace
+    from deepstate.workspace.folder import WorkspaceFolder
 
 _MOST_LINES = 200
 _MEND = (
@@ -23,7 +23,7 @@ _MEND = (
 class _Verify(click.Command):
     def invoke(self, ctx: click.Context) -> object:
         """Check the file by which a workspace is opened, before that fails as a user's mistake."""
-        from deepstate.workspace.verify import marker_damage
+        from deepstate.workspace.audit.verify import marker_damage
 
         folder = ctx.params["folder"] or ctx.find_root().obj or Path()
         _judge([], marker_damage(folder), "The workspace is damaged. Restore the file with git.")
@@ -39,15 +39,15 @@ class _Verify(click.Command):
     help="Also rebuild this closed round in a scratch folder, and compare.",
 )
 @workspace_option
-def command(workspace: "Workspace", number: int | None) -> None:
+def command(workspace: "WorkspaceFolder", number: int | None) -> None:
     """Rehash everything. Exits 1, naming whatever was changed or is missing."""
-    from deepstate.workspace.verify import verify
+    from deepstate.workspace.audit.verify import verify
 
     findings = verify(workspace)
     _judge(findings.notes, findings.damage, f"The workspace is damaged. {_MEND}")
     click.echo(f"The workspace is intact: {findings.files:,} files match their hashes.")
     if number:
-        from deepstate.tasks.replay import closed_round, replay
+        from deepstate.stages.replay import closed_round, replay
 
         result = replay(workspace, closed_round(workspace, number))
         _judge(result.notes, result.differences, f"Round {number} does not replay the same.")

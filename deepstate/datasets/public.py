@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate.datasets.arrays import open_arrays
 from deepstate.datasets.classes import sort_classes
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.download import cache_folder, download
 from deepstate.datasets.kinds import Kind
+from deepstate.datasets.readers.arrays import open_arrays
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
 

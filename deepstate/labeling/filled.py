@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from deepstate.datasets.classes import match_label
-from deepstate.datasets.tables import Table
+from deepstate.datasets.readers.formats.tables import Table
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CellError, IdMatcher, read_label
 from deepstate.labeling.entries import Answer

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from deepstate.datasets.tables import Table, read_table
+from deepstate.datasets.readers.formats.tables import Table, read_table
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import IdMatcher
 from deepstate.labeling.entries import Answer, Channel, user_name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from deepstate._files import read_json
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace.folder import WorkspaceFolder
 
 _MOST_CLASSES = 12
 _MOST_PAIRS = 4
@@ -22,7 +22,7 @@ class Confusion:
     pairs: list[tuple[str, str, int]]
 
 
-def confusion_of(workspace: Workspace, model: int) -> Confusion | None:
+def confusion_of(workspace: WorkspaceFolder, model: int) -> Confusion | None:
     """On the test rows and their variants. None until a closed round has evaluated the model."""
     for round_ in reversed(workspace.closed_rounds()):
         if model in (round_.number, read_json(round_.cutoff)["model"]):

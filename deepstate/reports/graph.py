@@ -9,10 +9,10 @@ from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
 from deepstate.labeling.resolve import Resolution
 from deepstate.reports.lineage import counted
+from deepstate.workspace.audit.lineage import settings_of, teachers
 from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.lineage import settings_of, teachers
-from deepstate.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Line:
     inherits: bool = False
 
 
-def graph_lines(workspace: Workspace, resolution: Resolution) -> list[Line]:
+def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line]:
     base, settings = workspace.base, settings_of(workspace.base)
     train, held = (len(StoredRows(base.splits / name)) for name in ("train", "test"))
     first = Line(

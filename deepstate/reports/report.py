@@ -17,13 +17,13 @@ from deepstate.reports.progress import Outcome, advise, points
 from deepstate.reports.summary import percent
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
-from deepstate.workspace.workspace import Workspace
 
 _MOST_DRIFT_CLASSES = 10
 
 
-def write_report(workspace: Workspace, path: Path | None = None) -> Path:
+def write_report(workspace: WorkspaceFolder, path: Path | None = None) -> Path:
     """Write the report, by default to `report.html` in the workspace, and return its path."""
     path = (path or workspace.root / "report.html").absolute()
     if path.is_dir():
@@ -44,7 +44,7 @@ def write_report(workspace: Workspace, path: Path | None = None) -> Path:
     return path
 
 
-def _content(workspace: Workspace) -> dict[str, Any]:
+def _content(workspace: WorkspaceFolder) -> dict[str, Any]:
     content = {
         "name": workspace.root.name,
         "version": deepstate.__version__,
@@ -111,7 +111,7 @@ def _drift(rounds: list[Round]) -> dict[str, Any] | None:
     return None
 
 
-def _suites(workspace: Workspace) -> list[dict[str, Any]]:
+def _suites(workspace: WorkspaceFolder) -> list[dict[str, Any]]:
     """The validations of the labeled data and the last two rounds, and any other that objected."""
     rounds, suites = workspace.rounds(), []
     for where in (workspace.base, *rounds):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from deepstate._files import read_json, write_json
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
-from deepstate.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
@@ -19,7 +19,7 @@ def current_batch(round_: Round) -> str | None:
     return name
 
 
-def batch_is_fixed(workspace: Workspace, round_: Round) -> bool:
+def batch_is_fixed(workspace: WorkspaceFolder, round_: Round) -> bool:
     """Whether it is too late for new settings to replace the round's batch."""
     if round_.cutoff.is_file():
         return True
@@ -29,7 +29,7 @@ def batch_is_fixed(workspace: Workspace, round_: Round) -> bool:
     return any(touched(name, workspace.handoff, workspace.ledger) for name in names)
 
 
-def name_batch(workspace: Workspace, round_: Round) -> None:
+def name_batch(workspace: WorkspaceFolder, round_: Round) -> None:
     """Give the selected rows a name. Other rows never get a name that was used before."""
     table = _rows(round_).table
     ids = set(table["id"])
@@ -48,7 +48,7 @@ def handed_out(round_: Round) -> dict[str, str]:
     return dict(read_json(round_.handoff)["digests"]) if round_.handoff.is_file() else {}
 
 
-def withdrawn_rows(workspace: Workspace) -> dict[str, str]:
+def withdrawn_rows(workspace: WorkspaceFolder) -> dict[str, str]:
     """The same for the withdrawn batches of all rounds, whose rows may have left the pool."""
     known = workspace.resolution()
     digests: dict[str, str] = {}
@@ -58,13 +58,13 @@ def withdrawn_rows(workspace: Workspace) -> dict[str, str]:
     return digests
 
 
-def matches_selection(workspace: Workspace, round_: Round) -> bool:
+def matches_selection(workspace: WorkspaceFolder, round_: Round) -> bool:
     """False when a plain `dvc repro` has picked other rows since the batch went out."""
     ask = workspace.resolution().batches.get(current_batch(round_) or "")
     return ask is None or set(ask.ids) == set(_rows(round_).table["id"])
 
 
-def withdraw(workspace: Workspace, round_: Round) -> None:
+def withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
     """Take the batch back. Its files stay, and answers to it are still accepted."""
     if name := current_batch(round_):
         workspace.ledger.withdraw(name)
@@ -77,7 +77,7 @@ def load_batch(round_: Round, name: str, classes: list[str]) -> Batch:
     return Batch(name, round_.number, rows, classes, rows.table["guess"].tolist())
 
 
-def open_batches(workspace: Workspace) -> list[Batch]:
+def open_batches(workspace: WorkspaceFolder) -> list[Batch]:
     """Every batch that is out, oldest first. Closed rounds still take late answers."""
     classes = workspace.classes()
     named = ((round_, current_batch(round_)) for round_ in workspace.rounds())

@@ -5,10 +5,11 @@ from typing import Any
 
 from deepstate._files import write_json, write_text
 from deepstate.errors import InputError
-from deepstate.workspace import git, layout, params, pipelines, versioning
+from deepstate.workspace import layout, params
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.settings import Settings
-from deepstate.workspace.stages import base_stages
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace.stage_table import base_stages
+from deepstate.workspace.versioning import dvc, git, pipelines
 
 _PATHS = {
     "labeled": ["path"],
@@ -30,12 +31,12 @@ def check_vacant(root: Path) -> None:
             raise InputError(f"{root} already has its own {name}. Name another folder.")
 
 
-def create(root: Path, settings: Settings) -> Workspace:
+def create(root: Path, settings: Settings) -> WorkspaceFolder:
     check_vacant(root)
     root.mkdir(parents=True, exist_ok=True)
-    workspace = Workspace(root)
+    workspace = WorkspaceFolder(root)
     git.write_ignores(workspace.root)
-    versioning.initialise(workspace.root)
+    dvc.initialise(workspace.root)
     write_settings(root, settings)
     write_json(root / layout.MARKER, {"format": layout.FORMAT})
     with workspace.entered():
@@ -53,7 +54,7 @@ def anchor_paths(values: dict[str, Any], root: Path) -> None:
         own = values.get(section)
         for key in keys:
             if isinstance(own, dict) and isinstance(own.get(key), str):
-                own[key] = Workspace(root).relative(Path(own[key]).expanduser().resolve())
+                own[key] = WorkspaceFolder(root).relative(Path(own[key]).expanduser().resolve())
     for section in ("labeled", "pool"):
         path = root / values[section]["path"]
         if (root / layout.MARKER).is_relative_to(path):

@@ -14,21 +14,22 @@ from typing import Any
 
 from deepstate._files import file_hash, read_json, write_json
 from deepstate.errors import InputError, some
-from deepstate.workspace import layout, pipelines
+from deepstate.workspace import layout
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace.versioning import pipelines
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def rollbacks(workspace: Workspace) -> list[dict[str, Any]]:
+def rollbacks(workspace: WorkspaceFolder) -> list[dict[str, Any]]:
     path = workspace.root / layout.ROLLBACKS
     return list(read_json(path)) if path.is_file() else []
 
 
-def current_model(workspace: Workspace) -> int:
+def current_model(workspace: WorkspaceFolder) -> int:
     closed = workspace.closed_rounds()
     for event in rollbacks(workspace)[-1:]:
         if event["after_round"] == len(closed):
@@ -36,13 +37,13 @@ def current_model(workspace: Workspace) -> int:
     return int(read_json(closed[-1].record)["current_model"]) if closed else 0
 
 
-def trained_models(workspace: Workspace) -> list[int]:
+def trained_models(workspace: WorkspaceFolder) -> list[int]:
     """The number of every model that exists, promoted or not."""
     closed = workspace.closed_rounds()
     return [0] + [r.number for r in closed if "failure" not in read_json(r.training)]
 
 
-def check_model(workspace: Workspace, number: int) -> int:
+def check_model(workspace: WorkspaceFolder, number: int) -> int:
     if not workspace.base.training.is_file():
         raise InputError("There is no model yet. Run `deepstate run` first.")
     if number not in (models := trained_models(workspace)):
@@ -50,7 +51,7 @@ def check_model(workspace: Workspace, number: int) -> int:
     return number
 
 
-def roll_back(workspace: Workspace, to: int | None, reason: str) -> dict[str, Any]:
+def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[str, Any]:
     """Make `to` current; by default the model that the current one replaced."""
     current = current_model(workspace)
     if to is None:
@@ -93,7 +94,7 @@ def sealed_files(round_: Round) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def close(workspace: Workspace, round_: Round, labels: Mapping[str, str]) -> dict[str, Any]:
+def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) -> dict[str, Any]:
     """Freeze the round and, if its verdict says so, promote its model."""
     pipelines.freeze(round_)
     promoted = read_json(round_.verdict)["promoted"]

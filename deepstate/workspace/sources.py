@@ -7,20 +7,20 @@ from pathlib import Path
 
 from deepstate._files import file_hash, read_json, write_json
 from deepstate.errors import InputError
-from deepstate.workspace.workspace import Workspace
+from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
 _SETTLE_SECONDS = 1.0
 
 
-def pool_path(workspace: Workspace) -> Path:
+def pool_path(workspace: WorkspaceFolder) -> Path:
     return workspace.root / Path(workspace.settings.pool.path).expanduser()
 
 
-def new_files(workspace: Workspace) -> dict[str, str]:
+def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
     """The hash of each pool file that no closed round has read, by its stored name."""
-    from deepstate.datasets.read import list_files
+    from deepstate.datasets.readers.read import list_files
 
     closed = workspace.closed_rounds()
     pool = pool_path(workspace)
@@ -40,7 +40,7 @@ def _stamp(path: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _hashes(workspace: Workspace, files: list[Path]) -> dict[str, str]:
+def _hashes(workspace: WorkspaceFolder, files: list[Path]) -> dict[str, str]:
     """Hash the files that are whole. One that has not been touched is not read again."""
     cache = workspace.local / "pool-hashes.json"
     known = read_json(cache) if cache.is_file() else {}

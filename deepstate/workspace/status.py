@@ -7,8 +7,8 @@ from deepstate._files import read_json
 from deepstate.labeling.channels import edited_files, handoff_path
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
-from deepstate.workspace.workspace import Workspace
 
 State = Literal["ready", "running", "waiting_for_labels", "done"]
 
@@ -27,7 +27,7 @@ class Status:
     message: str
 
 
-def status_of(workspace: Workspace) -> Status:
+def status_of(workspace: WorkspaceFolder) -> Status:
     rounds, resolution = workspace.rounds(), workspace.resolution()
     round_ = rounds[-1] if rounds else None
     name = current_batch(round_) if round_ and not round_.closed else None

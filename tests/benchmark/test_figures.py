@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from deepstate.benchmark.replay import Replay, replay, verdict
+from deepstate.benchmark.backtest import Replay, replay, verdict
 from deepstate.benchmark.summary import interval, matching_budget, with_interval
 from deepstate.errors import InputError
 from deepstate.selection.request import with_variants

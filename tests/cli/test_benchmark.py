@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from deepstate.benchmark.baselines import Baselines
-from deepstate.models.tracing import hidden_states, trace
+from deepstate.models.keras.tracing import hidden_states, trace
 from deepstate.selection.choose import Candidates, choose
 from deepstate.selection.options import COVERAGE, STRATEGIES
 from deepstate.selection.request import Request

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.selection.models import digits
-from tests.workspaces import Driver, image_data
+from tests.support.workspaces import Driver, image_data
 
 
 @pytest.fixture

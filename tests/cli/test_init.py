@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from deepstate.cli.main import COMMANDS
-from tests.workspaces import Driver, program, text_data, write_csv
+from tests.support.workspaces import Driver, program, text_data, write_csv
 
 
 def heavy_modules(code, cwd):

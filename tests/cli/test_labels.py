@@ -8,7 +8,7 @@ import pytest
 from deepstate._files import write_json
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
-from tests.labeling.office import CLASSES, Office
+from tests.support.office import CLASSES, Office
 
 
 @pytest.fixture

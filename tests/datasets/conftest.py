@@ -1,7 +1,7 @@
 import pytest
 
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.read import read_rows
+from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import concat
 
 

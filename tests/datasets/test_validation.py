@@ -7,9 +7,9 @@ import pytest
 
 from deepstate.augment.options import AugmentOptions
 from deepstate.augment.variants import augment
-from deepstate.datasets import validation
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import describe
+from deepstate.datasets.validation import checks as validation
 
 PIXELS = np.linspace(0, 1, 64, dtype=np.float32).reshape(4, 4, 4)
 IMAGES = make_rows("image", PIXELS, source="a.npy", id=list("pqrs"), label=list("abab"))

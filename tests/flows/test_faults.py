@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from deepstate.workspace.versioning import versions
-from deepstate.workspace.workspace import Workspace
-from tests.workspaces import program, texts, write_csv
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning.dvc import versions
+from tests.support.workspaces import program, texts, write_csv
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def webhook():
 
 
 def test_a_second_run_is_turned_away(waiting):
-    with Workspace(waiting.root).locked():
+    with WorkspaceFolder(waiting.root).locked():
         assert waiting.status()["state"] == "running"
         assert "Another run is at work" in waiting("run", status=2).err
         waiting.answer()  # Labels are never turned away.
@@ -50,7 +50,7 @@ def test_truncated_dvc_files_are_recovered(finished, share):
     for lock, content in zip(locks, whole, strict=True):
         lock.write_bytes(content[: int(share * len(content))])
     (finished.root / ".dvc/tmp/rwlock").write_text("")
-    with Workspace(finished.root).locked(), versions(Workspace(finished.root)):
+    with WorkspaceFolder(finished.root).locked(), versions(WorkspaceFolder(finished.root)):
         pass
     assert [lock.read_bytes() for lock in locks] == whole
 
@@ -173,7 +173,7 @@ def test_a_full_disk_is_told_once_and_the_next_run_goes_on(waiting, monkeypatch,
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("deepstate.tasks.train.save_classifier", fail)
+        patch.setattr("deepstate.stages.train.save_classifier", fail)
         for _ in range(2):
             assert "Free some space" in waiting("run", status=2).err
     assert "validating the labels" not in waiting("run").err
@@ -210,7 +210,7 @@ def test_a_newer_format_is_refused(finished):
 
 
 def test_a_cut_off_trace_resumes_at_its_last_shard(waiting, monkeypatch):
-    from deepstate.tasks import trace
+    from deepstate.stages import trace
 
     waiting.set("pool.shard_rows", 40)
     real, traced = trace._trace_shard, []

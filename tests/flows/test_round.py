@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from deepstate.datasets.store import StoredRows
-from tests.workspaces import texts, write_csv
+from tests.support.workspaces import texts, write_csv
 
 
 def manifest(user, number):

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from deepstate.labeling.page.server import serving
-from tests.labeling import studio
-from tests.labeling.office import Office
+from tests.support import studio
+from tests.support.office import Office
 
 # Without these, Chromium tries to reach Google at every start.
 OFFLINE = [

@@ -10,7 +10,7 @@ from PIL import Image
 from deepstate.datasets.content import make_rows
 from deepstate.labeling.channels import hand_off, touched
 from deepstate.labeling.pictures import Painter
-from tests.labeling.office import CLASSES, make_batch, read_csv
+from tests.support.office import CLASSES, make_batch, read_csv
 
 RISKY = ["=1+1", "+44 20", "-1 star", "@home", "\t=A1", "{=A1}", "<r>&</r>", 'é,"x"\n☔', "007"]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from deepstate.errors import InputError
 from deepstate.labeling.amending import add_class, reopen_rows
-from tests.labeling.office import CLASSES, Office, read_csv, write_csv
+from tests.support.office import CLASSES, Office, read_csv, write_csv
 
 BOTH = {"r0": "PlayMusic", "r1": "GetWeather"}
 

@@ -12,14 +12,14 @@ import httpx
 import pytest
 
 from deepstate.labeling.channels import touched
-from tests.labeling.office import CLASSES, Office, read_csv
+from tests.support.office import CLASSES, Office, read_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
 START = """
 import os, signal, sys
 from pathlib import Path
-from tests.labeling.office import Office, make_batch
+from tests.support.office import Office, make_batch
 office = Office(Path(sys.argv[1]))
 office.batches.append(make_batch(int(sys.argv[2]), sys.argv[3]))
 """

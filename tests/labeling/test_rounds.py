@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from deepstate.workspace.workspace import Workspace
-from tests.labeling.office import read_csv, write_csv
-from tests.labeling.studio import TOKEN, Account, result
+from deepstate.workspace.folder import WorkspaceFolder
+from tests.support.office import read_csv, write_csv
+from tests.support.studio import TOKEN, Account, result
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server")]
 
@@ -76,7 +76,7 @@ class Project:
         }
 
     def learnt(self, number):
-        table = pd.read_parquet(Workspace(self.root).rounds()[number - 1].labels)
+        table = pd.read_parquet(WorkspaceFolder(self.root).rounds()[number - 1].labels)
         return dict(zip(table["id"], table["label"], strict=True))
 
     def true_labels(self, rows):
@@ -155,7 +155,7 @@ def test_a_round_through_label_studio(cli, tmp_path, label_studio, monkeypatch):
     monkeypatch.setenv("LABEL_STUDIO_API_KEY", TOKEN)
     settings = {"channel": "label_studio", "label_studio": {"url": label_studio}}
     project, account = Project(cli, tmp_path, "text", **settings), Account(label_studio)
-    push = Workspace(project.root).ledger.last_push(project.handoff.stem)
+    push = WorkspaceFolder(project.root).ledger.last_push(project.handoff.stem)
     tasks = account.task_numbers(push.body["project"])
     *rows, last = tasks
     for row in rows:

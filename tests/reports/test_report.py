@@ -9,7 +9,7 @@ import pytest
 
 from deepstate.workspace.layout import Round
 from tests.labeling.conftest import browser  # noqa: F401
-from tests.workspaces import Driver, program, text_data
+from tests.support.workspaces import Driver, program, text_data
 
 SECTIONS = "advice field-error accuracy errors picks confusion drift gate lineage validation"
 MARKUP = "<script>document.title=1</script><img src=x>$\\frac$"

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from sklearn.datasets import load_digits
 
-from deepstate.models.builtin import build_model
-from deepstate.models.training import fit
+from deepstate.models.keras.training.builtin import build_model
+from deepstate.models.keras.training.fit import fit
 
 WORDS = ["", "?", *(f"w{a}{b}" for a in "abc" for b in "abcdefghij")]
 

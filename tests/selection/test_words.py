@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from deepstate.selection.calibration import calibrate
+from deepstate.selection.calibration.chances import calibrate
+from deepstate.selection.calibration.words import fit_words
 from deepstate.selection.choose import Candidates, Labeled, choose
 from deepstate.selection.request import with_variants
 from deepstate.selection.traces import concat_traces
-from deepstate.selection.words import fit_words
 from tests.selection.world import make_world
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.workspaces import Driver, program
+from tests.support.workspaces import Driver, program
 
 pytestmark = pytest.mark.slow
 

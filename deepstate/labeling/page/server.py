@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from deepstate.errors import DeepStateError, InputError
-from deepstate.labeling.page.desk import Desk, Queue, Visit
+from deepstate.labeling.page.assignments import Assignments, Queue, Visit
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class PageServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"
     request_queue_size = 64
 
-    def __init__(self, desk: Desk, port: int) -> None:
+    def __init__(self, desk: Assignments, port: int) -> None:
         super().__init__((_HOST, port), _Handler)
         self.desk = desk
         self.token = secrets.token_urlsafe(24)
@@ -68,7 +68,7 @@ class PageServer(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def serving(desk: Desk, port: int) -> Iterator[PageServer]:
+def serving(desk: Assignments, port: int) -> Iterator[PageServer]:
     """A bound server, the only one on this ledger: two would hand out the same rows."""
     folder = desk.ledger.folder
     try:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from deepstate.selection.calibration import Ranker, calibrate
-from deepstate.selection.logistic import Array
+from deepstate.selection.calibration.chances import Ranker, calibrate
+from deepstate.selection.calibration.logistic import Array
 from deepstate.selection.request import Picks, Request, Strategy
 from deepstate.selection.sequences import label_sequences
 from deepstate.selection.strategies import calibrated, diverse, published, uncertainty

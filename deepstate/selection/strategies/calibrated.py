@@ -2,7 +2,7 @@
 
 import logging
 
-from deepstate.selection.calibration import Ranker, calibrate
+from deepstate.selection.calibration.chances import Ranker, calibrate
 from deepstate.selection.request import Picks, Request, highest
 from deepstate.selection.strategies import uncertainty
 

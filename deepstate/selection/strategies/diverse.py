@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepstate.selection.calibration import Ranker, calibrate
+from deepstate.selection.calibration.chances import Ranker, calibrate
 from deepstate.selection.geometry import fit_projection
 from deepstate.selection.request import Indices, Picks, Request, Scores
 from deepstate.selection.spreading import spread

@@ -1,0 +1,1 @@
+"""The public calls and `Workspace`, which the commands call too."""

@@ -1,0 +1,186 @@
+"""`deepstate.select`: from a model and its inputs to the rows most worth labeling."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepstate.errors import InputError, did_you_mean
+from deepstate.models.errors import NotAClassifierError, UntraceableError
+from deepstate.models.keras import tracing
+from deepstate.models.keras.inputs import Inputs, prepare, refuse_non_finite
+from deepstate.selection.choose import Candidates, Selection, choose, find_strategy
+from deepstate.selection.options import LEARNING, UNTRACED, Aim, budget_count, check_budget
+from deepstate.selection.request import Indices, copies_for, with_variants
+from deepstate.selection.shards import stored
+from deepstate.selection.strategies.own import Scorer, is_own
+from deepstate.selection.traces import Traces, blank_traces
+
+log = logging.getLogger(__name__)
+
+_SHARD_ROWS = 50_000
+_SHARD_STEPS = 4_000_000
+
+
+def select(
+    model: Any,
+    inputs: Any,
+    budget: int | float,
+    strategy: str | Scorer = "auto",
+    labeled: tuple[Any, ArrayLike] | None = None,
+    seed: int = 0,
+    *,
+    aim: Aim = "find_errors",
+) -> Selection:
+    """Pick the rows of `inputs` that are most worth labeling.
+
+    Args:
+        model: a Keras 3 classifier, such as `load_model` returns.
+        inputs: what `model.predict` takes: an array, or a list or dict of arrays.
+        budget: a count (int) or a share (float). A count above that of the rows picks them all.
+        strategy: a strategy's name, or a function that takes traces and returns one score a row.
+        labeled: inputs that the model was not trained on, and their labels as class numbers or
+            one-hot rows. `auto` and the calibrated strategies learn from them.
+        seed: the same seed gives the same rows.
+        aim: what `auto` picks for, "find_errors" or "improve_model".
+
+    Returns:
+        The rows' `indices`, best first, with their `scores` and `reasons`, the `strategy` that
+        was really used, and an `explanation`.
+    """
+    budget = check_budget(budget.item() if isinstance(budget, np.generic) else budget)
+    _check_settings(aim, seed)
+    find_strategy(strategy)
+    rows, tracer = prepare(model, inputs), Tracer(model, strategy)
+    known, labels = (None, None) if labeled is None else _read_labeled(model, labeled)
+
+    with stored(_shards(tracer, rows)) as shards:
+        evidence = None
+        # A model that is no classifier has no classes to check the labels against.
+        if (
+            known is not None
+            and labels is not None
+            and (classes := shards[0].probabilities.shape[1])
+        ):
+            numbers = _class_numbers(labels, classes)
+            if learns(strategy):
+                # Imported here, since augmenting brings in pandas and more.
+                from deepstate.curation.copies import augmented_copies, copy_groups
+
+                copies = augmented_copies(model, known, copies_for(len(known)), seed)
+                traces = [tracer(known), *map(tracer, copies)]
+                evidence = with_variants(traces, numbers, copy_groups(model, known, numbers))
+        candidates = Candidates(
+            shards,
+            hidden=partial(tracing.hidden_states, model, rows),
+            training_hidden=None if known is None else partial(tracing.hidden_states, model, known),
+        )
+        return choose(
+            candidates,
+            picks_for(budget, len(rows)),
+            strategy=strategy,
+            aim=aim,
+            labeled=evidence,
+            seed=seed,
+            traced=tracer.traced,
+        )
+
+
+class Tracer:
+    """Traces a model's inputs. If it has no steps and `strategy` needs none, its output will do."""
+
+    def __init__(self, model: Any, strategy: str | Scorer) -> None:
+        self._model, self._strategy = model, strategy
+        self.traced = True
+
+    def __call__(self, inputs: Any) -> Traces:
+        try:
+            return self._trace(inputs)
+        except NotAClassifierError:
+            if self._strategy != "random":
+                raise
+            return blank_traces(len(prepare(self._model, inputs)))
+
+    def _trace(self, inputs: Any) -> Traces:
+        if self.traced:
+            try:
+                return tracing.trace(self._model, inputs)
+            except UntraceableError as error:
+                if not is_own(self._strategy) and self._strategy not in UNTRACED:
+                    raise
+                if learns(self._strategy):
+                    log.warning("%s Picking by its final output alone.", error)
+                self.traced = False
+        return tracing.single_step_traces(self._model, inputs)
+
+
+def learns(strategy: str | Scorer) -> bool:
+    """Whether the strategy has a use for the traces of labeled rows."""
+    return is_own(strategy) or strategy in LEARNING
+
+
+def picks_for(budget: int | float, rows: int) -> int:
+    if budget > rows:
+        log.warning("The budget is %d, but the pool has %d rows. All are picked.", budget, rows)
+    return budget_count(budget, rows)
+
+
+def _check_settings(aim: object, seed: object) -> None:
+    aims = get_args(Aim)
+    if aim not in aims:
+        raise InputError(
+            f'"{aim}" is not an aim.{did_you_mean(str(aim), aims)} Choose {" or ".join(aims)}.'
+        )
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+
+
+def _shards(trace: Callable[[Inputs], Traces], rows: Inputs) -> Iterator[Traces]:
+    steps = max(array.shape[1] if array.ndim > 1 else 1 for array in rows.arrays)
+    size = max(min(_SHARD_ROWS, _SHARD_STEPS // steps), 1)
+    for start in range(0, len(rows), size):
+        try:
+            yield trace(Inputs([array[start : start + size] for array in rows.arrays], rows.dtypes))
+        except InputError:
+            # A shard's message would count rows from the start of the shard.
+            refuse_non_finite(rows)
+            raise
+
+
+def _read_labeled(model: Any, labeled: Any) -> tuple[Inputs | None, Any]:
+    if not isinstance(labeled, tuple | list) or len(labeled) != 2:
+        raise InputError("labeled must be a pair: (inputs, labels).")
+    try:
+        labels = np.atleast_1d(labeled[1])
+    except ValueError:
+        raise InputError("In labeled, the labels differ in length. Give one class a row.") from None
+    if not len(labels):
+        return None, None
+    try:
+        known = prepare(model, labeled[0])
+        refuse_non_finite(known)
+    except InputError as error:
+        raise InputError(f"In labeled: {error}") from None
+    if len(labels) != len(known):
+        raise InputError(f"labeled has {len(known):,} rows of inputs, but {len(labels):,} labels.")
+    return known, labels
+
+
+def _class_numbers(labels: Any, classes: int) -> Indices:
+    if labels.dtype == object:  # pandas's NA cannot even be compared.
+        labels = np.where(np.vectorize(np.isscalar)(labels), labels, None)
+    if labels.shape[1:] == (classes,) and np.isin(labels, (0, 1)).all():
+        labels = np.where(labels.sum(axis=1) == 1, labels.argmax(axis=1), np.nan)
+    elif labels.shape[1:] == (1,):
+        labels = labels[:, 0]
+    valid = np.isin(labels, np.arange(classes))
+    if labels.ndim > 1 or not valid.all():
+        row = int(np.argmin(valid.reshape(len(labels), -1).all(axis=1)))
+        raise InputError(
+            f"In labeled, the label of row {row} is {labels.tolist()[row]!r}. The model has "
+            f"{classes} classes, so give numbers from 0 to {classes - 1}, or one-hot rows."
+        )
+    return np.asarray(labels, dtype=np.int64)

@@ -1,0 +1,1 @@
+"""The loop: pick, learn, judge and measure, with no files, Prefect or DVC in it."""

@@ -1,0 +1,119 @@
+"""Records of an xlsx workbook, with each cell as the person saw it."""
+
+import datetime
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, filled, named_header
+from deepstate.datasets.readers.names import name_key
+from deepstate.datasets.readers.streams import check_unpacked, readable
+from deepstate.errors import InputError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+# A workbook's texts are held in memory, so it has a lower limit than files that are streamed.
+_MAX_UNPACKED_GB = 2.0
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
+
+
+def workbook_records(
+    path: Path, sheet: str | None, expect: Sequence[str], limit: float
+) -> Iterator[Record]:
+    import openpyxl
+
+    with readable(path), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    size = sum(member.file_size for member in members)
+    check_unpacked(path.name, size, path.stat().st_size, limit)
+    if size > _MAX_UNPACKED_GB * 1e9:
+        raise InputError(f"{path.name} unpacks to over {_MAX_UNPACKED_GB:g} GB. Save it as CSV.")
+    if not any(member.filename.startswith("xl/") for member in members):
+        raise InputError(
+            f"{path.name} is not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
+        )
+    # Given a stream, openpyxl does not judge the file by its name.
+    with path.open("rb") as stream:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            yield from _records(_choose_sheet(book, path.name, sheet, expect))
+        except InputError:
+            raise
+        except Exception as error:
+            # openpyxl has no error class of its own for damaged content.
+            raise InputError(
+                f"{path.name} is damaged ({type(error).__name__}: {error}). Save it again."
+            ) from error
+
+
+def _choose_sheet(book: Any, source: str, wanted: str | None, expect: Sequence[str]) -> Any:
+    sheets = book.worksheets
+    titles = [sheet.title for sheet in sheets]
+    if wanted is not None:
+        for sheet in sheets:
+            if name_key(sheet.title) == name_key(wanted):
+                return sheet
+        raise InputError(
+            f'{source} has no sheet "{wanted}".{did_you_mean(wanted, titles)} '
+            f"Its sheets: {', '.join(titles)}."
+        )
+
+    def merit(sheet: Any) -> tuple[int, int]:
+        sample = [cells for _, cells in islice(_records(sheet), SAMPLE_ROWS) if filled(cells)]
+        start = named_header(sample, expect)
+        return (start.score if start else 0), len(sample)
+
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+    if len(visible) == 1:
+        return visible[0]
+    merits = [merit(sheet) for sheet in visible]
+    chosen = visible[merits.index(max(merits))]
+    rivals = [
+        s.title for s, m in zip(visible, merits, strict=True) if m[0] == max(merits)[0] and m[1] > 1
+    ]
+    if len(rivals) > 1 and max(merits)[0]:
+        raise InputError(
+            f"{source} has such a table on several sheets: {', '.join(rivals)}. "
+            "Name one in data.sheet, or save each as a file of its own."
+        )
+    if len(rivals) > 1:
+        logger.warning(
+            '%s: reading the sheet "%s". data.sheet names another.', source, chosen.title
+        )
+    return chosen
+
+
+def _records(sheet: Any) -> Iterator[Record]:
+    # Some programs record a wrong size, which would cut the sheet short.
+    sheet.reset_dimensions()
+    rows = enumerate(sheet.iter_rows(), 1)
+    while True:
+        with warnings.catch_warnings(action="ignore"):
+            block = list(islice(rows, SAMPLE_ROWS))
+        if not block:
+            return
+        yield from ((number, [_shown(cell) for cell in cells]) for number, cells in block)
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value).replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and value == int(value) and abs(value) < 1e21:
+        # The format "000" shows 7 as 007.
+        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
+        return str(int(value)).zfill(digits)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)

@@ -1,0 +1,117 @@
+"""Rows from arrays, with the labels, ids and lengths that lie beside them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from deepstate.datasets.kinds import Kind
+from deepstate.datasets.problems import Chunk
+from deepstate.datasets.readers import names, shapes
+from deepstate.datasets.readers.array_roles import side_arrays, side_files, value_keys
+from deepstate.datasets.readers.arrays import StoredArray, holds_arrays, open_arrays
+from deepstate.datasets.readers.label_files import as_cells, as_labels, labels_from_file
+from deepstate.datasets.readers.reading import Reading, text_chunk
+from deepstate.errors import InputError
+
+
+def read_arrays(file: Path, reading: Reading) -> Iterator[Chunk]:
+    arrays = open_arrays(file, reading.options.max_unpacked_gb)
+    keys = value_keys(arrays, file.name, reading)
+    first = 1
+    for key in keys:
+        values = arrays[key]
+        count = values.shape[0]
+        sides = side_arrays(arrays, key, reading, alone=len(keys) == 1)
+        columns, lengths = _columns(file, sides, count, reading)
+        if len(keys) > 1:
+            columns.setdefault("split", [names.split_in(key) or ""] * count)
+        pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
+        hint: Kind | None = "series" if lengths is not None else "image" if pictured else None
+        yield from _chunks(values, reading.source(file), first, columns, lengths, hint, reading)
+        first += count
+
+
+def _columns(
+    file: Path, sides: dict[str, StoredArray], count: int, reading: Reading
+) -> tuple[dict[str, list[str]], shapes.Array | None]:
+    beside = side_files(file, reading.neighbours, labeled=reading.labeled)
+    for role, path in beside.items():
+        if role not in (*sides, "label") and reading.named(role) != "" and holds_arrays(path):
+            sides[role] = next(iter(open_arrays(path, reading.options.max_unpacked_gb).values()))
+    if not reading.labeled:
+        sides = {role: sides[role] for role in ("id", "group", "length") if role in sides}
+    for side in sides.values():
+        if side.shape[:1] != (count,):
+            raise InputError(
+                f"{side.name} has the shape {side.shape}, but there are {count:,} rows."
+            )
+
+    lengths = None
+    if "length" in sides:
+        side = sides.pop("length")
+        if side.dtype.kind not in "iuf" or side.size != count * side.dtype.itemsize:
+            raise InputError(f"{side.name} must hold one number a row: its count of real steps.")
+        lengths = side.load().reshape(-1)
+    columns = {}
+    if "is_test" in sides:
+        columns["split"] = np.where(sides.pop("is_test").load(), "test", "train").tolist()
+    for role, side in sides.items():
+        columns[role] = (as_labels if role == "label" else as_cells)(side.load(), side.name)
+    if reading.labeled and "label" not in columns:
+        named = reading.options.labels_path
+        # By position, the named labels fit the first file alone, and not the user's own test set.
+        own = Path(named) if named and (reading.like is None or "id" in columns) else None
+        labels = own or beside.get("label")
+        if labels is None:
+            raise InputError(
+                f'{file.name} has no labels. Save them under the key "y" of an .npz, '
+                "or name their array in data.label_column or their file in data.labels_path."
+            )
+        columns = labels_from_file(labels, count, columns.get("id"), reading) | columns
+    return columns, lengths
+
+
+def _chunks(
+    values: StoredArray,
+    source: str,
+    first: int,
+    columns: Mapping[str, Sequence[str]],
+    lengths: shapes.Array | None,
+    hint: Kind | None,
+    reading: Reading,
+) -> Iterator[Chunk]:
+    if not values.shape[0]:
+        return
+    shape = values.shape[1:]
+    kind: Kind = "text"
+    nan_padding = False
+    if values.dtype.kind in "US":
+        if reading.kind not in (None, "text"):
+            raise InputError(f"{values.name} holds texts, but the data is {reading.kind}.")
+    elif values.dtype.kind not in "biufO" or 0 in shape:
+        raise InputError(f"{values.name} holds {values.dtype} {values.shape}, not rows of numbers.")
+    else:
+        if shape:
+            shapes.check_size("image", shape, reading, source)
+        sample = next(values.blocks(max(1, min(500, 1_000_000 * values.shape[0] // values.size))))
+        kind = shapes.guess_kind(sample, reading, source, hint)
+        shapes.check_size(kind, shape, reading, source)
+        nan_padding = kind == "series" and shapes.padded_with_nan(sample)
+
+    start = 0
+    width = (values.dtype.itemsize // 4,) if kind == "text" else shape
+    for block in values.blocks(reading.rows_at_once(width)):
+        part = slice(start, start + len(block))
+        lines = range(first + part.start, first + part.stop)
+        own = {role: cells[part] for role, cells in columns.items()}
+        start = part.stop
+        if kind == "text":
+            yield text_chunk(reading, as_cells(block, values.name), source, lines, own)
+        elif kind == "image":
+            yield shapes.image_chunk(reading, block, source, lines, own)
+        else:
+            real = None if lengths is None else lengths[part]
+            yield shapes.series_chunk(
+                reading, block, source, lines, own, lengths=real, nan_padding=nan_padding
+            )

@@ -1,0 +1,173 @@
+"""Rows from a table with one line a row: a text, or a flat image or series."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from deepstate.datasets.problems import Chunk, Problem
+from deepstate.datasets.readers import names, shapes
+from deepstate.datasets.readers.columns import ColumnRoles
+from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_word
+from deepstate.datasets.readers.formats.tables import TableStream
+from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading, text_chunk
+
+_BLOCK_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: list[int]
+    rows: list[list[str]]
+    problems: list[Problem]
+
+    def columns(self, roles: Mapping[str, int]) -> dict[str, list[str]]:
+        return {role: [row[column] for row in self.rows] for role, column in roles.items()}
+
+    def numbers(self, columns: Sequence[int], numbers: Numbers) -> shapes.Array:
+        """(rows, columns)."""
+        cells = [row[column] for row in self.rows for column in columns]
+        return numbers.read(cells, self.lines).reshape(len(self.rows), len(columns))
+
+    def joined(self, chunk: Chunk) -> Chunk:
+        return Chunk(chunk.rows, sorted([*self.problems, *chunk.problems]))
+
+
+def blocks(table: TableStream, source: str, most_rows: int) -> Iterator[Block]:
+    """The table's rows, a bounded amount at a time. A row with too many cells is a problem."""
+    width = len(table.top.columns)
+    most_rows = max(1, min(most_rows, _BLOCK_CELLS // width))
+    while True:
+        block, size = Block([], [], []), 0
+        for record in islice(table.records, most_rows):
+            if isinstance(record, Problem):
+                block.problems.append(Problem(source, record.line, record.reason))
+            elif len(record[1]) > width:
+                reason = (
+                    f"the line has {len(record[1])} cells, not {width}; "
+                    "a cell that holds the separator needs quotes"
+                )
+                block.problems.append(Problem(source, record[0], reason))
+            else:
+                block.lines.append(record[0])
+                block.rows.append(record[1])
+                size += sum(map(len, record[1]))
+                if size > 2 * CHUNK_VALUES:
+                    break
+        if not block.rows and not block.problems:
+            return
+        yield block
+
+
+def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
+    """Skip a line such as "s, m/s, m/s" between the header and the numbers."""
+    top = table.top
+    cells = [top.rows[0][column].strip() for column in numeric]
+    if not top.header or not any(map(is_word, cells)) or any(holds_numbers([c]) for c in cells):
+        return table
+    records = (r for r in table.records if isinstance(r, Problem) or r[0] != top.lines[0])
+    return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records)
+
+
+def read_texts(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
+    content = roles.text_columns()
+    meta = dict(roles.meta)
+    if reading.labeled:
+        meta["label"] = roles.label_column(content)
+    for block in blocks(table, roles.source, reading.shard_rows):
+        if len(content) == 1:
+            texts = [row[content[0]] for row in block.rows]
+        else:
+            texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
+        yield block.joined(
+            text_chunk(reading, texts, roles.source, block.lines, block.columns(meta))
+        )
+
+
+def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
+    """One column a pixel or a step, as in the CSV forms of MNIST and of the UCR archive."""
+    source, meta = roles.source, dict(roles.meta)
+    content = _value_columns(roles, reading)
+    label = _unnamed_label(roles, content, reading)
+    content = [column for column in content if column != label]
+    numbered = sum(bool(re.search(r"\d", roles.top.columns[column])) for column in content)
+    told = reading.options.channel_columns or reading.options.kind != "auto"
+    # Columns such as "ax" and "ay" are the channels of a long table, and not steps.
+    if len(content) < 2 or (numbered < len(content) / 2 and not told):
+        raise roles.refusal(
+            "is not plainly a table of texts, series or images",
+            "Name its columns in data.text_column, or in data.id_column and data.time_column.",
+        )
+    if reading.labeled:
+        meta["label"] = roles.label_column(content) if label is None else label
+    table = without_units(table, content)
+    numbers = Numbers(source, reading.options.decimal)
+    sample = Block(table.top.lines, table.top.rows, []).numbers(content, numbers)
+    kind = shapes.guess_kind(sample, reading, source)
+    shapes.check_size(kind, sample.shape[1:], reading, source)
+    nan_padding = shapes.padded_with_nan(sample)
+    for block in blocks(table, source, reading.shard_rows):
+        values, columns = block.numbers(content, numbers), block.columns(meta)
+        if kind == "image":
+            values = values.astype(np.float32)
+            chunk = shapes.image_chunk(reading, values, source, block.lines, columns)
+        else:
+            chunk = shapes.series_chunk(
+                reading, values, source, block.lines, columns, nan_padding=nan_padding
+            )
+        yield block.joined(chunk)
+
+
+def _value_columns(roles: ColumnRoles, reading: Reading) -> list[int]:
+    if reading.options.channel_columns:
+        return [roles.require(name, "channel_columns") for name in reading.options.channel_columns]
+    if not roles.numeric:
+        return []
+    # The last steps of series of unequal length may be empty in all the first rows.
+    filled = set(roles.numeric)
+    later = (c for c in roles.free if c > roles.numeric[0] and not any(roles.cells(c)))
+    unused = [c for c in later if roles.top.columns[c][-1].isdecimal()]
+    columns = sorted(filled.union(unused).difference(roles.usual(["y"])))
+    # Some programs sort columns by name, which puts pixel10 before pixel2.
+    numbered = [re.fullmatch(r"(\D*)(\d{1,9})", roles.top.columns[column]) for column in columns]
+    if len({match and match[1] for match in numbered}) == 1:
+        places = [int(match[2]) if match else 0 for match in numbered]
+        columns = [column for _, column in sorted(zip(places, columns, strict=True))]
+    return columns
+
+
+def _unnamed_label(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> int | None:
+    """The first or the last of the numbers, if that is where the table keeps its labels."""
+    if not content or reading.options.channel_columns or roles.usual(names.LABEL):
+        return None
+    if reading.labeled:
+        if reading.named("label") or roles.worded:
+            return None
+    elif reading.like is None or len(content) != math.prod(reading.like.shape) + 1:
+        return None
+    elif (named := reading.named("label")) and roles.lookup(named) in content:
+        return roles.lookup(named)
+    ends = [
+        column
+        for column in (content[0], content[-1])
+        if roles.repeats(column)
+        and all(_is_whole(cell) for cell in roles.cells(column))
+        and set(roles.cells(column)) != {"0"}
+    ]
+    if not ends:
+        return None
+    counts = {column: len(set(roles.cells(column))) for column in ends}
+    label = min(ends, key=lambda column: (counts[column] == 1, counts[column]))
+    guess = f"the labels are under {roles.title([label])}. data.label_column names another."
+    reading.tell(roles.source, guess)
+    return label
+
+
+def _is_whole(cell: str) -> bool:
+    try:
+        return float(cell).is_integer()
+    except ValueError:
+        return False

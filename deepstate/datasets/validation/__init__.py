@@ -1,0 +1,1 @@
+"""The checks between stages, run by Great Expectations."""

@@ -1,0 +1,1 @@
+"""Keras models. No other package knows Keras."""

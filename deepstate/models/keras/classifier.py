@@ -1,0 +1,135 @@
+"""A model together with its preprocessing and class names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate._files import read_json, write_json
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.schema import Schema
+from deepstate.errors import DeepStateError, InputError, did_you_mean
+from deepstate.models.encoders import Encoder
+from deepstate.models.keras import tracing
+from deepstate.models.keras.checks import check_classifier, most_accurate
+from deepstate.models.keras.conventions import (
+    announce,
+    class_names,
+    likely_recipes,
+    with_one_length,
+)
+from deepstate.models.keras.io.loading import load_model
+from deepstate.models.keras.io.saving import save_model
+from deepstate.models.options import ModelOptions
+from deepstate.selection.traces import Traces
+
+__all__ = [
+    "Classifier",
+    "check_classifier",
+    "load_classifier",
+    "open_classifier",
+    "save_classifier",
+]
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`classes` is in the model's output order. `custom_objects` and `trust` are the settings
+    that the model was opened with, and that opening it again will need."""
+
+    model: keras.Model
+    encoder: Encoder
+    classes: list[str]
+    custom_objects: str | None = field(default=None, kw_only=True)
+    trust: bool = field(default=False, kw_only=True)
+
+    def encode(self, rows: Rows) -> Any:
+        """The model's inputs for these rows."""
+        return self.encoder(rows)
+
+    def numbers(self, rows: Rows) -> NDArray[np.int32]:
+        """(rows,): each row's label as its place in `classes`."""
+        places = {name: number for number, name in enumerate(self.classes)}
+        labels = rows.table["label"].tolist()
+        if unknown := sorted(set(labels) - set(places)):
+            raise InputError(
+                f'"{unknown[0]}" is not one of the model\'s classes.'
+                f"{did_you_mean(str(unknown[0]), self.classes)}"
+            )
+        return np.array([places[label] for label in labels], np.int32)
+
+    def predict(self, rows: Rows, *, device: str = "auto") -> NDArray[np.float32]:
+        """(rows, classes) probabilities."""
+        if not len(rows):
+            return np.zeros((0, len(self.classes)), np.float32)
+        return tracing.predict(self.model, self.encode(rows), device=device)
+
+    def trace(self, rows: Rows, *, device: str = "auto", batch_size: int | None = None) -> Traces:
+        return tracing.trace(self.model, self.encode(rows), device=device, batch_size=batch_size)
+
+    def single_step_traces(self, rows: Rows, *, device: str = "auto") -> Traces:
+        """What stands in for `trace` when that raises `UntraceableError`."""
+        return tracing.single_step_traces(self.model, self.encode(rows), device=device)
+
+    def hidden_states(
+        self, rows: Rows, *, device: str = "auto"
+    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
+        return tracing.hidden_states(self.model, self.encode(rows), device=device)
+
+
+def open_classifier(
+    options: ModelOptions, schema: Schema | None = None, rows: Rows | None = None
+) -> Classifier:
+    """The user's own model, set up for data of this schema.
+
+    If `rows` are labeled, the sides to pad and cut and the scale of 8-bit images, where the
+    settings leave them empty, are those with which the model does best. Else they are the usual.
+    """
+    if options.path is None:
+        raise InputError("Set model.path to the model's file.")
+    model = load_model(options.path, options.custom_objects, options.trust, weights=options.weights)
+    classes = class_names(model, options, schema)
+    recipes = likely_recipes(model, options, schema)
+    choices = [
+        Classifier(
+            model,
+            Encoder(recipe),
+            classes,
+            custom_objects=options.custom_objects,
+            trust=options.trust,
+        )
+        for recipe in (recipes if rows is None else with_one_length(recipes, rows))
+    ]
+    chosen = choices[0] if rows is None else most_accurate(choices, rows)
+    announce(model, chosen.encoder.recipe, options, rows)
+    return chosen
+
+
+def save_classifier(classifier: Classifier, folder: Path) -> None:
+    """Write model.keras, preprocessing.json and classifier.json. Same weights, same bytes."""
+    save_model(classifier.model, folder / "model.keras")
+    write_json(folder / "preprocessing.json", {"format": FORMAT} | classifier.encoder.recipe)
+    write_json(
+        folder / "classifier.json",
+        {
+            "format": FORMAT,
+            "classes": list(classifier.classes),
+            "custom_objects": classifier.custom_objects,
+            "trust": classifier.trust,
+        },
+    )
+
+
+def load_classifier(folder: Path) -> Classifier:
+    about, recipe = read_json(folder / "classifier.json"), read_json(folder / "preprocessing.json")
+    if max(about["format"], recipe.pop("format")) > FORMAT:
+        raise DeepStateError(f"{folder} was written by a newer DeepState. Upgrade to read it.")
+    custom, trust = about["custom_objects"], about["trust"]
+    model = load_model(folder / "model.keras", custom, trust)
+    return Classifier(model, Encoder(recipe), about["classes"], custom_objects=custom, trust=trust)

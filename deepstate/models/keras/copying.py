@@ -1,0 +1,156 @@
+"""Copies of a model: exact, with new weights, or with more classes."""
+
+import json
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+# Keras's public switch for Lambda layers cannot be turned off again.
+from keras.src.saving.serialization_lib import SafeModeScope
+
+from deepstate.errors import DeepStateError
+from deepstate.models.keras.backend import hush_mask_warning
+from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.outputs import Form, class_output
+
+
+def custom_objects_of(model: keras.Model) -> dict[str, Any]:
+    """The classes and functions in the model that are not Keras's own, by name."""
+    found = {}
+    for layer in model._flatten_layers():
+        held = [value for value in vars(layer).values() if callable(value)]
+        for thing in [layer, *held]:
+            named = thing if hasattr(thing, "__name__") else type(thing)
+            if not (getattr(named, "__module__", None) or "keras.").startswith("keras."):
+                found[keras.saving.get_registered_name(named)] = found[named.__name__] = named
+    return found
+
+
+@contextmanager
+def _rebuilding(model: keras.Model) -> Iterator[None]:
+    hush_mask_warning()
+    # The model's code is running already, so there is nothing left to distrust.
+    with keras.saving.custom_object_scope(custom_objects_of(model)), SafeModeScope(False):
+        yield
+
+
+def _rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None = None) -> Any:
+    """A model of the same architecture, after `edit` has seen every object's description."""
+    with _rebuilding(model):
+        config = keras.saving.serialize_keras_object(model)
+        loss = (config.pop("compile_config", None) or {}).get("loss")
+        for item in descriptions(config):
+            item.pop("compile_config", None)
+            if edit:
+                edit(item)
+        copy = keras.saving.deserialize_keras_object(config, safe_mode=False)
+    for old, new in zip(model._flatten_layers(), copy._flatten_layers(), strict=False):
+        if isinstance(old, layers.StringLookup | layers.IntegerLookup):
+            new.set_vocabulary(old.get_vocabulary())
+        elif isinstance(old, layers.Lambda):
+            # Its description holds the code, but not the names that the code refers to.
+            new.function = old.function
+    if loss is not None:
+        copy.compile(optimizer="adam", loss=model.loss)
+    return copy
+
+
+def descriptions(config: Any) -> Iterator[dict[str, Any]]:
+    """Every {"class_name": ..., "config": ...} in a serialized model, outermost first."""
+    if isinstance(config, dict):
+        if isinstance(config.get("class_name"), str) and "config" in config:
+            yield config
+        config = list(config.values())
+    if isinstance(config, list | tuple):
+        for item in config:
+            yield from descriptions(item)
+
+
+def set_weights(model: keras.Model, weights: list[Any]) -> None:
+    model.set_weights(weights)
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
+
+
+def copy_model(model: keras.Model) -> keras.Model:
+    """An independent model with the same weights."""
+    copy = _rebuild(model)
+    set_weights(copy, model.get_weights())
+    return copy
+
+
+def reinitialized(model: keras.Model, seed: int) -> keras.Model:
+    """A copy with new trainable weights. Frozen ones, such as word vectors, are kept."""
+    seeds = np.random.default_rng(seed)
+
+    def reseed(item: dict[str, Any]) -> None:
+        if isinstance(item["config"], dict) and "seed" in item["config"]:
+            item["config"]["seed"] = int(seeds.integers(2**31 - 1))
+
+    with seeded(seed):
+        copy = _rebuild(model, reseed)
+    pairs = zip(model.weights, copy.weights, strict=True)
+    set_weights(copy, [(new if old.trainable else old).numpy() for old, new in pairs])
+    return copy
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the generator from which Keras draws seeds, and put it back afterwards."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def with_more_classes(model: keras.Model, classes: int, form: Form) -> keras.Model:
+    """A copy whose last dense layer has `classes` units. It ranks the old classes as before."""
+    graph = flatten(model)
+    nodes = graph.upstream([class_output(graph)])
+    last = next((n for n in reversed(nodes) if getattr(n.operation, "weights", None)), None)
+    if last is None or not isinstance(last.operation, layers.Dense):
+        raise DeepStateError(
+            "The model cannot take a new class, since its last layer with weights is not Dense. "
+            "Add the class to the model yourself and start a workspace with it."
+        )
+    dense, binary = last.operation, form in ("sigmoid", "logit")
+    after = {node.operation.name for node in graph.downstream(last.outputs)} | {dense.name}
+    settings = json.dumps(dense.get_config(), default=str)
+
+    def widen(item: dict[str, Any]) -> None:
+        config = item["config"]
+        if not isinstance(config, dict) or config.get("name") not in after:
+            return
+        if item["class_name"] == "Dense":
+            if json.dumps(config, default=str) != settings:
+                return
+            config.update(units=classes, trainable=True)
+        else:
+            item.pop("build_config", None)
+        if binary and config.get("activation") == "sigmoid":
+            config["activation"] = "softmax"
+
+    grown = _rebuild(model, widen)
+    weights = model.get_weights()
+    for number, variable in enumerate(model.weights):
+        if any(variable is own for own in dense.weights):
+            old = weights[number]
+            if binary:
+                # softmax(-z / 2, z / 2) is (1 - sigmoid(z), sigmoid(z)).
+                old = np.concatenate([-old / 2, old / 2], axis=-1)
+            # The mean of the old scores, less a little, never wins until it has been trained.
+            new = old.mean(axis=-1, keepdims=True) - (old.ndim == 1)
+            weights[number] = np.concatenate([old, *[new] * (classes - old.shape[-1])], axis=-1)
+    set_weights(grown, weights)
+    if binary and getattr(grown, "loss", None) is not None:
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=form == "logit")
+        grown.compile(optimizer="adam", loss=loss)
+    return grown

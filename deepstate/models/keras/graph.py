@@ -1,0 +1,193 @@
+"""A model as one flat list of operations, with nested models opened up."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+from keras import layers, ops, tree
+
+# Keras has no public way to read the mask that travels with a tensor.
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+
+from deepstate.models.keras.backend import Tensor
+
+
+@dataclass(eq=False)
+class Slot:
+    """One tensor of the graph."""
+
+    shape: tuple[int | None, ...]
+    dtype: str
+    source: "Node | None" = field(default=None, repr=False)
+
+
+@dataclass(eq=False)
+class Node:
+    """One call of a layer or an operation. Slots stand for the tensors among its arguments."""
+
+    operation: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: list[Slot] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Slot]:
+        return [x for x in tree.flatten((self.args, self.kwargs)) if isinstance(x, Slot)]
+
+    @property
+    def operands(self) -> list[Slot]:
+        """The inputs apart from masks."""
+        named = [value for key, value in self.kwargs.items() if not key.endswith("mask")]
+        return [x for x in tree.flatten((self.args, named)) if isinstance(x, Slot)]
+
+    def arguments(self, values: "Values") -> tuple[tuple[Any, ...], dict[str, Any]]:
+        def fill(x: Any) -> Any:
+            return values[x] if isinstance(x, Slot) else x
+
+        return tree.map_structure(fill, self.args), tree.map_structure(fill, self.kwargs)
+
+    def run(self, values: "Values") -> None:
+        args, kwargs = self.arguments(values)
+        if "training" in kwargs:
+            # Dropout that was left on for good would make every trace a matter of chance.
+            kwargs["training"] = False
+        results = tree.flatten(self.operation(*args, **kwargs))
+        if isinstance(self.operation, layers.TextVectorization) and self.outputs[0].shape[1:] == (
+            None,
+        ):
+            # Texts with no word would have no step, if no other text were in their batch.
+            results = [
+                ops.pad(x, [[0, 0], [0, ops.maximum(1 - ops.shape(x)[1], 0)]]) for x in results
+            ]
+        values.update(zip(self.outputs, results, strict=True))
+
+
+Values = dict[Slot, Tensor]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    inputs: list[Slot]
+    outputs: list[Slot]
+    nodes: list[Node]
+
+    def upstream(self, wanted: Iterable[Slot], given: Iterable[Slot] = ()) -> list[Node]:
+        """The nodes that must run to get `wanted` from `given` and the inputs."""
+        known = set(given)
+        needed = set(wanted) - known
+        nodes = []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(set(node.inputs) - known)
+        return nodes[::-1]
+
+    def downstream(self, slots: Iterable[Slot]) -> list[Node]:
+        """The nodes that depend on any of these slots."""
+        reached = set(slots)
+        nodes = []
+        for node in self.nodes:
+            if reached.intersection(node.inputs):
+                nodes.append(node)
+                reached.update(node.outputs)
+        return nodes
+
+    def run(self, values: Values, wanted: Sequence[Slot]) -> list[Tensor]:
+        """Compute `wanted`, adding to `values` whatever it lacks on the way."""
+        for node in self.upstream(wanted, values):
+            node.run(values)
+        return [values[slot] for slot in wanted]
+
+
+def mask_of(tensor: Tensor) -> Tensor | None:
+    return get_keras_mask(tensor)
+
+
+def with_mask(tensor: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is not None:
+        set_keras_mask(tensor, mask)
+    return tensor
+
+
+def flatten(model: keras.Model, examples: Sequence[Any] = ()) -> Graph:
+    """The graph of a model. `examples`, one array an input, give a subclassed model its shapes."""
+    functional = as_functional(model)
+    if functional is None:
+        symbols = [keras.Input(x.shape[1:], dtype=_symbolic_type(x)) for x in examples]
+        functional = _through_call(model, symbols[0] if len(symbols) == 1 else symbols)
+    inputs = [Slot(tuple(x.shape), x.dtype) for x in functional.inputs]
+    nodes: list[Node] = []
+    return Graph(inputs, _inline(functional, inputs, nodes), nodes)
+
+
+def as_functional(model: Any) -> Any:
+    """The functional model behind a Sequential or functional one; None for any other."""
+    if isinstance(model, keras.Sequential):
+        return model._functional
+    return model if isinstance(model, keras.Function) else None
+
+
+def _symbolic_type(example: Any) -> str:
+    return {"O": "string", "i": "int32"}.get(example.dtype.kind, "float32")
+
+
+def _through_call(model: keras.Model, symbols: Any) -> keras.Model:
+    try:
+        return keras.Model(symbols, model.call(symbols))
+    except Exception:  # noqa: BLE001 - `call` is the user's code, and may need real tensors
+        return keras.Model(symbols, model(symbols))
+
+
+def twin(layer: Any, **changes: Any) -> Any:
+    """A layer that shares this one's weights, with some attributes changed."""
+    copy = object.__new__(type(layer))
+    copy.__dict__.update(layer.__dict__, **changes)
+    return copy
+
+
+def _forgetful(operation: Any) -> Any:
+    """A stateful layer would carry one row's state into the next. This starts each from zero."""
+    if not getattr(operation, "stateful", False):
+        return operation
+    if isinstance(operation, keras.layers.Bidirectional):
+        parts = {
+            name: _forgetful(getattr(operation, name))
+            for name in ("forward_layer", "backward_layer")
+        }
+        return twin(operation, stateful=False, _input_spec=None, **parts)
+    return twin(operation, stateful=False, _input_spec=None)
+
+
+def _inline(functional: Any, inputs: Sequence[Slot], nodes: list[Node]) -> list[Slot]:
+    slots = {id(tensor): slot for tensor, slot in zip(functional.inputs, inputs, strict=True)}
+
+    def convert(x: Any) -> Any:
+        return slots.get(id(x)) if isinstance(x, keras.KerasTensor) else x
+
+    def add(operation: Callable[..., Any], args: Any, kwargs: Any, like: Any) -> list[Slot]:
+        node = Node(operation, args, kwargs)
+        node.outputs = [Slot(tuple(x.shape), x.dtype, node) for x in like]
+        nodes.append(node)
+        return node.outputs
+
+    for depth in sorted(functional._nodes_by_depth, reverse=True):
+        for call in functional._nodes_by_depth[depth]:
+            if call.is_input or not call.operation:
+                continue
+            args, kwargs = call.arguments.convert(convert)
+            inner = as_functional(call.operation)
+            if inner is None or not args:
+                outputs = add(_forgetful(call.operation), args, kwargs, call.outputs)
+            else:
+                passed = tree.flatten(args[0])
+                masks = tree.flatten(kwargs.get("mask"))
+                for number, mask in enumerate(masks):
+                    if mask is not None:
+                        x = passed[number]
+                        (passed[number],) = add(with_mask, (x,), {"mask": mask}, [x])
+                outputs = _inline(inner, passed, nodes)
+            slots.update(zip(map(id, call.outputs), outputs, strict=True))
+    return [slots[id(tensor)] for tensor in functional.outputs]

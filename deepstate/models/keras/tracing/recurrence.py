@@ -1,0 +1,148 @@
+"""Keras's own recurrent layers, made to show every step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from deepstate.models.keras.anatomy import Anatomy, directions
+from deepstate.models.keras.backend import Tensor
+from deepstate.models.keras.graph import Node, Values, mask_of, twin, with_mask
+
+
+@dataclass(frozen=True)
+class Unrolled:
+    """What the cores gave on one batch.
+
+    Attributes:
+        sequences: the outputs that have a time axis in the model, as the model has them.
+        states: for the other outputs, (rows, steps, ...): the value after each real step, those
+            steps first. The last real step holds the model's own value.
+        hidden: (rows, steps, units), the cores' outputs, laid out like `states`.
+        real: (rows, steps), which steps of `sequences` are no padding.
+    """
+
+    sequences: Values
+    states: Values
+    hidden: Tensor
+    real: Tensor
+
+
+def unroll(anatomy: Anatomy, values: Values) -> Unrolled:
+    """Run the model up to and through its cores, adding to `values`."""
+    sequences: Values = {}
+    states: Values = {}
+    hidden, reals = [], []
+    for node in anatomy.cores:
+        anatomy.graph.run(values, node.inputs)
+        x, initial, mask = recurrent_arguments(node, values)
+        real = real_steps(x, mask, anatomy.filled(values))
+        layer, parts = node.operation, directions(node.operation)
+        outputs, stepped, extra = [], [], []
+        for number, part in enumerate(parts):
+            share = len(initial) // len(parts)
+            start = initial[number * share : (number + 1) * share] or None
+            output, *inner = _every_step(part, x, start, mask, layer.return_state)
+            read = ops.flip(real, axis=1) if part.go_backwards else real
+            outputs.append(ops.flip(output, axis=1) if number else output)
+            stepped.append(real_first(output, read, final=mask is None))
+            extra += [real_first(state, read, final=mask is None) for state in inner]
+        mode = getattr(layer, "merge_mode", None)
+        main = merge(outputs if layer.return_sequences else stepped, mode)
+        for slot, tensor in zip(node.outputs, main, strict=False):
+            if layer.return_sequences:
+                sequences[slot] = with_mask(tensor, mask if layer.supports_masking else None)
+            else:
+                states[slot] = tensor
+        states.update(zip(node.outputs[len(main) :], extra, strict=True))
+        hidden += merge(stepped, mode)
+        reals.append(ops.flip(real, axis=1) if parts[0].go_backwards else real)
+    flat = [ops.reshape(h, (*ops.shape(h)[:2], -1)) for h in hidden]
+    return Unrolled(sequences, states, ops.cast(ops.concatenate(flat, axis=2), "float32"), reals[0])
+
+
+def recurrent_arguments(node: Node, values: Values) -> tuple[Tensor, list[Tensor], Tensor | None]:
+    """The sequences, initial states and mask that a recurrent layer is called with."""
+    args, kwargs = node.arguments(values)
+    x, *initial = tree.flatten([args or kwargs["sequences"], kwargs.get("initial_state")])
+    mask = tree.flatten(kwargs.get("mask"))[0]
+    mask = mask_of(x) if mask is None else mask
+    initial = [state for state in initial if state is not None]
+    return x, initial, None if mask is None else ops.cast(mask, "bool")
+
+
+def real_steps(x: Tensor, mask: Tensor | None, filled: Tensor | None) -> Tensor:
+    """(rows, steps). Without a mask, the runs of empty steps at either end are padding."""
+    if mask is not None:
+        return mask
+    if filled is None or filled.shape[1] != x.shape[1]:
+        return ops.ones(ops.shape(x)[:2], "bool")
+    word = ops.cast(filled, "int32")
+    seen = ops.cumsum(word, axis=1)
+    return ops.logical_and(seen > 0, seen - word < seen[:, -1:])
+
+
+def real_first(sequence: Tensor, real: Tensor, *, final: bool) -> Tensor:
+    """Move the real steps to the front.
+
+    With `final`, the last real step takes the sequence's very last value: a layer without a mask
+    goes on reading through the padding, and that is the state that the model answers from.
+    """
+    steps = ops.shape(real)[1]
+    position = ops.arange(steps, dtype="int32")[None]
+    order = ops.cast(ops.argsort(ops.where(real, position, position + steps), axis=1), "int32")
+    if final:
+        order = ops.where(position == step_counts(real)[:, None] - 1, steps - 1, order)
+    rows = ops.arange(ops.shape(real)[0], dtype="int32")[:, None]
+    flat = ops.reshape(sequence, (-1, *sequence.shape[2:]))
+    return ops.take(flat, order + rows * steps, axis=0)
+
+
+def step_counts(real: Tensor) -> Tensor:
+    """(rows,). A row that is all padding still has the model's answer as its one step."""
+    return ops.maximum(ops.sum(ops.cast(real, "int32"), axis=1), 1)
+
+
+def merge(parts: list[Tensor], mode: str | None) -> list[Tensor]:
+    """Join two directions as Bidirectional does."""
+    if mode is None:
+        return parts
+    forward, backward = parts
+    if mode == "concat":
+        return [ops.concatenate(parts, axis=-1)]
+    if mode == "mul":
+        return [forward * backward]
+    return [(forward + backward) / 2 if mode == "ave" else forward + backward]
+
+
+def _every_step(
+    layer: Any, x: Tensor, initial: list[Tensor] | None, mask: Tensor | None, with_states: bool
+) -> list[Tensor]:
+    """The output at each step in the order of reading, then each state likewise if asked for."""
+    layer = twin(layer, return_sequences=True, return_state=False)
+    x = ops.cast(x, layer.compute_dtype)
+    if not with_states:
+        return [layer.call(x, initial_state=initial, mask=mask, training=False)]
+
+    def step(inputs: Tensor, states: Any) -> tuple[list[Tensor], Any]:
+        output, after = layer.cell(inputs, states)
+        return [output, *tree.flatten(after)], after if tree.is_nested(after) else [after]
+
+    initial = initial or list(layer.get_initial_state(ops.shape(x)[0]))
+    widths = [tensor.shape[-1] for tensor in step(x[:, 0], initial)[0]]
+
+    def joined(inputs: Tensor, states: Any) -> tuple[Tensor, Any]:
+        seen, after = step(inputs, states)
+        return ops.concatenate(seen, axis=-1), after
+
+    _, seen, _ = keras.src.backend.rnn.rnn(
+        joined,
+        x,
+        initial,
+        go_backwards=layer.go_backwards,
+        mask=mask,
+        input_length=x.shape[1],
+        zero_output_for_mask=layer.zero_output_for_mask,
+    )
+    return [seen[..., sum(widths[:i]) : sum(widths[: i + 1])] for i in range(len(widths))]

@@ -1,0 +1,25 @@
+"""Divide the labeled rows, before anything is augmented."""
+
+import logging
+
+from deepstate.datasets.splits import assign_splits
+from deepstate.datasets.store import StoredRows, write_rows
+from deepstate.datasets.validation.checks import validate_splits
+from deepstate.stages.job import Job
+from deepstate.workspace.layout import SPLITS, Base
+
+log = logging.getLogger(__name__)
+
+
+def split_labeled(job: Job[Base]) -> None:
+    rows = StoredRows(job.where.labeled).load()
+    rows = rows.take(~rows.table["id"].duplicated())
+    rows = rows.assign(split=assign_splits(rows.table, job.settings.split, job.seed))
+    job.require("splits", validate_splits(rows.table))
+    sizes = []
+    for name in SPLITS:
+        count = write_rows(
+            job.where.splits / name, rows.kind, [rows.take(rows.table["split"] == name)]
+        )
+        sizes.append(f"{count:,} {name}")
+    log.info("  %s", ", ".join(sizes))

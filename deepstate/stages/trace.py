@@ -1,0 +1,83 @@
+"""Trace the current model on every candidate, and on the validation rows."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from deepstate._files import read_json, write_json
+from deepstate._plugins import importable
+from deepstate.datasets.rows import concat
+from deepstate.models.errors import UntraceableError
+from deepstate.reports.statistics import drift
+from deepstate.stages.classifiers import classifier_in, model_key
+from deepstate.stages.job import Job
+from deepstate.stages.shards import fingerprint, publish
+from deepstate.workspace import tracefiles
+from deepstate.workspace.catalog import Catalog, Piece, group_pieces
+from deepstate.workspace.layout import Round
+from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, has_traces, write_traces
+
+log = logging.getLogger(__name__)
+
+
+def trace_pool(job: Job[Round]) -> None:
+    round_, device, catalog = job.where, job.settings.device, Catalog(job.where)
+    model = round_.picking_model
+    key = model_key(model)
+    classifier, validation = classifier_in(model, key), job.split("validation", variants=True)
+    try:
+        held_out, traced = classifier.trace(validation, device=device), True
+    except UntraceableError as error:
+        log.warning("%s", error)
+        held_out, traced = classifier.single_step_traces(validation, device=device), False
+
+    shard_rows = job.settings.pool.shard_rows
+    inputs = fingerprint([round_.pool, round_.variants])
+    scratch = job.scratch("trace", [key, inputs, device, shard_rows, round_.number])
+    groups = group_pieces(catalog.pieces, shard_rows)
+    shard_of = partial(_trace_shard, job.root, model, key, device, traced)
+    folders = {scratch / f"{number:05d}": group for number, group in enumerate(groups)}
+    job.run_shards(
+        [partial(shard_of, *item) for item in folders.items() if not has_traces(item[0])]
+    )
+    write_traces(round_.traces / VALIDATION, held_out)
+    about = {
+        "format": tracefiles.FORMAT,
+        "shards": len(groups),
+        "classes": classifier.classes,
+        "traced": traced,
+        "devices": sorted({held_out.device, *(read_json(f / "device.json") for f in folders)}),
+    }
+    write_json(round_.traces / tracefiles.INDEX, about)
+    publish(scratch, round_.candidate_traces)
+    _measure_drift(job, catalog, held_out.probabilities[: len(job.split("validation"))])
+    log.info("  %s candidates, on %s", f"{len(catalog.parents):,}", held_out.device)
+
+
+def _trace_shard(
+    root: Path,
+    model: Path,
+    key: tuple[str, ...],
+    device: str,
+    traced: bool,
+    folder: Path,
+    pieces: list[Piece],
+) -> None:
+    with importable(root):
+        classifier = classifier_in(model, key)
+        trace = classifier.trace if traced else classifier.single_step_traces
+        write_traces(folder, trace(concat([piece.load(root) for piece in pieces]), device=device))
+
+
+def _measure_drift(job: Job[Round], catalog: Catalog, validation: np.ndarray) -> None:
+    """Compare, under one model, the new pool rows with the earlier ones or the validation rows."""
+    traces = StoredTraces(job.where)
+    guesses, confidences = (values[catalog.originals] for values in traces.outputs())
+    old = sum(sum(part.sizes) for part in catalog.parts if part.round < job.where.number)
+    before = (guesses[:old], confidences[:old])
+    if not old:
+        before = (validation.argmax(axis=1), validation.max(axis=1))
+    measured = drift(before, (guesses[old:], confidences[old:]), traces.classes)
+    write_json(job.where.drift, {"against": "earlier pool" if old else "validation", **measured})

@@ -1,0 +1,1 @@
+"""Lineage, and the check that nothing has changed."""

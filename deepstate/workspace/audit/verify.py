@@ -1,0 +1,230 @@
+"""Rehash the workspace, and follow each chain of hashes. Nothing is changed.
+
+A round's record vouches for its `dvc.lock`, its place in the ledger and the record before it.
+Each `dvc.lock` vouches for the data, and each entry of the ledger for the entries before it.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
+from deepstate.errors import DeepStateError
+from deepstate.labeling.entries import ORIGIN, Entry
+from deepstate.labeling.ledger import Ledger
+from deepstate.workspace import layout
+from deepstate.workspace.audit.findings import Cache, Findings, output_faults
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.history import seal
+from deepstate.workspace.layout import Base, Pipeline, Round
+from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
+
+
+def verify(workspace: WorkspaceFolder) -> Findings:
+    findings = Findings(workspace.root)
+    cache, rounds, busy = Cache(findings), _rounds(workspace), workspace.busy()
+    closed = [round_ for round_ in rounds if round_.closed]
+    for round_ in rounds[:-1]:
+        if not round_.closed:
+            findings.add(round_.record, "is missing")
+    if busy:
+        findings.notes.append("A run is at work, so only the closed rounds were checked.")
+        rounds = closed
+
+    pinned = [event for round_ in closed for event in _check_record(findings, round_)]
+    _check_rollbacks(findings, pinned)
+    entries = _check_ledger(findings, rounds)
+    if not busy:
+        _check_versioned_ledger(findings, cache, entries, settled=bool(closed))
+    made: dict[str, str] = {}
+    if closed or not busy:
+        _check_pipeline(findings, cache, workspace.base, made, settled=bool(closed))
+    for round_ in rounds:
+        _check_pipeline(findings, cache, round_, made, settled=round_.closed)
+    return findings
+
+
+def marker_damage(folder: Path) -> list[str]:
+    """What is wrong with the file that marks the workspace in or around `folder`."""
+    start = folder.resolve()
+    for root in (start, *start.parents) if start.is_dir() else ():
+        marker, findings = root / layout.MARKER, Findings(root)
+        if marker.exists() or Base(root).provenance.exists():
+            with findings.reading(marker):
+                if read_json(marker)["format"] < 1:
+                    findings.add(marker, "was changed")
+            return findings.damage
+    return []
+
+
+def _rounds(workspace: WorkspaceFolder) -> list[Round]:
+    """Unlike `WorkspaceFolder.rounds`, this also finds a last round that has lost its opening."""
+    homes = (workspace.root / layout.ROUNDS).glob("[0-9]*")
+    signs = ("opening.json", "dvc.lock", "record.json")
+    numbers = [
+        int(home.name)
+        for home in homes
+        if home.name.isdecimal() and any((home / sign).exists() for sign in signs)
+    ]
+    return [Round(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
+
+
+def _check_record(findings: Findings, round_: Round) -> list[str]:
+    """Check a record and the files that it seals. Returns the rollbacks that it vouches for."""
+    with findings.reading(round_.record):
+        record = read_json(round_.record)
+        if record.pop("hash") != seal(record) or record["round"] != round_.number:
+            findings.add(round_.record, "was changed")
+            return []
+        for name, digest in record["files"].items():
+            findings.files += 1
+            if not (findings.root / name).is_file():
+                findings.add(name, "is missing")
+            elif file_hash(findings.root / name) != digest:
+                findings.add(name, f"was changed after {round_} closed")
+        return list(record["rollbacks"])
+    return []
+
+
+def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
+    path = findings.root / layout.ROLLBACKS
+    if not (pinned or path.exists()):
+        return
+    with findings.reading(path):
+        hashes: list[str | None] = [None]
+        for number, event in enumerate(read_json(path), 1):
+            hashes.append(event.pop("hash"))
+            if hashes[-1] != seal([event, hashes[-2]]):
+                findings.add(path, f"was changed, at or just before rollback {number}")
+        if not set(pinned) <= set(hashes):
+            findings.add(path, "lacks a rollback that a closed round has recorded")
+
+
+def _check_ledger(findings: Findings, rounds: list[Round]) -> list[Entry] | None:
+    """Check the chain, the raw copies, and every note of its end. None if it cannot be read."""
+    ledger, entries = Ledger(findings.root / layout.LEDGER), None
+    # Read before the ledger, which can only grow meanwhile.
+    pins: dict[Path, tuple[int, str]] = {}
+    head = findings.root / layout.LEDGER_HEAD
+    for path in (*(path for r in rounds for path in (r.opening, r.cutoff)), head):
+        if path.exists():
+            with findings.reading(path):
+                pin = read_json(path)
+                pins[path] = (int(pin["entries"]), pin["hash"])
+    with findings.reading(ledger.folder):
+        findings.damage += map(findings.shorten, ledger.verify())
+        with suppress(DeepStateError):
+            entries = ledger.entries()
+    if entries is None:
+        return None
+    hashes = dict(enumerate([ORIGIN, *(entry.hash for entry in entries)]))
+    for path, (count, digest) in pins.items():
+        if hashes.get(count) != digest:
+            fault = "lacks entries" if count > len(entries) else "has other entries than those"
+            findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} vouches for")
+    for number in {entry.body["round"] for entry in entries if entry.kind == "ask"}:
+        if not (opening := Round(findings.root, number).opening).exists():
+            findings.add(opening, f"is missing, though the ledger has a batch of round {number}")
+    return entries
+
+
+def _check_versioned_ledger(
+    findings: Findings, cache: Cache, entries: list[Entry] | None, *, settled: bool
+) -> None:
+    head, path = findings.root / layout.LEDGER_HEAD, findings.root / f"{layout.LEDGER}.dvc"
+    versioned = 0
+    if settled or head.exists():
+        with findings.reading(head):
+            versioned = int(read_json(head)["entries"])
+    newer = len(entries or ()) - versioned
+    if newer > 0:
+        findings.notes.append("The newest labels are not in DVC yet; `deepstate run` adds them.")
+    if not (versioned or path.exists()):
+        return
+    with findings.reading(path):
+        (out,) = read_plain(path)["outs"]
+        md5 = out["md5"]
+        if out["path"] != path.stem:
+            findings.add(path, "was changed")
+        cache.check(layout.LEDGER, md5)
+        faults = output_faults(findings, cache, layout.LEDGER, md5) if newer <= 0 else {}
+        for name, what in faults.items():
+            said = any(line.startswith(name) for line in findings.damage)
+            if not said and not (what == "was added" and _is_leftover(findings.root / name)):
+                findings.add(name, what)
+
+
+def _is_leftover(path: Path) -> bool:
+    """Whether an import that was cut off can have left this file in the ledger."""
+    return path.suffix == PARTIAL_SUFFIX or file_hash(path) == path.stem
+
+
+def _check_pipeline(
+    findings: Findings, cache: Cache, where: Base | Round, made: dict[str, str], *, settled: bool
+) -> None:
+    """Check each stage's outputs. `made` gathers their hashes, for the stages that read them."""
+    declared: dict[str, Any] = {}
+    frozen: set[str] = set()
+    cached: set[str] = set()
+    if where.dvc_file.exists() or where.dvc_lock.exists():
+        with findings.reading(where.dvc_file):
+            stages = read_plain(where.dvc_file)["stages"]
+            frozen = {name for name, stage in stages.items() if stage.get("frozen") == "true"}
+            outs = (out for stage in stages.values() for out in stage.get("outs", ()))
+            cached, declared = {out for out in outs if isinstance(out, str)}, stages
+    if isinstance(where, Round) and "promote" in frozen and not where.closed:
+        findings.add(where.record, "is missing (`deepstate run` writes it, if a run was cut off)")
+    if not (settled or frozen or where.dvc_lock.exists()):
+        return
+    lock: dict[str, Locked] = {}
+    with findings.reading(where.dvc_lock):
+        lock = read_lock(where)
+        if lost := sorted(frozen - set(lock)):
+            findings.add(where.dvc_lock, f"has lost the stages {', '.join(lost)}")
+    for name, stage in lock.items():
+        final = settled or name in frozen
+        faults: dict[str, str] = {}
+        for path, md5 in stage.outs.items():
+            made[path] = md5
+            with findings.reading(findings.root / path):
+                faults |= output_faults(findings, cache, path, md5)
+                if path in cached:
+                    cache.check(path, md5)
+                    made |= {f"{path}/{f}": own for f, own in (cache.listing(md5) or {}).items()}
+        if faults and not final and _is_due(where, name, stage, declared):
+            findings.notes.append(f"{name} of {where} is unfinished; `deepstate run` redoes it.")
+            continue
+        for path, what in faults.items():
+            findings.add(path, what)
+    for name, stage in lock.items() if settled else ():
+        for path, md5 in stage.deps.items():
+            if made.get(path, md5) != md5:
+                findings.add(path, f"is not the version that {name} of {where} read")
+
+
+def _is_due(where: Pipeline, name: str, stage: Locked, declared: dict[str, Any]) -> bool:
+    """Whether a stage's inputs have changed, so that a run had cause to clear its outputs."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    deps = declared.get(name, {}).get("deps", ())
+    if name not in declared or set(deps) != set(stage.deps):
+        return True
+    if any(md5_of(where.root / path) != md5 for path, md5 in stage.deps.items()):
+        return True
+    # As DVC reads them: in YAML 1.2.
+    load = YAML(typ="safe").load
+    try:
+        for file, used in load(where.dvc_lock)["stages"][name].get("params", {}).items():
+            values = load(where.root / file)
+            if any(_setting(values, key) != value for key, value in used.items()):
+                return True
+    except (OSError, YAMLError, LookupError, TypeError):
+        return True
+    return False
+
+
+def _setting(values: Any, key: str) -> Any:
+    for part in key.split("."):
+        values = values[part]
+    return values

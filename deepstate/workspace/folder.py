@@ -1,0 +1,119 @@
+"""A workspace: its settings, rounds, ledger and lock. Nothing here imports a heavy library."""
+
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from deepstate._files import read_json
+from deepstate._plugins import importable
+from deepstate.errors import DeepStateError, InputError
+from deepstate.labeling.ledger import Ledger
+from deepstate.labeling.resolve import Resolution, resolve
+from deepstate.workspace import layout
+from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.params import read_settings
+from deepstate.workspace.settings import Settings
+
+
+class BusyError(DeepStateError):
+    """Another process holds the workspace."""
+
+
+class WorkspaceFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.base = Base(self.root)
+        self.handoff = self.root / layout.HANDOFF
+        self.local = self.root / layout.LOCAL
+
+    @classmethod
+    def find(cls, folder: Path) -> "WorkspaceFolder":
+        """The workspace that `folder` is, or lies in."""
+        start = folder.resolve()
+        for root in (start, *start.parents) if start.is_dir() else ():
+            if (root / layout.MARKER).is_file():
+                stored = read_json(root / layout.MARKER)["format"]
+                if stored > layout.FORMAT:
+                    raise DeepStateError(
+                        f"{root} has workspace format {stored}, from a newer DeepState; this one "
+                        f"reads up to {layout.FORMAT}. Upgrade DeepState. Nothing was changed."
+                    )
+                return cls(root)
+        raise InputError(
+            f"{start} is not a workspace. Make one with `deepstate init`, or name one with -C DIR."
+        )
+
+    @cached_property
+    def settings(self) -> Settings:
+        return read_settings(self.root / layout.PARAMS)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """The ledger, checked to be no older than the rest of the workspace."""
+        ledger, head = Ledger(self.root / layout.LEDGER), self.root / layout.LEDGER_HEAD
+        if head.is_file():
+            known = read_json(head)
+            count = known["entries"]
+            if len(ledger.entries()) < count or ledger.head(count)[1] != known["hash"]:
+                raise DeepStateError(
+                    f"{ledger.folder} lacks entries that it once had. Restore it with "
+                    "`dvc checkout` or, in a fresh clone, `dvc pull`."
+                )
+        return ledger
+
+    def resolution(self) -> Resolution:
+        return resolve(self.ledger.entries(), self.settings.labeling)
+
+    def rounds(self) -> list[Round]:
+        """Every round, oldest first. Only the last can be open."""
+        found = (self.root / layout.ROUNDS).glob("[0-9]*/opening.json")
+        last = max((int(path.parent.name) for path in found), default=0)
+        return [Round(self.root, number) for number in range(1, last + 1)]
+
+    def closed_rounds(self) -> list[Round]:
+        return [round_ for round_ in self.rounds() if round_.closed]
+
+    def classes(self) -> list[str]:
+        """The first model's classes in its output order, then those added since."""
+        if not self.base.training.is_file():
+            raise DeepStateError("No batch has been handed out yet. Run `deepstate run` first.")
+        first: list[str] = read_json(self.base.training)["classes"]
+        return list(dict.fromkeys(first + self.resolution().added_classes))
+
+    def relative(self, path: Path) -> str:
+        """How stored files name a path, so that the workspace can be moved."""
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make the paths and the `module:function` names in the settings resolve."""
+        with chdir(self.root), importable(self.root):
+            yield
+
+    @contextmanager
+    def locked(self, wait: float = 3) -> Iterator[None]:
+        """Keep other writers out. The operating system frees the lock if this process dies."""
+        self.local.mkdir(exist_ok=True)
+        lock = FileLock(self.local / "lock")
+        try:
+            lock.acquire(timeout=wait)
+        except Timeout:
+            raise BusyError(
+                f"Another run is at work in {self.root}. Try again when it has ended."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def busy(self) -> bool:
+        if not (self.local / "lock").exists():
+            return False
+        try:
+            with self.locked(wait=0):
+                return False
+        except BusyError:
+            return True

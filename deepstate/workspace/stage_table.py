@@ -1,0 +1,265 @@
+"""The stage table. The `dvc.yaml` files are generated from it, and the flow runs from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from deepstate._plugins import source_file
+from deepstate.workspace.layout import SAMPLE, Base, Round
+from deepstate.workspace.settings import Settings
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`function` is `module:name` within `deepstate.stages`; `params` are sections of the settings.
+
+    DVC's cache holds `outs`. Git holds `notes`, `metrics` and `plots`, which are small.
+    """
+
+    name: str
+    function: str
+    doing: str
+    deps: Sequence[Path] = ()
+    params: Sequence[str] = ()
+    outs: Sequence[Path] = ()
+    notes: Sequence[Path] = ()
+    metrics: Sequence[Path] = ()
+    plots: Sequence[Path] = ()
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [*self.outs, *self.notes, *self.metrics, *self.plots]
+
+
+def base_stages(base: Base, settings: Settings) -> list[Stage]:
+    model, split = settings.model, settings.split
+    labeled = _files(base, settings.labeled.path, split.validation_path, split.test_path)
+    beside = [file for path in labeled for file in _companions(path, settings)]
+    sample = Stage(
+        "sample",
+        "sample:make_sample",
+        "making the demo's labeled rows and pool",
+        params=["demo", "seed"],
+        outs=[base.root / SAMPLE],
+    )
+    return [
+        *([sample] if settings.demo else []),
+        Stage(
+            "ingest",
+            "ingest:ingest_labeled",
+            "reading the labeled rows",
+            deps=[*labeled, *beside],
+            params=["labeled", "data", "split.validation_path", "split.test_path"],
+            outs=[base.labeled],
+            notes=[base.schema],
+        ),
+        Stage(
+            "validate",
+            "validate:validate_labeled",
+            "validating them",
+            deps=[base.labeled, base.schema],
+            notes=[base.validation("input")],
+        ),
+        Stage(
+            "split",
+            "split:split_labeled",
+            "splitting them",
+            deps=[base.labeled, base.validation("input")],
+            params=["split", "seed"],
+            outs=[base.splits],
+            notes=[base.validation("splits")],
+        ),
+        Stage(
+            "augment",
+            "augment:augment_splits",
+            "augmenting each split",
+            deps=[base.splits, base.schema, *_code(settings.augment.function)],
+            params=["augment", "seed"],
+            outs=[base.variants],
+            notes=[base.validation("augmented")],
+        ),
+        Stage(
+            "model",
+            "train:first_model",
+            "opening your model" if model.path else "training the first model",
+            deps=[
+                base.splits,
+                base.schema,
+                *_files(base, model.path, model.weights, model.tokenizer, model.vocabulary),
+                *_model_code(settings),
+            ],
+            params=["model", "seed"],
+            outs=[base.model],
+            notes=[base.training],
+        ),
+        Stage(
+            "evaluate",
+            "evaluate:evaluate_first",
+            "evaluating it",
+            deps=[base.model, base.splits, base.variants, *_model_code(settings)],
+            metrics=[base.metrics],
+        ),
+    ]
+
+
+def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
+    """The stages before the handoff."""
+    base = Base(round_.root)
+    # The round before lists all earlier parts of the pool, so these lists never grow.
+    earlier = [round_.previous.variants] if round_.previous else []
+    strategy = settings.select.strategy
+    return [
+        Stage(
+            "ingest",
+            "ingest:ingest_pool",
+            "reading new pool rows",
+            deps=[round_.sources, base.splits, base.schema, *earlier],
+            params=["pool.path", "pool.shard_rows", "data"],
+            outs=[round_.pool],
+        ),
+        Stage(
+            "validate",
+            "validate:validate_pool",
+            "validating them",
+            deps=[round_.pool, base.schema],
+            notes=[round_.validation("input")],
+        ),
+        Stage(
+            "augment",
+            "augment:augment_pool",
+            "augmenting them",
+            deps=[
+                round_.pool,
+                round_.validation("input"),
+                base.schema,
+                *earlier,
+                *_code(settings.augment.function),
+            ],
+            params=["augment", "seed"],
+            outs=[round_.variants],
+            notes=[round_.validation("augmented")],
+        ),
+        Stage(
+            "trace",
+            "trace:trace_pool",
+            "tracing the model",
+            deps=[
+                round_.picking_model,
+                round_.pool,
+                round_.variants,
+                base.splits,
+                base.variants,
+                *_model_code(settings),
+            ],
+            params=["device", "pool.shard_rows"],
+            outs=[round_.traces, round_.candidate_traces],
+            notes=[round_.drift],
+        ),
+        Stage(
+            "select",
+            "select:select_batch",
+            "picking the batch",
+            deps=[
+                round_.opening,
+                round_.traces,
+                round_.candidate_traces,
+                round_.pool,
+                round_.variants,
+                *_code(strategy if ":" in strategy else None),
+            ],
+            params=["select", "seed"],
+            outs=[round_.selection],
+            notes=[round_.validation("selection")],
+        ),
+    ]
+
+
+def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
+    """The stages after the handoff. There are none until the round has its labels."""
+    if not round_.cutoff.is_file():
+        return []
+    base = Base(round_.root)
+    parent = round_.parent_model
+    rows = [base.splits, base.variants, *_model_code(settings)]
+    return [
+        Stage(
+            "labels",
+            "labels:take_labels",
+            "validating the labels",
+            deps=[round_.cutoff, round_.selection],
+            params=["labeling.answers_per_row"],
+            outs=[round_.labels],
+            notes=[round_.classes, round_.validation("labels")],
+        ),
+        Stage(
+            "merge",
+            "merge:merge_rows",
+            "gathering the rows to train on",
+            deps=[round_.labels, round_.pool, round_.variants, parent, *rows],
+            params=["select.free_budget", "train.mode", "train.replay", "seed"],
+            outs=[round_.manifest],
+            notes=[round_.validation("training")],
+        ),
+        Stage(
+            "retrain",
+            "train:retrain_model",
+            "retraining",
+            deps=[round_.manifest, round_.classes, parent, *rows, *_code(settings.train.function)],
+            params=["train", "seed"],
+            outs=[round_.model],
+            notes=[round_.training],
+        ),
+        Stage(
+            "evaluate",
+            "evaluate:evaluate_round",
+            "evaluating",
+            deps=[round_.model, parent, round_.labels, round_.selection, round_.traces, *rows],
+            params=["select", "seed"],
+            outs=[round_.predictions],
+            metrics=[round_.metrics],
+            plots=[round_.confusion],
+        ),
+        Stage(
+            "promote",
+            "promote:judge_candidate",
+            "comparing the two models",
+            deps=[round_.predictions, round_.training, round_.labels, round_.selection],
+            params=["gate"],
+            notes=[round_.verdict],
+        ),
+    ]
+
+
+def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:
+    if isinstance(where, Base):
+        return base_stages(where, settings)
+    return picking_stages(where, settings) + learning_stages(where, settings)
+
+
+def code_references(settings: Settings) -> list[str]:
+    """Every `module:function` of the user's that the settings name."""
+    model, strategy = settings.model, settings.select.strategy
+    named = (model.preprocess, model.custom_objects, settings.augment.function)
+    return list(filter(None, (*named, settings.train.function, strategy * (":" in strategy))))
+
+
+def user_code(settings: Settings) -> list[Path]:
+    return _code(*code_references(settings))
+
+
+def _companions(path: Path, settings: Settings) -> list[Path]:
+    from deepstate.datasets.readers.read import companions
+
+    return [file.absolute() for file in companions(path, settings.data, labeled=True)]
+
+
+def _files(base: Base, *paths: str | None) -> list[Path]:
+    return [base.root / Path(path).expanduser() for path in paths if path]
+
+
+def _code(*references: str | None) -> list[Path]:
+    return [source_file(reference) for reference in references if reference]
+
+
+def _model_code(settings: Settings) -> list[Path]:
+    return _code(settings.model.preprocess, settings.model.custom_objects)

@@ -1,0 +1,270 @@
+"""DVC, one stage at a time.
+
+DVC's commands load every `dvc.yaml` of the workspace, so they slow down with each round. This
+module loads only the file at hand, and writes DVC's files atomically, which DVC does not.
+"""
+
+import io
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deepstate._files import read_json, write_json, write_text
+from deepstate.errors import DeepStateError
+from deepstate.workspace import layout
+from deepstate.workspace.batches import batch_is_fixed
+from deepstate.workspace.folder import BusyError, WorkspaceFolder
+from deepstate.workspace.layout import Pipeline
+from deepstate.workspace.versioning import git, pipelines
+
+log = logging.getLogger(__name__)
+
+
+class Versions:
+    """Get one from `versions`."""
+
+    def __init__(self, workspace: WorkspaceFolder, repo: Any) -> None:
+        self._workspace, self._repo = workspace, repo
+        self._loaded: dict[Path, tuple[bytes, dict[str, Any]]] = {}
+
+    def is_stale(self, where: Pipeline, name: str) -> bool:
+        stage = self._stage(where, name)
+        if stage.frozen:
+            return False
+        if stage.changed():
+            return True
+        # DVC does not notice a setting that was deleted from the file, to get its default back.
+        locked = pipelines.load_yaml(where.dvc_lock)["stages"][name].get("params", {})
+        return sum(map(len, locked.values())) != sum(len(file.params) for file in stage.params)
+
+    def commit(self, where: Pipeline, name: str) -> None:
+        """Record a stage that has just run, and put its outputs in the cache."""
+        from dvc.stage.serialize import to_lockfile
+
+        stage = self._stage(where, name)
+        self._store(stage)
+        stage.cmd_changed = False
+        lock = _parse(where.dvc_lock.read_text()) if where.dvc_lock.is_file() else {}
+        self._write_lock(where, {**lock.get("stages", {}), **to_lockfile(stage)})
+
+    def discard(self, where: Pipeline, folder: Path) -> None:
+        """Take an output out of the pipeline, the workspace and the cache."""
+        name, stages = (
+            self._workspace.relative(folder),
+            _parse(where.dvc_lock.read_text())["stages"],
+        )
+        objects = self._objects(stages, only=name)
+        for stage in stages.values():
+            for side in set(stage) & {"deps", "outs"}:
+                stage[side] = [item for item in stage[side] if item["path"] != name]
+        pipelines.forget(where, name)
+        self._write_lock(where, stages)
+        shutil.rmtree(folder, ignore_errors=True)
+        # Equal files share one object in the cache.
+        for other in self._workspace.rounds():
+            objects -= self._objects(pipelines.load_yaml(other.dvc_lock)["stages"])
+        for digest in objects:
+            self._cached(digest).unlink(missing_ok=True)
+
+    def _objects(self, stages: dict[str, Any], only: str | None = None) -> set[str]:
+        """What the cache holds for the folders among these stages' outputs."""
+        outs = (out for stage in stages.values() for out in stage["outs"])
+        folders = {str(out["md5"]) for out in outs if only in (None, out["path"])}
+        listings = (self._cached(digest) for digest in folders if digest.endswith(".dir"))
+        return folders | {f["md5"] for path in listings if path.is_file() for f in read_json(path)}
+
+    def _cached(self, digest: str) -> Path:
+        return Path(self._repo.cache.local.oid_to_path(digest))
+
+    def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
+        text = _dump({"schema": "2.0", "stages": stages})
+        write_text(where.dvc_lock, text)
+        write_text(_spare_lock(self._workspace, where), text)
+
+    def add_ledger(self) -> None:
+        """`dvc add` the ledger, if it has grown."""
+        from dvc.stage import Stage, create_stage
+
+        ledger, root = self._workspace.ledger, self._workspace.root
+        with ledger.locked():
+            if _ledger_is_versioned(self._workspace):
+                return
+            path = ledger.folder.with_suffix(".dvc")
+            stage = create_stage(
+                Stage, self._repo, str(path), wdir=str(path.parent), outs=[ledger.folder.name]
+            )
+            self._store(stage)
+            write_text(path, _dump({"outs": [out.dumpd() for out in stage.outs]}))
+            count, digest = ledger.head()
+            write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest})
+
+    def _store(self, stage: Any) -> None:
+        with self._repo.scm_context(quiet=True):
+            stage.save(run_cache=False)
+            stage.commit(relink=False)
+
+    def _stage(self, where: Pipeline, name: str) -> Any:
+        content = where.dvc_file.read_bytes()
+        if self._loaded.get(where.dvc_file, (None,))[0] != content:
+            stages = self._repo.stage.load_all(str(where.dvc_file))
+            self._loaded[where.dvc_file] = content, {stage.name: stage for stage in stages}
+        return self._loaded[where.dvc_file][1][name]
+
+
+def initialise(root: Path) -> None:
+    """Make `root` a DVC project: in the git repository around it, or else in a new one."""
+    if not (root / ".dvc" / "config").is_file():
+        top = git.repository_of(root) or git.create(root)
+        hidden = top is None or git.ignores_workspace(root)
+        with _quiet():
+            from dvc.repo import Repo
+
+            Repo.init(str(root), no_scm=hidden, subdir=not hidden and top != root).close()
+        git.unstage(root, ".dvc", ".dvcignore")
+    from dvc.config import Config
+
+    with Config(str(root / ".dvc")).edit() as config:
+        config["core"].update(analytics=False, check_update=False)
+
+
+@contextmanager
+def versions(workspace: WorkspaceFolder) -> Iterator[Versions]:
+    """Open DVC, holding its lock, and mend what a crash left. The caller holds the workspace."""
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        from dvc.exceptions import DvcException
+        from dvc.lock import LockError
+        from dvc.repo import lock_repo
+
+        try:
+            repo = stack.enter_context(_open(workspace.root))
+            # Held throughout, so that a `dvc repro` stops before it deletes a stage's outputs.
+            stack.enter_context(lock_repo(repo))
+            (Path(repo.tmp_dir) / "rwlock").unlink(missing_ok=True)
+            for where in (workspace.base, *workspace.rounds()):
+                _mend_lock(workspace, where)
+            yield Versions(workspace, repo)
+        except LockError:
+            raise BusyError(
+                f"A dvc command is at work in {workspace.root}. Try again when it has ended."
+            ) from None
+        except DvcException as error:
+            if isinstance(error.__cause__, OSError):
+                raise error.__cause__ from None
+            raise DeepStateError(f"DVC: {error}") from error
+
+
+def version_ledger(workspace: WorkspaceFolder) -> None:
+    """Version new answers now, unless a run is at work: it will do so itself."""
+    if _ledger_is_versioned(workspace):
+        return
+    with suppress(BusyError), workspace.locked(wait=0), versions(workspace) as dvc:
+        dvc.add_ledger()
+        freeze_if_begun(workspace)
+        # Else git would point at a ledger that `dvc push` no longer uploads.
+        if workspace.settings.git.commit:
+            git.commit(workspace.root, "Record labels", [])
+
+
+def freeze_if_begun(workspace: WorkspaceFolder) -> None:
+    """Keep `dvc repro` from changing what a batch was picked from, once people work on it."""
+    for round_ in workspace.rounds()[-1:]:
+        if not round_.closed and batch_is_fixed(workspace, round_):
+            pipelines.freeze(workspace.base)
+            if not round_.cutoff.exists():
+                pipelines.freeze(round_)
+
+
+def _ledger_is_versioned(workspace: WorkspaceFolder) -> bool:
+    head = workspace.root / layout.LEDGER_HEAD
+    known = read_json(head)["entries"] if head.is_file() else 0
+    return bool(known == workspace.ledger.head()[0])
+
+
+def _open(root: Path) -> Any:
+    from dvc.repo import Repo
+    from dvc.scm import SCMError
+
+    if not (root / ".dvc" / "config").is_file():
+        initialise(root)
+    try:
+        repo = Repo(str(root))
+        repo.scm  # noqa: B018  DVC looks for git only when asked.
+    except SCMError:
+        # The workspace was moved out of the git repository that it lay in.
+        git.create(root)
+        repo = Repo(str(root))
+    return repo
+
+
+def _spare_lock(workspace: WorkspaceFolder, where: Pipeline) -> Path:
+    return workspace.local / "locks" / f"{where.number:04d}.lock"
+
+
+def _mend_lock(workspace: WorkspaceFolder, where: Pipeline) -> None:
+    """Put back a `dvc.lock` that was cut short. A frozen stage cannot be rerun to rewrite it."""
+    spare = _spare_lock(workspace, where)
+    if not where.dvc_lock.is_file():
+        return
+    found = where.dvc_lock.read_bytes()
+    kept = spare.read_bytes() if spare.is_file() else None
+    if found == kept:
+        return
+    if _is_whole(found) and not (kept and kept.startswith(found)):
+        write_text(spare, found.decode())
+        return
+    log.warning("%s was damaged; recovering it.", workspace.relative(where.dvc_lock))
+    if kept:
+        write_text(where.dvc_lock, kept.decode())
+    elif "frozen: true" not in where.dvc_file.read_text():
+        where.dvc_lock.unlink()
+    else:
+        raise DeepStateError(f"{where.dvc_lock} is damaged. Restore it with `git checkout`.")
+
+
+def _is_whole(lock: bytes) -> bool:
+    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+    from voluptuous import Invalid
+
+    try:
+        COMPILED_LOCKFILE_SCHEMA(yaml.safe_load(lock))
+    except (yaml.YAMLError, Invalid):
+        return False
+    return lock.endswith(b"\n")
+
+
+def _parse(text: str) -> Any:
+    from ruamel.yaml import YAML
+
+    return YAML(typ="safe").load(text)
+
+
+def _dump(content: dict[str, Any]) -> str:
+    """In YAML 1.2, as DVC reads it: there a hash such as 12e345 is a number unless quoted."""
+    from ruamel.yaml import YAML
+
+    dialect, stream = YAML(), io.StringIO()
+    dialect.dump(json.loads(json.dumps(content)), stream)
+    return stream.getvalue()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """DVC shows its progress bars and messages by the level of its loggers."""
+    import dvc  # noqa: F401  Importing it sets the levels.
+
+    loggers = [logging.getLogger(name) for name in ("dvc", "dvc_data", "dvc_objects")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from deepstate.errors import InputError
+from tests.support.studio import result
+
+FORMS = ["json", "all.json", "min.json", "csv", "all.csv"]
+TEXT_IDS = ["007", "NA", "s12", *(f"s{n}" for n in range(2, 11))]
+TEXT_TRUTH = {
+    "007": "PlayMusic",
+    "s5": "BookRestaurant",
+    "s6": "GetWeather",
+    "s8": "GetWeather",
+    "NA": "GetWeather",
+}
+
+
+@pytest.fixture
+def exports(shared):
+    return shared / "label-studio-exports"
+
+
+@pytest.mark.parametrize("form", [*FORMS, "api-tasks.json"])
+def test_the_text_exports(office, exports, form):
+    office.hand_out(TEXT_IDS)
+    with pytest.raises(InputError, match=r'(?s)"s10".*NotAClass.*"s12".*several.*--skip-invalid'):
+        office.take(exports / f"text.{form}")
+    assert office.ledger.head()[0] == 1
+    assert len(office.take(exports / f"text.{form}", skip_invalid=True).invalid) == 2
+    known = office.known
+    assert (known.labels, known.ties) == (TEXT_TRUTH, ["s2"])
+    assert [len(known.standing(row)) for row in ("007", "NA")] == [2, 1]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_image_exports(office, exports, form, caplog):
+    office.hand_out([f"i{n}" for n in range(6)], "image", classes=list("012"))
+    office.take(exports / f"image.{form}")
+    assert (office.known.labels, office.known.ties) == ({"i3": "2", "i4": "0"}, ["i0"])
+    assert "no sample_id" in caplog.text
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_series_exports(office, exports, form):
+    office.hand_out(["w0", "w1"], "series", classes=["sit", "walk"])
+    office.take(exports / f"timeseries.{form}")
+    assert office.known.labels == {"w0": "sit"}
+
+
+def test_one_project_in_every_form_is_still_one_vote_a_person(office, exports):
+    office.hand_out(TEXT_IDS)
+    done = [office.take(exports / f"text.{form}", skip_invalid=True) for form in FORMS]
+    assert [(each.new, each.corrected) for each in done[1:]] == [(0, 0)] * 4
+    assert office.known.labels == TEXT_TRUTH and len(office.known.answers("007")) == 2
+
+
+def annotation(number, user, *choices, day=1, **fields):
+    made = {"id": number, "completed_by": user, "updated_at": f"2025-01-0{day}T10:00:00Z"}
+    return made | {"result": result(*choices) if choices else [], **fields}
+
+
+def export(office, name, **rows):
+    tasks = [
+        {"id": number, "data": {"sample_id": row}, "annotations": annotations}
+        for number, (row, annotations) in enumerate(rows.items(), 1)
+    ]
+    return office.file(name, json.dumps(tasks))
+
+
+def test_what_counts_as_an_answer(office):
+    office.hand_out(4)
+    cancelled = annotation(2, 1, "PlayMusic", day=2, was_cancelled=True)
+    path = export(
+        office,
+        "x.json",
+        r0=[annotation(1, 1, "GetWeather"), cancelled],
+        r1=[cancelled],
+        r2=[annotation(3, {"id": 1, "email": "a@example.com"}, "PlayMusic", updated_by=2)],
+        r3=[annotation(5, 1, "cannot tell", day=2), annotation(4, 1, "NotAClass")],
+    )
+    office.take(path)
+    known = office.known
+    assert known.labels == {"r0": "GetWeather", "r2": "PlayMusic"}
+    assert (known.state("r1"), known.state("r3")) == ("skipped", "cannot_tell")
+    (edited,) = known.answers("r2")
+    assert (edited.labeler, edited.note) == ("label-studio:1", "edited by label-studio:2")
+    assert edited.time == "2025-01-01T10:00:00.000000Z"
+
+
+def test_the_newer_annotation_wins_in_whichever_order_the_exports_come(office):
+    office.hand_out(1)
+    office.take(export(office, "new.json", r0=[annotation(1, 1, "GetWeather", day=2)]))
+    assert office.take(export(office, "old.json", r0=[annotation(1, 1, "PlayMusic")])).outdated == 1
+    assert office.known.labels == {"r0": "GetWeather"}
+
+
+def test_the_flat_forms(office):
+    office.hand_out(["007", "b", "c"])
+    record = {"annotator": 1, "annotation_id": 1, "updated_at": "2025-01-01T10:00:00Z", "id": 1}
+    office.take(office.file("x.json", json.dumps([record | {"sample_id": "b", "label": "skip"}])))
+    path = office.file(
+        "x.csv",
+        "annotation_id,annotator,id,label,sample_id,updated_at\n"
+        "2,1,2,PlayMusic,007,2025-01-01T10:00:00Z\n"
+        '3,1,3,"{""choices"":[""PlayMusic"",""GetWeather""]}",c,2025-01-01T10:00:00Z\n'
+        "4,2,3,PlayMusic,c,1/1/25 10:00\n",
+    )
+    invalid = sorted(office.take(path, skip_invalid=True).invalid)
+    assert "several classes" in invalid[0] and "line 4" in invalid[1]
+    assert office.known.labels == {"007": "PlayMusic"} and office.known.state("b") == "skipped"

@@ -1,0 +1,204 @@
+"""What tracing promises whatever the architecture."""
+
+import pickle
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from keras import layers
+
+import deepstate
+from deepstate.errors import DeepStateError, InputError
+from deepstate.models.errors import NotAClassifierError, UntraceableError
+from deepstate.models.keras import backend, tracing
+from deepstate.models.keras.copying import copy_model
+from deepstate.models.keras.tracing import gates
+from deepstate.models.keras.tracing.batches import gather, run_batches
+from deepstate.models.keras.training.builtin import build_model
+from deepstate.selection.traces import PER_ROW, PER_STEP
+
+X = np.random.default_rng(0).normal(size=(70, 6, 3)).astype(np.float32)
+
+
+def small(seed=0):
+    return build_model(input_shape=(6, 3), classes=3, units=4, seed=seed)
+
+
+def stack(*parts):
+    return keras.Sequential([keras.Input((6, 3)), *parts])
+
+
+@pytest.fixture(scope="module")
+def reader():
+    return build_model(
+        input_shape=(None,), classes=3, units=4, architecture="bilstm", vocabulary_size=9
+    )
+
+
+@given(st.lists(st.integers(1, 8), max_size=5), st.integers(0, 7))
+def test_padding_never_changes_a_masked_trace(reader, words, before):
+    padded = np.zeros((1, 12), int)
+    padded[0, before : before + len(words)] = words
+    tight = deepstate.trace(reader, [words + [0] * (5 - len(words))])
+    loose = deepstate.trace(reader, padded)
+    assert tight.lengths[0] == max(len(words), 1)
+    assert (loose.tokens == padded).all() and not np.shares_memory(loose.tokens, padded)
+    for name in PER_ROW:
+        np.testing.assert_allclose(getattr(loose, name), getattr(tight, name), atol=1e-6)
+    for name in PER_STEP:
+        np.testing.assert_allclose(getattr(loose, name)[:, :5], getattr(tight, name), atol=1e-6)
+
+
+def test_rows_keep_their_order_when_grouped_by_length(reader, own_output):
+    random = np.random.default_rng(0)
+    ids = random.integers(1, 9, (150, 12)) * (np.arange(12) < random.integers(1, 13, (150, 1)))
+    before = ids.copy()
+    traces = deepstate.trace(reader, ids, batch_size=32)
+    np.testing.assert_allclose(traces.probabilities, own_output(reader, ids), atol=1e-5)
+    assert traces.lengths.tolist() == np.count_nonzero(ids, axis=1).tolist()
+    assert (ids == before).all()
+
+
+def test_hidden_states_are_real_steps_first(reader):
+    ids = np.array([[0, 0, 0, 3, 1], [3, 1, 0, 0, 0], [3, 1, 4, 1, 5]])
+    (states, lengths), last = tracing.hidden_states(reader, ids, batch_size=2)
+    assert (lengths.tolist(), last[1].tolist()) == ([2, 2], [5])
+    np.testing.assert_allclose(states[0], states[1], atol=1e-6)
+    np.testing.assert_allclose(states[:, 1], deepstate.trace(reader, ids).states[:2], atol=1e-5)
+    assert states[:, :2].all()
+    assert not states[:, 2:].any()
+
+
+def test_shared_compiled_code_is_never_stale(lively, own_output):
+    one, other = lively(small(), 1), lively(small(), 2)
+    for model in (one, other, lively(copy_model(one), 3), one):
+        for _ in range(2):
+            expected = own_output(model, X)
+            np.testing.assert_allclose(deepstate.trace(model, X).probabilities, expected, atol=1e-5)
+            np.testing.assert_allclose(tracing.predict(model, X), expected, atol=1e-5)
+            model.layers[-1].bias.assign_add(np.array([1, 0, 0], np.float32))
+
+
+def test_a_folded_embedding_follows_its_weights(reader, lively, own_output):
+    model, ids = copy_model(reader), np.array([[1, 2, 3, 0, 0]])
+    for seed in range(2):
+        traced = deepstate.trace(lively(model, seed), ids).probabilities
+        np.testing.assert_allclose(traced, own_output(model, ids), atol=1e-5)
+
+
+def test_an_embedding_too_large_to_fold(lively, own_output, monkeypatch):
+    monkeypatch.setattr("deepstate.models.keras.tracing.fused._LARGEST_TABLE", 0)
+    model = lively(build_model(input_shape=(4,), classes=3, units=3, vocabulary_size=7, mask=False))
+    ids = np.array([[0, 0, 2, 6], [1, 2, 0, 0]])
+    traces = deepstate.trace(model, ids)
+    np.testing.assert_allclose(traces.probabilities, own_output(model, ids), atol=1e-5)
+    assert traces.lengths.tolist() == [2, 2]
+
+
+def test_quick_gates_match_the_true_ones():
+    x = np.r_[np.linspace(-30, 30, 100_001), -np.inf, np.inf, np.nan].astype(np.float32)
+    exact = np.tanh(x.astype(float)), (1 + np.tanh(x.astype(float) / 2)) / 2
+    for function, expected in zip((gates.tanh, gates.sigmoid), exact, strict=True):
+        found = keras.ops.convert_to_numpy(function(keras.ops.array(x)))
+        np.testing.assert_allclose(found, expected, atol=5e-7, rtol=0)
+
+
+def test_a_model_without_a_recurrent_layer_still_answers(own_output):
+    model = stack(layers.Flatten(), layers.Dense(5, "relu"), layers.Dense(3, "softmax"))
+    with pytest.raises(UntraceableError, match=r"no recurrent layer.*gini") as caught:
+        deepstate.trace(model, X)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    traces = tracing.single_step_traces(model, X)
+    np.testing.assert_allclose(traces.probabilities, own_output(model, X), atol=1e-5)
+    assert traces.labels.shape == (70, 1)
+    assert traces.states.shape == (70, 5)
+
+
+def test_tracing_stops_when_the_last_step_is_not_the_output(lively):
+    class Doubled(layers.GRU):
+        def call(self, sequences, initial_state=None, mask=None, training=False):
+            output = super().call(sequences, initial_state, mask, training)
+            return output if self.return_sequences else 2 * output
+
+    with pytest.raises(UntraceableError, match="last step differs from its own output"):
+        deepstate.trace(lively(stack(Doubled(4), layers.Dense(3, "softmax"))), X)
+
+
+@pytest.mark.parametrize(
+    ("head", "loss", "reason"),
+    [
+        (lambda: layers.Dense(1), None, "one unbounded number"),
+        (lambda: layers.Dense(3), "mse", "regression loss"),
+        (lambda: layers.Dense(3, "relu"), None, "last activation is relu"),
+        (lambda: layers.Dense(8, "sigmoid"), None, "multi-label"),
+        (lambda: layers.RepeatVector(2), None, "an answer for each step"),
+    ],
+)
+def test_a_model_that_is_no_classifier(head, loss, reason):
+    model = stack(layers.SimpleRNN(2), head())
+    model.compile(loss=loss)
+    with pytest.raises(NotAClassifierError, match=f"{reason}.*random"):
+        deepstate.trace(model, X)
+
+
+def test_a_single_logit_is_known_by_its_loss(own_output):
+    model = stack(layers.SimpleRNN(2), layers.Dense(1))
+    model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
+    expected = 1 / (1 + np.exp(own_output(model, X) * [1, -1]))
+    np.testing.assert_allclose(deepstate.trace(model, X).probabilities, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (X[:, :5], r"shape \(6, 3\), but these have shape \(5, 3\)"),
+        (X[:0], "no rows"),
+        (["a text"], "Tokenize"),
+        ([X[0], X[1, :3]], "differ in length"),
+        (np.where(np.arange(70)[:, None, None] == 7, np.nan, X), "NaN or infinity in rows 7 "),
+    ],
+)
+def test_inputs_that_do_not_fit(inputs, message):
+    with pytest.raises(InputError, match=message):
+        deepstate.trace(small(), inputs)
+
+
+def test_a_token_that_the_embedding_lacks(reader):
+    with pytest.raises(InputError, match="ids from 1 to 9"):
+        deepstate.trace(reader, [[1, 9]])
+
+
+def test_devices():
+    assert deepstate.trace(small(), X, device="cpu").device == "cpu"
+    with pytest.raises(InputError, match="auto, cpu or gpu"):
+        deepstate.trace(small(), X, device="tpu")
+
+
+def test_a_gpu_agrees_with_the_cpu_or_is_reported_absent(lively):
+    model = lively(small())
+    if not backend.has_gpu():
+        with pytest.raises(InputError, match="finds no GPU"):
+            deepstate.trace(model, X, device="gpu")
+        return
+    on_gpu, on_cpu = (deepstate.trace(model, X, device=device) for device in ("gpu", "cpu"))
+    assert on_gpu.device == "gpu:0"
+    np.testing.assert_allclose(on_gpu.support, on_cpu.support, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_batch_halves_when_memory_runs_out(threads):
+    def work(rows):
+        if len(rows) > 4 and rows.max() > 20:
+            raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
+        return {"twice": 2 * rows}
+
+    found = gather(run_batches(work, np.arange(50), 16, threads), 50)
+    assert found["twice"].tolist() == list(range(0, 100, 2))
+
+    def never(rows):
+        raise MemoryError
+
+    with pytest.raises(DeepStateError, match="single row"):
+        list(run_batches(never, np.arange(50), 16, threads))
