@@ -1,5 +1,6 @@
 """The `model` and `train` sections of the settings."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,14 +12,25 @@ Device = Literal["auto", "cpu", "gpu"]
 Side = Literal["pre", "post"]
 
 
+def names_code(path: str) -> bool:
+    """Whether a model is given as `module:function`, and not as a file."""
+    return re.fullmatch(r"[^\W\d][\w.]*:[^\W\d]\w*", path) is not None
+
+
 class ModelOptions(Options):
     """The user's own model and its preprocessing, or the built-in first model."""
 
     path: str | None = Field(
-        None, description="Your model: .keras, .h5 or architecture JSON. Empty trains a built-in."
+        None,
+        description="Your model: a Keras or ONNX file, or `module:function` that builds a PyTorch "
+        "module or gives probabilities. Empty trains a built-in.",
     )
-    weights: str | None = Field(None, description="The weights that go with an architecture JSON.")
-    trust: bool = Field(False, description="Let the model's file run its own code (Lambda layers).")
+    weights: str | None = Field(
+        None, description="The weights for an architecture JSON or a PyTorch module."
+    )
+    trust: bool = Field(
+        False, description="Let the model's file run its own code (Lambda layers, pickles)."
+    )
     custom_objects: str | None = Field(
         None, description="A module that defines the custom layers, or `module:name` of a dict."
     )
@@ -59,6 +71,16 @@ class ModelOptions(Options):
         None, ge=1, description="Rows a step for the built-in model. Empty suits the data's size."
     )
     learning_rate: float = Field(0.005, gt=0, description="The built-in model's peak rate (Adam).")
+
+    @property
+    def function(self) -> str | None:
+        """`path`, if it is a `module:function`."""
+        return self.path if self.path and names_code(self.path) else None
+
+    @property
+    def file(self) -> str | None:
+        """`path`, if it is a file."""
+        return None if self.function else self.path
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
