@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from deepstate.datasets.readers.files import sort_of
+from deepstate.datasets.files import sort_of
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, some
 

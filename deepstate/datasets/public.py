@@ -13,7 +13,7 @@ from deepstate.datasets.classes import sort_classes
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.download import cache_folder, download
 from deepstate.datasets.kinds import Kind
-from deepstate.datasets.readers.arrays import open_arrays
+from deepstate.datasets.readers.formats.arrays import open_arrays
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Literal
 
+from deepstate.datasets.files import PICTURE_SUFFIXES
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.files import PICTURE_SUFFIXES
 from deepstate.datasets.readers.formats.numbers import holds_numbers
 from deepstate.datasets.readers.formats.tables import Table
 from deepstate.datasets.readers.reading import Reading

@@ -7,19 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from deepstate.datasets.classes import match_label, usual_spellings
+from deepstate.datasets.files import Sort, list_files, sort_of
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.array_roles import may_be_side_file, side_files
-from deepstate.datasets.readers.arrays import holds_arrays
 from deepstate.datasets.readers.columns import ColumnRoles, expected_names
-from deepstate.datasets.readers.files import Sort, list_files, sort_of
+from deepstate.datasets.readers.formats.arrays import holds_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
-from deepstate.datasets.readers.read_arrays import read_arrays
-from deepstate.datasets.readers.read_lists import read_lists
-from deepstate.datasets.readers.read_pictures import Picture, in_folders, listed_in, read_pictures
-from deepstate.datasets.readers.read_series import read_long
-from deepstate.datasets.readers.read_tables import read_texts, read_wide
+from deepstate.datasets.readers.layouts.array_roles import may_be_side_file, side_files
+from deepstate.datasets.readers.layouts.arrays import read_arrays
+from deepstate.datasets.readers.layouts.lists import read_lists
+from deepstate.datasets.readers.layouts.long import read_long
+from deepstate.datasets.readers.layouts.pictures import (
+    Picture,
+    in_folders,
+    listed_in,
+    read_pictures,
+)
+from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading
 from deepstate.datasets.rows import concat
 from deepstate.datasets.schema import Schema, describe

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets.content import make_rows
+from deepstate.datasets.files import source_name
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem
-from deepstate.datasets.readers.files import source_name
 from deepstate.datasets.readers.names import SPLIT_OF
 from deepstate.datasets.schema import Schema
 

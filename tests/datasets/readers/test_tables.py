@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.readers import streams
+from deepstate.datasets.readers.formats import streams
 from deepstate.datasets.readers.formats.tables import read_table, stream_table
 from deepstate.errors import InputError
 

@@ -15,7 +15,7 @@ from deepstate.datasets.readers.formats.headers import (
     is_number,
     named_header,
 )
-from deepstate.datasets.readers.streams import MAX_LINE
+from deepstate.datasets.readers.formats.streams import MAX_LINE
 
 Record = tuple[int, list[str]]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.delimited import Record
-from deepstate.datasets.readers.streams import check_unpacked
+from deepstate.datasets.readers.formats.streams import check_unpacked
 from deepstate.errors import InputError
 
 _KEY_ROWS = 10_000

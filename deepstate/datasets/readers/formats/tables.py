@@ -11,9 +11,9 @@ from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.delimited import Record, delimited_records
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, find_start
 from deepstate.datasets.readers.formats.records import json_records, parquet_records
+from deepstate.datasets.readers.formats.streams import first_bytes, read_lines
 from deepstate.datasets.readers.formats.workbooks import workbook_records
 from deepstate.datasets.readers.names import name_key
-from deepstate.datasets.readers.streams import first_bytes, read_lines
 from deepstate.errors import InputError, some
 
 

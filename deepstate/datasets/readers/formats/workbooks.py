@@ -12,8 +12,8 @@ from typing import Any
 
 from deepstate.datasets.readers.formats.delimited import Record
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, filled, named_header
+from deepstate.datasets.readers.formats.streams import check_unpacked, readable
 from deepstate.datasets.readers.names import name_key
-from deepstate.datasets.readers.streams import check_unpacked, readable
 from deepstate.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)

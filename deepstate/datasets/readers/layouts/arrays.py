@@ -7,10 +7,11 @@ import numpy as np
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
-from deepstate.datasets.readers import names, shapes
-from deepstate.datasets.readers.array_roles import side_arrays, side_files, value_keys
-from deepstate.datasets.readers.arrays import StoredArray, holds_arrays, open_arrays
-from deepstate.datasets.readers.label_files import as_cells, as_labels, labels_from_file
+from deepstate.datasets.readers import names
+from deepstate.datasets.readers.formats.arrays import StoredArray, holds_arrays, open_arrays
+from deepstate.datasets.readers.layouts import shapes
+from deepstate.datasets.readers.layouts.array_roles import side_arrays, side_files, value_keys
+from deepstate.datasets.readers.layouts.label_files import as_cells, as_labels, labels_from_file
 from deepstate.datasets.readers.reading import Reading, text_chunk
 from deepstate.errors import InputError
 

@@ -13,7 +13,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate.datasets.readers.streams import check_unpacked, first_bytes, open_bytes, readable
+from deepstate.datasets.readers.formats.streams import (
+    check_unpacked,
+    first_bytes,
+    open_bytes,
+    readable,
+)
 from deepstate.errors import InputError
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]

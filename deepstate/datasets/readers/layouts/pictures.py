@@ -8,14 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from deepstate.datasets.files import list_files, sort_of
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles, expected_names
-from deepstate.datasets.readers.files import list_files, sort_of
+from deepstate.datasets.readers.formats.pictures import (
+    BrokenPictureError,
+    load_picture,
+    usual_shape,
+)
 from deepstate.datasets.readers.formats.tables import stream_table
-from deepstate.datasets.readers.pictures import BrokenPictureError, load_picture, usual_shape
+from deepstate.datasets.readers.layouts.shapes import Array, by
 from deepstate.datasets.readers.reading import Reading
-from deepstate.datasets.readers.shapes import Array, by
 from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError, some
 

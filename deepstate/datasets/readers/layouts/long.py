@@ -17,10 +17,10 @@ from deepstate.datasets.problems import Chunk, Problem
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, time_readings
 from deepstate.datasets.readers.formats.tables import TableStream
-from deepstate.datasets.readers.label_files import labels_from_file
-from deepstate.datasets.readers.read_tables import blocks, without_units
+from deepstate.datasets.readers.layouts.label_files import labels_from_file
+from deepstate.datasets.readers.layouts.shapes import Array, padded_parts, series_chunk
+from deepstate.datasets.readers.layouts.tables import blocks, without_units
 from deepstate.datasets.readers.reading import Reading
-from deepstate.datasets.readers.shapes import Array, padded_parts, series_chunk
 from deepstate.errors import InputError
 
 logger = logging.getLogger(__name__)

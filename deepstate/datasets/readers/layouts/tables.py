@@ -9,10 +9,11 @@ from itertools import islice
 import numpy as np
 
 from deepstate.datasets.problems import Chunk, Problem
-from deepstate.datasets.readers import names, shapes
+from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_word
 from deepstate.datasets.readers.formats.tables import TableStream
+from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading, text_chunk
 
 _BLOCK_CELLS = 1_000_000

@@ -7,10 +7,10 @@ import numpy as np
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk, Problem
-from deepstate.datasets.readers import shapes
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.tables import TableStream
-from deepstate.datasets.readers.read_tables import Block, blocks
+from deepstate.datasets.readers.layouts import shapes
+from deepstate.datasets.readers.layouts.tables import Block, blocks
 from deepstate.datasets.readers.reading import Reading
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.arrays import holds_arrays, open_arrays
 from deepstate.datasets.readers.columns import ColumnRoles, expected_names
+from deepstate.datasets.readers.formats.arrays import holds_arrays, open_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
 from deepstate.datasets.readers.reading import Reading
 from deepstate.errors import InputError

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from deepstate.datasets.files import holds_data, sort_of
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.arrays import StoredArray
-from deepstate.datasets.readers.files import holds_data, sort_of
+from deepstate.datasets.readers.formats.arrays import StoredArray
 from deepstate.datasets.readers.reading import Reading
 from deepstate.errors import InputError, did_you_mean, some
 

@@ -1,0 +1,1 @@
+"""How the cells, arrays and files of each layout become rows."""
