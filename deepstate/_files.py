@@ -41,7 +41,7 @@ def sync(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 atomically. A file that already holds this text is left untouched."""
-    data = text.encode()
+    data = text.encode(errors="surrogateescape")
     if path.is_file() and path.read_bytes() == data:
         return
     with atomic(path) as temporary:

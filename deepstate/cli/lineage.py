@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from deepstate.api.audit import AuditMethods
 from deepstate.cli.common import echo_json, json_option, workspace_option
 from deepstate.errors import InputError
 
@@ -29,24 +30,14 @@ def command(
 ) -> None:
     """Say what made the current model, another model, or what became of the row ID."""
     from deepstate.reports.lineage import model_text, row_text
-    from deepstate.workspace.audit.lineage import model_lineage
-    from deepstate.workspace.audit.openlineage import events
-    from deepstate.workspace.audit.row_lineage import row_lineage
 
-    if sum(given is not None for given in (bare_row, model, row)) + openlineage > 1:
+    if bare_row is not None and row is not None:
         raise InputError("Give only one of a row's id, --model and --openlineage.")
     row = bare_row if row is None else row
-    answer: object
-    if openlineage:
-        answer = events(workspace)
-        text = "\n".join(map(json.dumps, answer))
-    elif row is not None:
-        answer = row_lineage(workspace, row)
-        text = row_text(answer)
-    else:
-        answer = model_lineage(workspace, model)
-        text = model_text(answer)
+    answer = AuditMethods(workspace.root).lineage(row, model=model, openlineage=openlineage)
     if as_json:
         echo_json(answer)
+    elif openlineage:
+        click.echo("\n".join(map(json.dumps, answer)))
     else:
-        click.echo(text)
+        click.echo(model_text(answer) if row is None else row_text(answer))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from deepstate.api.audit import AuditMethods
 from deepstate.cli.common import workspace_option
 
 if TYPE_CHECKING:
@@ -19,11 +20,5 @@ def command(workspace: "WorkspaceFolder", model: int | None, reason: str) -> Non
 
     MODEL is the number of the round that trained it. The first model is 0.
     """
-    from deepstate.workspace import history
-    from deepstate.workspace.versioning import git
-
-    with workspace.locked():
-        event = history.roll_back(workspace, model, reason)
-        if workspace.settings.git.commit:
-            git.commit(workspace.root, f"Roll back to model {event['to']}", [])
+    event = AuditMethods(workspace.root).rollback(model, reason=reason)
     click.echo(f"Model {event['to']} is current, in place of model {event['from']}.")

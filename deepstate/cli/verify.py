@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from deepstate.api.audit import AuditMethods
 from deepstate.cli.common import workspace_option
 from deepstate.errors import some
 
@@ -26,7 +27,7 @@ class _Verify(click.Command):
         from deepstate.workspace.audit.verify import marker_damage
 
         folder = ctx.params["folder"] or ctx.find_root().obj or Path()
-        _judge([], marker_damage(folder), "The workspace is damaged. Restore the file with git.")
+        _judge(marker_damage(folder), "The workspace is damaged. Restore the file with git.")
         return super().invoke(ctx)
 
 
@@ -41,22 +42,17 @@ class _Verify(click.Command):
 @workspace_option
 def command(workspace: "WorkspaceFolder", number: int | None) -> None:
     """Rehash everything. Exits 1, naming whatever was changed or is missing."""
-    from deepstate.workspace.audit.verify import verify
-
-    findings = verify(workspace)
-    _judge(findings.notes, findings.damage, f"The workspace is damaged. {_MEND}")
-    click.echo(f"The workspace is intact: {findings.files:,} files match their hashes.")
-    if number:
-        from deepstate.stages.replay import closed_round, replay
-
-        result = replay(workspace, closed_round(workspace, number))
-        _judge(result.notes, result.differences, f"Round {number} does not replay the same.")
-        click.echo(f"Round {number} replays the same: {', '.join(result.stages)}.")
-
-
-def _judge(notes: Sequence[str], faults: Sequence[str], conclusion: str) -> None:
-    for note in notes:
+    found = AuditMethods(workspace.root).verify(replay=number)
+    for note in found.notes:
         click.echo(f"note: {note}")
+    _judge(found.damage, f"The workspace is damaged. {_MEND}")
+    click.echo(f"The workspace is intact: {found.files:,} files match their hashes.")
+    if number:
+        _judge(found.differences, f"Round {number} does not replay the same.")
+        click.echo(f"Round {number} replays the same: {', '.join(found.replayed)}.")
+
+
+def _judge(faults: Sequence[str], conclusion: str) -> None:
     if faults:
         # The name of an added file need not be valid Unicode.
         click.echo(some(faults, _MOST_LINES, "\n").encode(errors="replace").decode())

@@ -12,6 +12,7 @@ from deepstate.reports.lineage import counted
 from deepstate.workspace.audit.lineage import settings_of, teachers
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.history import promotions
 from deepstate.workspace.layout import Round
 
 
@@ -51,6 +52,8 @@ def _line(round_: Round, resolution: Resolution) -> Line:
     if not round_.closed:
         return Line(round_.number, data, labels, None)
     state = "promoted" if read_json(round_.record)["promoted"] else "not promoted"
+    if promotions(WorkspaceFolder(round_.root), round_.number):
+        state = "gate overruled"
     if "failure" in read_json(round_.training):
         state = "diverged"
     inherits = settings_of(round_).train.mode == "fine_tune"

@@ -42,7 +42,8 @@ def _model_facts(lineage: Mapping[str, Any]) -> Iterator[Fact]:
         yield "Gate", lineage["verdict"]["summary"]
     for event in lineage["rollbacks"]:
         switch = f"from model {event['from']} to {event['to']}"
-        yield "Rollback", f"{event['time']}, {switch}, by {event['by']}. {event['reason']}".strip()
+        name = "Promoted" if event.get("kind") == "promote" else "Rollback"
+        yield name, f"{event['time']}, {switch}, by {event['by']}. {event['reason']}".strip()
     if rows:
         sets = Counter(kind for kind, _ in {(row["set"], row["id"]) for row in rows})
         variants = counted(sum(len(row["variants"]) for row in rows), "variant")

@@ -17,13 +17,14 @@ from deepstate.stages.job import run_stage, settings_for
 from deepstate.workspace import layout, params
 from deepstate.workspace.audit.lineage import code_hashes
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.layout import Round
 from deepstate.workspace.stage_table import stages_of
-from deepstate.workspace.versioning import lockfiles, provenance
+from deepstate.workspace.versioning import lockfiles, pipelines, provenance
 
 log = logging.getLogger(__name__)
 
 _SMALL_FILE_BYTES = 50_000_000
+_CODE = "DeepState's code"
 
 
 @dataclass
@@ -35,61 +36,77 @@ class Replay:
     notes: list[str] = field(default_factory=list)
 
 
-def closed_round(workspace: WorkspaceFolder, number: int) -> Round:
+def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
+    """The workspace must be undamaged, since the rebuilt files are compared with its own."""
     round_ = Round(workspace.root, number)
     if not round_.closed:
         closed = some([other.number for other in workspace.closed_rounds()], 30) or "none"
         raise InputError(f"Only a closed round can be replayed. The closed rounds are: {closed}.")
-    return round_
-
-
-def replay(workspace: WorkspaceFolder, round_: Round) -> Replay:
-    """The workspace must be undamaged, since the rebuilt files are compared with its own."""
-    result = Replay(notes=_changes_since(round_))
+    changed = _changes_since(round_)
+    result = Replay(notes=[f"Changed since {round_} ran: {some(changed)}."] if changed else [])
+    stored = _stored_stages(round_)
     with tempfile.TemporaryDirectory(prefix="deepstate-replay-") as folder:
         scratch = WorkspaceFolder(Path(folder))
-        copy = _set_up(workspace, round_, scratch)
+        copy = _set_up(workspace, round_, stored, scratch)
         # The user's modules are imported from where they are, but run in the scratch folder.
         with importable(workspace.root), scratch.entered():
-            for stage in stages_of(copy, settings_for(copy)):
-                names = [scratch.relative(path) for path in stage.outputs]
-                # A closed round keeps the traces of its picks, and may lack those of the pool.
-                names = [name for name in names if (workspace.root / name).exists()]
-                if stage.name == "ingest" and (gone := _lost_sources(round_)):
+            stages = {stage.name: stage for stage in stages_of(copy, settings_for(copy))}
+            for name, (_, outputs) in stored.items():
+                if name not in stages:
+                    result.differences.append(f"{name} is not a stage of this DeepState")
+                elif name == "ingest" and (gone := _lost_sources(round_)):
                     result.notes.append(
                         f"The stored pool was used, since {some(gone, 3)} has changed or gone."
                     )
-                    _copy(workspace.root, scratch.root, names)
-                    continue
-                log.info("replaying %s: %s", copy, stage.doing)
-                run_stage(scratch, copy, stage)
-                result.stages.append(stage.name)
-                if differing := _compare(workspace.root, scratch.root, names):
-                    result.differences += (f"{name} differs ({stage.name})" for name in differing)
+                else:
+                    log.info("replaying %s: %s", copy, stages[name].doing)
+                    run_stage(scratch, copy, stages[name])
+                    differing = _compare(workspace.root, scratch.root, outputs, _CODE in changed)
+                    result.stages.append(name)
+                    result.differences += (f"{file} differs ({name})" for file in differing)
                 # Each stage starts from the stored inputs, so that one difference is told once.
-                _copy(workspace.root, scratch.root, names)
+                _copy(workspace.root, scratch.root, outputs)
     return result
 
 
-def _set_up(workspace: WorkspaceFolder, round_: Round, scratch: WorkspaceFolder) -> Round:
+def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:
+    """The inputs and outputs of each stage in the round's own `dvc.yaml`, by the name in its `cmd`.
+
+    Today's stage table may have more of each than the DeepState that closed the round.
+    """
+    stages = {}
+    for entry in pipelines.load_yaml(round_.dvc_file)["stages"].values():
+        _, _, name, *_ = entry["cmd"].split()
+        listed = (item for side in ("outs", "metrics", "plots") for item in entry.get(side, ()))
+        outputs = [item if isinstance(item, str) else next(iter(item)) for item in listed]
+        stages[name] = entry.get("deps", []), outputs
+    return stages
+
+
+def _set_up(
+    workspace: WorkspaceFolder,
+    round_: Round,
+    stored: dict[str, tuple[list[str], list[str]]],
+    scratch: WorkspaceFolder,
+) -> Round:
     """Copy what the round was given. Copies, where links would do, keep the original safe."""
     root, settings = workspace.root, settings_for(round_)
-    models = {read_json(path)["model"] for path in (round_.opening, round_.cutoff)}
     earlier = [Round(root, number) for number in range(1, round_.number)]
-    base = workspace.base
+    # A stage names the models that it opens, and reads no traces but its own round's.
+    unread = {path for r in earlier for path in (r.model, r.traces, r.candidate_traces)}
     given = {
-        *(base.schema, base.training, base.splits, base.variants, root / layout.LEDGER),
-        *(round_.opening, round_.cutoff),
-        *(pipeline(root, number).model for number in models),
-        *(folder for other in earlier for folder in (other.pool, other.variants)),
+        *(path for where in (workspace.base, *earlier) for path in where.folder.iterdir()),
+        *(root / layout.LEDGER, round_.opening, round_.handoff, round_.cutoff),
         # The user's code may open a file that lies beside it.
         *(f for f in root.iterdir() if f.is_file() and f.stat().st_size < _SMALL_FILE_BYTES),
-    }
+    } - unread
     # The settings can name a local copy of WordNet or of a language model.
-    named = (v for v in settings.augment.text.model_dump().values() if isinstance(v, str))
+    named = [v for v in settings.augment.text.model_dump().values() if isinstance(v, str)]
+    named += (name for inputs, _ in stored.values() for name in inputs)
     local = (Path(os.path.normpath(root / name)) for name in named)
-    given.update(path for path in local if root in path.parents and path.exists())
-    _copy(root, scratch.root, map(workspace.relative, given))
+    made = [root / name for _, outputs in stored.values() for name in outputs]
+    given.update(p for p in local if root in p.parents and not any(map(p.is_relative_to, made)))
+    _copy(root, scratch.root, (workspace.relative(path) for path in given if path.exists()))
 
     # The raw pool is read where it lies.
     copy = Round(scratch.root, round_.number)
@@ -122,10 +139,13 @@ def _holds(path: Path, digest: str) -> bool:
     return path.is_file() and file_hash(path) == digest
 
 
-def _compare(stored: Path, rebuilt: Path, names: list[str]) -> list[str]:
-    """The files, of these files and folders, that are not the same under the two roots."""
+def _compare(stored: Path, rebuilt: Path, names: list[str], newer: bool) -> list[str]:
+    """The files, of these files and folders, that are not the same under the two roots.
+
+    A `newer` DeepState may write files, columns and keys beside those that were stored.
+    """
     differing = lockfiles.differences(_listing(stored, names), _listing(rebuilt, names))
-    return [name for name in differing if not _same_table(stored / name, rebuilt / name)]
+    return [name for name in differing if not _same(stored / name, rebuilt / name, newer)]
 
 
 def _listing(root: Path, names: list[str]) -> lockfiles.Listing:
@@ -133,11 +153,23 @@ def _listing(root: Path, names: list[str]) -> lockfiles.Listing:
     return {file.relative_to(root).as_posix(): file_hash(file, "md5") for file in files}
 
 
-def _same_table(first: Path, second: Path) -> bool:
-    """Parquet's bytes name the version of the library that wrote them."""
-    if not (first.suffix == ".parquet" and first.is_file() and second.is_file()):
-        return False
-    return pd.read_parquet(first).equals(pd.read_parquet(second))
+def _same(stored: Path, rebuilt: Path, newer: bool) -> bool:
+    if not (stored.is_file() and rebuilt.is_file()):
+        return newer and not stored.is_file()
+    if stored.suffix == ".parquet":
+        # Parquet's bytes name the version of the library that wrote them.
+        old, new = pd.read_parquet(stored), pd.read_parquet(rebuilt)
+        return old.equals(new.filter(list(old.columns)) if newer else new)
+    return newer and stored.suffix == ".json" and _within(read_json(stored), read_json(rebuilt))
+
+
+def _within(old: object, new: object) -> bool:
+    """Whether `new` is `old`, but for more keys in its dictionaries."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(key in new and _within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_within, old, new))
+    return old == new
 
 
 def _changes_since(round_: Round) -> list[str]:
@@ -149,7 +181,7 @@ def _changes_since(round_: Round) -> list[str]:
     now = provenance.environment()
     for then in read_json(round_.provenance)["environments"].values():
         if then["source_sha256"] != now["source_sha256"]:
-            changed.append("DeepState's code")
+            changed.append(_CODE)
         changed += (name for name in ("python", "platform") if then[name] != now[name])
         changed += (name for name, v in then["packages"].items() if now["packages"].get(name) != v)
-    return [f"Changed since {round_} ran: {some(list(dict.fromkeys(changed)))}."] if changed else []
+    return list(dict.fromkeys(changed))

@@ -1,10 +1,9 @@
 """Closing a round, and which model is current.
 
-A promotion is the writing of a round's record, and a rollback is the writing of the list of
-rollbacks. Each is one rename, so the current model is never half switched.
+The gate's promotion is the writing of a round's record. A rollback, or a promotion against the
+gate, is one more event in the list of rollbacks. Each is one rename, so none is ever half made.
 """
 
-import getpass
 import hashlib
 import json
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import Any
 
 from deepstate._files import file_hash, read_json, write_json
 from deepstate.errors import InputError, some
+from deepstate.labeling.entries import user_name
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
@@ -51,22 +51,51 @@ def check_model(workspace: WorkspaceFolder, number: int) -> int:
     return number
 
 
+def promotions(workspace: WorkspaceFolder, model: int) -> list[dict[str, Any]]:
+    """Each time that someone put this model in service against the gate's verdict."""
+    return [e for e in rollbacks(workspace) if e.get("kind") == "promote" and e["to"] == model]
+
+
 def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[str, Any]:
     """Make `to` current; by default the model that the current one replaced."""
-    current = current_model(workspace)
     if to is None:
-        if current == 0:
+        if (current := current_model(workspace)) == 0:
             raise InputError("The first model is current, so there is no promotion to undo.")
-        to = read_json(Round(workspace.root, current).cutoff)["model"]
-    if check_model(workspace, to) == current:
+        if overruled := promotions(workspace, current):
+            to = overruled[-1]["from"]
+        else:
+            to = read_json(Round(workspace.root, current).cutoff)["model"]
+    return _switch(workspace, "rollback", to, reason)
+
+
+def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, Any]:
+    """Make a candidate current that the gate rejected."""
+    round_ = Round(workspace.root, model)
+    if not reason.strip():
+        raise InputError("Say why the gate is overruled, with --reason. It goes on the record.")
+    if round_.closed and (failure := read_json(round_.training).get("failure")):
+        raise InputError(f"Round {model} has no model to promote. {failure}")
+    if check_model(workspace, model) != current_model(workspace) and (
+        not model or read_json(round_.record)["promoted"]
+    ):
+        raise InputError(
+            f"The gate did not reject model {model}. `deepstate rollback {model}` goes back to it."
+        )
+    return _switch(workspace, "promote", model, reason)
+
+
+def _switch(workspace: WorkspaceFolder, kind: str, to: int, reason: str) -> dict[str, Any]:
+    if check_model(workspace, to) == (current := current_model(workspace)):
         raise InputError(f"Model {to} is already current.")
     event = {
+        "kind": kind,
         "from": current,
-        "to": to,
+        "to": int(to),
         "after_round": len(workspace.closed_rounds()),
         "time": now(),
-        "by": _user(),
-        "reason": reason,
+        "by": user_name(),
+        # An argument that is not UTF-8 would make the whole list unreadable.
+        "reason": reason.encode(errors="replace").decode(),
     }
     earlier = rollbacks(workspace)
     event["hash"] = seal([event, earlier[-1]["hash"] if earlier else None])
@@ -111,10 +140,3 @@ def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) 
     record["hash"] = seal(record)
     write_json(round_.record, record)
     return record
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"

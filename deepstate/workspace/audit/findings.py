@@ -1,20 +1,23 @@
 """What a check of the workspace has found, and the check of one versioned path."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from deepstate._files import file_hash, read_json
+from deepstate._files import file_hash
 from deepstate.errors import DeepStateError
 from deepstate.workspace.versioning import lockfiles
+from deepstate.workspace.versioning.cache import Cache
 from deepstate.workspace.versioning.lockfiles import FOLDER, Listing
 
 # A damaged file can hold anything, and so fails in any of these ways.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError)
+_TEXT_IN_GIT = (".csv", ".json", ".lock", ".yaml")
+_LINE_ENDS = "Git has changed the line ends of some files; `deepstate run` changes them back."
 
 
 class Findings:
@@ -45,55 +48,62 @@ class Findings:
         except (DeepStateError, OSError, *_MALFORMED):
             self.add(path, "is too damaged to read" if path.exists() else "is missing")
 
+    def matches(self, path: Path, algorithm: str, *digests: str) -> bool:
+        """Whether a file has one of these hashes, or would have if git had left its line ends."""
+        self.files += 1
+        if file_hash(path, algorithm) in digests:
+            return True
+        if path.suffix not in _TEXT_IN_GIT:
+            return False
+        restored = hashlib.new(algorithm, path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        if restored in digests and _LINE_ENDS not in self.notes:
+            self.notes.append(_LINE_ENDS)
+        return restored in digests
 
-class Cache:
-    """DVC's cache, in which each object is named by its md5."""
+
+class CacheCheck:
+    """Rehashes each object of DVC's cache once."""
 
     def __init__(self, findings: Findings) -> None:
-        from dvc.config import Config, ConfigError
+        from dvc.config import ConfigError
 
         self._findings, home = findings, findings.root / ".dvc"
-        options: dict[str, Any] = {}
         try:
-            options = Config(str(home))["cache"]
+            self.cache = Cache.of(findings.root)
         except (ConfigError, ValueError):
             findings.add(home / "config", "is too damaged to read")
-        self.folder = Path(options.get("dir") or home / "cache") / "files" / "md5"
+            self.cache = Cache(home / "cache")
         self._states: dict[str, str | None] = {}
 
     def listing(self, md5: str) -> Listing | None:
         """The files of the folder with this hash, if the cache still knows them."""
-        if not md5.endswith(FOLDER) or self._state(md5):
-            return None
-        return {entry["relpath"]: entry["md5"] for entry in read_json(self._path(md5))}
+        return None if not md5.endswith(FOLDER) or self._state(md5) else self.cache.listing(md5)
 
     def check(self, name: str, md5: str) -> None:
         """Check the cache's copy of the file or folder `name`."""
         inside = {f"{name}/{file}": own for file, own in (self.listing(md5) or {}).items()}
         for owner, digest in {name: md5, **inside}.items():
             if state := self._state(digest):
-                self._findings.add(self._path(digest), f"{state} (DVC's copy of {owner})")
-
-    def _path(self, md5: str) -> Path:
-        return self.folder / md5[:2] / md5[2:]
+                self._findings.add(self.cache.path(digest), f"{state} (DVC's copy of {owner})")
 
     def _state(self, md5: str) -> str | None:
         if md5 not in self._states:
-            found = file_hash(self._path(md5), "md5") if self._path(md5).is_file() else None
+            found = (
+                file_hash(self.cache.path(md5), "md5") if self.cache.path(md5).is_file() else None
+            )
             self._findings.files += found is not None
             state = "was changed" if found else "is missing"
             self._states[md5] = None if found == md5.removesuffix(FOLDER) else state
         return self._states[md5]
 
 
-def output_faults(findings: Findings, cache: Cache, name: str, md5: str) -> dict[str, str]:
+def output_faults(findings: Findings, cache: CacheCheck, name: str, md5: str) -> dict[str, str]:
     """Rehash a file or folder. Returns what is wrong, by path."""
     path = findings.root / name
     if not path.exists():
         return {name: "is missing"}
     if not path.is_dir():
-        findings.files += 1
-        return {} if file_hash(path, "md5") == md5 else {name: "was changed"}
+        return {} if findings.matches(path, "md5", md5) else {name: "was changed"}
     found = lockfiles.list_folder(path)
     findings.files += len(found)
     if lockfiles.listing_md5(found) == md5:

@@ -13,16 +13,17 @@ from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import ORIGIN, Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
-from deepstate.workspace.audit.findings import Cache, Findings, output_faults
+from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Base, Pipeline, Round
+from deepstate.workspace.versioning import spare_locks
 from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
 
 
 def verify(workspace: WorkspaceFolder) -> Findings:
     findings = Findings(workspace.root)
-    cache, rounds, busy = Cache(findings), _rounds(workspace), workspace.busy()
+    cache, rounds, busy = CacheCheck(findings), _rounds(workspace), workspace.busy()
     closed = [round_ for round_ in rounds if round_.closed]
     for round_ in rounds[:-1]:
         if not round_.closed:
@@ -31,6 +32,10 @@ def verify(workspace: WorkspaceFolder) -> Findings:
         findings.notes.append("A run is at work, so only the closed rounds were checked.")
         rounds = closed
 
+    for where in () if busy else (workspace.base, *rounds):
+        if spare_locks.is_lost(where):
+            spared = spare_locks.spare_of(where).is_file()
+            findings.add(where.dvc_lock, "is missing" + " (`deepstate run` restores it)" * spared)
     pinned = [event for round_ in closed for event in _check_record(findings, round_)]
     _check_rollbacks(findings, pinned)
     entries = _check_ledger(findings, rounds)
@@ -77,10 +82,9 @@ def _check_record(findings: Findings, round_: Round) -> list[str]:
             findings.add(round_.record, "was changed")
             return []
         for name, digest in record["files"].items():
-            findings.files += 1
             if not (findings.root / name).is_file():
                 findings.add(name, "is missing")
-            elif file_hash(findings.root / name) != digest:
+            elif not findings.matches(findings.root / name, "sha256", digest):
                 findings.add(name, f"was changed after {round_} closed")
         return list(record["rollbacks"])
     return []
@@ -96,6 +100,11 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
             hashes.append(event.pop("hash"))
             if hashes[-1] != seal([event, hashes[-2]]):
                 findings.add(path, f"was changed, at or just before rollback {number}")
+            elif event.get("kind") == "promote":
+                findings.notes.append(
+                    f"Model {event['to']} was promoted against the gate, by {event['by']} at "
+                    f"{event['time']}: {event['reason']!r}"
+                )
         if not set(pinned) <= set(hashes):
             findings.add(path, "lacks a rollback that a closed round has recorded")
 
@@ -129,7 +138,7 @@ def _check_ledger(findings: Findings, rounds: list[Round]) -> list[Entry] | None
 
 
 def _check_versioned_ledger(
-    findings: Findings, cache: Cache, entries: list[Entry] | None, *, settled: bool
+    findings: Findings, cache: CacheCheck, entries: list[Entry] | None, *, settled: bool
 ) -> None:
     head, path = findings.root / layout.LEDGER_HEAD, findings.root / f"{layout.LEDGER}.dvc"
     versioned = 0
@@ -160,7 +169,12 @@ def _is_leftover(path: Path) -> bool:
 
 
 def _check_pipeline(
-    findings: Findings, cache: Cache, where: Base | Round, made: dict[str, str], *, settled: bool
+    findings: Findings,
+    cache: CacheCheck,
+    where: Base | Round,
+    made: dict[str, str],
+    *,
+    settled: bool,
 ) -> None:
     """Check each stage's outputs. `made` gathers their hashes, for the stages that read them."""
     declared: dict[str, Any] = {}

@@ -13,17 +13,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from deepstate._files import read_json, write_json, write_text
 from deepstate.errors import DeepStateError
 from deepstate.workspace import layout
 from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.layout import Pipeline
-from deepstate.workspace.versioning import git, pipelines
-
-log = logging.getLogger(__name__)
+from deepstate.workspace.versioning import git, lockfiles, own_files, pipelines, spare_locks
+from deepstate.workspace.versioning.cache import Cache
 
 
 class Versions:
@@ -31,6 +28,7 @@ class Versions:
 
     def __init__(self, workspace: WorkspaceFolder, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
+        self._cache = Cache.of(workspace.root)
         self._loaded: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
     def is_stale(self, where: Pipeline, name: str) -> bool:
@@ -70,22 +68,18 @@ class Versions:
         for other in self._workspace.rounds():
             objects -= self._objects(pipelines.load_yaml(other.dvc_lock)["stages"])
         for digest in objects:
-            self._cached(digest).unlink(missing_ok=True)
+            self._cache.path(digest).unlink(missing_ok=True)
 
     def _objects(self, stages: dict[str, Any], only: str | None = None) -> set[str]:
         """What the cache holds for the folders among these stages' outputs."""
         outs = (out for stage in stages.values() for out in stage["outs"])
         folders = {str(out["md5"]) for out in outs if only in (None, out["path"])}
-        listings = (self._cached(digest) for digest in folders if digest.endswith(".dir"))
-        return folders | {f["md5"] for path in listings if path.is_file() for f in read_json(path)}
-
-    def _cached(self, digest: str) -> Path:
-        return Path(self._repo.cache.local.oid_to_path(digest))
+        return folders | {md5 for name in folders for md5 in self._cache.listing(name).values()}
 
     def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
         text = _dump({"schema": "2.0", "stages": stages})
         write_text(where.dvc_lock, text)
-        write_text(_spare_lock(self._workspace, where), text)
+        write_text(spare_locks.spare_of(where), text)
 
     def add_ledger(self) -> None:
         """`dvc add` the ledger, if it has grown."""
@@ -108,6 +102,13 @@ class Versions:
         with self._repo.scm_context(quiet=True):
             stage.save(run_cache=False)
             stage.commit(relink=False)
+        for out in stage.outs:
+            folder = Path(out.fs_path)
+            if folder.is_dir() and (out.meta.nfiles or 0) < _count_files(folder):
+                raise DeepStateError(
+                    f"A .dvcignore file hides files of {folder} from DVC, so they would never be "
+                    "pushed. `dvc check-ignore --details FILE` names the rule; remove it."
+                )
 
     def _stage(self, where: Pipeline, name: str) -> Any:
         content = where.dvc_file.read_bytes()
@@ -127,6 +128,7 @@ def initialise(root: Path) -> None:
 
             Repo.init(str(root), no_scm=hidden, subdir=not hidden and top != root).close()
         git.unstage(root, ".dvc", ".dvcignore")
+    own_files.write_rules(root)
     from dvc.config import Config
 
     with Config(str(root / ".dvc")).edit() as config:
@@ -142,13 +144,14 @@ def versions(workspace: WorkspaceFolder) -> Iterator[Versions]:
         from dvc.lock import LockError
         from dvc.repo import lock_repo
 
+        git.write_ignores(workspace.root)
         try:
             repo = stack.enter_context(_open(workspace.root))
             # Held throughout, so that a `dvc repro` stops before it deletes a stage's outputs.
             stack.enter_context(lock_repo(repo))
             (Path(repo.tmp_dir) / "rwlock").unlink(missing_ok=True)
             for where in (workspace.base, *workspace.rounds()):
-                _mend_lock(workspace, where)
+                spare_locks.mend(where)
             yield Versions(workspace, repo)
         except LockError:
             raise BusyError(
@@ -168,8 +171,7 @@ def version_ledger(workspace: WorkspaceFolder) -> None:
         dvc.add_ledger()
         freeze_if_begun(workspace)
         # Else git would point at a ledger that `dvc push` no longer uploads.
-        if workspace.settings.git.commit:
-            git.commit(workspace.root, "Record labels", [])
+        git.record(workspace, "Record labels")
 
 
 def freeze_if_begun(workspace: WorkspaceFolder) -> None:
@@ -182,9 +184,16 @@ def freeze_if_begun(workspace: WorkspaceFolder) -> None:
 
 
 def _ledger_is_versioned(workspace: WorkspaceFolder) -> bool:
-    head = workspace.root / layout.LEDGER_HEAD
+    head, pointer = workspace.root / layout.LEDGER_HEAD, workspace.root / f"{layout.LEDGER}.dvc"
     known = read_json(head)["entries"] if head.is_file() else 0
-    return bool(known == workspace.ledger.head()[0])
+    if known != workspace.ledger.head()[0]:
+        return False
+    # An ignore rule may have hidden files when the ledger was last added.
+    return not known or lockfiles.files_behind(pointer) == _count_files(workspace.ledger.folder)
+
+
+def _count_files(folder: Path) -> int:
+    return sum(path.is_file() for path in folder.rglob("*"))
 
 
 def _open(root: Path) -> Any:
@@ -201,42 +210,6 @@ def _open(root: Path) -> Any:
         git.create(root)
         repo = Repo(str(root))
     return repo
-
-
-def _spare_lock(workspace: WorkspaceFolder, where: Pipeline) -> Path:
-    return workspace.local / "locks" / f"{where.number:04d}.lock"
-
-
-def _mend_lock(workspace: WorkspaceFolder, where: Pipeline) -> None:
-    """Put back a `dvc.lock` that was cut short. A frozen stage cannot be rerun to rewrite it."""
-    spare = _spare_lock(workspace, where)
-    if not where.dvc_lock.is_file():
-        return
-    found = where.dvc_lock.read_bytes()
-    kept = spare.read_bytes() if spare.is_file() else None
-    if found == kept:
-        return
-    if _is_whole(found) and not (kept and kept.startswith(found)):
-        write_text(spare, found.decode())
-        return
-    log.warning("%s was damaged; recovering it.", workspace.relative(where.dvc_lock))
-    if kept:
-        write_text(where.dvc_lock, kept.decode())
-    elif "frozen: true" not in where.dvc_file.read_text():
-        where.dvc_lock.unlink()
-    else:
-        raise DeepStateError(f"{where.dvc_lock} is damaged. Restore it with `git checkout`.")
-
-
-def _is_whole(lock: bytes) -> bool:
-    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
-    from voluptuous import Invalid
-
-    try:
-        COMPILED_LOCKFILE_SCHEMA(yaml.safe_load(lock))
-    except (yaml.YAMLError, Invalid):
-        return False
-    return lock.endswith(b"\n")
 
 
 def _parse(text: str) -> Any:

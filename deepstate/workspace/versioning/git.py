@@ -3,45 +3,24 @@
 import logging
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from deepstate._files import PARTIAL_SUFFIX, write_text
+from deepstate._files import atomic
 from deepstate.workspace import layout
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning import own_files
 
 log = logging.getLogger(__name__)
-
-_OWN = (
-    ".dvc",
-    ".dvcignore",
-    ".gitignore",
-    "dvc.lock",
-    "dvc.yaml",
-    "data/.gitignore",
-    "data/base",
-    f"{layout.LEDGER}.dvc",
-    layout.LEDGER_HEAD,
-    layout.MARKER,
-    layout.PARAMS,
-    layout.ROLLBACKS,
-    layout.ROUNDS,
-)
-_IGNORED = {
-    ".gitignore": [
-        f"/{layout.LOCAL}/",
-        f"/{layout.HANDOFF}/",
-        "/export/",
-        "/report.html",
-        "!/data/",
-    ],
-    "data/.gitignore": ["/labels", "/sample", "/.*.lock", f"*{PARTIAL_SUFFIX}"],
-}
 
 
 def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
     command = ["git", "-C", str(folder), *arguments]
     if shutil.which("git") is None:
         return subprocess.CompletedProcess(command, 127, "", "git is not installed")
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        command, capture_output=True, text=True, errors="surrogateescape", check=False
+    )
 
 
 def repository_of(folder: Path) -> Path | None:
@@ -65,22 +44,43 @@ def ignores_workspace(root: Path) -> bool:
 
 
 def write_ignores(root: Path) -> None:
-    """Add our lines to the ignore files, keeping the user's."""
-    for name, wanted in _IGNORED.items():
-        path = root / name
-        lines = path.read_text().splitlines() if path.is_file() else []
-        write_text(path, "\n".join([*lines, *(w for w in wanted if w not in lines)]) + "\n")
+    """Keep git and DVC from hiding or changing the workspace's own files."""
+    # A clone made before these rules were committed may have had its line ends changed.
+    for line in _git(root, "ls-files", "-z", "--eol", "--", *own_files.HASHED).stdout.split("\0"):
+        ends, _, name = line.partition("\t")
+        if ends.split()[:2] == ["i/lf", "w/crlf"]:
+            with atomic(root / name) as temporary:
+                temporary.write_bytes((root / name).read_bytes().replace(b"\r\n", b"\n"))
+            # Git takes a file of another size for changed, until it is added again.
+            if not _git(root, "diff", "--quiet", "--", name).returncode:
+                _git(root, "add", "--", name)
+    own_files.write_rules(root)
 
 
-def commit(root: Path, message: str, code: list[Path]) -> None:
+def record(workspace: WorkspaceFolder, message: str) -> None:
+    """Commit the workspace's own files, if its settings ask for that."""
+    if workspace.settings.git.commit:
+        commit(workspace.root, message, [])
+
+
+def commit(root: Path, message: str, code: Sequence[Path]) -> None:
     """Commit the workspace's own files and `code`, and nothing else that the user has changed."""
-    paths = [name for name in _OWN if (root / name).exists()]
-    paths += [str(path) for path in code if path.is_relative_to(root)]
+    write_ignores(root)
+    paths = [name for name in own_files.IN_GIT if (root / name).exists()]
+    inside = (str(path) for path in code if path.is_relative_to(root))
+    paths += [path for path in inside if _git(root, "check-ignore", path).returncode]
     identity = []
     if _git(root, "var", "GIT_AUTHOR_IDENT").returncode:
         identity = ["-c", "user.name=DeepState", "-c", "user.email=deepstate@localhost"]
-    result = _git(root, "add", "--", *paths)
+    # This fails while a merge has conflicts, which `git add` would mark as resolved.
+    result = staged = _git(root, "write-tree")
+    if not result.returncode:
+        result = _git(root, "add", "--", *paths)
     if not result.returncode and _git(root, "diff", "--cached", "--quiet", "--", *paths).returncode:
         result = _git(root, *identity, "commit", "--quiet", "-m", message, "--", *paths)
     if result.returncode:
-        log.warning("git did not commit the workspace: %s", result.stderr.strip())
+        if not staged.returncode:
+            # Else our files would slip into the user's next commit.
+            _git(root, "reset", "--quiet", staged.stdout.strip(), "--", *paths)
+        why = (result.stderr or result.stdout).strip() or "a hook refused it"
+        log.warning("git did not commit the workspace: %s", why)

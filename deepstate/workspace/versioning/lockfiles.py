@@ -44,14 +44,27 @@ def read_lock(where: Pipeline) -> dict[str, Locked]:
         ) from None
 
 
+def files_behind(pointer: Path) -> int | None:
+    """How many files the folder had that a `.dvc` file stands for; None if it does not say."""
+    try:
+        return int(read_plain(pointer)["outs"][0]["nfiles"])
+    except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError, ValueError):
+        return None
+
+
 def list_folder(folder: Path) -> Listing:
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): file_hash(path, "md5") for path in files}
 
 
-def listing_md5(listing: Listing) -> str:
+def listing_bytes(listing: Listing) -> bytes:
+    """A folder as DVC's cache stores it."""
     entries = [{"md5": listing[name], "relpath": name} for name in sorted(listing)]
-    return hashlib.md5(json.dumps(entries).encode(), usedforsecurity=False).hexdigest() + FOLDER
+    return json.dumps(entries).encode()
+
+
+def listing_md5(listing: Listing) -> str:
+    return hashlib.md5(listing_bytes(listing), usedforsecurity=False).hexdigest() + FOLDER
 
 
 def md5_of(path: Path) -> str | None:

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -12,6 +13,8 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
+from deepstate.workspace.versioning.dvc import versions
+from tests.support.permissions import read_only
 from tests.support.workspaces import program
 
 ONE, TWO = "data/rounds/0001", "data/rounds/0002"
@@ -158,6 +161,51 @@ def test_an_open_round_is_checked_but_for_what_a_run_is_redoing(waiting):
     # As a run leaves it that is killed while it picks anew for a changed budget.
     round_.params.write_text(round_.params.read_text().replace("budget: 20", "budget: 30"))
     assert "select of round 1 is unfinished" in waiting("verify").out
+
+
+@pytest.mark.parametrize("name", ["dvc.lock", f"{ONE}/dvc.lock"])
+def test_a_deleted_lock_is_named_and_restored(waiting, name):
+    lock = waiting.root / name
+    kept = lock.read_bytes()
+    lock.unlink()
+    assert damage(waiting) == [f"{name} is missing (`deepstate run` restores it)"]
+    waiting("run")
+    assert (lock.read_bytes(), damage(waiting)) == (kept, [])
+
+    lock.unlink()
+    shutil.rmtree(waiting.root / ".deepstate")
+    assert damage(waiting) == [f"{name} is missing"]
+    assert f"git checkout -- {name}" in waiting("run", status=2).err
+    program("git", "checkout", "--", name, cwd=waiting.root)
+    assert damage(waiting) == []
+
+
+def test_a_read_only_workspace_answers(finished):
+    expected = finished.status()
+    with read_only(finished.root) as deepstate:
+        assert json.loads(deepstate("status", "--json").stdout) == expected
+        assert "intact" in deepstate("verify").stdout
+        assert "Permission denied" in deepstate("rollback", 1, check=False).stderr
+
+
+def test_a_clone_whose_line_ends_git_changed(finished):
+    git = partial(program, "git", "-c", "core.autocrlf=true", cwd=finished.root)
+
+    def check_out():
+        for name in git("ls-files").stdout.split():
+            (finished.root / name).unlink()
+        git("checkout", ".")
+        return b"\r\n" in (finished.root / ONE / "dvc.lock").read_bytes()
+
+    finished("rollback", 1 if finished.status()["model"] != 1 else 0)
+    assert not check_out()
+    # As the first release left a workspace.
+    git("rm", ".gitattributes")
+    assert check_out()
+    assert "changed the line ends" in finished("verify").out
+    with versions(WorkspaceFolder(finished.root)):
+        assert "line ends" not in finished("verify").out
+    assert git("status", "--porcelain", "data/rounds").stdout == ""
 
 
 def test_only_a_closed_round_replays(waiting):

@@ -1,0 +1,66 @@
+"""A spare of each `dvc.lock`, since a frozen stage cannot be run again to rewrite a lost one."""
+
+import logging
+from pathlib import Path
+
+import yaml
+
+from deepstate._files import write_text
+from deepstate.errors import DeepStateError
+from deepstate.workspace import layout
+from deepstate.workspace.layout import Pipeline, Round
+
+log = logging.getLogger(__name__)
+
+
+def spare_of(where: Pipeline) -> Path:
+    return where.root / layout.LOCAL / "locks" / f"{where.number:04d}.lock"
+
+
+def is_lost(where: Pipeline) -> bool:
+    """Whether the pipeline had a `dvc.lock` that is gone."""
+    if where.dvc_lock.exists():
+        return False
+    return _has_gone_out(where) or (where.provenance.exists() and spare_of(where).exists())
+
+
+def mend(where: Pipeline) -> None:
+    """Put back a `dvc.lock` that was deleted or cut short, and keep a spare of a whole one."""
+    lock, spare = where.dvc_lock, spare_of(where)
+    if not (lock.is_file() or is_lost(where)):
+        return
+    found = lock.read_bytes() if lock.is_file() else b""
+    kept = spare.read_bytes() if spare.is_file() else None
+    if found == kept:
+        return
+    if _is_whole(found) and not (kept and kept.startswith(found)):
+        write_text(spare, found.decode())
+        return
+    name, fault = lock.relative_to(where.root), "damaged" if lock.is_file() else "missing"
+    if not kept and (_has_gone_out(where) or "frozen: true" in where.dvc_file.read_text()):
+        raise DeepStateError(
+            f"{lock} is {fault}, and has no spare. Restore it with `git checkout -- {name}`. If "
+            f"git lacks it, delete what is left, and `dvc commit --force "
+            f"{name.with_suffix('.yaml')}` records the files as they are now."
+        )
+    log.warning("%s was %s; recovering it.", name.as_posix(), fault)
+    if kept:
+        write_text(lock, kept.decode())
+    else:
+        lock.unlink()
+
+
+def _has_gone_out(where: Pipeline) -> bool:
+    """Whether a batch was picked from what the pipeline made."""
+    return Round(where.root, where.number or 1).handoff.exists()
+
+
+def _is_whole(lock: bytes) -> bool:
+    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+    from voluptuous import Invalid
+
+    try:
+        COMPILED_LOCKFILE_SCHEMA(yaml.safe_load(lock))
+    except (yaml.YAMLError, Invalid):
+        return False
+    return lock.endswith(b"\n")
