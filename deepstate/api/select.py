@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -10,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.errors import NotAClassifierError, UntraceableError
-from deepstate.models.keras import tracing
-from deepstate.models.keras.inputs import Inputs, prepare, refuse_non_finite
+from deepstate.models.inputs import Inputs, refuse_non_finite
+from deepstate.models.opening import adopt
+from deepstate.models.predictor import Predictor
+from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Selection, choose, find_strategy
 from deepstate.selection.options import LEARNING, UNTRACED, Aim, budget_count, check_budget
 from deepstate.selection.request import Indices, copies_for, with_variants
@@ -54,8 +57,9 @@ def select(
     budget = check_budget(budget.item() if isinstance(budget, np.generic) else budget)
     _check_settings(aim, seed)
     find_strategy(strategy)
-    rows, tracer = prepare(model, inputs), Tracer(model, strategy)
-    known, labels = (None, None) if labeled is None else _read_labeled(model, labeled)
+    predictor = adopt(model)
+    rows, tracer = predictor.prepare(inputs), Tracer(predictor, strategy)
+    known, labels = (None, None) if labeled is None else _read_labeled(predictor, labeled)
 
     with stored(_shards(tracer, rows)) as shards:
         evidence = None
@@ -70,13 +74,13 @@ def select(
                 # Imported here, since augmenting brings in pandas and more.
                 from deepstate.curation.copies import augmented_copies, copy_groups
 
-                copies = augmented_copies(model, known, copies_for(len(known)), seed)
+                copies = augmented_copies(known, copies_for(len(known)), seed)
                 traces = [tracer(known), *map(tracer, copies)]
-                evidence = with_variants(traces, numbers, copy_groups(model, known, numbers))
+                evidence = with_variants(traces, numbers, copy_groups(known, numbers))
         candidates = Candidates(
             shards,
-            hidden=partial(tracing.hidden_states, model, rows),
-            training_hidden=None if known is None else partial(tracing.hidden_states, model, known),
+            hidden=partial(predictor.hidden_states, rows),
+            training_hidden=None if known is None else partial(predictor.hidden_states, known),
         )
         return choose(
             candidates,
@@ -92,7 +96,7 @@ def select(
 class Tracer:
     """Traces a model's inputs. If it has no steps and `strategy` needs none, its output will do."""
 
-    def __init__(self, model: Any, strategy: str | Scorer) -> None:
+    def __init__(self, model: Predictor | Model, strategy: str | Scorer) -> None:
         self._model, self._strategy = model, strategy
         self.traced = True
 
@@ -102,19 +106,19 @@ class Tracer:
         except NotAClassifierError:
             if self._strategy != "random":
                 raise
-            return blank_traces(len(prepare(self._model, inputs)))
+            return blank_traces(len(inputs))
 
     def _trace(self, inputs: Any) -> Traces:
         if self.traced:
             try:
-                return tracing.trace(self._model, inputs)
+                return self._model.trace(inputs)
             except UntraceableError as error:
                 if not is_own(self._strategy) and self._strategy not in UNTRACED:
                     raise
                 if learns(self._strategy):
                     log.warning("%s Picking by its final output alone.", error)
                 self.traced = False
-        return tracing.single_step_traces(self._model, inputs)
+        return self._model.single_step_traces(inputs)
 
 
 def learns(strategy: str | Scorer) -> bool:
@@ -143,14 +147,14 @@ def _shards(trace: Callable[[Inputs], Traces], rows: Inputs) -> Iterator[Traces]
     size = max(min(_SHARD_ROWS, _SHARD_STEPS // steps), 1)
     for start in range(0, len(rows), size):
         try:
-            yield trace(Inputs([array[start : start + size] for array in rows.arrays], rows.dtypes))
+            yield trace(replace(rows, arrays=[x[start : start + size] for x in rows.arrays]))
         except InputError:
             # A shard's message would count rows from the start of the shard.
             refuse_non_finite(rows)
             raise
 
 
-def _read_labeled(model: Any, labeled: Any) -> tuple[Inputs | None, Any]:
+def _read_labeled(model: Predictor, labeled: Any) -> tuple[Inputs | None, Any]:
     if not isinstance(labeled, tuple | list) or len(labeled) != 2:
         raise InputError("labeled must be a pair: (inputs, labels).")
     try:
@@ -160,7 +164,7 @@ def _read_labeled(model: Any, labeled: Any) -> tuple[Inputs | None, Any]:
     if not len(labels):
         return None, None
     try:
-        known = prepare(model, labeled[0])
+        known = model.prepare(labeled[0])
         refuse_non_finite(known)
     except InputError as error:
         raise InputError(f"In labeled: {error}") from None

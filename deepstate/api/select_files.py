@@ -17,10 +17,11 @@ from deepstate.datasets.readers.read import read_rows, stop_on
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
-from deepstate.models.keras.checks import check_classifier
-from deepstate.models.keras.classifier import Classifier, open_classifier
-from deepstate.models.keras.inputs import prepare
+from deepstate.models.checks import class_numbers
+from deepstate.models.inputs import Inputs
+from deepstate.models.opening import open_checked, open_classifier
 from deepstate.models.options import ModelOptions
+from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Labeled, Selection, choose
 from deepstate.selection.options import SelectOptions
 from deepstate.selection.request import copies_for, with_variants
@@ -50,27 +51,24 @@ def _good_rows(
         raise InputError(f"{path} has no rows that can be used. Check the path.")
 
 
-def open_with_labels(model: ModelOptions, data: DataOptions, path: Path) -> tuple[Classifier, Rows]:
+def open_with_labels(model: ModelOptions, data: DataOptions, path: Path) -> tuple[Model, Rows]:
     """The model, checked against the labeled rows in `path`, and those rows without repeats."""
     rows = concat(list(_good_rows(path, data, labeled=True)))
     rows = rows.take(~rows.table["digest"].duplicated())
-    classifier = open_classifier(model, describe(rows), rows)
-    check_classifier(classifier, rows)
-    return classifier, rows
+    return open_checked(model, describe(rows), rows), rows
 
 
-def trace_with_copies(
-    tracer: Tracer, classifier: Classifier, rows: Rows, seed: int
-) -> list[Traces]:
+def trace_with_copies(tracer: Tracer, rows: Rows, seed: int) -> list[Traces]:
     """The traces of the rows, then those of each augmented copy of them."""
     copies = augmented_rows(rows, copies_for(len(rows)), seed, describe(rows))
-    return [tracer(classifier.encode(copy)) for copy in chain([rows], copies)]
+    return [tracer(copy) for copy in chain([rows], copies)]
 
 
-def _evidence(tracer: Tracer, classifier: Classifier, rows: Rows, seed: int) -> Labeled:
-    model, labels = classifier.model, classifier.numbers(rows)
-    parents = copy_groups(model, prepare(model, classifier.encode(rows)), labels)
-    return with_variants(trace_with_copies(tracer, classifier, rows, seed), labels, parents)
+def _evidence(tracer: Tracer, classifier: Model, rows: Rows, seed: int) -> Labeled:
+    labels = class_numbers(classifier.classes, rows)
+    content = rows.table["text"].to_numpy(object) if rows.values is None else rows.values
+    parents = copy_groups(Inputs([content], [content.dtype]), labels)
+    return with_variants(trace_with_copies(tracer, rows, seed), labels, parents)
 
 
 def select_from_files(
@@ -99,12 +97,12 @@ def select_from_files(
         shards = _good_rows(pool, data, labeled=False, like=schema)
         if schema.kind == "image":
             shards = _in_scale(shards, schema, pool)
-    tracer, tables = Tracer(classifier.model, options.strategy), []
+    tracer, tables = Tracer(classifier, options.strategy), []
 
     def traces() -> Iterator[Traces]:
         for rows in shards:
             tables.append(rows.table.filter(_KEPT_COLUMNS))
-            yield tracer(classifier.encode(rows))
+            yield tracer(rows)
             log.info("Traced %s rows.", f"{sum(map(len, tables)):,}")
 
     def hidden() -> Iterator[Any]:

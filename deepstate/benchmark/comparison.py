@@ -33,8 +33,8 @@ def compare(
     out: Path,
 ) -> dict[str, Any]:
     """Write compare.csv and compare.png to `out`, and return the result as plain values."""
-    tracer = Tracer(classifier.model, "auto")
-    traces = trace_with_copies(tracer, classifier, rows, seed)
+    tracer = Tracer(classifier, "auto")
+    traces = trace_with_copies(tracer, rows, seed)
     names = strategies or [name for name in DEFAULT if tracer.traced or name in UNTRACED]
     log.info("Replaying labeling %d times on %s rows.", repeats, f"{len(rows):,}")
     result = replay(

@@ -1,6 +1,7 @@
 """Augmented copies of labeled rows, where no workspace says how to make them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,7 @@ from deepstate.augment.variants import augment, augment_array
 from deepstate.datasets.content import array_digests
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
-from deepstate.models.keras.conventions import find_layers
-from deepstate.models.keras.inputs import Array, Inputs
+from deepstate.models.inputs import Array, Inputs
 
 # Copies are there to show how the model fails, so many are changed more than training would like.
 _STRENGTHS = tuple(
@@ -46,12 +46,11 @@ def _main_input(rows: Inputs) -> int:
     return ranks.index(max(ranks))
 
 
-def _are_tokens(model: Any, values: Array) -> bool:
-    embeds = any(hasattr(layer, "embeddings_initializer") for layer in find_layers(model, object))
-    return embeds and values.ndim == 2 and values.dtype != object
+def _are_tokens(rows: Inputs, values: Array) -> bool:
+    return rows.tokens and values.ndim == 2 and values.dtype != object
 
 
-def copy_groups(model: Any, rows: Inputs, labels: Array) -> Array:
+def copy_groups(rows: Inputs, labels: Array) -> Array:
     """(rows,), a number that labeled rows share when they are copies of one another.
 
     Users often give their own augmented copies, and a copy in another fold would give a label
@@ -60,8 +59,8 @@ def copy_groups(model: Any, rows: Inputs, labels: Array) -> Array:
     values = np.asarray(rows.arrays[_main_input(rows)])
     if values.dtype == object:
         bags = [str(text).lower().split() or [""] for text in values]
-    elif _are_tokens(model, values):
-        bags = [row[row != 0].tolist() or [0] for row in values]
+    elif _are_tokens(rows, values):
+        bags = [row[row != rows.padding_id].tolist() or [0] for row in values]
     else:
         return np.unique(array_digests(values), return_inverse=True)[1]
     weighted = TfidfVectorizer(analyzer=list, dtype=np.float32).fit_transform(bags)
@@ -79,16 +78,18 @@ def copy_groups(model: Any, rows: Inputs, labels: Array) -> Array:
     return np.asarray(connected_components(links, directed=False)[1])
 
 
-def augmented_copies(model: Any, rows: Inputs, count: int, seed: int) -> Iterator[Inputs]:
+def augmented_copies(rows: Inputs, count: int, seed: int) -> Iterator[Inputs]:
     """`count` copies of bare inputs, whose kind is guessed. Of several, the largest changes."""
     main = _main_input(rows)
     values, rng = np.asarray(rows.arrays[main]), np.random.default_rng(seed)
     if values.dtype != object and values.ndim == 1:
         return
-    tokens = _are_tokens(model, values)
+    tokens = _are_tokens(rows, values)
     for _ in range(count):
-        changed = _change_tokens(values, rng) if tokens else _change_content(values, rng)
-        yield Inputs([*rows.arrays[:main], changed, *rows.arrays[main + 1 :]], rows.dtypes)
+        changed = (
+            _change_tokens(values, rows.padding_id, rng) if tokens else _change_content(values, rng)
+        )
+        yield replace(rows, arrays=[*rows.arrays[:main], changed, *rows.arrays[main + 1 :]])
 
 
 def augmented_rows(rows: Rows, count: int, seed: int, schema: Schema) -> Iterator[Rows]:
@@ -137,9 +138,9 @@ def _as_images(values: Array) -> Array | None:
     return values if smooth else None
 
 
-def _change_tokens(tokens: Array, rng: np.random.Generator) -> Array:
-    """Drop some token ids, replace some by others, and move some. 0 is padding, and stays put."""
-    real = tokens != 0
+def _change_tokens(tokens: Array, padding: int, rng: np.random.Generator) -> Array:
+    """Drop some token ids, replace some by others, and move some. Padding stays put."""
+    real = tokens != padding
     if not real.any():
         return tokens
     draws = rng.random(tokens.shape) / rng.uniform(0.1, 0.4, (len(tokens), 1))
@@ -151,4 +152,4 @@ def _change_tokens(tokens: Array, rng: np.random.Generator) -> Array:
     in_front = real[:, -1].sum() > real[:, 0].sum()
     places = np.arange(tokens.shape[1]) + 1.5 * ((draws >= 0.7) & (draws < 1))
     order = np.argsort(np.where(kept, places, -1 if in_front else np.inf), axis=1, kind="stable")
-    return np.take_along_axis(np.where(kept, changed, 0), order, axis=1).astype(tokens.dtype)
+    return np.take_along_axis(np.where(kept, changed, padding), order, 1).astype(tokens.dtype)

@@ -1,6 +1,7 @@
 """What stands between rows and a model: a stored recipe, or the user's own function."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
 from deepstate.models.options import ModelOptions
-from deepstate.models.preprocessing import encode_arrays, encode_texts, words
+from deepstate.models.preprocessing import encode_arrays, encode_texts, splitter, words
 
 _LONGEST_TEXT = 256
 
@@ -92,3 +93,26 @@ def _fit_words(texts: list[str], options: ModelOptions) -> dict[str, Any]:
         "unknown": 1,
         "steps": options.max_length or min(usual, _LONGEST_TEXT),
     }
+
+
+def new_words(encoder: Encoder, rows: Rows) -> list[str]:
+    """The words of these rows that a text model lacks, commonest first. Variants add none."""
+    if encoder.recipe["kind"] != "text":
+        return []
+    table, split = rows.table, splitter(encoder.recipe)
+    texts = table["text"][table["parent"].isna()] if "parent" in table else table["text"]
+    counts = Counter(w for text in texts for w in split(text) if w not in encoder.recipe["ids"])
+    return sorted(counts, key=lambda word: (-counts[word], word))
+
+
+def word_dropout(encoder: Encoder, inputs: Any, seed: int) -> Callable[[Any], Any] | None:
+    """Now and then hides a word of a batch, a rare one most often (Kiperwasser and Goldberg 2016).
+
+    So a model that knows every word of its training rows still learns to read around unknown ones.
+    """
+    unknown = encoder.recipe.get("unknown")
+    if encoder.recipe["kind"] != "text" or unknown is None:
+        return None
+    chances, rng = 0.08 + 0.5 / (1 + np.bincount(inputs.ravel())), np.random.default_rng(seed)
+    chances[0] = 0
+    return lambda ids: np.where(rng.random(ids.shape) < chances[ids], unknown, ids)

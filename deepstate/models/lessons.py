@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.rows import Rows
 from deepstate.models.options import TrainOptions
+from deepstate.models.preprocessing import words
+
+# A teacher's lesson has about this many updates times steps of a row, within these bounds on the
+# updates. So it takes about as long for short rows as for long ones.
+_WORK, _STEPS = 45_000, (500, 1500)
+_MOST_PASSES = 30
+_BATCHES_SORTED = 8
 
 
 @dataclass
@@ -31,6 +38,8 @@ class Lesson:
         targets: (rows, classes) probabilities.
         odds: (rows,), how often each row is drawn, relative to the others.
         validation: labeled rows that are never trained on.
+        taught: whether a teacher set the targets and odds. If not, each target is one class.
+        most_words: the size to which a text model's vocabulary may grow; 0 leaves it as it is.
     """
 
     rows: Rows
@@ -38,20 +47,34 @@ class Lesson:
     targets: NDArray[np.float32]
     odds: NDArray[np.float32]
     validation: Rows
-
-    @property
-    def has_guesses(self) -> bool:
-        return bool(self.rows.table["label"].isna().any())
+    taught: bool = False
+    most_words: int = 0
 
     def steps(self, options: TrainOptions, seed: int) -> Iterator[tuple[NDArray[np.intp], float]]:
-        """For each step of Adam, the positions of a batch of rows and the learning rate."""
-        size = options.batch_size or 64
-        usual = 1500 if self.has_guesses else 400
-        count = options.epochs * math.ceil(len(self.rows) / size) if options.epochs else usual
-        peak = options.learning_rate or (0.008 if self.has_guesses else 0.002)
-        odds = self.odds.astype(np.float64)
-        drawn = np.random.default_rng(seed).choice(len(odds), (count, size), p=odds / odds.sum())
-        return zip(drawn, (peak * schedule(count)).tolist(), strict=True)
+        """For each step of Adam, the positions of a batch of rows and the learning rate.
+
+        A batch holds rows of about one length, so that little of it is padding.
+        """
+        size, lengths = options.batch_size or 64, self._lengths()
+        count = 400
+        if options.epochs:
+            count = options.epochs * math.ceil(len(self.rows) / size)
+        elif self.taught:
+            usual = np.clip(_WORK / lengths.mean(), *_STEPS) * 64
+            count = math.ceil(min(usual, _MOST_PASSES * len(self.rows)) / size)
+        peak = options.learning_rate or (0.008 if self.taught else 0.002)
+        rng, odds = np.random.default_rng(seed), self.odds.astype(np.float64)
+        drawn = rng.choice(len(odds), count * size, p=odds / odds.sum())
+        stretch = np.arange(len(drawn)) // (_BATCHES_SORTED * size)
+        batches = drawn[np.lexsort((lengths[drawn], stretch))].reshape(count, size)
+        return zip(rng.permutation(batches), (peak * schedule(count)).tolist(), strict=True)
+
+    def _lengths(self) -> NDArray[np.int64]:
+        """(rows,), about how many steps the model takes through each."""
+        table, values = self.rows.table, self.rows.values
+        if values is None:
+            return np.array([len(words(text)) for text in table["text"]])
+        return np.asarray(table.get("length", np.full(len(values), values.shape[1])))
 
 
 def schedule(steps: int, decay: bool = True) -> NDArray[np.float64]:

@@ -2,13 +2,22 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.models.options import ModelOptions
+from deepstate.models.predictor import Predictor
 from deepstate.models.protocol import Model
 
 log = logging.getLogger(__name__)
+
+
+def adopt(model: Any) -> Predictor:
+    """What runs this model on bare arrays."""
+    from deepstate.models.keras.predictor import KerasPredictor
+
+    return KerasPredictor(model)
 
 
 def open_classifier(
@@ -28,6 +37,16 @@ def open_checked(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     accuracy = classifier.check_classifier(opened, rows)
     log.info("  your model is right on %.1f%% of the rows tried", 100 * accuracy)
     return opened
+
+
+def train_first(
+    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
+) -> Model:
+    """The built-in model, trained on `train`; untrained if `validation` is empty."""
+    from deepstate.models.keras import backend, first_model
+
+    with backend.running_on(backend.resolve_device(device)):
+        return first_model.train_first(train, validation, schema, options, seed)
 
 
 def placement(model: Model, device: str) -> dict[str, str]:

@@ -28,10 +28,7 @@ def words(text: str) -> list[str]:
 def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
     """(rows, steps) token ids, with 0 as padding."""
     ids, unknown = recipe["ids"], recipe["unknown"]
-    if recipe["split"] == "words":
-        tokens = map(words, texts)
-    else:
-        tokens = map(_keras_splitter(recipe), texts)
+    tokens = map(splitter(recipe), texts)
     if unknown is None:
         rows = [[ids[token] for token in row if token in ids] for row in tokens]
     else:
@@ -41,6 +38,11 @@ def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
     for target, row in zip(encoded, rows, strict=True):
         _place(target, row, recipe)
     return encoded
+
+
+def splitter(recipe: Recipe) -> Any:
+    """The function that turns one text into its tokens."""
+    return words if recipe["split"] == "words" else _keras_splitter(recipe)
 
 
 def _keras_splitter(recipe: Recipe) -> Any:

@@ -49,6 +49,6 @@ def _check(settings: Settings) -> None:
     pool = read_rows(Path(settings.pool.path), settings.data, labeled=False, like=schema)
     next(iter(pool), None)
     if settings.model.path:
-        from deepstate.stages.train import open_checked
+        from deepstate.models.opening import open_checked
 
         open_checked(settings.model, schema, rows)

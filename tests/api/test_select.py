@@ -7,7 +7,8 @@ import deepstate
 from deepstate.api import select as _select
 from deepstate.curation import copies as _copies
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models.keras.inputs import Inputs, prepare
+from deepstate.models.inputs import Inputs
+from deepstate.models.opening import adopt
 from deepstate.selection.options import COVERAGE
 from tests.selection.models import digits, sentences
 
@@ -169,7 +170,7 @@ def test_nan_is_named_by_its_row_in_the_whole_pool(case, monkeypatch):
 def test_copies_of_token_ids_keep_their_padding_and_vocabulary(side):
     model, tokens, _ = sentences()
     flip = slice(None, None, 1 if side == "front" else -1)
-    (copy,) = _copies.augmented_copies(model, prepare(model, tokens[:, flip]), 1, 0)
+    (copy,) = _copies.augmented_copies(adopt(model).prepare(tokens[:, flip]), 1, 0)
     changed = copy.arrays[0][:, flip]
     assert (np.diff((changed != 0).astype(int)) >= 0).all()
     assert changed[:, -1].all()
@@ -187,10 +188,10 @@ def test_pictures_are_told_from_series():
 def test_the_users_own_copies_share_a_fold():
     model, images, labels = digits()
     rows = [0, 1, 0, 2]
-    parents = _copies.copy_groups(model, prepare(model, images[rows]), labels[rows])
+    parents = _copies.copy_groups(adopt(model).prepare(images[rows]), labels[rows])
     assert (parents[0] == parents[2], len(set(parents))) == (True, 3)
 
     texts = ["my card has not arrived yet", "what is the exchange rate", "my card has not yet"]
     strings = Inputs([np.array([*texts, texts[0]], dtype=object)], [np.dtype(object)])
-    parents = _copies.copy_groups(model, strings, np.array([0, 0, 0, 1]))
+    parents = _copies.copy_groups(strings, np.array([0, 0, 0, 1]))
     assert (parents[0] == parents[2], len(set(parents))) == (True, 3)

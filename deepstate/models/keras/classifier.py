@@ -1,7 +1,7 @@
 """A model together with its preprocessing and class names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError, did_you_mean
 from deepstate.models.encoders import Encoder
-from deepstate.models.keras import tracing
+from deepstate.models.keras import backend, tracing
 from deepstate.models.keras.checks import check_classifier, most_accurate
 from deepstate.models.keras.conventions import (
     announce,
@@ -24,7 +24,9 @@ from deepstate.models.keras.conventions import (
 )
 from deepstate.models.keras.io.loading import load_model
 from deepstate.models.keras.io.saving import save_model
-from deepstate.models.options import ModelOptions
+from deepstate.models.keras.training.retraining import retrain
+from deepstate.models.lessons import History, Lesson
+from deepstate.models.options import ModelOptions, TrainOptions
 from deepstate.selection.traces import Traces
 
 __all__ = [
@@ -81,6 +83,18 @@ class Classifier:
         self, rows: Rows, *, device: str = "auto"
     ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
         return tracing.hidden_states(self.model, self.encode(rows), device=device)
+
+    def trained(
+        self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"
+    ) -> tuple["Classifier", History]:
+        with backend.running_on(backend.resolve_device(device)):
+            model, encoder, history = retrain(
+                self.model, self.encoder, self.classes, lesson, options, seed
+            )
+        return replace(self, model=model, encoder=encoder, classes=lesson.classes), history
+
+    def save(self, folder: Path) -> None:
+        save_classifier(self, folder)
 
 
 def open_classifier(

@@ -122,23 +122,35 @@ def _score(history: History, probabilities: Array, labels: Array) -> None:
     history.validation_brier.append(float(np.square(probabilities - truth).sum(axis=1).mean()))
 
 
+def classes_only(model: keras.Model) -> keras.Model:
+    """A model that shares this one's layers, and gives its class scores alone."""
+    functional = as_functional(model)
+    if functional is None:
+        raise DeepStateError(
+            "A subclassed model cannot be retrained here. Name your own training function "
+            "in `train.function`."
+        )
+    graph, inputs = flatten(model), functional.inputs
+    output = functional.outputs[graph.outputs.index(class_output(graph))]
+    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, output)
+
+
+def reseed(model: keras.Model, random: np.random.Generator) -> None:
+    """Draw new seeds for the model's dropout."""
+    for layer in model._flatten_layers():
+        for generator in layer._seed_generators:
+            state = generator.state
+            state.assign(np.array([random.integers(2**31 - 1), 0], state.dtype))
+
+
 class _Trainer:
     """A compiled training step around `model`, which leaves the model's own `compile` alone."""
 
     def __init__(self, model: keras.Model, form: Form, xla: bool) -> None:
-        functional = as_functional(model)
-        if functional is None:
-            raise DeepStateError(
-                "A subclassed model cannot be retrained here. Name your own training function "
-                "in `train.function`."
-            )
-        graph = flatten(model)
-        output = functional.outputs[graph.outputs.index(class_output(graph))]
-        inputs = functional.inputs
         self.model = model
         self.lock = threading.Lock()
-        self._single = len(inputs) == 1
-        self._wrapper = keras.Model(inputs[0] if self._single else inputs, output)
+        self._wrapper = classes_only(model)
+        self._single = len(self._wrapper.inputs) == 1
         categorical = form in ("softmax", "logits")
         loss = losses.SparseCategoricalCrossentropy if categorical else losses.BinaryCrossentropy
         self._optimizer = keras.optimizers.Adam(global_clipnorm=1.0)
@@ -155,10 +167,7 @@ class _Trainer:
         self.model.set_weights(weights)
         for variable in self._optimizer.variables:
             variable.assign(np.zeros(variable.shape, variable.dtype))
-        for layer in self.model._flatten_layers():
-            for generator in layer._seed_generators:
-                state = generator.state
-                state.assign(np.array([random.integers(2**31 - 1), 0], state.dtype))
+        reseed(self.model, random)
 
     def step(self, inputs: list[Array], targets: Array, weights: Array, rate: float) -> float:
         self._optimizer.learning_rate.assign(np.float32(rate))

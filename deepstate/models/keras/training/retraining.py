@@ -1,124 +1,86 @@
-"""The first model of a workspace, and each round's next one."""
+"""A round's next model."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from deepstate._plugins import load_object
-from deepstate.datasets.rows import Rows
-from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError, some
-from deepstate.models.encoders import fit_encoder
+from deepstate.models.checks import class_numbers
+from deepstate.models.encoders import Encoder, new_words, word_dropout
 from deepstate.models.errors import Diverged
-from deepstate.models.keras.classifier import Classifier
 from deepstate.models.keras.copying import copy_model, reinitialized, with_more_classes
 from deepstate.models.keras.tracing.session import Session
-from deepstate.models.keras.training.builtin import build_model
-from deepstate.models.keras.training.fit import History, fit
-from deepstate.models.options import ModelOptions, TrainOptions
-
-
-def train_first(
-    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int
-) -> Classifier:
-    """Train a built-in model, and its preprocessing, on the labeled rows."""
-    classes = list(options.classes or schema.classes)
-    encoder = fit_encoder(train, options)
-    inputs = np.asarray(encoder(train))
-    shape: list[int | None] = list(inputs.shape[1:])
-    settings: dict[str, Any] = {}
-    if inputs.ndim == 2 and inputs.dtype.kind in "iu":
-        known = encoder.recipe.get("ids")
-        size = len(known) + 2 if known is not None else options.vocabulary_size
-        settings = {"vocabulary_size": max(size, int(inputs.max()) + 1), "dropout": 0.4}
-    elif inputs.ndim != 3:
-        raise InputError(
-            f"model.preprocess gives rows of shape {inputs.shape[1:]}. The built-in model reads "
-            "(steps, features), or (steps,) of whole numbers."
-        )
-    elif train.kind == "series":
-        shape[0], settings = None, {"mask_value": 0.0}
-    model = build_model(
-        input_shape=shape,
-        classes=max(len(classes), 2),
-        architecture=options.architecture,
-        units=options.units,
-        seed=seed,
-        **settings,
-    )
-    classifier = Classifier(model, encoder, classes)
-    batch_size = options.batch_size or _batch_size(len(train))
-    fit(
-        model,
-        inputs,
-        classifier.numbers(train),
-        validation=_held_out(classifier, validation),
-        epochs=options.epochs or _epochs(len(train), batch_size, steps=900, least=4),
-        batch_size=batch_size,
-        learning_rate=options.learning_rate,
-        seed=seed,
-    )
-    return classifier
+from deepstate.models.keras.training.fit import fit
+from deepstate.models.keras.training.teaching import teach
+from deepstate.models.keras.training.vocabulary import with_more_words, word_embedding
+from deepstate.models.lessons import History, Lesson
+from deepstate.models.options import TrainOptions
 
 
 def retrain(
-    classifier: Classifier,
-    rows: Rows,
-    validation: Rows,
-    options: TrainOptions,
-    *,
+    model: keras.Model,
+    encoder: Encoder,
     classes: list[str],
+    lesson: Lesson,
+    options: TrainOptions,
     seed: int,
-) -> tuple[Classifier, History]:
-    """A new classifier, trained on `rows`. Any of `classes` that the model lacks join its head."""
-    added = [name for name in classes if name not in classifier.classes]
-    inputs, model = classifier.encode(rows), classifier.model
-    if added:
-        count = len(classifier.classes) + len(added)
-        model = with_more_classes(model, count, Session(model, inputs).form)
-    scratch = options.mode == "scratch"
+) -> tuple[keras.Model, Encoder, History]:
+    """A new model, and its preprocessing, from one that knows `classes`."""
+    if len(lesson.classes) > len(classes):
+        form = Session(model, encoder(lesson.rows)).form
+        model = with_more_classes(model, len(lesson.classes), form)
+    if lesson.most_words and (embedding := word_embedding(model)):
+        size = embedding.input_dim
+        if words := new_words(encoder, lesson.rows)[: max(lesson.most_words - size, 0)]:
+            model = with_more_words(model, len(words), encoder.recipe["unknown"])
+            ids = encoder.recipe["ids"] | {word: n for n, word in enumerate(words, size)}
+            encoder = Encoder(encoder.recipe | {"ids": ids})
+    scratch, inputs = options.mode == "scratch", encoder(lesson.rows)
     model = reinitialized(model, seed) if scratch else copy_model(model)
-    result = replace(classifier, model=model, classes=[*classifier.classes, *added])
-    labels, held_out = result.numbers(rows), _held_out(result, validation)
-    if scratch and (lost := [c for n, c in enumerate(result.classes) if n not in labels]):
+    labels = lesson.targets.argmax(axis=1).astype(np.int32)
+    if lesson.taught and not options.function:
+        steps, disturb = lesson.steps(options, seed), word_dropout(encoder, inputs, seed)
+        history = teach(model, inputs, lesson.targets, steps, seed=seed, disturb=disturb)
+        return model, encoder, history
+
+    validation, held_out = lesson.validation, None
+    if len(validation):
+        held_out = encoder(validation), class_numbers(lesson.classes, validation)
+    if scratch and (lost := [c for n, c in enumerate(lesson.classes) if n not in labels]):
         raise InputError(
             f"No labeled row is of class {some(lost)}, so a model trained from scratch would not "
             "know it. Set train.mode to fine_tune."
         )
     if options.function:
         model = _train_their_way(options.function, model, inputs, labels, held_out, seed)
-        return replace(result, model=model), History()
+        return model, encoder, History()
 
-    batch_size = options.batch_size or _batch_size(len(rows))
+    batch_size = options.batch_size or batch_size_for(len(labels))
     history = fit(
         model,
         inputs,
         labels,
         # Validation data has no row of a new class, so it would favour never learning it.
         validation=None if _lacks_classes(held_out, labels) else held_out,
-        epochs=options.epochs or _epochs(len(rows), batch_size, 900 if scratch else 400, least=4),
+        epochs=options.epochs or epochs_for(len(labels), batch_size, 900 if scratch else 400, 4),
         batch_size=batch_size,
         learning_rate=options.learning_rate or (0.005 if scratch else 0.002),
         patience=options.patience,
         seed=seed,
     )
-    return result, history
+    return model, encoder, history
 
 
-def _batch_size(rows: int) -> int:
+def batch_size_for(rows: int) -> int:
     return 32 if rows < 4000 else 64 if rows < 20_000 else 128
 
 
-def _epochs(rows: int, batch_size: int, steps: int, least: int) -> int:
+def epochs_for(rows: int, batch_size: int, steps: int, least: int) -> int:
     """Enough for about `steps` updates, which small data sets need as much as large ones."""
     return min(max(round(steps / math.ceil(rows / batch_size)), least), 40)
-
-
-def _held_out(classifier: Classifier, rows: Rows) -> tuple[Any, Any] | None:
-    return (classifier.encode(rows), classifier.numbers(rows)) if len(rows) else None
 
 
 def _lacks_classes(held_out: tuple[Any, Any] | None, labels: Any) -> bool:
