@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets.rows import Rows
+from deepstate.models.checks import class_numbers
 from deepstate.models.options import TrainOptions
 from deepstate.models.preprocessing import words
 
@@ -75,6 +76,12 @@ class Lesson:
         if values is None:
             return np.array([len(words(text)) for text in table["text"]])
         return np.asarray(table.get("length", np.full(len(values), values.shape[1])))
+
+
+def plain_lesson(rows: Rows, classes: list[str], validation: Rows) -> Lesson:
+    """Labeled rows alone, each as often as the others."""
+    targets = np.eye(len(classes), dtype=np.float32)[class_numbers(classes, rows)]
+    return Lesson(rows, classes, targets, np.ones(len(rows), np.float32), validation)
 
 
 def schedule(steps: int, decay: bool = True) -> NDArray[np.float64]:

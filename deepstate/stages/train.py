@@ -3,14 +3,12 @@
 import logging
 from dataclasses import asdict
 
-import numpy as np
 import pandas as pd
 
 from deepstate._files import read_json, write_json
 from deepstate.errors import some
-from deepstate.models.checks import class_numbers
 from deepstate.models.errors import Diverged
-from deepstate.models.lessons import Lesson
+from deepstate.models.lessons import plain_lesson
 from deepstate.models.opening import open_checked, placement, train_first
 from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job
@@ -41,10 +39,7 @@ def retrain_model(job: Job[Round]) -> None:
     taught = set(manifest["label"])
     parent, device = classifier_in(round_.parent_model), job.settings.device
     added = [c for c in read_json(round_.classes) if c in taught and c not in parent.classes]
-    classes = parent.classes + added
-    targets = np.eye(len(classes), dtype=np.float32)[class_numbers(classes, rows)]
-    validation = job.split("validation", variants=True)
-    lesson = Lesson(rows, classes, targets, np.ones(len(rows), np.float32), validation)
+    lesson = plain_lesson(rows, parent.classes + added, job.split("validation", variants=True))
     about = {"rows": len(rows), **placement(parent, device)}
     try:
         candidate, history = parent.trained(

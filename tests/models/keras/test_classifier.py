@@ -21,9 +21,10 @@ from deepstate.models.keras.classifier import (
     save_classifier,
 )
 from deepstate.models.keras.copying import reinitialized
+from deepstate.models.keras.first_model import train_first
 from deepstate.models.keras.io.export import export_classifier
 from deepstate.models.keras.training.fit import fit
-from deepstate.models.keras.training.retraining import retrain, train_first
+from deepstate.models.lessons import plain_lesson
 from deepstate.models.options import ModelOptions, TrainOptions
 
 RANDOM = np.random.default_rng(0)
@@ -97,7 +98,7 @@ def test_retraining_learns_a_new_class_and_leaves_its_argument_alone(reader, mod
     rows, before = WORDS.assign(label=labels.tolist()), reader.predict(WORDS)
     options = TrainOptions(mode=mode, epochs=25, learning_rate=0.03)
     known = rows.take(labels != "wordy")
-    new, history = retrain(reader, rows, known, options, classes=[*NAMES, "wordy"], seed=0)
+    new, history = reader.trained(plain_lesson(rows, [*NAMES, "wordy"], known), options, seed=0)
     assert new.classes == ["dark", "grey", "light", "wordy"]
     assert accuracy(new, rows) > 0.95
     assert history.loss[-1] < history.loss[0]
@@ -127,7 +128,9 @@ def test_the_users_own_preprocessing_and_training(own_model, tmp_path):
 
         def train(name):
             options = TrainOptions(function=f"own:{name}")
-            return retrain(classifier, IMAGES, IMAGES, options, classes=classifier.classes, seed=2)
+            return classifier.trained(
+                plain_lesson(IMAGES, classifier.classes, IMAGES), options, seed=2
+            )
 
         assert (train("nudge")[0].predict(IMAGES).argmax(axis=1) == 2).all()
         with pytest.raises(Diverged, match="own:ruin"):
