@@ -1,0 +1,85 @@
+"""All that the first release made public still works. format1/public.json lists it."""
+
+import json
+import shlex
+from importlib import import_module
+
+import pytest
+import yaml
+
+import deepstate
+from deepstate.cli.main import cli as group
+from deepstate.workspace.layout import pipeline
+from deepstate.workspace.params import read_settings
+from deepstate.workspace.stage_table import stages_of
+from tests.compatibility import surface
+from tests.support.workspaces import FORMAT1
+
+PUBLIC = json.loads((FORMAT1 / "public.json").read_text())
+
+
+@pytest.mark.parametrize("name", PUBLIC["calls"])
+def test_a_call_keeps_its_parameters(name):
+    then, now = PUBLIC["calls"][name], surface.calls()[name]
+    positional = [parameter for parameter in then if parameter[1] != "KEYWORD_ONLY"]
+    assert now[: len(positional)] == positional
+    assert [parameter for parameter in then if parameter not in now] == []
+    assert all(p in then for p in now if p[2] == "required" and not p[1].startswith("VAR_"))
+    assert issubclass(deepstate.DeepStateError, Exception)
+
+
+@pytest.mark.parametrize("words", PUBLIC["commands"])
+def test_a_command_keeps_its_flags(words):
+    command = group
+    for word in words.split():
+        command = command.get_command(None, word)
+    then, now = PUBLIC["commands"][words], surface.flags(command)
+    for name, old in then.items():
+        assert now[name]["switch"] == old["switch"], name
+        assert now[name]["repeats"] >= old["repeats"], name
+        assert not now[name]["choices"] or set(old["choices"]) <= set(now[name]["choices"]), name
+    required = [{name for name in own if own[name]["required"]} for own in (now, then)]
+    assert required[0] <= required[1]
+
+
+def test_a_setting_that_is_left_out_keeps_its_value():
+    now = surface.settings()
+    assert {key: now.get(key, "gone") for key in PUBLIC["settings"]} == PUBLIC["settings"]
+
+
+@pytest.mark.parametrize("command", surface.JSON_COMMANDS)
+def test_json_keeps_its_keys(released, command):
+    printed = released("text-rolled-back").json(*command.format(row=PUBLIC["row"]).split())
+    assert set(PUBLIC["json"][command]) - set(surface.json_keys(printed)) == set()
+
+
+def test_exit_statuses(released, monkeypatch):
+    user = released("text-open")
+    user("status", status=0)
+    user("no-such-command", status=2)
+    user("status", "--no-such-flag", status=2)
+    user("rollback", 9, status=2)
+    next(user.root.glob("data/base/splits/test/*.parquet")).write_bytes(b"PAR1")
+    user("verify", status=1)
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("deepstate.flows.advance.advance", interrupt)
+    user("run", status=130)
+
+
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_stored_pipelines_name_commands_and_stages_that_exist(released, number):
+    where = pipeline(released("text-open").root, number)
+    known = {stage.name for stage in stages_of(where, read_settings(where.params))}
+    for name, stage in yaml.safe_load(where.dvc_file.read_text())["stages"].items():
+        program, word, *arguments = shlex.split(stage["cmd"])
+        given = group.get_command(None, word).make_context(word, arguments).params
+        assert (program, given["name"], given["number"]) == ("deepstate", name, number)
+        assert name in known
+
+
+def test_deployments_find_the_flow():
+    tick = import_module("deepstate.flows.schedule").tick
+    assert (tick.name, tick.parameters.required) == ("deepstate-tick", ["folder"])
