@@ -6,14 +6,14 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.labeling.channels import collect, handoff_path
-from deepstate.tasks.notify import Event, notify
+from deepstate.tasks.notify import Event, channels, notify
 from deepstate.workspace import plan
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
@@ -39,7 +39,8 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
         except Exception as error:
             tell_once(workspace, "run_failed", str(error))
             raise
-        (workspace.local / "told" / "run_failed").unlink(missing_ok=True)
+        for mark in (workspace.local / "told").glob("run_failed*"):
+            mark.unlink()
         _announce_batch(workspace)
         if settings.git.commit:
             message = f"Record round {len(workspace.rounds())} of DeepState"
@@ -65,7 +66,6 @@ def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
 
 
 def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
-    git.write_ignores(workspace.root)
     plan.warn_of_idle_settings(workspace)
     if workspace.ledger.entries():
         labeling = workspace.settings.labeling
@@ -75,16 +75,20 @@ def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
         due = next(plan.steps(workspace, dvc, proceed=proceed), None) is not None
         dvc.add_ledger()
     if due:
-        from deepstate.flows.runtime import prefect_session
-
         _require_room(workspace.root, _ROOM_TO_START)
-        if "keras" not in sys.modules:
-            log.info("Starting Prefect and Keras")
-        with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
-            from deepstate.flows.round import round_flow
-
-            round_flow(str(workspace.root), proceed)
+        run_flow(workspace, proceed)
     return due
+
+
+def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
+    from deepstate.flows.runtime import prefect_session
+
+    if "prefect.main" not in sys.modules:
+        log.info("Starting Prefect")
+    with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
+        from deepstate.flows.round import round_flow
+
+        round_flow(str(workspace.root), proceed)
 
 
 def import_libraries() -> None:
@@ -93,17 +97,21 @@ def import_libraries() -> None:
 
 
 def tell_once(workspace: WorkspaceFolder, event: Event, message: str) -> None:
-    """Send a notice, unless it is the last of its kind that got through."""
-    from deepstate.flows.runtime import prefect_session
+    """Send a notice through each channel, unless it is the last of its kind that got through."""
+    for channel in channels(workspace):
+        last = workspace.local / "told" / (f"{event}.block" if channel == "block" else event)
+        if last.is_file() and last.read_bytes() == message.encode():
+            continue
+        try:
+            with ExitStack() as stack:
+                if channel == "block":
+                    from deepstate.flows.runtime import prefect_session
 
-    options, last = workspace.settings.notify, workspace.local / "told" / event
-    if not (options.block or options.webhook) or (last.is_file() and last.read_text() == message):
-        return
-    with suppress(DeepStateError, OSError), ExitStack() as stack:
-        if options.block:
-            stack.enter_context(prefect_session(workspace.local / "prefect"))
-        if notify(workspace, event, message):
-            write_text(last, message)
+                    stack.enter_context(prefect_session(workspace.local / "prefect"))
+                if notify(workspace, channel, event, message):
+                    write_text(last, message)
+        except (DeepStateError, OSError) as error:
+            log.warning("The notice through notify.%s failed: %s", channel, error)
 
 
 def _announce_batch(workspace: WorkspaceFolder) -> None:

@@ -53,7 +53,7 @@ def run_demo(root: Path, settings: Settings, rounds: int) -> WorkspaceFolder:
         creation.write_settings(root, workspace.settings.taking(settings, "demo"))
         workspace = WorkspaceFolder(root)
     if len(workspace.closed_rounds()) < rounds:
-        log.info("Starting Prefect and Keras")
+        log.info("Starting Prefect")
         with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
             while len(workspace.closed_rounds()) < rounds:
                 worked = advance(workspace)

@@ -5,7 +5,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from http import HTTPStatus
 from pathlib import Path
+from typing import Any
+
+import httpx
 
 from deepstate.errors import DeepStateError
 from deepstate.flows.server import LocalServer
@@ -14,54 +18,69 @@ from deepstate.flows.server import LocalServer
 QUIET_CHILDREN = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
 
+def own_server() -> str | None:
+    """The address of the user's server: from the environment, a profile or `prefect.toml`."""
+    from prefect.settings import get_current_settings
+
+    # Prefect reads the environment only once, and a notebook may set it later.
+    return os.environ.get("PREFECT_API_URL") or get_current_settings().api.url
+
+
 @contextmanager
 def prefect_session(
     home: Path | None = None, meanwhile: Callable[[], object] | None = None
 ) -> Iterator[None]:
-    """Run flows against the server in PREFECT_API_URL, or else a temporary one.
+    """Run flows against the user's own server, or else a temporary one.
 
     Args:
         home: where the temporary server keeps its history; a temporary folder when None.
         meanwhile: slow imports to do while the server starts.
     """
     with ExitStack() as stack:
-        if api := os.environ.get("PREFECT_API_URL"):
-            server = None
-        else:
-            home = home or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            server = LocalServer(home)
+        server: LocalServer | str | None = own_server()
+        if not server:
+            server = LocalServer(home or Path(stack.enter_context(tempfile.TemporaryDirectory())))
             stack.callback(server.stop)
-            api = server.api
         if meanwhile:
             meanwhile()
-        stack.enter_context(connected(api, server))
+        stack.enter_context(connected(server))
         yield
 
 
 @contextmanager
-def connected(api: str, server: LocalServer | None) -> Iterator[None]:
-    """Point Prefect, here and in child processes, at `api`, and hand in all records at the end."""
+def connected(server: LocalServer | str) -> Iterator[str]:
+    """Point Prefect, here and in child processes, at the server, and yield its API's address."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import get_current_settings, temporary_settings
 
     _quiet()
+    settings, api = get_current_settings(), server if isinstance(server, str) else server.api
+    # A 409 is two requests that met in the server's database.
+    codes = settings.client.retry_extra_codes | {HTTPStatus.CONFLICT.value}
+    updates: dict[Any, Any] = {"api.url": api, "client.retry_extra_codes": codes}
     with ExitStack() as stack:
         # Else each log record that the server cannot store, as on a full disk, prints its error.
         stack.callback(setattr, logging, "raiseExceptions", logging.raiseExceptions)
         logging.raiseExceptions = False
-        stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
-        if server:
+        if isinstance(server, LocalServer):
             server.wait()
-            for name, value in (("PREFECT_API_URL", api), ("no_proxy", _no_proxy())):
-                stack.enter_context(_variable(name, value))
+            exported = {"PREFECT_API_URL": api, "no_proxy": _no_proxy()}
+            # The local server asks for the password that the user has set for servers.
+            if password := settings.server.api.auth_string:
+                updates["api.auth_string"] = password
+                exported["PREFECT_API_AUTH_STRING"] = password.get_secret_value()
+            stack.enter_context(variables(exported))
+        stack.enter_context(temporary_settings(updates))
+        stack.enter_context(_explaining(api))
+        if isinstance(server, LocalServer):
             # Exiting with records still queued prints tracebacks and loses them.
             stack.callback(server.settle)
             stack.callback(APILogWorker.drain_all, timeout=10)
             stack.callback(EventsWorker.drain_all, timeout=10)
         else:
-            _check(api)
-        yield
+            _check()
+        yield api
 
 
 def _quiet() -> None:
@@ -74,17 +93,46 @@ def _quiet() -> None:
         for handler in logging.getLogger(name).handlers:
             if handler.name in ("console", "debug"):
                 handler.setLevel(logging.CRITICAL + 1)
+    if not (logger := logging.getLogger("prefect")).handlers:
+        logger.addHandler(logging.NullHandler())
 
 
-def _check(api: str) -> None:
+def _check() -> None:
+    """Ask for something real, since the health check passes with any password."""
     from prefect import get_client
 
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise DeepStateError(
-                f"The Prefect server at {api} does not answer ({error}). "
-                "Start it, or unset PREFECT_API_URL to use a temporary one."
+        client.read_flows(limit=1)
+
+
+@contextmanager
+def _explaining(api: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.HTTPError, RuntimeError) as error:
+        # Prefect wraps a server that cannot be reached in a RuntimeError.
+        cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
+        if not isinstance(cause, httpx.HTTPError) or cause.request.url.host != httpx.URL(api).host:
+            raise
+        if not isinstance(cause, httpx.HTTPStatusError):
+            fault = (
+                f"does not answer ({cause}). Start it, or unset PREFECT_API_URL, in the "
+                "environment or your Prefect profile, to use a temporary one."
             )
+        elif (code := cause.response.status_code) in (401, 403):
+            fault = (
+                f"refuses the credentials (HTTP {code}). Set PREFECT_API_AUTH_STRING to its "
+                "user:password, or PREFECT_API_KEY to your key."
+            )
+        elif code == HTTPStatus.NOT_FOUND:
+            fault = f"has no {cause.request.url.path}. PREFECT_API_URL usually ends in /api."
+        else:
+            fault = (
+                f"answered {cause.request.url.path} with HTTP {code}. Its log says why. "
+                "Finished stages are kept, so run the command again."
+            )
+        shown = httpx.URL(api).copy_with(userinfo=b"")
+        raise DeepStateError(f"The Prefect server at {shown} {fault}") from error
 
 
 def _no_proxy() -> str:
@@ -93,13 +141,13 @@ def _no_proxy() -> str:
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
+def variables(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for a while."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

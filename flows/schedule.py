@@ -1,24 +1,31 @@
 """Rounds on a schedule, as a Prefect deployment."""
 
+import asyncio
 import hashlib
 import logging
 import os
+import signal
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from contextvars import copy_context
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from prefect import flow, serve
+from prefect import flow
+from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Completed, Failed
 from prefect.types.entrypoint import EntrypointType
 
 from deepstate._progress import showing_progress
 from deepstate.errors import DeepStateError, InputError
 from deepstate.flows.advance import advance, tell_once
-from deepstate.flows.runtime import QUIET_CHILDREN, connected
+from deepstate.flows.runtime import QUIET_CHILDREN, connected, own_server, variables
 from deepstate.flows.server import LocalServer
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.history import now
@@ -52,16 +59,26 @@ def tick(folder: str) -> Any:
 
 
 def cron_schedule(expression: str, zone: str | None) -> Schedule:
+    example = '"0 6 * * 1-5" is 06:00 on weekdays.'
     try:
         ZoneInfo(zone or "UTC")
-    except (ZoneInfoNotFoundError, ValueError):
+    except (OSError, ZoneInfoNotFoundError, ValueError):
         raise InputError(f'"{zone}" is not a time zone. Give one such as Europe/Berlin.') from None
     try:
-        return Cron(expression, timezone=zone or "UTC")
+        schedule = Cron(expression, timezone=zone or "UTC")
     except ValueError:
+        raise InputError(f'"{expression}" is not a cron expression. {example}') from None
+    if (fields := len(expression.split())) > 5:
+        # Some programs put the seconds first, and Prefect reads them last.
         raise InputError(
-            f'"{expression}" is not a cron expression. "0 6 * * 1-5" is 06:00 on weekdays.'
-        ) from None
+            f'"{expression}" has {fields} fields. Give five: minute, hour, day, month and '
+            f"weekday. {example} For seconds, use --every."
+        )
+    dates = CronSchedule(cron=expression, timezone=schedule.timezone).get_dates(n=1)
+    with ThreadPoolExecutor(1) as pool, suppress(ValueError):
+        if pool.submit(asyncio.run, dates).result():
+            return schedule
+    raise InputError(f'"{expression}" names a day that never comes. {example}')
 
 
 def serve_schedule(
@@ -72,26 +89,45 @@ def serve_schedule(
 ) -> None:
     """Serve ticks until interrupted. `announce` is given the address of Prefect's server."""
     with ExitStack() as stack:
-        server, api = None, os.environ.get("PREFECT_API_URL")
-        if not api:
+        server: LocalServer | str | None = own_server()
+        if not server:
             server = _start_server(workspace.local / "prefect", port)
             stack.callback(server.stop)
-            api = server.api
-        stack.enter_context(connected(api, server))
+        api = stack.enter_context(connected(server))
+        stack.enter_context(
+            variables({name: os.environ.get(name, own) for name, own in QUIET_CHILDREN.items()})
+        )
         # Two workspaces of one name on a shared server must not take each other's ticks.
         name = "".join(c if c.isalnum() else "-" for c in workspace.root.name)
-        deployment: Any = tick.to_deployment(
+        deployment = tick.to_deployment(  # type: ignore[call-arg]
             f"{name}-{hashlib.sha256(bytes(workspace.root)).hexdigest()[:6]}",
             schedule=Interval(when) if isinstance(when, timedelta) else when,
             parameters={"folder": str(workspace.root)},
             entrypoint_type=EntrypointType.MODULE_PATH,
+            _sync=True,
         )
-        for variable, value in QUIET_CHILDREN.items():
-            os.environ.setdefault(variable, value)
         announce(api.removesuffix("/api"))
-        # One tick at a time, here and by the workspace's lock. A deployment's own concurrency
-        # limit would stay taken for minutes after a crash.
-        serve(deployment, limit=1, print_starting_message=False, query_seconds=2)
+        _serve(deployment)
+
+
+def _serve(deployment: Any) -> None:
+    """Serve in a thread of its own, since a notebook's already runs an event loop."""
+    # The workspace's lock keeps ticks apart; a deployment's own concurrency limit would stay taken
+    # for minutes after a crash. The second slot lets a tick start and be skipped while another is
+    # at work. With one slot, all such ticks would queue.
+    runner = Runner(limit=2, query_seconds=2, pause_on_shutdown=True)
+    runner.add_deployment(deployment, _sync=True)  # type: ignore[call-arg]
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        serving = pool.submit(copy_context().run, asyncio.run, runner.start())
+        try:
+            serving.result()
+        except KeyboardInterrupt:
+            while wait([serving], timeout=0.1).not_done:
+                if runner.started and not runner.stopping:
+                    runner.handle_sigterm()
 
 
 def _start_server(home: Path, port: int | None) -> LocalServer:

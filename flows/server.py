@@ -91,12 +91,14 @@ class LocalServer:
 
     def settle(self) -> None:
         """Wait briefly until the tasks of the last flow are recorded, which happens behind it."""
+        from prefect import get_client
+        from prefect.client.schemas.sorting import TaskRunSort
+
         last = None
-        with httpx.Client(trust_env=False, verify=False) as client, suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
             for _ in range(30):
-                body = {"sort": "EXPECTED_START_TIME_DESC", "limit": 1}
-                newest = client.post(f"{self.api}/task_runs/filter", json=body).json()
-                if newest == last and all(run["end_time"] for run in newest):
+                newest = client.read_task_runs(sort=TaskRunSort.EXPECTED_START_TIME_DESC, limit=1)
+                if newest == last and all(run.end_time for run in newest):
                     return
                 last = newest
                 time.sleep(0.15)

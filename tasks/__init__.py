@@ -1,1 +1,1 @@
-"""The stages of a round: read files, call the library, write files."""
+"""Prefect tasks: retries, logs, artifacts and notices around the steps of a round."""

@@ -1,4 +1,4 @@
-"""Tell people what happened, through Prefect's notification blocks."""
+"""Tell people what happened: through a webhook, or a notification block saved in Prefect."""
 
 import logging
 from typing import Any, Literal
@@ -8,28 +8,33 @@ from deepstate.workspace.folder import WorkspaceFolder
 log = logging.getLogger(__name__)
 
 Event = Literal["batch_ready", "model_promoted", "run_failed"]
+Channel = Literal["webhook", "block"]
 
 
-def notify(workspace: WorkspaceFolder, event: Event, message: str) -> bool:
-    """Whether all were told. A notice that cannot be sent never stops a round."""
-    options, told = workspace.settings.notify, True
+def channels(workspace: WorkspaceFolder) -> list[Channel]:
+    """Those that the settings name."""
+    known: tuple[Channel, ...] = ("webhook", "block")
+    return [channel for channel in known if getattr(workspace.settings.notify, channel)]
+
+
+def notify(workspace: WorkspaceFolder, channel: Channel, event: Event, message: str) -> bool:
+    """Whether the notice got through. One that cannot be sent never stops a round."""
+    target = getattr(workspace.settings.notify, channel)
     subject = f"DeepState ({workspace.root.name}): {event.replace('_', ' ')}"
-    for setting in ("webhook", "block"):
-        if target := getattr(options, setting):
-            try:
-                _block(setting, target, event).notify(message, subject=subject, _sync=True)
-            except Exception as error:  # noqa: BLE001
-                # The error's text may hold the address, which is a secret.
-                log.warning("notify.%s could not be told: %s.", setting, type(error).__name__)
-                told = False
-    return told
+    try:
+        if channel == "webhook":
+            import httpx
 
+            body = {"event": event, "subject": subject, "text": message}
+            httpx.post(target, json=body, timeout=10).raise_for_status()
+        else:
+            from prefect.blocks.core import Block
 
-def _block(setting: str, target: str, event: Event) -> Any:
-    from prefect.blocks.core import Block
-    from prefect.blocks.notifications import CustomWebhookNotificationBlock
-
-    if setting == "block":
-        return Block.load(target, _sync=True)  # type: ignore[call-arg]
-    body = {"event": event, "subject": "{{subject}}", "text": "{{body}}"}
-    return CustomWebhookNotificationBlock(name="deepstate", url=target, json_data=body)
+            block: Any = Block.load(target, _sync=True)  # type: ignore[call-arg]
+            with block.raise_on_failure():
+                block.notify(message, subject=subject, _sync=True)
+    except Exception as error:  # noqa: BLE001
+        # The error's text may hold the address, which is a secret.
+        log.warning("notify.%s could not be told: %s.", channel, type(error).__name__)
+        return False
+    return True

@@ -13,12 +13,12 @@ from prefect.cache_policies import NO_CACHE
 
 from deepstate._files import read_json
 from deepstate.reports.summary import round_markdown
-from deepstate.stages.job import Runner, run_stage, settings_for
-from deepstate.stages.labels import resolution_at_cutoff
-from deepstate.tasks.notify import notify
-from deepstate.workspace import batches, history, plan
+from deepstate.stages import steps
+from deepstate.stages.job import Runner
+from deepstate.tasks.notify import channels, notify
+from deepstate.workspace import plan
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.plan import Close, HandOff, RunStage
+from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -72,41 +72,29 @@ def shard_tasks(work: Sequence[Callable[[], None]], *, submit: bool = False) -> 
 
 def perform(step: plan.Step, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner) -> None:
     """Do one step, as a Prefect task."""
+    work = partial(steps.perform, step, workspace, dvc, run_shards)
     match step:
-        case RunStage():
-            _task(step.stage.name, StaysHere(_stage, step, workspace, dvc, run_shards))()
-        case HandOff():
-            _task("hand off", lambda: _hand_off(step, workspace, dvc))()
-        case Close():
-            _task("close", lambda: _close(step, workspace, dvc))()
+        case plan.RunStage(where, stage):
+            _task(stage.name, StaysHere(_logged, f"{where}: {stage.doing}", work))()
+        case plan.HandOff():
+            _task("hand off", work)()
+        case plan.Close(round_):
+            _task("close", partial(_published, workspace, round_, work))()
 
 
-def _stage(step: RunStage, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner) -> None:
-    log.info("%s: %s", step.where, step.stage.doing)
-    get_run_logger().info("%s: %s", step.where, step.stage.doing)
-    run_stage(workspace, step.where, step.stage, run_shards)
-    dvc.commit(step.where, step.stage.name)
+def _logged(message: str, work: Callable[[], None]) -> None:
+    get_run_logger().info("%s", message)
+    work()
 
 
-def _hand_off(step: HandOff, workspace: WorkspaceFolder, dvc: Versions) -> None:
-    log.info("%s: handing off the batch", step.round)
-    batches.name_batch(workspace, step.round)
-    plan.offer(workspace, step.round)
-    dvc.add_ledger()
-
-
-def _close(step: Close, workspace: WorkspaceFolder, dvc: Versions) -> None:
-    round_ = step.round
-    workspace.ledger.close(round_.number, settings_for(round_).labeling.answers_per_row)
-    dvc.add_ledger()
-    if not workspace.settings.pool.keep_traces:
-        dvc.discard(round_, round_.candidate_traces)
+def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], None]) -> None:
     create_markdown_artifact(
         round_markdown(round_),
         key="deepstate-round",
         description=f"{workspace.root.name}, {round_}",
     )
-    record = history.close(workspace, round_, resolution_at_cutoff(workspace, round_).labels)
-    if record["promoted"]:
-        summary = read_json(round_.verdict)["summary"]
-        notify(workspace, "model_promoted", f"Round {round_.number}. {summary}")
+    close()
+    if read_json(round_.record)["promoted"]:
+        message = f"Round {round_.number}. {read_json(round_.verdict)['summary']}"
+        for channel in channels(workspace):
+            notify(workspace, channel, "model_promoted", message)

@@ -1,15 +1,19 @@
 import io
+import json
 import os
 import shutil
+import tarfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from deepstate.cli.main import main
-from tests.support.workspaces import Driver, image_data, text_data
+from deepstate.flows import advance
+from tests.support.workspaces import FORMAT1, Driver, image_data, run_steps, text_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -47,57 +51,112 @@ def cli():
 
 @pytest.fixture(scope="session")
 def prefect_server(tmp_path_factory):
-    """One real Prefect server for all tests, named in PREFECT_API_URL."""
+    """One real Prefect server, named in PREFECT_API_URL. A test that asks for it runs the flow."""
     from deepstate.flows.runtime import prefect_session
 
-    os.environ.pop("PREFECT_API_URL", None)
-    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect-client"))
     with prefect_session(tmp_path_factory.mktemp("prefect")):
         yield os.environ["PREFECT_API_URL"]
 
 
-@pytest.fixture(scope="session")
-def _text_stages(prefect_server, tmp_path_factory):
-    """Copies of one text workspace: at its first handoff, and after two rounds."""
-    folder = tmp_path_factory.mktemp("text")
-    root = folder / "workspace"
-    data = text_data(root / "input")
-    user = Driver.init(run_cli, root, data, "git.commit=true", "model.epochs=2")
-    user("run")
-    shutil.copytree(root, folder / "waiting")
-    user.answer()
-    user("run")
-    user.round()
-    return folder, data[2]
+@pytest.fixture(scope="session", autouse=True)
+def _run_flow(tmp_path_factory):
+    """Other tests do the same steps without Prefect. None meets the developer's own server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PREFECT_API_URL", raising=False)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-client")))
+        real = advance.run_flow
+        patch.setattr(advance, "run_flow", run_steps)
+        yield real
+
+
+@pytest.fixture(autouse=True)
+def _flow_if_asked_for(request, _run_flow, monkeypatch):
+    if "prefect_server" in request.fixturenames:
+        monkeypatch.setattr(advance, "run_flow", _run_flow)
 
 
 @pytest.fixture(scope="session")
-def _image_round(prefect_server, tmp_path_factory):
-    root = tmp_path_factory.mktemp("images") / "workspace"
-    settings = ("select.strategy=auto", "model.units=48", "model.epochs=30", "git.commit=true")
-    user = Driver.init(run_cli, root, image_data(root / "input"), *settings, budget=40)
-    user.round()
-    return user
+def build_once(tmp_path_factory):
+    """Call `build(folder)` once for all workers. Gives the folder, and what the call returned."""
+    home = tmp_path_factory.getbasetemp()
+    home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
+
+    def once(name, build):
+        folder, result = home / name, home / f"{name}.json"
+        with FileLock(home / f"{name}.lock"):
+            if not result.is_file():
+                shutil.rmtree(folder, ignore_errors=True)
+                result.write_text(json.dumps(build(folder)))
+        return folder, json.loads(result.read_text())
+
+    return once
 
 
-def _copy(root, truth, tmp_path):
+@pytest.fixture(scope="session")
+def _waiting(build_once):
+    def build(root):
+        data = text_data(root / "input")
+        Driver.init(run_cli, root, data, "git.commit=true", "model.epochs=2")("run")
+        return data[2]
+
+    return build_once("text-waiting", build)
+
+
+@pytest.fixture(scope="session")
+def _finished(build_once, _waiting):
+    def build(folder):
+        user = _copy(*_waiting, folder)
+        user.answer()
+        user("run")
+        user.round()
+
+    return build_once("text-finished", build)[0] / "my workspace", _waiting[1]
+
+
+@pytest.fixture(scope="session")
+def _finished_images(build_once):
+    def build(folder):
+        root = folder / "workspace"
+        settings = ("select.strategy=auto", "model.units=48", "model.epochs=30", "git.commit=true")
+        user = Driver.init(run_cli, root, image_data(root / "input"), *settings, budget=40)
+        user.round()
+        return user.truth
+
+    folder, truth = build_once("images-finished", build)
+    return folder / "workspace", truth
+
+
+def _copy(root, truth, folder):
     # The space is on purpose.
-    return Driver(run_cli, Path(shutil.copytree(root, tmp_path / "my workspace")), truth)
+    return Driver(run_cli, Path(shutil.copytree(root, folder / "my workspace")), dict(truth))
 
 
 @pytest.fixture
-def waiting(_text_stages, tmp_path):
+def waiting(_waiting, tmp_path):
     """A text workspace whose first batch is out. Its raw files are in `input`."""
-    return _copy(_text_stages[0] / "waiting", _text_stages[1], tmp_path)
+    return _copy(*_waiting, tmp_path)
 
 
 @pytest.fixture
-def finished(_text_stages, tmp_path):
+def finished(_finished, tmp_path):
     """The same workspace after two rounds."""
-    return _copy(_text_stages[0] / "workspace", _text_stages[1], tmp_path)
+    return _copy(*_finished, tmp_path)
 
 
 @pytest.fixture
-def finished_images(_image_round, tmp_path):
+def finished_images(_finished_images, tmp_path):
     """A workspace of digits after one round."""
-    return _copy(_image_round.root, _image_round.truth, tmp_path)
+    return _copy(*_finished_images, tmp_path)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Unpack a workspace of tests/compatibility/format1 by name. It needs no training."""
+
+    def unpack(name):
+        with tarfile.open(FORMAT1 / f"{name}.tar.xz") as archive:
+            archive.extractall(tmp_path / name)
+        truth = json.loads((FORMAT1 / f"{name}.json").read_text())["truth"]
+        return Driver(run_cli, tmp_path / name / "workspace", truth)
+
+    return unpack

@@ -162,7 +162,9 @@ def test_work_that_was_not_imported_is_protected(waiting):
     assert "dvc checkout" in waiting("run", status=2).err
 
 
-def test_a_full_disk_is_told_once_and_the_next_run_goes_on(waiting, monkeypatch, webhook):
+def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
+    waiting, monkeypatch, webhook, prefect_server
+):
     address, notices = webhook
     waiting.set("notify.webhook", address)
     waiting.set("gate", {"min_gain": -1, "max_clean_drop": 1, "max_class_drop": 1})
@@ -191,7 +193,7 @@ def test_a_full_disk_is_named_whatever_fails_first(waiting, monkeypatch, free, s
     waiting.answer()
     usage = shutil.disk_usage(waiting.root)._replace(free=free)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    monkeypatch.setattr("deepstate.tasks.steps.run_stage", fail)
+    monkeypatch.setattr("deepstate.stages.steps.run_stage", fail)
     printed = waiting("run", status=2).err
     assert "No space left on device. Free some space" in printed
     assert ("validating the labels" in printed) == starts

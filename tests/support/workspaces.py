@@ -11,6 +11,11 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from deepstate.stages.steps import perform
+from deepstate.workspace import plan
+from deepstate.workspace.versioning.dvc import versions
+
+FORMAT1 = Path(__file__).parents[1] / "compatibility/format1"
 WORDS = {
     "music": ["play", "song", "album", "jazz", "band", "tune", "radio", "guitar"],
     "travel": ["book", "flight", "hotel", "train", "ticket", "trip", "airport", "seat"],
@@ -60,6 +65,13 @@ def image_data(folder):
     np.savez(folder / "pool.npz", x=images[400:600], ids=ids)
     truth = dict(zip(ids.tolist(), map(str, labels[400:600]), strict=True))
     return folder / "labeled.npz", folder / "pool.npz", truth
+
+
+def run_steps(workspace, proceed):
+    """What the round's flow does, without Prefect."""
+    with versions(workspace) as dvc:
+        for step in plan.steps(workspace, dvc, proceed=proceed):
+            perform(step, workspace, dvc)
 
 
 def program(*arguments, cwd, check=True):

@@ -1,0 +1,37 @@
+"""Do the steps that `workspace.plan` yields. The round's flow runs each as a Prefect task."""
+
+import logging
+
+from deepstate.stages.job import Runner, one_by_one, run_stage, settings_for
+from deepstate.stages.labels import resolution_at_cutoff
+from deepstate.workspace import batches, history, plan
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.layout import Round
+from deepstate.workspace.versioning.dvc import Versions
+
+log = logging.getLogger(__name__)
+
+
+def perform(
+    step: plan.Step, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner = one_by_one
+) -> None:
+    match step:
+        case plan.RunStage(where, stage):
+            log.info("%s: %s", where, stage.doing)
+            run_stage(workspace, where, stage, run_shards)
+            dvc.commit(where, stage.name)
+        case plan.HandOff(round_):
+            log.info("%s: handing off the batch", round_)
+            batches.name_batch(workspace, round_)
+            plan.offer(workspace, round_)
+            dvc.add_ledger()
+        case plan.Close(round_):
+            _close(round_, workspace, dvc)
+
+
+def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
+    workspace.ledger.close(round_.number, settings_for(round_).labeling.answers_per_row)
+    dvc.add_ledger()
+    if not workspace.settings.pool.keep_traces:
+        dvc.discard(round_, round_.candidate_traces)
+    history.close(workspace, round_, resolution_at_cutoff(workspace, round_).labels)
