@@ -11,17 +11,19 @@ from deepstate.errors import DeepStateError
 
 if TYPE_CHECKING:
     from deepstate.api.select import select
+    from deepstate.api.workspace import Workspace
     from deepstate.models.keras.io.loading import load_model
     from deepstate.models.keras.tracing import trace
     from deepstate.selection.sequences import rank_label_sequences
 
 __version__ = "0.1.0"
-__all__ = ["DeepStateError", "load_model", "rank_label_sequences", "select", "trace"]
+__all__ = ["DeepStateError", "Workspace", "load_model", "rank_label_sequences", "select", "trace"]
 
 _environment.configure()
 
 # Resolved on first use, so that `import deepstate` loads neither NumPy nor a Keras backend.
 _HOMES = {
+    "Workspace": "deepstate.api.workspace",
     "load_model": "deepstate.models.keras.io.loading",
     "rank_label_sequences": "deepstate.selection.sequences",
     "select": "deepstate.api.select",

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 
 class _Lines(logging.Handler):
@@ -25,3 +25,8 @@ def showing_progress() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagate
+
+
+def progress_unless_logged() -> AbstractContextManager[None]:
+    """For calls that take minutes. A caller who has set up logging gets the lines there."""
+    return nullcontext() if logging.getLogger("deepstate").hasHandlers() else showing_progress()

@@ -1,14 +1,12 @@
 """What the commands share."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
-
-from deepstate.errors import DeepStateError, some
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 folder_option = click.option(
@@ -31,21 +29,12 @@ def workspace_option(function: Callable[..., Any]) -> Callable[..., Any]:
     @folder_option
     @wraps(function)
     def with_workspace(folder: Path | None, **options: Any) -> Any:
+        from deepstate.api.base import guarded
         from deepstate.workspace.folder import WorkspaceFolder
 
         workspace = WorkspaceFolder.find(named_folder(folder))
-        try:
+        with guarded(workspace.root):
             return function(workspace=workspace, **options)
-        except (ValueError, LookupError, EOFError) as error:
-            # Each library fails in its own way on a damaged file, and seldom names it.
-            from deepstate.workspace.audit.verify import verify
-
-            if isinstance(error, DeepStateError) or not (damage := verify(workspace).damage):
-                raise
-            raise DeepStateError(
-                f"The workspace is damaged: {some(damage, 3, '; ')}. "
-                "`deepstate verify` says how to mend it."
-            ) from error
 
     return with_workspace
 
@@ -61,3 +50,16 @@ settings_option = click.option(
     metavar="KEY=VALUE",
     help="Any setting of params.yaml, such as data.text_column=body. May be repeated.",
 )
+model_option = click.option(
+    "--model", type=click.IntRange(0), metavar="N", help="Another model than the current one."
+)
+
+
+def assigned(assignments: Iterable[str]) -> dict[str, Any]:
+    """What `--set` was given, as `Workspace` takes settings."""
+    from deepstate.workspace.params import assign
+
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        assign(values, assignment)
+    return values

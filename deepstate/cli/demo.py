@@ -23,10 +23,11 @@ import click
 @click.option("--rounds", type=click.IntRange(1), default=2, show_default=True, help="How many.")
 def command(folder: Path | None, dataset: Any, data_dir: Path | None, rounds: int) -> None:
     """Run rounds on public data with simulated labeling, in DIR (default: demo/DATASET)."""
-    from deepstate.flows.demo import demo_settings, demo_table, run_demo
-    from deepstate.reports.report import write_report
+    from deepstate.api.workspace import Workspace
+    from deepstate.flows.demo import demo_table
+    from deepstate.workspace.folder import WorkspaceFolder
 
     root = folder or click.get_current_context().find_root().obj or Path("demo", dataset)
-    workspace = run_demo(root, demo_settings(dataset, data_dir), rounds)
-    click.echo(demo_table(workspace))
-    click.echo(f"\nWorkspace: {workspace.root}\nReport: {write_report(workspace)}")
+    workspace = Workspace.demo(root, dataset=dataset, data_dir=data_dir, rounds=rounds)
+    click.echo(demo_table(WorkspaceFolder(workspace.path)))
+    click.echo(f"\nWorkspace: {workspace.path}\nReport: {workspace.report()}")

@@ -2,11 +2,10 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
 import click
 
-from deepstate.cli.common import settings_option
+from deepstate.cli.common import assigned, settings_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 
@@ -15,7 +14,11 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--labeled", type=_EXISTING, required=True, help="Rows that have labels.")
 @click.option("--pool", type=_EXISTING, required=True, help="Rows without: a file or a folder.")
-@click.option("--model", type=_EXISTING, help="Your Keras model. Without one, an LSTM is trained.")
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="Your model: a Keras or ONNX file, or MODULE:FUNCTION for PyTorch. Default: a new LSTM.",
+)
 @click.option("--budget", metavar="N", help="Labels a round: a count, or a share such as 0.05.")
 @click.option("--weights", type=_EXISTING, help="The weights for an architecture JSON.")
 @click.option("--tokenizer", type=_EXISTING, help="The model's Keras 2 tokenizer, as JSON.")
@@ -29,7 +32,7 @@ def command(
     folder: Path,
     labeled: Path,
     pool: Path,
-    model: Path | None,
+    model: str | None,
     budget: str | None,
     classes: str | None,
     preprocess: str | None,
@@ -39,24 +42,18 @@ def command(
     **files: Path | None,
 ) -> None:
     """Make a workspace on your data, and check your model against it."""
-    from deepstate.stages.preflight import preflight
-    from deepstate.workspace import creation, params
+    from deepstate.api.workspace import Workspace
 
-    root = folder.resolve()
-    creation.check_vacant(root)
-    values: dict[str, Any] = {
-        "labeled": {"path": str(labeled)},
-        "pool": {"path": str(pool)},
-        "model": {key: str(file) for key, file in {"path": model, **files}.items() if file},
-    }
-    values["model"].update(trust=trust, preprocess=preprocess, custom_objects=custom_objects)
-    if classes:
-        values["model"]["classes"] = [name.strip() for name in classes.split(",")]
-    for assignment in (*([f"select.budget={budget}"] if budget else []), *assignments):
-        params.assign(values, assignment)
-    creation.anchor_paths(values, root)
-    settings = params.parse_settings(values, "the options")
-    preflight(root, settings)
-    creation.create(root, settings)
-    click.echo(f"Made the workspace {root}. Its settings are in params.yaml.")
+    own = {"trust": trust, "preprocess": preprocess, "custom_objects": custom_objects, **files}
+    flags = {f"model.{key}": value for key, value in own.items() if value}
+    workspace = Workspace.create(
+        folder,
+        labeled=labeled,
+        pool=pool,
+        model=model,
+        classes=[name.strip() for name in classes.split(",")] if classes else None,
+        settings=flags | assigned([*([f"select.budget={budget}"] if budget else []), *assignments]),
+        show=click.echo,
+    )
+    click.echo(f"Made the workspace {workspace.path}. Its settings are in params.yaml.")
     click.echo(f"Next: deepstate run -C {shlex.quote(str(folder))}")

@@ -1,6 +1,5 @@
 """The entry point: finds the command, shows progress and turns errors into messages."""
 
-import errno
 import gc
 import sys
 from collections.abc import Sequence
@@ -76,10 +75,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo(f"error: {error}", err=True)
         return 2
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        mend = " Free some space and run the command again; nothing is lost." if full else ""
-        place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"error: {place}{error.strerror or error}.{mend}", err=True)
+        from deepstate.api.base import explain_os_error
+
+        click.echo(f"error: {explain_os_error(error)}", err=True)
         return 2
 
 

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 @workspace_option
 def command(workspace: "WorkspaceFolder", proceed: bool) -> None:
     """Go on until the round waits for labels, or is done."""
-    from deepstate.flows.advance import advance
+    from deepstate.api.workspace import Workspace
     from deepstate.reports.summary import round_text
-    from deepstate.workspace.status import status_of
 
-    worked = advance(workspace, proceed=proceed)
-    if worked and (last := workspace.rounds()[-1:]) and last[0].closed:
-        click.echo(round_text(last[0]))
-    click.echo(status_of(workspace).message)
+    before = len(workspace.closed_rounds())
+    status = Workspace(workspace.root).run(proceed=proceed)
+    for round_ in workspace.closed_rounds()[before:]:
+        click.echo(round_text(round_))
+    click.echo(status.message)

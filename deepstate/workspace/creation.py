@@ -5,6 +5,7 @@ from typing import Any
 
 from deepstate._files import write_json, write_text
 from deepstate.errors import InputError
+from deepstate.models.options import names_code
 from deepstate.workspace import layout, params
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.settings import Settings
@@ -48,12 +49,16 @@ def write_settings(root: Path, settings: Settings) -> None:
     write_text(root / layout.PARAMS, params.render(settings))
 
 
+def _is_code(section: dict[str, Any], key: str) -> bool:
+    return names_code(section[key]) and not Path(section[key]).exists()
+
+
 def anchor_paths(values: dict[str, Any], root: Path) -> None:
     """Make paths typed in the current folder hold in the workspace, even after it is moved."""
     for section, keys in _PATHS.items():
         own = values.get(section)
         for key in keys:
-            if isinstance(own, dict) and isinstance(own.get(key), str):
+            if isinstance(own, dict) and isinstance(own.get(key), str) and not _is_code(own, key):
                 own[key] = WorkspaceFolder(root).relative(Path(own[key]).expanduser().resolve())
     for section in ("labeled", "pool"):
         path = root / values[section]["path"]

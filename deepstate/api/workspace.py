@@ -1,0 +1,19 @@
+"""`deepstate.Workspace`: every command as a method."""
+
+from deepstate.api.audit import AuditMethods
+from deepstate.api.creating import CreatingMethods
+from deepstate.api.predicting import PredictingMethods
+from deepstate.api.rounds import RoundMethods
+
+
+class Workspace(
+    CreatingMethods,
+    RoundMethods,
+    PredictingMethods,
+    AuditMethods,
+):
+    """A workspace on disk: `Workspace(path)` opens one, and `Workspace.create` makes one.
+
+    It holds nothing but its path, so commands and Python can take turns on one workspace. A method
+    raises `DeepStateError` where its command would exit with 2.
+    """

@@ -1,0 +1,46 @@
+"""`deepstate evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from deepstate.cli import common
+
+if TYPE_CHECKING:
+    from deepstate.workspace.folder import WorkspaceFolder
+
+
+@click.command("evaluate")
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
+@common.json_option
+@common.model_option
+@common.settings_option
+@common.workspace_option
+def command(
+    workspace: "WorkspaceFolder",
+    file: Path,
+    as_json: bool,
+    model: int | None,
+    assignments: tuple[str, ...],
+) -> None:
+    """Score the current model on a labeled file or folder."""
+    from deepstate.api.workspace import Workspace
+    from deepstate.reports.summary import columns, percent
+
+    found = Workspace(workspace.root).evaluate(
+        file, model=model, settings=common.assigned(assignments)
+    )
+    if as_json:
+        common.echo_json(found)
+        return
+    lines = [
+        [name, f"{own['rows']:,}", *(percent(own[key]) for key in ("precision", "recall", "f1"))]
+        for name, own in found["per_class"].items()
+    ]
+    low, high = map(percent, found["accuracy_interval"])
+    click.echo(columns([["Class", "Rows", "Precision", "Recall", "F1"], *lines]))
+    click.echo(
+        f"\nModel {found['model']} on {found['rows']:,} rows: accuracy "
+        f"{percent(found['accuracy'])} ({low} to {high}), macro F1 {percent(found['macro_f1'])}."
+    )

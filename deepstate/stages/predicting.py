@@ -1,0 +1,128 @@
+"""One of the workspace's models on a file from outside the rounds."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deepstate._files import read_json
+from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.schema import Schema
+from deepstate.datasets.store import StoredRows
+from deepstate.errors import InputError, some
+from deepstate.models.protocol import Model
+from deepstate.reports.statistics import wilson
+from deepstate.stages.classifiers import classifier_in
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Predictor:
+    """The caller has entered the workspace, so that the user's own code can be imported."""
+
+    def __init__(
+        self, workspace: WorkspaceFolder, number: int, path: Path, settings: Settings
+    ) -> None:
+        self._workspace, self._number = workspace, number
+        self._path, self._settings = path, settings
+
+    def predictions(self) -> Iterator[pd.DataFrame]:
+        """A table a shard, indexed by each row's place in its file."""
+        return map(self._predict, self._shards(labeled=False))
+
+    def evaluation(self) -> dict[str, Any]:
+        from sklearn.metrics import precision_recall_fscore_support
+
+        table = pd.concat(
+            rows.table[["label", "digest"]].assign(guess=self._predict(rows)["label"].to_numpy())
+            for rows in self._shards(labeled=True)
+        )
+        self._warn_of_a_false_figure(table)
+        names = sorted({*table["label"], *table["guess"]})
+        scores = precision_recall_fscore_support(
+            table["label"], table["guess"], labels=names, zero_division=0
+        )
+        right = int((table["label"] == table["guess"]).sum())
+        return {
+            "model": self._number,
+            "rows": len(table),
+            "accuracy": right / len(table),
+            "accuracy_interval": list(wilson(right, len(table))),
+            "macro_f1": float(scores[2].mean()),
+            "per_class": {
+                name: {"precision": float(p), "recall": float(r), "f1": float(f), "rows": int(n)}
+                for name, p, r, f, n in zip(names, *scores, strict=True)
+            },
+        }
+
+    @cached_property
+    def _model(self) -> Model:
+        """Loaded once the first rows have been read, so that a wrong file is refused quickly."""
+        return classifier_in(pipeline(self._workspace.root, self._number).model)
+
+    def _predict(self, rows: Rows) -> pd.DataFrame:
+        chances = self._model.predict(rows, device=self._settings.device)
+        labels = np.array(self._model.classes, object)[chances.argmax(axis=1)]
+        table = rows.table[["id"]].assign(
+            label=pd.array(labels, dtype="str"), confidence=chances.max(axis=1).astype(float)
+        )
+        # A window of a recording says which stretch it covers.
+        if "recording" in rows.table:
+            table = table.join(rows.table[["recording", "start", "end"]])
+        return table.set_axis(rows.table["line"].to_numpy() - 1)
+
+    def _shards(self, *, labeled: bool) -> Iterator[Rows]:
+        workspace, options = self._workspace, self._settings.data
+        schema = Schema.from_json(read_json(workspace.base.schema))
+        like = replace(schema, classes=tuple(workspace.classes()))
+        problems: list[Problem] = []
+        count, extremes = 0, []
+        size = self._settings.pool.shard_rows
+        for chunk in read_rows(self._path, options, labeled=labeled, like=like, shard_rows=size):
+            problems += chunk.problems
+            if options.bad_rows == "stop":
+                stop_on(problems)
+            if len(rows := chunk.rows):
+                count += len(rows)
+                extremes += [] if rows.values is None else [rows.values.min(), rows.values.max()]
+                yield rows
+        if not count:
+            stop_on(problems)
+            raise InputError(f"{self._path} has no rows. Check the path.")
+        if problems:
+            log.warning("%d rows were set aside: %s", len(problems), some(problems, 5, "; "))
+        if extremes:
+            _warn_of_another_scale(float(min(extremes)), float(max(extremes)), schema)
+
+    def _warn_of_a_false_figure(self, table: pd.DataFrame) -> None:
+        if unknown := sorted(set(table["label"]) - set(self._model.classes)):
+            log.warning("The model has no class %s, so it gets those rows wrong.", some(unknown))
+        seen = set(StoredRows(self._workspace.base.splits / "train").table(["digest"])["digest"])
+        if self._number:
+            manifest = Round(self._workspace.root, self._number).manifest
+            seen.update(pd.read_parquet(manifest, columns=["digest"])["digest"])
+        if count := int(table["digest"].isin(seen).sum()):
+            log.warning(
+                "%s of these rows are training data, which flatters the model.", f"{count:,}"
+            )
+
+
+def _warn_of_another_scale(low: float, high: float, schema: Schema) -> None:
+    if (limits := schema.limits()) is None:
+        return
+    if low < limits[0] or high > limits[1] or (schema.beyond_unit and 0 <= low < high <= 1):
+        log.warning(
+            "The values run from %g to %g, and those of the labeled rows from %g to %g. "
+            "If they are in another scale, the predictions mean nothing.",
+            *(low, high, schema.low, schema.high),
+        )
