@@ -27,6 +27,10 @@ class Diverged(DeepStateError):  # noqa: N818
     """Training gave a loss or a weight that is not finite."""
 
 
+class NotTrainableError(DeepStateError):
+    """The model predicts, but is of a kind that cannot be trained."""
+
+
 def gist(error: Exception) -> str:
     """The telling line of one of Keras's long messages, which it sets in bold."""
     text = str(error).split("\x1b[1m")[-1].split("\x1b[0m")[0].strip()

@@ -26,7 +26,7 @@ def words(text: str) -> list[str]:
 
 
 def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
-    """(rows, steps) token ids, with 0 as padding."""
+    """(rows, steps) token ids, padded with 0 unless the recipe has a `padding_id`."""
     ids, unknown = recipe["ids"], recipe["unknown"]
     tokens = map(splitter(recipe), texts)
     if unknown is None:
@@ -34,7 +34,7 @@ def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
     else:
         rows = [[ids.get(token, unknown) for token in row] for row in tokens]
     steps = _steps(recipe, [len(row) for row in rows])
-    encoded = np.zeros((len(rows), steps), np.int32)
+    encoded = np.full((len(rows), steps), recipe.get("padding_id", 0), np.int32)
     for target, row in zip(encoded, rows, strict=True):
         _place(target, row, recipe)
     return encoded

@@ -1,7 +1,6 @@
 """The little that differs between TensorFlow, JAX and PyTorch: devices and compilation."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.errors import InputError
+from deepstate.models.batches import cores
 
 Tensor = Any
 NAME: str = keras.backend.backend()
@@ -134,16 +134,4 @@ def threads(device: str) -> int:
     """Batches to keep in flight: one a core, or on a GPU a second whose transfers overlap."""
     if NAME == "torch":
         return 1
-    if device != "cpu":
-        return 2
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 16)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    names = ("ResourceExhaustedError", "OutOfMemoryError")
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ in names
-        or "RESOURCE_EXHAUSTED" in str(error)
-    )
+    return cores() if device == "cpu" else 2

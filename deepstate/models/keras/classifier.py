@@ -1,6 +1,6 @@
 """A model together with its preprocessing and class names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,22 @@ from numpy.typing import NDArray
 from deepstate._files import read_json, write_json
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
-from deepstate.errors import DeepStateError, InputError, did_you_mean
+from deepstate.errors import DeepStateError, InputError
+from deepstate.models.checks import check_classifier, class_numbers, most_accurate
+from deepstate.models.conventions import announce, class_names, likely_recipes, with_one_length
 from deepstate.models.encoders import Encoder
 from deepstate.models.keras import backend, tracing
-from deepstate.models.keras.checks import check_classifier, most_accurate
-from deepstate.models.keras.conventions import (
-    announce,
-    class_names,
-    likely_recipes,
-    with_one_length,
-)
+from deepstate.models.keras.copying import with_merged_classes
+from deepstate.models.keras.graph import as_functional, flatten
 from deepstate.models.keras.io.loading import load_model
 from deepstate.models.keras.io.saving import save_model
+from deepstate.models.keras.outputs import class_count, class_output
+from deepstate.models.keras.predictor import expectations
+from deepstate.models.keras.tracing.session import output_form
 from deepstate.models.keras.training.retraining import retrain
 from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import ModelOptions, TrainOptions
+from deepstate.models.predictor import Expectations
 from deepstate.selection.traces import Traces
 
 __all__ = [
@@ -51,26 +52,24 @@ class Classifier:
     custom_objects: str | None = field(default=None, kw_only=True)
     trust: bool = field(default=False, kw_only=True)
 
+    @property
+    def expectations(self) -> Expectations:
+        return expectations(self.model)
+
     def encode(self, rows: Rows) -> Any:
         """The model's inputs for these rows."""
         return self.encoder(rows)
 
     def numbers(self, rows: Rows) -> NDArray[np.int32]:
         """(rows,): each row's label as its place in `classes`."""
-        places = {name: number for number, name in enumerate(self.classes)}
-        labels = rows.table["label"].tolist()
-        if unknown := sorted(set(labels) - set(places)):
-            raise InputError(
-                f'"{unknown[0]}" is not one of the model\'s classes.'
-                f"{did_you_mean(str(unknown[0]), self.classes)}"
-            )
-        return np.array([places[label] for label in labels], np.int32)
+        return class_numbers(self.classes, rows)
 
     def predict(self, rows: Rows, *, device: str = "auto") -> NDArray[np.float32]:
         """(rows, classes) probabilities."""
         if not len(rows):
             return np.zeros((0, len(self.classes)), np.float32)
-        return tracing.predict(self.model, self.encode(rows), device=device)
+        probabilities = tracing.predict(self.model, self.encode(rows), device=device)
+        return probabilities[:, :1] if len(self.classes) == 1 else probabilities
 
     def trace(self, rows: Rows, *, device: str = "auto", batch_size: int | None = None) -> Traces:
         return tracing.trace(self.model, self.encode(rows), device=device, batch_size=batch_size)
@@ -96,6 +95,15 @@ class Classifier:
     def save(self, folder: Path) -> None:
         save_classifier(self, folder)
 
+    def renamed(self, names: Mapping[str, str]) -> "Classifier":
+        """A merged class has the sum of its members' probabilities, and the place of the first."""
+        wanted = [names.get(name, name) for name in self.classes]
+        classes, model = list(dict.fromkeys(wanted)), self.model
+        if len(classes) < len(wanted):
+            members = np.array([[a == b for b in classes] for a in wanted], np.float32)
+            model = with_merged_classes(model, members, output_form(model))
+        return replace(self, model=model, classes=classes)
+
 
 def open_classifier(
     options: ModelOptions, schema: Schema | None = None, rows: Rows | None = None
@@ -108,8 +116,9 @@ def open_classifier(
     if options.path is None:
         raise InputError("Set model.path to the model's file.")
     model = load_model(options.path, options.custom_objects, options.trust, weights=options.weights)
-    classes = class_names(model, options, schema)
-    recipes = likely_recipes(model, options, schema)
+    count = None if as_functional(model) is None else class_count(class_output(flatten(model)))
+    classes, expected = class_names(count, options, schema), expectations(model)
+    recipes = likely_recipes(expected, options, schema)
     choices = [
         Classifier(
             model,
@@ -121,7 +130,7 @@ def open_classifier(
         for recipe in (recipes if rows is None else with_one_length(recipes, rows))
     ]
     chosen = choices[0] if rows is None else most_accurate(choices, rows)
-    announce(model, chosen.encoder.recipe, options, rows)
+    announce(expected, chosen.encoder.recipe, options, rows)
     return chosen
 
 

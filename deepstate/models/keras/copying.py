@@ -12,10 +12,12 @@ from keras import layers
 
 # Keras's public switch for Lambda layers cannot be turned off again.
 from keras.src.saving.serialization_lib import SafeModeScope
+from scipy.linalg import block_diag
 
 from deepstate.errors import DeepStateError
 from deepstate.models.keras.backend import hush_mask_warning
-from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.graph import as_functional, flatten
+from deepstate.models.keras.merging import Members, with_merger, without_merger
 from deepstate.models.keras.outputs import Form, class_output
 
 
@@ -111,18 +113,38 @@ def seeded(seed: int) -> Iterator[None]:
         random.setstate(state)
 
 
+def with_merged_classes(model: keras.Model, members: Members, form: Form) -> keras.Model:
+    """A copy whose probabilities are the model's, times `members` (old classes, new classes)."""
+    if as_functional(model) is None:
+        raise DeepStateError("The classes of a subclassed model cannot be merged.")
+    if form in ("sigmoid", "logit"):
+        model, form = _widened(model, 2, form), "softmax" if form == "sigmoid" else "logits"
+    model, earlier = without_merger(model)
+    return with_merger(copy_model(model), members if earlier is None else earlier @ members, form)
+
+
 def with_more_classes(model: keras.Model, classes: int, form: Form) -> keras.Model:
-    """A copy whose last dense layer has `classes` units. It ranks the old classes as before."""
+    """A copy with `classes` classes. It ranks the old ones as before."""
+    model, members = without_merger(model)
+    if members is None:
+        return _widened(model, classes, form)
+    members = block_diag(members, np.eye(classes - members.shape[1], dtype=np.float32))
+    return with_merger(_widened(model, len(members), form), members, form)
+
+
+def _widened(model: keras.Model, classes: int, form: Form) -> keras.Model:
+    """A copy whose last dense layer has `classes` units."""
     graph = flatten(model)
     nodes = graph.upstream([class_output(graph)])
     last = next((n for n in reversed(nodes) if getattr(n.operation, "weights", None)), None)
-    if last is None or not isinstance(last.operation, layers.Dense):
+    dense = last and getattr(last.operation, "layer", last.operation)  # Inside a TimeDistributed.
+    if last is None or not isinstance(dense, layers.Dense):
         raise DeepStateError(
             "The model cannot take a new class, since its last layer with weights is not Dense. "
             "Add the class to the model yourself and start a workspace with it."
         )
-    dense, binary = last.operation, form in ("sigmoid", "logit")
-    after = {node.operation.name for node in graph.downstream(last.outputs)} | {dense.name}
+    binary = form in ("sigmoid", "logit")
+    after = {node.operation.name for node in [last, *graph.downstream(last.outputs)]} | {dense.name}
     settings = json.dumps(dense.get_config(), default=str)
 
     def widen(item: dict[str, Any]) -> None:

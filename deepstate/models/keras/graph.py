@@ -9,6 +9,7 @@ from keras import layers, ops, tree
 
 # Keras has no public way to read the mask that travels with a tensor.
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.ops.numpy import Squeeze
 
 from deepstate.models.keras.backend import Tensor
 
@@ -120,7 +121,21 @@ def flatten(model: keras.Model, examples: Sequence[Any] = ()) -> Graph:
         functional = _through_call(model, symbols[0] if len(symbols) == 1 else symbols)
     inputs = [Slot(tuple(x.shape), x.dtype) for x in functional.inputs]
     nodes: list[Node] = []
-    return Graph(inputs, _inline(functional, inputs, nodes), nodes)
+    outputs = _inline(functional, inputs, nodes)
+    if all(len(slot.shape) > 2 for slot in outputs):
+        single = bool(examples) and all(x.shape[1:2] == (1,) for x in examples if x.ndim > 1)
+        outputs = [_without_lone_step(slot, single, nodes) for slot in outputs]
+    return Graph(inputs, outputs, nodes)
+
+
+def _without_lone_step(slot: Slot, single: bool, nodes: list[Node]) -> Slot:
+    """An answer for each step is one answer where rows have a `single` step."""
+    if not all(size == 1 or (size is None and single) for size in slot.shape[1:-1]):
+        return slot
+    node = Node(Squeeze(tuple(range(1, len(slot.shape) - 1))), (slot,), {})
+    node.outputs = [Slot((slot.shape[0], slot.shape[-1]), slot.dtype, node)]
+    nodes.append(node)
+    return node.outputs[0]
 
 
 def as_functional(model: Any) -> Any:
@@ -128,6 +143,24 @@ def as_functional(model: Any) -> Any:
     if isinstance(model, keras.Sequential):
         return model._functional
     return model if isinstance(model, keras.Function) else None
+
+
+def join(inputs: Any, outputs: Any, name: str | None) -> Any:
+    """`keras.Model(inputs, outputs)`, after giving each operation a name of its own."""
+    found: dict[int, Any] = {}
+    seen, waiting = set(), list(tree.flatten(outputs))
+    while waiting:
+        operation, number, _ = waiting.pop()._keras_history
+        found[id(operation)] = operation
+        if (id(operation), number) not in seen:
+            seen.add((id(operation), number))
+            waiting += operation._inbound_nodes[number].input_tensors
+    taken = set()
+    for number, operation in enumerate(found.values()):
+        if not isinstance(operation, keras.Layer) or operation.name in taken:
+            operation.name = f"{type(operation).__name__}_{number}_{name}"
+        taken.add(operation.name)
+    return keras.Model(inputs, outputs, name=name)
 
 
 def _symbolic_type(example: Any) -> str:

@@ -1,33 +1,16 @@
-"""What callers pass as a model's inputs, checked once and cut into batches."""
+"""Match what callers pass to a Keras model's inputs."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
 
 from deepstate.errors import InputError, some
+from deepstate.models.inputs import Array, Inputs, as_arrays, refuse_non_finite
 from deepstate.models.keras.graph import as_functional
 
-Array = NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """One array for each of the model's inputs, and the type that each must be given in."""
-
-    arrays: list[Array]
-    dtypes: list[np.dtype[Any]]
-
-    def __len__(self) -> int:
-        return len(self.arrays[0])
-
-    def batch(self, rows: slice | Array) -> list[Array]:
-        """Converted here, so that a large pool is never copied whole."""
-        pairs = zip(self.arrays, self.dtypes, strict=True)
-        return [np.asarray(array[rows], dtype) for array, dtype in pairs]
+__all__ = ["Array", "Inputs", "prepare", "refuse_non_finite"]
 
 
 def prepare(model: keras.Model, inputs: Any) -> Inputs:
@@ -41,11 +24,10 @@ def prepare(model: keras.Model, inputs: Any) -> Inputs:
         )
     functional = as_functional(model)
     specs = functional.inputs if functional is not None else None
-    arrays = [_as_array(part) for part in _parts(inputs, specs)]
-    if len({len(array) for array in arrays}) > 1:
-        raise InputError(f"The inputs differ in their count of rows: {[len(a) for a in arrays]}.")
-    if not len(arrays[0]):
-        raise InputError("There are no rows to run the model on.")
+    arrays = as_arrays(
+        keras.ops.convert_to_numpy(part) if keras.ops.is_tensor(part) else part
+        for part in _parts(inputs, specs)
+    )
     if specs is None:
         kinds = [{"O": "O", "i": "int32"}.get(array.dtype.kind, "float32") for array in arrays]
         result = Inputs(arrays, [np.dtype(kind) for kind in kinds])
@@ -59,18 +41,6 @@ def prepare(model: keras.Model, inputs: Any) -> Inputs:
         [_conform(array, spec) for array, spec in zip(arrays, specs, strict=True)],
         [np.dtype("O" if spec.dtype == "string" else spec.dtype) for spec in specs],
     )
-
-
-def refuse_non_finite(inputs: Inputs) -> None:
-    """Name the rows that hold NaN or infinity, if any do."""
-    for array in inputs.arrays:
-        if array.dtype.kind == "f":
-            totals = array.reshape(len(array), -1).sum(axis=1, dtype=np.float64)
-            if len(rows := np.flatnonzero(~np.isfinite(totals))):
-                raise InputError(
-                    f"The inputs hold NaN or infinity in rows {some(rows.tolist())} (counted from "
-                    "0). Fill in those values or leave the rows out."
-                )
 
 
 def _parts(inputs: Any, specs: list[Any] | None) -> list[Any]:
@@ -92,38 +62,6 @@ def _parts(inputs: Any, specs: list[Any] | None) -> list[Any]:
             "list with one array for each; in a workspace, return it from `model.preprocess`."
         )
     return list(inputs)
-
-
-def _as_array(part: Any) -> Array:
-    if isinstance(part, Iterable) and not keras.ops.is_tensor(part) and not _is_indexed(part):
-        raise InputError(
-            f"The inputs are a {type(part).__name__}, whose rows have no positions to pick by. "
-            "Give an array, which may be memory-mapped, or a list."
-        )
-    try:
-        array = np.asarray(keras.ops.convert_to_numpy(part) if keras.ops.is_tensor(part) else part)
-        if array.dtype.kind == "U" and isinstance(part, list | tuple):
-            array = np.array(part, object)  # NumPy would spell a NaN among them as "nan".
-        texts = array.dtype == object and any(isinstance(x, str | bytes) for x in array.flat)
-        if array.dtype == object and array.size and not texts:
-            array = np.array(array.tolist(), np.float32)
-    except (ValueError, TypeError):
-        raise InputError(
-            "The rows differ in length, or are not numbers. Pad them to one length as you did in "
-            "training, with keras.utils.pad_sequences for one."
-        ) from None
-    if array.ndim == 0:
-        raise InputError("The inputs must be an array, or a list, with one item for each row.")
-    if texts and (gaps := [n for n, x in enumerate(array.flat) if not isinstance(x, str | bytes)]):
-        rows = [n // array[:1].size for n in gaps]
-        raise InputError(
-            f"The inputs hold no text in rows {some(rows)} (counted from 0). Leave those rows out."
-        )
-    return array.astype(object) if array.dtype.kind in "UST" else array
-
-
-def _is_indexed(part: Any) -> bool:
-    return hasattr(part, "__getitem__") or hasattr(part, "__array__")
 
 
 def _conform(array: Array, spec: Any) -> Array:

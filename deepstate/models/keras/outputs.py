@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from deepstate.models.errors import NotAClassifierError
 from deepstate.models.keras.backend import Tensor
-from deepstate.models.keras.graph import Graph, Slot
+from deepstate.models.keras.graph import Graph, Slot, as_functional, flatten
 
 # "sigmoids" is one sigmoid for each class, which many older classifiers end in.
 Form = Literal["softmax", "logits", "sigmoid", "logit", "sigmoids"]
+
+# The layers that add up merged classes have names that begin with this.
+MERGER = "merged_classes"
 
 _REGRESSION = ("squared_error", "squarederror", "absolute", "mse", "mae", "mape", "huber", "cosh")
 _TRANSPARENT = ("Dropout", "Identity", "Flatten", "Reshape", "Squeeze", "ActivityRegularization")
@@ -33,6 +36,13 @@ def class_output(graph: Graph) -> Slot:
         shape = graph.outputs[0].shape[1:]
         raise not_a_classifier(f"its output for a row has shape {shape}, an answer for each step")
     return next((slot for slot in flat if _activation(slot) in ("softmax", "sigmoid")), flat[0])
+
+
+def class_tensor(model: keras.Model) -> Any:
+    """`class_output` as a symbolic tensor (rows, units), on which to build another model."""
+    graph = flatten(model)
+    tensor = as_functional(model).outputs[graph.outputs.index(class_output(graph))]
+    return keras.layers.Flatten(name="lone_step")(tensor) if len(tensor.shape) > 2 else tensor
 
 
 def class_count(output: Slot) -> int:
@@ -94,10 +104,15 @@ def _width(output: Slot) -> int:
     return (output.shape[-1] or 0) if len(output.shape) == 2 else 1
 
 
+def _is_transparent(operation: Any) -> bool:
+    merges = getattr(operation, "name", "").startswith(MERGER)
+    return merges or type(operation).__name__ in _TRANSPARENT
+
+
 def _activation(slot: Slot) -> str | None:
     """The name of the last activation; None where the last operation is of an unknown kind."""
     node = slot.source
-    while node is not None and type(node.operation).__name__ in _TRANSPARENT:
+    while node is not None and _is_transparent(node.operation):
         node = node.operands[0].source
     if node is None:
         return None

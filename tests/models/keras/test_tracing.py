@@ -11,11 +11,11 @@ from keras import layers
 
 import deepstate
 from deepstate.errors import DeepStateError, InputError
+from deepstate.models.batches import gather, run_batches
 from deepstate.models.errors import NotAClassifierError, UntraceableError
 from deepstate.models.keras import backend, tracing
 from deepstate.models.keras.copying import copy_model
 from deepstate.models.keras.tracing import gates
-from deepstate.models.keras.tracing.batches import gather, run_batches
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.selection.traces import PER_ROW, PER_STEP
 

@@ -2,22 +2,22 @@
 
 import shutil
 from pathlib import Path
-
-import keras
-import numpy as np
+from typing import TYPE_CHECKING
 
 from deepstate._files import write_json, write_text
 from deepstate._plugins import source_file
 from deepstate.models import preprocessing
-from deepstate.models.keras.classifier import FORMAT, Classifier
-from deepstate.models.keras.graph import as_functional
 from deepstate.models.keras.io import serving
 from deepstate.models.keras.io.saving import save_model
-from deepstate.models.keras.outputs import Form
-from deepstate.models.keras.tracing.session import Session
+from deepstate.models.keras.tracing.session import output_form
+
+if TYPE_CHECKING:
+    from deepstate.models.keras.classifier import Classifier
+
+FORMAT = 1
 
 
-def export_classifier(classifier: Classifier, folder: Path) -> None:
+def export_classifier(classifier: "Classifier", folder: Path) -> None:
     """Write the model, its class names, its preprocessing, and `serve.py`, which joins them.
 
     The user's own modules, for preprocessing and custom layers, are copied along.
@@ -26,7 +26,7 @@ def export_classifier(classifier: Classifier, folder: Path) -> None:
     save_model(classifier.model, folder / "model.keras")
     write_json(folder / "classes.json", list(classifier.classes))
     needs = {"custom_objects": classifier.custom_objects, "trust": classifier.trust}
-    about = {"format": FORMAT, "output": _form(classifier.model)} | needs
+    about = {"format": FORMAT, "output": output_form(classifier.model)} | needs
     write_json(folder / "preprocessing.json", about | recipe)
     # The recipe's code goes under a name that no module of the user's is likely to have.
     write_text(
@@ -35,14 +35,6 @@ def export_classifier(classifier: Classifier, folder: Path) -> None:
     write_text(folder / "serve.py", Path(serving.__file__).read_text("utf-8"))
     for reference in filter(None, [recipe.get("function"), classifier.custom_objects]):
         _copy_module(reference.partition(":")[0].partition(".")[0], folder)
-
-
-def _form(model: keras.Model) -> Form:
-    functional = as_functional(model)
-    if functional is None or functional.inputs[0].dtype == "string":
-        return Session(model, ["text"]).form if functional else "softmax"
-    shapes = [(8, *(size or 32 for size in x.shape[1:])) for x in functional.inputs]
-    return Session(model, [np.ones(shape, np.float32) for shape in shapes]).form
 
 
 def _copy_module(name: str, folder: Path) -> None:

@@ -196,7 +196,7 @@ def _rebuild(
     version = config["keras_version"]
     if version.startswith(("0.", "1.")):
         raise InputError(f"Keras {version} saved it. Load it in Keras 2.2 and save it again")
-    context = Context(custom, trust, old=version.startswith("2"))
+    context = Context(custom, trust, old=version.startswith("2"), make=make)
     model = make(decode(config), context)
     require_built(model)
     with h5py.File(weights, "r") as file:

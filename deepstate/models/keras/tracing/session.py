@@ -10,13 +10,13 @@ import numpy as np
 from keras import layers
 
 from deepstate.errors import DeepStateError, InputError
+from deepstate.models.batches import Fields, Index, gather, run_batches
 from deepstate.models.errors import UntraceableError, gist
 from deepstate.models.keras import backend
 from deepstate.models.keras.backend import Tensor
-from deepstate.models.keras.graph import Graph, flatten
+from deepstate.models.keras.graph import Graph, as_functional, flatten
 from deepstate.models.keras.inputs import Array, prepare, refuse_non_finite
 from deepstate.models.keras.outputs import Form, as_probabilities, class_output, form_of, loss_name
-from deepstate.models.keras.tracing.batches import Fields, Index, gather, run_batches
 from deepstate.models.keras.tracing.fused import origin
 from deepstate.models.keras.tracing.methods import (
     Method,
@@ -162,6 +162,15 @@ class Session:
         with backend.running_on(self.device):
             result = path.run(self.inputs.batch(rows))
             return {name: backend.to_numpy(value) for name, value in result.items()}
+
+
+def output_form(model: keras.Model) -> Form:
+    """How the model states its answer, judged on made-up rows."""
+    functional = as_functional(model)
+    if functional is None or functional.inputs[0].dtype == "string":
+        return Session(model, ["text"]).form if functional else "softmax"
+    shapes = [(8, *(size or 32 for size in x.shape[1:])) for x in functional.inputs]
+    return Session(model, [np.ones(shape, np.float32) for shape in shapes]).form
 
 
 def _refuse_unknown_tokens(graph: Graph, arrays: list[Array]) -> None:

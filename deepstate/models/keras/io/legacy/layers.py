@@ -1,7 +1,7 @@
 """One layer, from the settings that any Keras since 2.0 saved for it."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -45,6 +45,7 @@ class Context:
 
     Attributes:
         old: whether Keras 2 saved the file.
+        make: builds what a wrapper holds, which may be a whole model.
         members: each rebuilt model's layers, by its id, in the file's order.
         saved_as: each layer's class in the file, by its id.
     """
@@ -52,6 +53,7 @@ class Context:
     custom: Mapping[str, Any]
     trust: bool
     old: bool
+    make: Callable[[Mapping[str, Any], "Context"], Any]
     members: dict[int, list[Any]] = field(default_factory=dict)
     saved_as: dict[int, str] = field(default_factory=dict)
 
@@ -183,11 +185,7 @@ def _setting(key: str, value: Any, context: Context) -> Any:
     if key.endswith("activation"):
         return _activation(value, context)
     if key in ("layer", "backward_layer", "cell") and value is not None:
-        from deepstate.models.keras.io.legacy.wiring import (
-            make,  # A wrapper may hold a whole model.
-        )
-
-        return make(value, context)
+        return context.make(value, context)
     if key == "cells":
         return [make_layer(cell, context) for cell in value]
     if (home := _TRAINING_ONLY.get(key.rpartition("_")[2])) and isinstance(value, dict):

@@ -14,7 +14,15 @@ from typing import Any
 import keras
 from keras import layers, ops, tree
 
-from deepstate.models.keras.graph import Node, Slot, as_functional, flatten, mask_of, with_mask
+from deepstate.models.keras.graph import (
+    Node,
+    Slot,
+    as_functional,
+    flatten,
+    join,
+    mask_of,
+    with_mask,
+)
 
 _DROPPING = (layers.RNN, layers.Bidirectional, layers.TimeDistributed)
 _DROPPING_IN_KERAS_2 = (layers.Identity, layers.Normalization, layers.Rescaling)
@@ -54,24 +62,6 @@ def with_masks_of(version: str, model: Any) -> Any:
 
     inputs = like(functional._inputs_struct, graph.inputs)
     return join(inputs, like(functional._outputs_struct, graph.outputs), model.name)
-
-
-def join(inputs: Any, outputs: Any, name: str | None) -> Any:
-    """`keras.Model(inputs, outputs)`, after giving each operation a name of its own."""
-    found: dict[int, Any] = {}
-    seen, waiting = set(), list(tree.flatten(outputs))
-    while waiting:
-        operation, number, _ = waiting.pop()._keras_history
-        found[id(operation)] = operation
-        if (id(operation), number) not in seen:
-            seen.add((id(operation), number))
-            waiting += operation._inbound_nodes[number].input_tensors
-    taken = set()
-    for number, operation in enumerate(found.values()):
-        if not isinstance(operation, keras.Layer) or operation.name in taken:
-            operation.name = f"{type(operation).__name__}_{number}_{name}"
-        taken.add(operation.name)
-    return keras.Model(inputs, outputs, name=name)
 
 
 def _makes_mask(operation: Any) -> bool:

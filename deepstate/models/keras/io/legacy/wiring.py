@@ -9,8 +9,8 @@ import numpy as np
 from keras import layers, tree
 
 from deepstate.errors import InputError
+from deepstate.models.keras.graph import join
 from deepstate.models.keras.io.legacy.layers import Context, make_layer, missing
-from deepstate.models.keras.io.legacy.masks import join
 
 _CONSTANT = "_CONSTANT_VALUE"
 

@@ -1,6 +1,7 @@
 """Running batches: a few fixed shapes, work in flight, and less at once when memory runs out."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,26 +11,55 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.errors import DeepStateError
-from deepstate.models.keras.backend import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
 Index = NDArray[np.intp]
 Fields = dict[str, NDArray[Any]]
 
+# TensorFlow, JAX, PyTorch, ONNX Runtime and the CUDA libraries each have their own words for it.
+_OUT_OF_MEMORY = (
+    "resourceexhausted",
+    "resource_exhausted",
+    "outofmemory",
+    "out of memory",
+    "dst tensor is not initialized",
+    "can't allocate memory",
+    "failed to allocate memory",
+    "alloc_failed",
+    "bad_alloc",
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = f"{type(error).__name__} {error}".lower()
+    return isinstance(error, MemoryError) or any(words in text for words in _OUT_OF_MEMORY)
+
+
+def cores() -> int:
+    """Batches to keep in flight on a CPU."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, 16)
+
 
 def run_batches(
-    work: Callable[[Index], Fields], order: Index, size: int, threads: int = 1, warm: bool = False
+    work: Callable[[Index], Fields],
+    order: Index,
+    size: int,
+    threads: int = 1,
+    warm: bool = False,
+    *,
+    fill: bool = True,
 ) -> Iterator[tuple[Index, Fields]]:
     """Yield each batch's rows and results, in `order`.
 
-    `work` always gets `size` rows, so that it compiles once: the last batch is filled up with
-    repeats. Unless `warm`, the first batch runs alone, since it is the one that compiles.
+    With `fill`, the last batch is filled up with repeats, so that `work` compiles for one shape.
+    Unless `warm`, the first batch runs alone, since it is the one that compiles.
     """
 
     def run(start: int, size: int) -> tuple[Index, Fields]:
         rows = order[start : start + size]
-        fields = work(rows if len(rows) == size else np.resize(rows, size))
+        fields = work(np.resize(rows, size) if fill else rows)
         return rows, {name: value[: len(rows)] for name, value in fields.items()}
 
     done = 0
