@@ -1,10 +1,11 @@
-"""Changes that need the user's word: asking for rows again, and adding a class."""
+"""Changes that need the user's word: asking for rows again, reviews, and the classes."""
 
 import logging
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 
 from deepstate.datasets.classes import match_label
-from deepstate.errors import InputError
+from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
 from deepstate.labeling.entries import user_name
 from deepstate.labeling.ledger import Ledger
@@ -35,16 +36,96 @@ def reopen_rows(
     return len(named) + len(chosen)
 
 
+def put_up_for_review(
+    ledger: Ledger, notes: Mapping[str, str], *, reason: str, by: str | None = None
+) -> int:
+    """List these rows, by their keys and each with a note, for review on the page.
+
+    They keep their labels meanwhile, and count against no budget. Returns how many are new.
+    """
+    with ledger.locked():
+        known = resolve(ledger.entries())
+        if ids := [row for row in notes if not known.awaits_review(row)]:
+            noted = {row: notes[row] for row in ids if notes[row]}
+            ledger.change("review", by=by, reason=reason, ids=ids, notes=noted)
+    return len(ids)
+
+
 def add_class(ledger: Ledger, classes: Sequence[str], name: str) -> str:
     """Add a class, and return its name as stored."""
-    name = " ".join(name.split())
-    if not name or not name.isprintable():
-        raise InputError("A class needs a name of printable characters.")
+    name = _class_name(name)
     with ledger.locked():
-        existing = match_label(name, [*classes, *resolve(ledger.entries()).added_classes])
+        known = resolve(ledger.entries())
+        existing = match_label(name, [*classes, *known.added_classes])
         if existing is not None:
             raise InputError(f'"{existing}" is a class already.')
         ledger.add_class(name, user_name())
+    _warn_of_new_meaning(name, known.former)
+    return name
+
+
+def rename_classes(
+    ledger: Ledger,
+    first: Sequence[str],
+    old: Sequence[str],
+    new: str,
+    *,
+    merge: bool,
+    reason: str,
+    by: str | None,
+) -> dict[str, str]:
+    """Give the classes `old` the name `new`, and return each one's new name by its old.
+
+    `first` are the first model's classes. Only a `merge` may bring several under one name.
+    """
+    new = _class_name(new)
+    with ledger.locked():
+        known = resolve(ledger.entries())
+        classes = known.classes(first)
+        sources = list(dict.fromkeys(_existing(name, classes, known.former) for name in old))
+        target = match_label(new, [name for name in classes if name not in sources])
+        if target and not merge:
+            mend = shlex.join(["deepstate", "classes", "merge", *sources, "--into", target])
+            raise InputError(f'"{target}" is a class already. `{mend}` makes one class of both.')
+        if merge and len(sources) < 2 and not target:
+            raise InputError(
+                f'A merge needs two classes, and "{new}" is not another one.'
+                f"{did_you_mean(new, set(classes) - set(sources))} "
+                "`deepstate classes rename` gives a class a new name."
+            )
+        new = target or new
+        if not (names := {name: new for name in sources if name != new}):
+            raise InputError(f'The class is called "{new}" already.')
+        if len({names.get(name, name) for name in classes}) < 2 <= len(classes):
+            raise InputError("That would leave one class, and a classifier needs two.")
+        ledger.change("rename", by=by, reason=reason, names=names)
+    if new not in classes:
+        _warn_of_new_meaning(new, {a: b for a, b in known.former.items() if b not in sources})
+    return names
+
+
+def _class_name(name: str) -> str:
+    name = " ".join(name.split())
+    if not name or not name.isprintable():
+        raise InputError("A class needs a name of printable characters.")
+    return name
+
+
+def _existing(name: str, classes: Sequence[str], former: Mapping[str, str]) -> str:
+    if (found := match_label(name, classes)) is not None:
+        return found
+    if name in former:
+        raise InputError(f'"{name}" is called "{former[name]}" by now. Nothing was changed.')
+    hint = did_you_mean(name, classes) or f" The classes are {some(classes)}."
+    raise InputError(f'"{name}" is not a class.{hint}')
+
+
+def _warn_of_new_meaning(name: str, former: Mapping[str, str]) -> None:
     if verdict_in(name):
         log.warning('A cell that says "%s" is now a label. It no longer passes over the row.', name)
-    return name
+    if name in former:
+        log.warning(
+            '"%s" was once the name of "%s". In files that are still out, it no longer means that.',
+            name,
+            former[name],
+        )

@@ -9,11 +9,28 @@ from typing import Any, Literal, NamedTuple
 
 from deepstate.errors import DeepStateError
 
-FORMAT = 1
+FORMAT = 2
 # What the first entry gives as the hash of the one before it.
 ORIGIN = "0" * 64
 
-Kind = Literal["ask", "withdraw", "close", "push", "answers", "reopen", "add_class"]
+# Before the id of a row that came with its label, since a pool row may have the same id.
+GIVEN = "labeled:"
+
+Kind = Literal[
+    "ask",
+    "withdraw",
+    "close",
+    "push",
+    "answers",
+    "reopen",
+    "add_class",
+    "review",
+    "add_rows",
+    "rename",
+    "erase",
+]
+# What a run writes by itself. Every other kind is a person's work.
+BOOKKEEPING: tuple[Kind, ...] = ("ask", "withdraw", "close", "push")
 Verdict = Literal["label", "cannot_tell", "skip", "undo"]
 Channel = Literal["file", "page", "label_studio"]
 
@@ -29,6 +46,18 @@ class Entry(NamedTuple):
     body: dict[str, Any]
     previous: str
     hash: str
+
+    @property
+    def identity(self) -> str:
+        """The hash that the entry first had. Joining two ledgers gives it a new one."""
+        return str(self.body.get("joined", self.hash))
+
+    @property
+    def files(self) -> dict[str, str | None]:
+        """The SHA-256 of each file that it vouches for, by its name in the ledger's folder."""
+        if "copy" in self.body:
+            return {f"sources/{self.body['copy']}": self.body["sha256"]}
+        return dict(self.body.get("files", {}))
 
 
 class Answer(NamedTuple):
@@ -51,6 +80,7 @@ class Answer(NamedTuple):
     source: str | None = None
     sha256: str | None = None
     entry: int | None = None
+    reason: str | None = None
 
     def says(self, other: "Answer | None") -> bool:
         """Whether this only repeats `other`. A review adds to a vote, and no vote to a review."""
@@ -93,6 +123,7 @@ def answers_in(entry: Entry) -> list[Answer]:
             item.get("line"),
             item.get("note"),
             *origin,
+            body.get("reason"),
         )
         for item in body["answers"]
     ]
@@ -100,13 +131,21 @@ def answers_in(entry: Entry) -> list[Answer]:
 
 def encode(number: int, time: str, kind: Kind, body: Mapping[str, Any], previous: str) -> bytes:
     """A line of JSON whose last key is the SHA-256 of all the bytes before that key."""
-    fields = {"format": FORMAT, "number": number, "time": time, "kind": kind}
+    fields = {"format": _format(kind, body), "number": number, "time": time, "kind": kind}
     text = json.dumps(
         {**fields, **body, "previous": previous}, separators=(",", ":"), ensure_ascii=False
     )
     # Half a surrogate pair, as in a file name that is not UTF-8, becomes a JSON escape.
     start = text.encode(errors="backslashreplace")[:-1]
     return start + _HASH_KEY + hashlib.sha256(start).hexdigest().encode() + b'"}\n'
+
+
+def _format(kind: Kind, body: Mapping[str, Any]) -> int:
+    """The oldest format that holds the entry, so that older code stops only where it must."""
+    curates = kind in ("review", "add_rows", "rename", "erase") or any(
+        answer["id"].startswith(GIVEN) for answer in body.get("answers", ())
+    )
+    return 2 if curates else 1
 
 
 def decode(line: bytes) -> Entry:

@@ -5,17 +5,20 @@ readers need no lock, and a line that is not whole is always damage.
 """
 
 import hashlib
+import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash
 from deepstate.errors import DeepStateError, some
+from deepstate.labeling import copies
 from deepstate.labeling.entries import (
+    BOOKKEEPING,
     ORIGIN,
     Answer,
     Channel,
@@ -24,7 +27,10 @@ from deepstate.labeling.entries import (
     decode,
     encode,
     timestamp,
+    user_name,
 )
+
+log = logging.getLogger(__name__)
 
 # A segment past this size is never written again, which bounds both the cost of a key press on
 # the page and what DVC stores twice.
@@ -33,25 +39,44 @@ _LOCK_SECONDS = 120
 
 
 class Ledger:
-    """The ledger in `folder`. Its lock lies beside the folder, out of DVC's sight."""
+    """The ledger in `folder`. Its lock lies beside the folder, out of DVC's sight.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    Every write is repeated in `spare`, and none is made while the spare holds work that the
+    ledger has lost.
+    """
+
+    def __init__(self, folder: Path, spare: Path | None = None) -> None:
+        self.folder, self.spare = folder, spare
         self._parsed: dict[Path, tuple[tuple[int, ...], list[Entry | str]]] = {}
+        # The chain as it was last seen whole, its newest segment, and the count before that.
+        self._chain: list[Entry] = []
+        self._newest: tuple[Path, int] | None = None
         self._threads = threading.RLock()
-        self._held = False
+        self._held = self._swept = self._spare_kept_up = False
 
     def entries(self, upto: int | None = None) -> list[Entry]:
         """Every entry, or the first `upto`. Raises if the chain is broken."""
-        entries, damage = self._read()
+        entries, damage = self.read()
         if upto is not None and upto > len(entries) and not damage:
             damage = [f"{self.folder} has {len(entries):,} entries, and once had {upto:,}"]
         if damage:
             raise DeepStateError(
-                f"The label ledger is damaged: {some(damage, 3, '; ')}. Keep a copy of the "
-                "folder, then restore it with `dvc checkout --force data/labels` or `dvc pull`."
+                f"The label ledger is damaged: {some(damage, 3, '; ')}. `deepstate labels restore` "
+                "mends it from its spare copy. Without one, keep a copy of the folder and run "
+                "`dvc checkout --force data/labels` or `dvc pull`."
             )
         return entries[:upto]
+
+    def since(self, count: int, digest: str = ORIGIN) -> list[Entry] | None:
+        """The entries after entry `count`, at a cost that does not grow with those before.
+
+        None if that entry's hash is not `digest`: another version has been checked out.
+        """
+        with self._threads:
+            chain = self._caught_up()
+            if count and (len(chain) < count or chain[count - 1].hash != digest):
+                return None
+            return chain[count:]
 
     def head(self, upto: int | None = None) -> tuple[int, str]:
         """The count of entries and the hash of the last, which vouches for all of them."""
@@ -59,14 +84,36 @@ class Ledger:
         return len(entries), entries[-1].hash if entries else ORIGIN
 
     def verify(self) -> list[str]:
-        """What is damaged or missing, among the entries and the raw files that they name."""
-        entries, damage = self._read()
-        for path in dict.fromkeys(filter(None, map(self.source_path, entries))):
-            if not path.is_file():
+        """What is damaged or missing, among the entries and the files that they name."""
+        entries, damage = self.read()
+        # The last word counts, since an erasure rewrites files.
+        files = {name: digest for entry in entries for name, digest in entry.files.items()}
+        for name, digest in files.items():
+            path = self.folder / name
+            if digest and not path.is_file():
                 damage.append(f"{path} is missing")
-            elif file_hash(path) != path.stem:
+            elif digest and file_hash(path) != digest:
                 damage.append(f"{path} was changed after it was imported")
         return damage
+
+    def lost(self) -> list[Entry]:
+        """The work of people that the spare has and the ledger lacks."""
+        if self.spare is None or self._spare_is_level():
+            return []
+        # The spare first: a writer reaches it last, so what it has then is in the ledger.
+        kept = Ledger(self.spare).read()[0]
+        here = {entry.identity for entry in self.read()[0]}
+        return [e for e in kept if e.kind not in BOOKKEEPING and e.identity not in here]
+
+    def behind(self) -> str | None:
+        """A message on what `lost` finds, with the mend. None if it finds nothing."""
+        if not (lost := self.lost()):
+            return None
+        return (
+            f"The ledger is behind its spare copy: it lacks {copies.describe(lost)}. "
+            "`deepstate labels restore` brings that back. If you went back on purpose, everything "
+            "can be read, and `deepstate labels restore --set-aside` lets you work on from here."
+        )
 
     def source_path(self, entry: Entry) -> Path | None:
         """The copy of the raw file that an entry's answers came from."""
@@ -84,25 +131,25 @@ class Ledger:
                     "Restore its round with `dvc checkout`."
                 )
             if not asks or asks[-1].kind == "withdraw":
-                self._append("ask", round=round, batch=batch, ids=ids)
+                self.append("ask", round=round, batch=batch, ids=ids)
 
     def withdraw(self, batch: str) -> None:
         """Let a batch's rows be picked again. Answers to them are still accepted."""
         with self.locked():
             asks = self._about(batch, "ask", "withdraw")
             if asks and asks[-1].kind == "ask":
-                self._append("withdraw", batch=batch)
+                self.append("withdraw", batch=batch)
 
     def close(self, round: int, answers_per_row: int) -> None:
         """Record how many answers made a label when the round trained, unless that is on record."""
         body = {"round": round, "answers_per_row": answers_per_row}
         with self.locked():
             if not any(entry.kind == "close" and entry.body == body for entry in self.entries()):
-                self._append("close", **body)
+                self.append("close", **body)
 
     def push(self, batch: str, url: str, key: str, project: int | None = None) -> None:
         """Record that a push to Label Studio begins or, with its `project`, that it is whole."""
-        self._append("push", batch=batch, url=url, key=key, project=project)
+        self.append("push", batch=batch, url=url, key=key, project=project)
 
     def last_push(self, batch: str) -> Entry | None:
         pushes = self._about(batch, "push")
@@ -118,6 +165,7 @@ class Ledger:
         suffix: str = "",
         labelers: Sequence[str] = (),
         assumed: str | None = None,
+        reason: str = "",
     ) -> Entry:
         """Add answers, all or none, with a copy of the raw file that they came from.
 
@@ -127,6 +175,7 @@ class Ledger:
         body: dict[str, Any] = {"channel": channel} | ({"source": source} if source else {})
         body |= {"labelers": list(labelers)} if labelers else {}
         body |= {"assumed": assumed} if assumed else {}
+        body |= {"reason": reason} if reason else {}
         with self.locked():
             if raw is not None:
                 digest = hashlib.sha256(raw).hexdigest()
@@ -134,18 +183,43 @@ class Ledger:
                 with atomic(self.folder / "sources" / name) as temporary:
                     temporary.write_bytes(raw)
                 body |= {"sha256": digest, "copy": name}
-            return self._append("answers", **body, answers=[item.stored() for item in answers])
+            return self.append("answers", **body, answers=[item.stored() for item in answers])
 
     def reopen(self, ids: Sequence[str], by: str, *, keep_labels: bool) -> None:
         """Let these rows be asked for again, and set aside their answers so far."""
-        self._append("reopen", by=by, keep_labels=keep_labels, ids=list(ids))
+        self.append("reopen", by=by, keep_labels=keep_labels, ids=list(ids))
 
     def add_class(self, name: str, by: str) -> None:
-        self._append("add_class", by=by, name=name)
+        self.append("add_class", by=by, name=name)
+
+    def change(self, kind: Kind, /, *, by: str | None, reason: str, **body: Any) -> Entry:
+        """Record a change to the labeled data, with who made it and why."""
+        return self.append(kind, by=by or user_name(), reason=reason, **body)
+
+    def append(self, kind: Kind, time: str | None = None, /, **body: Any) -> Entry:
+        """Add an entry. The files that it names must be in the folder already."""
+        with self.locked():
+            chain = self._caught_up()
+            number, previous = len(chain) + 1, chain[-1].hash if chain else ORIGIN
+            line = encode(number, time or timestamp(datetime.now(UTC)), kind, body, previous)
+            path, before = self._segment(number), b""
+            if kind != "ask" and self._newest and self._newest[0].stat().st_size < SEGMENT_BYTES:
+                path, before = self._newest[0], self._newest[0].read_bytes().rstrip() + b"\n"
+            with atomic(path) as temporary:
+                temporary.write_bytes(before + line)
+            entry = decode(line)
+            if self.spare:
+                # An erasure also removes files, and a spare that lags needs more than this entry.
+                whole = kind == "erase" or not self._spare_kept_up
+                self._keep_spare(None if whole else [*entry.files, f"entries/{path.name}"])
+            return entry
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other writers out, for a read followed by a write. It can be nested."""
+    def locked(self, *, mending: bool = False) -> Iterator[None]:
+        """Keep other writers out, for a read followed by a write. It can be nested.
+
+        Only whoever is `mending` gets in while the ledger is behind its spare.
+        """
         from filelock import FileLock, Timeout  # Slow to import, and readers do without it.
 
         with self._threads:
@@ -162,8 +236,8 @@ class Ledger:
                 ) from None
             self._held = True
             try:
-                for leftover in self.folder.glob(f"*/.*{PARTIAL_SUFFIX}"):
-                    leftover.unlink()
+                if not mending:
+                    self._prepare()
                 yield
             finally:
                 self._held = False
@@ -172,36 +246,85 @@ class Ledger:
     def _about(self, batch: str, *kinds: Kind) -> list[Entry]:
         return [e for e in self.entries() if e.kind in kinds and e.body["batch"] == batch]
 
-    def _segments(self) -> list[Path]:
-        return sorted(self.folder.glob("entries/[0-9]*.jsonl"), key=lambda path: path.name)
+    def _prepare(self) -> None:
+        if not self._swept:
+            for folder in filter(None, (self.folder, self.spare)):
+                for leftover in folder.glob(f"*/.*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            self._swept = True
+        if self.spare is None:
+            return
+        self._caught_up()  # A damaged ledger must not reach the spare.
+        self._spare_kept_up = self._spare_is_level()
+        if not self._spare_kept_up:
+            if message := self.behind():
+                raise DeepStateError(message)
+            if self._chain:
+                self._keep_spare(None)
 
-    def _append(self, kind: Kind, /, **body: Any) -> Entry:
-        with self.locked():
-            count, previous = self.head()
-            line = encode(count + 1, timestamp(datetime.now(UTC)), kind, body, previous)
-            segments = self._segments()
-            if kind != "ask" and segments and segments[-1].stat().st_size < SEGMENT_BYTES:
-                path, before = segments[-1], segments[-1].read_bytes().rstrip() + b"\n"
-            else:
-                path, before = self.folder / "entries" / f"{count + 1:09d}.jsonl", b""
-            with atomic(path) as temporary:
-                temporary.write_bytes(before + line)
-            return decode(line)
+    def _keep_spare(self, names: Sequence[str] | None) -> None:
+        """The ledger has the entry by now, so a failure here must not read as a failed write."""
+        try:
+            if self.spare:
+                copies.mirror(self.folder, self.spare, names)
+            self._spare_kept_up = True
+        except OSError as error:
+            self._spare_kept_up = False
+            log.warning("The ledger's spare copy lags until the next write: %s", error)
 
-    def _read(self) -> tuple[list[Entry], list[str]]:
+    def _spare_is_level(self) -> bool:
+        """Whether the spare ends as the ledger does. Equal ends vouch for all before them."""
+        with self._threads, suppress(OSError, DeepStateError):
+            following = self._segment(len(self._caught_up()) + 1)
+            if self.spare and self._newest:
+                newest, kept = self._newest[0], self.spare / "entries"
+                same = (kept / newest.name).read_bytes() == newest.read_bytes()
+                return same and not (kept / following.name).exists()
+        return False
+
+    def _segment(self, first: int) -> Path:
+        return self.folder / "entries" / f"{first:09d}.jsonl"
+
+    def _caught_up(self) -> list[Entry]:
+        """The chain, after a look at its newest segment and those that have come since."""
+        while self._newest:
+            path, before = self._newest
+            try:
+                lines = self._parse(path)
+            except FileNotFoundError:
+                break
+            entries = [line for line in lines if isinstance(line, Entry)]
+            hashes = [self._chain[before - 1].hash if before else ORIGIN]
+            hashes += (entry.hash for entry in entries)
+            if len(entries) < len(lines) or [e.previous for e in entries] != hashes[:-1]:
+                break
+            self._chain[before:] = entries
+            following = self._segment(len(self._chain) + 1)
+            if not following.exists():
+                return self._chain
+            self._newest = following, len(self._chain)
+        self.entries()
+        return self._chain
+
+    def read(self) -> tuple[list[Entry], list[str]]:
+        """The entries that can be read, and what is wrong with the rest."""
         entries: list[Entry] = []
         damage: list[str] = []
         previous: str | None = ORIGIN
-        for path in self._segments():
-            for number, entry in enumerate(self._parse(path), 1):
-                if isinstance(entry, str):
-                    damage.append(f"{path}, line {number} {entry}")
-                    previous = None
-                    continue
-                if previous not in (None, entry.previous):
-                    damage.append(f"{path}, line {number} does not follow the entry before it")
-                entries.append(entry)
-                previous = entry.hash
+        newest = None
+        with self._threads:
+            for path in sorted(self.folder.glob("entries/[0-9]*.jsonl"), key=lambda p: p.name):
+                newest = path, len(entries)
+                for number, entry in enumerate(self._parse(path), 1):
+                    if isinstance(entry, str):
+                        damage.append(f"{path}, line {number} {entry}")
+                        previous = None
+                        continue
+                    if previous not in (None, entry.previous):
+                        damage.append(f"{path}, line {number} does not follow the entry before it")
+                    entries.append(entry)
+                    previous = entry.hash
+            self._chain, self._newest = ([], None) if damage else (entries.copy(), newest)
         return entries, damage
 
     def _parse(self, path: Path) -> list[Entry | str]:

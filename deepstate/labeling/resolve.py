@@ -1,12 +1,12 @@
 """From the ledger's entries to labels: the rules of voting, and of when a round goes on."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from deepstate.labeling.agreement import Agreement, measure_agreement
-from deepstate.labeling.entries import Answer, Entry, answers_in
+from deepstate.labeling.entries import GIVEN, Answer, Entry, answers_in
 from deepstate.labeling.options import LabelingOptions, parse_duration
 
 State = Literal["labeled", "pending", "tied", "skipped", "cannot_tell"]
@@ -60,15 +60,31 @@ def decide(standing: Sequence[Answer], needed: int) -> Outcome:
 
 
 class Resolution:
-    """What the entries so far amount to. `add` takes in a further one."""
+    """What the entries so far amount to. `add` takes in a further one.
+
+    A row goes by its key: a pool row's id, or `GIVEN` and the id of a row that came labeled.
+    Every label is under the name that its class has now.
+    """
 
     def __init__(self, options: LabelingOptions) -> None:
         self.count = 0
         self.batches: dict[str, Ask] = {}
         self.withdrawn: set[str] = set()
         self.added_classes: list[str] = []
-        # Every row ever handed out, with its latest batch. Only these can be answered.
+        # Every row ever handed out, with its latest batch.
         self.batch_of: dict[str, str] = {}
+        # The class that each name from before a rename stands for.
+        self.former: dict[str, str] = {}
+        self.additions: list[Entry] = []
+        # For each pool row that arrived labeled, the key of the added row with its content.
+        self.covered: dict[str, str] = {}
+        self.erased: set[str] = set()
+        self.erased_digests: set[str] = set()
+        # The latest entry that put each row up for review.
+        self.listed: dict[str, Entry] = {}
+        # The number of the last entry that changed the labeled rows or the classes, or 0.
+        self.curated = 0
+        self._renames: list[Entry] = []
         self._needed = options.answers_per_row
         # For each closed round, the fewest answers that it or a later one was content with.
         self._enough: dict[int, int] = {}
@@ -82,7 +98,7 @@ class Resolution:
         self.count = entry.number
         if entry.kind == "answers":
             for answer in answers_in(entry):
-                self._take(answer)
+                self._take(answer, joined="joined" in body)
         elif entry.kind == "ask":
             ask = Ask(body["round"], body["ids"], entry.time)
             self.batches[body["batch"]] = ask
@@ -99,21 +115,84 @@ class Resolution:
             for row in body["ids"]:
                 kept = self.standing(row) if body["keep_labels"] else []
                 self._standing[row] = [answer for answer in kept if answer.verdict == "label"]
-        elif entry.kind == "add_class" and body["name"] not in self.added_classes:
-            self.added_classes.append(body["name"])
+        elif entry.kind == "add_class":
+            self.former.pop(body["name"], None)
+            self.added_classes = list(dict.fromkeys([*self.added_classes, body["name"]]))
+        elif entry.kind == "review":
+            self.listed.update(dict.fromkeys(body["ids"], entry))
+        elif entry.kind in ("add_rows", "rename", "erase"):
+            self._curate(entry)
 
-    def _take(self, answer: Answer) -> None:
+    def _curate(self, entry: Entry) -> None:
+        body, self.curated = entry.body, entry.number
+        if entry.kind == "add_rows":
+            self.additions.append(entry)
+            self.covered |= body["covers"]
+        elif entry.kind == "erase":
+            self.erased.update(body["ids"])
+            self.erased_digests.update(body["digests"])
+            for row in body["ids"]:
+                self._standing.pop(row, None)
+        else:
+            names = body["names"]
+            self._renames.append(entry)
+            self.former = _followed_by(self.former, names)
+            for name in names.values():
+                self.former.pop(name, None)
+            self.added_classes = list(dict.fromkeys(names.get(c, c) for c in self.added_classes))
+            for said in (*self._history.values(), *self._standing.values()):
+                said[:] = [
+                    a._replace(label=names[a.label]) if a.label in names else a for a in said
+                ]
+
+    def _take(self, answer: Answer, *, joined: bool) -> None:
+        answer = self.renamed(answer)
         self._history.setdefault(answer.id, []).append(answer)
         self._labelers.setdefault(answer.labeler.casefold(), answer.labeler)
+        if answer.id in self.erased:
+            return
+        if self.is_given(answer.id):
+            self.curated = answer.entry or 0
+        # An answer from another clone may be older than those that stand, and must not undo them.
+        later = [a for a in self.standing(answer.id) if joined and str(a.time) > str(answer.time)]
+        if any(a.labeler == answer.labeler and (answer.review or not a.review) for a in later):
+            return
         # A review leaves its author's vote in place, for agreement; a vote replaces both.
         kept = [
             earlier
             for earlier in self._standing.get(answer.id, ())
-            if earlier.labeler != answer.labeler or (answer.review and not earlier.review)
+            if earlier not in later
+            and (earlier.labeler != answer.labeler or (answer.review and not earlier.review))
         ]
         if answer.verdict != "undo":
             kept.append(answer)
-        self._standing[answer.id] = kept
+        self._standing[answer.id] = kept + later
+
+    def is_given(self, row: str) -> bool:
+        """Whether this is the key of a row from the first labeled file or from `data add`."""
+        return row.startswith(GIVEN) and row not in self.batch_of
+
+    def renames(self, since: int = 0) -> dict[str, str]:
+        """The name that each class has now, by its name when the ledger had `since` entries."""
+        names: dict[str, str] = {}
+        for entry in self._renames:
+            if entry.number > since:
+                names = _followed_by(names, entry.body["names"])
+        return {old: new for old, new in names.items() if old != new}
+
+    def classes(self, first: Sequence[str]) -> list[str]:
+        """Today's classes, from those of the first model."""
+        names = self.renames()
+        return list(dict.fromkeys([*(names.get(c, c) for c in first), *self.added_classes]))
+
+    def accepted(self, classes: Sequence[str]) -> list[str]:
+        """What an answer may name: a class, also as files from before a rename call it."""
+        return list(dict.fromkeys([*classes, *self.added_classes, *self.former]))
+
+    def renamed(self, answer: Answer) -> Answer:
+        """The answer with today's name for its class."""
+        label = answer.label
+        return answer._replace(label=self.former[label]) if label in self.former else answer
 
     def labeler(self, name: str) -> str:
         """The name as this person first spelled it, so that "Ana" and "ana " are one vote."""
@@ -126,8 +205,10 @@ class Resolution:
         return min(self._needed, self._enough.get(ask.round if ask else 0, self._needed))
 
     def outcome(self, row: str) -> Outcome:
+        """A row that arrived labeled waits for nobody. Its label is stored with the added rows."""
         standing = self._standing.get(row)
-        return decide(standing, self.needed(row)) if standing else ("pending", None)
+        outcome: Outcome = decide(standing, self.needed(row)) if standing else ("pending", None)
+        return ("labeled", None) if outcome[1] is None and row in self.covered else outcome
 
     def state(self, row: str) -> State:
         return self.outcome(row)[0]
@@ -146,15 +227,44 @@ class Resolution:
 
     @property
     def labels(self) -> dict[str, str]:
-        """The label of each resolved row, by id. It is worked out anew each time."""
-        return {row: label for row in self._standing if (label := self.outcome(row)[1]) is not None}
+        """The label of each resolved pool row, by id. It is worked out anew each time."""
+        bought = (row for row in self._standing if not self.is_given(row))
+        return {row: label for row in bought if (label := self.outcome(row)[1]) is not None}
+
+    @property
+    def corrections(self) -> dict[str, str | None]:
+        """The label that a review gave each given row, by its key. None is "cannot tell"."""
+        given = (said for row, said in self._standing.items() if self.is_given(row))
+        return {review.id: review.label for review in map(deciding_review, given) if review}
+
+    @property
+    def taught(self) -> dict[str, str]:
+        """Differs whenever there is something new to train on. Without curation it is `labels`."""
+        return self.labels | ({"": str(self.curated)} if self.curated else {})
+
+    def awaits_review(self, row: str) -> bool:
+        """Whether the row was put up for review, and has had none since."""
+        if row not in self.listed or row in self.erased:
+            return False
+        review = deciding_review(self.standing(row))
+        return review is None or (review.entry or 0) < self.listed[row].number
+
+    def review_note(self, row: str) -> str:
+        """Why the row was put up for review."""
+        body = self.listed[row].body
+        return str(body["notes"].get(row) or body["reason"])
+
+    @property
+    def under_review(self) -> list[str]:
+        return [row for row in self.listed if self.awaits_review(row)]
 
     @property
     def asked(self) -> set[str]:
         """The rows that must not be picked again."""
         out = {row for row, batch in self.batch_of.items() if batch not in self.withdrawn}
         out.update(row for row, said in self._standing.items() if said)
-        return out - {row for row in self._reopened if self.state(row) == "pending"}
+        out -= {row for row in self._reopened if self.state(row) == "pending"}
+        return {row for row in (*out, *self.covered, *self.erased) if not self.is_given(row)}
 
     @property
     def newest_batch(self) -> str | None:
@@ -178,11 +288,12 @@ class Resolution:
     def rows(self, batch: str | None = None) -> list[str]:
         """The ids of a batch, or of every batch that was not withdrawn and every row answered."""
         if batch is not None:
-            return list(self.batches[batch].ids) if batch in self.batches else []
+            ids = self.batches[batch].ids if batch in self.batches else []
+            return [row for row in ids if row not in self.erased]
         return [
             row
             for row, name in self.batch_of.items()
-            if name not in self.withdrawn or self._standing.get(row)
+            if row not in self.erased and (name not in self.withdrawn or self._standing.get(row))
         ]
 
     def pending(self, batch: str | None = None) -> list[str]:
@@ -213,6 +324,10 @@ class Resolution:
             ):
                 return f"the deadline of {options.deadline} has passed, and {share}"
         return None
+
+
+def _followed_by(first: Mapping[str, str], then: Mapping[str, str]) -> dict[str, str]:
+    return {**then, **{old: then.get(new, new) for old, new in first.items()}}
 
 
 def resolve(entries: Iterable[Entry], options: LabelingOptions | None = None) -> Resolution:

@@ -3,18 +3,21 @@
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from deepstate._files import read_json, write_json
+from deepstate.errors import DeepStateError
+from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import PARAMS, Base, Round
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
-from deepstate.workspace.stage_table import Stage
+from deepstate.workspace.stage_table import Stage, learning_stages
 from deepstate.workspace.versioning import provenance
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
     from deepstate.datasets.schema import Schema
     from deepstate.datasets.validation.expectations import Report
+    from deepstate.models.protocol import Model
+    from deepstate.workspace.labeled.curated import Curated
 
 Where = TypeVar("Where", Base, Round)
 # Calls each of the functions once, in any order and in any process.
@@ -36,10 +41,13 @@ def one_by_one(work: Sequence[Callable[[], None]]) -> None:
 
 @dataclass(frozen=True)
 class Job(Generic[Where]):
+    """`position` is the file that says how much of the ledger the stage may see."""
+
     workspace: WorkspaceFolder
     where: Where
     settings: Settings
     run_shards: Runner = one_by_one
+    position: Path | None = None
 
     @property
     def root(self) -> Path:
@@ -64,16 +72,36 @@ class Job(Generic[Where]):
 
         return Schema.from_json(read_json(self.base.schema))
 
+    @cached_property
+    def curated(self) -> "Curated":
+        """The labeled data as of the stage's position. The base sees none of the ledger."""
+        from deepstate.workspace.labeled.curated import Curated
+
+        return Curated(self.workspace, resolution_at(self.workspace, self.position, self.settings))
+
+    def at_opening(self: "Job[Round]") -> "Job[Round]":
+        """The job as the picking stages had it, to read what they stored."""
+        return replace(self, position=self.where.opening)
+
     def split(self, name: str, *, variants: bool = False) -> "Rows":
         """A split of the labeled rows; with `variants`, followed by each of their variants in turn.
 
-        So row i is, or comes from, row i modulo the size of the split.
+        So row i is, or comes from, row i modulo the size of the split. In a round the rows are
+        curated, and the columns `folder`, `shard` and `row` say where each is stored.
         """
         from deepstate.datasets.rows import concat
         from deepstate.datasets.store import StoredRows
 
+        if isinstance(self.where, Round):
+            return self.curated.split(name, variants=variants)
         folders = [self.base.splits, *([self.base.variants] if variants else [])]
         return concat([StoredRows(folder / name).load() for folder in folders])
+
+    def model(self, folder: Path) -> "Model":
+        """A stored model, with the classes as they are named at the stage's position."""
+        from deepstate.stages.classifiers import classifier_in
+
+        return self.curated.renamed(classifier_in(folder), folder)
 
     def require(self, boundary: str, report: "Report") -> None:
         """Store a validation's results, and stop if it failed."""
@@ -94,6 +122,29 @@ def settings_for(where: Base | Round) -> Settings:
     return read_settings(where.params if isinstance(where, Round) else where.root / PARAMS)
 
 
+def resolution_at(
+    workspace: WorkspaceFolder, position: Path | None, settings: Settings
+) -> Resolution:
+    """What the ledger amounted to at the position that a file of a round notes."""
+    noted = read_json(position) if position else {}
+    if not (count := noted.get("entries")):
+        return resolve([], settings.labeling)
+    entries = workspace.ledger.entries(count)
+    if entries[-1].hash != noted.get("hash", entries[-1].hash):
+        raise DeepStateError(f"The ledger is not the one of {position}. Run `deepstate verify`.")
+    return resolve(entries, settings.labeling)
+
+
+def _position(where: Base | Round, stage: Stage, settings: Settings) -> Path | None:
+    if not isinstance(where, Round):
+        return None
+    # The pool is not read again whenever the batch is picked again, so it has its own position.
+    if stage.name == "ingest":
+        return where.sources
+    learning = {other.name for other in learning_stages(where, settings)}
+    return where.cutoff if stage.name in learning else where.opening
+
+
 def run_stage(
     workspace: WorkspaceFolder, where: Base | Round, stage: Stage, run_shards: Runner = one_by_one
 ) -> None:
@@ -105,5 +156,7 @@ def run_stage(
     module, _, name = stage.function.partition(":")
     function = getattr(import_module(f"deepstate.stages.{module}"), name)
     started, clock = history.now(), time.perf_counter()
-    function(Job(workspace, where, settings_for(where), run_shards))  # type: ignore[type-var]
+    settings = settings_for(where)
+    position = _position(where, stage, settings)
+    function(Job(workspace, where, settings, run_shards, position))  # type: ignore[type-var]
     provenance.note_stage(where, stage.name, started, time.perf_counter() - clock)

@@ -54,6 +54,10 @@ def read_parts(round_: Round | None) -> list[Part]:
     return [Part(**part) for part in read_json(round_.variants / _FILE)] if round_ else []
 
 
+def has_catalog(round_: Round) -> bool:
+    return (round_.variants / _FILE).is_file()
+
+
 def write_parts(folder: Path, parts: Iterable[Part]) -> None:
     write_json(folder / _FILE, [asdict(part) for part in parts])
 

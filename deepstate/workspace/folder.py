@@ -1,7 +1,10 @@
 """A workspace: its settings, rounds, ledger and lock. Nothing here imports a heavy library."""
 
+import logging
+import os
+import subprocess
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +19,8 @@ from deepstate.workspace import layout
 from deepstate.workspace.layout import Base, Round
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class BusyError(DeepStateError):
@@ -51,17 +56,45 @@ class WorkspaceFolder:
         return read_settings(self.root / layout.PARAMS)
 
     @cached_property
+    def spares(self) -> Path:
+        """Where copies of the ledger lie: inside git's own folder, which nothing cleans."""
+        command = ["git", "-C", str(self.root), "rev-parse", "--absolute-git-dir", "--show-prefix"]
+        with suppress(OSError, subprocess.CalledProcessError):
+            found = subprocess.run(command, capture_output=True, check=True).stdout
+            home, prefix = os.fsdecode(found).splitlines()
+            return Path(home, "deepstate", prefix, ".ledgers")
+        return self.local / "ledgers"
+
+    @cached_property
+    def unchecked_ledger(self) -> Ledger:
+        """The ledger as it lies there, for whoever looks for damage or mends it."""
+        return Ledger(self.root / layout.LEDGER, self.spares / "spare")
+
+    @property
+    def in_conflict(self) -> bool:
+        """Whether git has stopped in a merge of two clones that both took labels."""
+        head = self.root / layout.LEDGER_HEAD
+        return head.is_file() and b"<<<<<<<" in head.read_bytes()
+
+    @cached_property
     def ledger(self) -> Ledger:
         """The ledger, checked to be no older than the rest of the workspace."""
-        ledger, head = Ledger(self.root / layout.LEDGER), self.root / layout.LEDGER_HEAD
+        ledger, head = self.unchecked_ledger, self.root / layout.LEDGER_HEAD
+        if self.in_conflict:
+            raise DeepStateError(
+                "Two clones have both taken labels, and git cannot merge them. "
+                "`deepstate labels join` keeps the answers of both."
+            )
         if head.is_file():
             known = read_json(head)
             count = known["entries"]
             if len(ledger.entries()) < count or ledger.head(count)[1] != known["hash"]:
                 raise DeepStateError(
-                    f"{ledger.folder} lacks entries that it once had. Restore it with "
-                    "`dvc checkout` or, in a fresh clone, `dvc pull`."
+                    f"{ledger.folder} lacks entries that it once had. Bring them back with "
+                    "`deepstate labels restore` or, after a clone or a `git pull`, `dvc pull`."
                 )
+        if message := ledger.behind():
+            log.warning("%s", message)
         return ledger
 
     def resolution(self) -> Resolution:
@@ -77,11 +110,13 @@ class WorkspaceFolder:
         return [round_ for round_ in self.rounds() if round_.closed]
 
     def classes(self) -> list[str]:
-        """The first model's classes in its output order, then those added since."""
+        """Today's classes: those of the first model in its output order, then those added."""
+        return self.resolution().classes(self.first_classes())
+
+    def first_classes(self) -> list[str]:
         if not self.base.training.is_file():
             raise DeepStateError("No batch has been handed out yet. Run `deepstate run` first.")
-        first: list[str] = read_json(self.base.training)["classes"]
-        return list(dict.fromkeys(first + self.resolution().added_classes))
+        return list(read_json(self.base.training)["classes"])
 
     def relative(self, path: Path) -> str:
         """How stored files name a path, so that the workspace can be moved."""
@@ -110,10 +145,13 @@ class WorkspaceFolder:
             lock.release()
 
     def busy(self) -> bool:
-        if not (self.local / "lock").exists():
+        # Whoever may only read the workspace cannot take its lock.
+        if not os.access(self.local / "lock", os.W_OK):
             return False
         try:
             with self.locked(wait=0):
                 return False
         except BusyError:
             return True
+        except OSError:
+            return False

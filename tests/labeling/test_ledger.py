@@ -122,7 +122,8 @@ def test_a_changed_or_missing_raw_file_is_named(filled):
 
 def test_a_newer_format_is_refused(office, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(entries, "FORMAT", 2)
+        newer.setattr(entries, "FORMAT", 3)
+        newer.setattr(entries, "_format", lambda kind, body: 3)
         office.ledger.ask(1, "one", ["a"])
     with pytest.raises(DeepStateError, match="newer DeepState"):
         Ledger(office.ledger.folder).entries()
@@ -132,7 +133,7 @@ def test_what_a_crash_left_is_ignored_and_then_cleared(filled, office):
     leftover = filled.folder / "entries" / ".000000004.jsonl.1234.partial"
     leftover.write_bytes(b'{"format":1,"num')
     assert filled.verify() == []
-    office.say("bo", "c", "dog")
+    Ledger(filled.folder).add_class("dog", "bo")
     assert not leftover.exists()
 
 

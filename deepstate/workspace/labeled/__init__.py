@@ -1,0 +1,1 @@
+"""The labeled data as people have curated it: read, added to, exported and recovered."""

@@ -1,0 +1,192 @@
+"""The labeled rows and the models, with the ledger's changes laid over what is stored."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from deepstate._files import read_json
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.store import StoredRows
+from deepstate.errors import some
+from deepstate.labeling.entries import GIVEN
+from deepstate.labeling.resolve import Resolution
+from deepstate.workspace import history, layout
+from deepstate.workspace.catalog import Catalog, fetch, has_catalog
+from deepstate.workspace.folder import WorkspaceFolder
+
+if TYPE_CHECKING:
+    from deepstate.models.protocol import Model
+
+log = logging.getLogger(__name__)
+
+_PLACE = ["folder", "shard", "row"]
+
+
+class Curated:
+    """The labeled data as of `known`, which is by default the whole ledger."""
+
+    def __init__(self, workspace: WorkspaceFolder, known: Resolution | None = None) -> None:
+        self.workspace = workspace
+        self.known = known or workspace.resolution()
+
+    @property
+    def classes(self) -> list[str]:
+        return self.known.classes(self.workspace.first_classes())
+
+    def split(self, name: str, *, variants: bool = False) -> Rows:
+        """The given rows of a split: those of the first file, then those that were added.
+
+        With `variants`, all their first variants follow, then all the second, and so on. The
+        columns `folder`, `shard` and `row` say where each is stored, under its first label.
+        """
+        parts = list(self._parts(name))
+        labels = self._labels(concat([rows for rows, _ in parts]))
+        kept = labels.notna().to_numpy()
+        blocks = [rows for rows, _ in parts]
+        if variants:
+            stored = [(rows, self._load(folder)) for rows, folder in parts if len(rows)]
+            for number in range(len(stored[0][1]) // len(stored[0][0]) if stored else 0):
+                blocks += (_variant(rows, made, number) for rows, made in stored)
+        rows = concat(blocks)
+        times = len(rows) // max(len(kept), 1)
+        rows = rows.assign(label=pd.array(np.tile(labels.to_numpy(object), times), dtype="str"))
+        return rows if kept.all() else rows.take(np.tile(kept, times))
+
+    def given(self) -> Rows:
+        """Every given row that is not erased, with its `key`, `split` and `origin`.
+
+        Its `label` is missing where the row no longer counts, as after a "cannot tell".
+        """
+        parts = [rows.assign(split=name) for name in layout.SPLITS for rows, _ in self._parts(name)]
+        rows = concat(parts)
+        added = rows.table["folder"].str.startswith(layout.LEDGER).to_numpy(bool)
+        rows = rows.assign(
+            label=self._labels(rows),
+            key=GIVEN + rows.table["id"],
+            origin=np.where(added, "added", "labeled"),
+        )
+        return self._named(rows.take(~self._is_erased(rows)))
+
+    def labeled(self) -> Rows:
+        """Every row that has a label, given or bought, with its `key`, `split` and `origin`.
+
+        No two have the same `id`: where a pool row has it too, a given row goes by its key.
+        """
+        known, given = self.known, self.given()
+        given = given.take(given.table["label"].notna())
+        own, keys = given.table["id"], given.table["key"]
+        twins = {key for row, key in known.covered.items() if key == GIVEN + row}
+        clash = own.isin(known.batch_of) & ~keys.isin(twins)
+        parts = [given.assign(id=own.mask(clash, keys))]
+        labels = known.labels
+        for rows in self.pool_rows(list(labels)):
+            ids = rows.table["id"]
+            origin = [f"round {known.batches[known.batch_of[row]].round}" for row in ids]
+            parts.append(rows.assign(key=ids, label=ids.map(labels), split="train", origin=origin))
+        rows = concat(parts)
+        if gone := sorted(set(labels).difference(rows.table["key"])):
+            log.warning("These labeled rows have left the pool, and are left out: %s", some(gone))
+        unwanted = [*_PLACE, "guess"]
+        return replace(rows, table=rows.table.drop(columns=unwanted, errors="ignore"))
+
+    def rows(self, keys: Sequence[str]) -> Rows:
+        """The content of these rows, in this order and with the key as `id`, as far as it is there.
+
+        `label` is today's label, where there is one.
+        """
+        given = self._given.take(self._given.table["key"].isin(keys))
+        parts = [given.assign(id=given.table["key"])]
+        for rows in self.pool_rows([key for key in keys if not self.known.is_given(key)]):
+            labels = [self.known.outcome(row)[1] for row in rows.table["id"]]
+            parts.append(rows.assign(label=pd.array(labels, dtype="str")))
+        rows = concat(parts)
+        order = pd.Index(rows.table["id"]).get_indexer(pd.Index(keys, dtype="str"))
+        return self._named(rows.take(order[order >= 0]))
+
+    def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:
+        """These rows of the pool, in parts. The batches hold nearly all, and are quick to read."""
+        wanted, rounds = set(ids) - self.known.erased, self.workspace.rounds()
+        for round_ in rounds:
+            for rows in StoredRows(round_.batch) if wanted and round_.batch.is_dir() else ():
+                found = rows.take(rows.table["id"].isin(wanted))
+                wanted.difference_update(found.table["id"])
+                yield found
+        for round_ in list(filter(has_catalog, rounds))[-1:] if wanted else ():
+            catalog = Catalog(round_)
+            if len(places := catalog.originals[catalog.ids.isin(wanted).to_numpy()]):
+                yield fetch(catalog.root, catalog.locate(places))
+
+    def renames(self, model: Path) -> dict[str, str]:
+        """Today's name for those classes of the model in this folder that have a new one."""
+        cutoff = model.with_name("cutoff.json")
+        return self.known.renames(read_json(cutoff)["entries"] if cutoff.is_file() else 0)
+
+    def renamed(self, model: "Model", folder: Path) -> "Model":
+        """The model from this folder, with its classes renamed and merged as the labels are."""
+        names = {old: new for old, new in self.renames(folder).items() if old in model.classes}
+        return model.renamed(names) if names else model
+
+    def model(self, number: int | None = None) -> "Model":
+        """A model with today's classes: by default the current one."""
+        from deepstate.models.opening import load_classifier
+
+        number = history.current_model(self.workspace) if number is None else number
+        folder = layout.pipeline(self.workspace.root, number).model
+        return self.renamed(load_classifier(folder), folder)
+
+    @cached_property
+    def _given(self) -> Rows:
+        return self.given()
+
+    def _parts(self, name: str) -> Iterator[tuple[Rows, Path]]:
+        """The stored rows of a split under today's class names, and where their variants lie."""
+        base, known = self.workspace.base, self.known
+        yield _relabeled(self._load(base.splits / name), known.renames()), base.variants / name
+        for entry in known.additions:
+            folder = self.workspace.root / layout.LEDGER / entry.body["folder"]
+            if entry.body["splits"].get(name):
+                # Rows that another clone added may have names from before a rename here.
+                names = known.former | known.renames(entry.number)
+                yield _relabeled(self._load(folder / name), names), folder / "variants" / name
+
+    def _load(self, folder: Path) -> Rows:
+        name = self.workspace.relative(folder)
+        shards = enumerate(StoredRows(folder))
+        return concat([s.assign(folder=name, shard=n, row=np.arange(len(s))) for n, s in shards])
+
+    def _labels(self, rows: Rows) -> "pd.Series[str]":
+        """Today's label of each given row; missing for those that no longer count."""
+        known, labels = self.known, rows.table["label"]
+        if not known.curated:
+            return labels
+        # Where somebody answered for the same row in the pool after all, that answer counts.
+        twins = (key for row, key in known.covered.items() if known.outcome(row)[1] is not None)
+        changed = known.corrections | dict.fromkeys(twins)
+        pairs = zip(rows.table["id"].tolist(), labels.tolist(), strict=True)
+        now = pd.Series([changed.get(GIVEN + row, label) for row, label in pairs], dtype="str")
+        return now.mask(self._is_erased(rows))
+
+    def _is_erased(self, rows: Rows) -> "pd.Series[bool]":
+        table, known = rows.table, self.known
+        return (GIVEN + table["id"]).isin(known.erased) | table["digest"].isin(known.erased_digests)
+
+    def _named(self, rows: Rows) -> Rows:
+        return replace(rows, channels=tuple(read_json(self.workspace.base.schema)["channels"]))
+
+
+def _relabeled(rows: Rows, names: Mapping[str, str]) -> Rows:
+    labels = rows.table["label"]
+    return rows.assign(label=labels.map(names).fillna(labels).astype("str")) if names else rows
+
+
+def _variant(rows: Rows, made: Rows, number: int) -> Rows:
+    """Variant `number` of each row. Rows that were stored with too few repeat what they have."""
+    if not len(made):
+        return rows.assign(parent=rows.table["id"])
+    return made.take((number * len(rows) + np.arange(len(rows))) % len(made))
