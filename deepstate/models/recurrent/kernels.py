@@ -1,0 +1,259 @@
+"""Compiled loops: a matrix product, the steps of a cell, and the summary of each step's answer.
+
+Every array of floats is float32, and each gate's columns are padded to a multiple of `WIDTH`.
+A matrix of weights is laid out by `weights.pack`. A row's result never depends on its batch.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast, get_args
+
+import numba
+
+from deepstate.models.recurrent.network import Activation, Array
+from deepstate.models.recurrent.vectors import (
+    WIDTH,
+    Vector,
+    bits_as_exponent,
+    full,
+    largest,
+    load,
+    repeated,
+    store,
+    total,
+    where_less,
+)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Rows that go through their steps together: their gates stay in a core's cache beside the weights.
+BLOCK = 48
+ACTIVATIONS = get_args(Activation)
+LINEAR, TANH, SIGMOID, RELU, HARD_SIGMOID = range(len(ACTIVATIONS))
+LSTM, GRU, GRU_RESET_BEFORE, RNN = range(4)
+
+# Nothing is allocated here, so the threads need not contend for the arrays' reference counts.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _kernel(function: Function) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder can be written to, so each process compiles anew.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def _inline(function: Function) -> Function:
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    )
+
+
+class PackedCell(NamedTuple):
+    """`kernel` has no rows where the inputs have been through it already."""
+
+    kind: int
+    activation: int
+    gate_activation: int
+    kernel: Array
+    recurrent_kernel: Array
+    bias: Array
+    recurrent_bias: Array
+
+
+@_inline
+def _at_least(x: Vector, low: Vector) -> Vector:
+    return where_less(x, low, low, x)
+
+
+@_inline
+def _tanh(x: Vector) -> Vector:
+    """A ratio of polynomials: a minimax fit on [0, 8.4], whose error in float32 is under 4e-7."""
+    x = _at_least(where_less(8.4, x, 8.4, x), -8.4)
+    s = x * x
+    p = (((1.428797849e-08 * s + 2.125182043e-05) * s + 0.003533561135) * s + 0.1341268592) * s
+    q = (((8.148936088e-07 * s + 0.0003348459129) * s + 0.02602045982) * s + 0.4674599954) * s
+    return x * (p + 0.9999999514) / (q + 1.0)
+
+
+@_inline
+def _exp(x: Vector) -> Vector:
+    """For x <= 0: 2^n exp(r), with n whole and r small. Below 1e-30 it gives 0."""
+    rounded = x * 1.442695041 + 12583039.0  # 1.5 * 2^23 + 127, whose lowest bits then hold n.
+    n = rounded - 12583039.0
+    r = (x - n * 0.693359375) + n * 2.12194440e-4
+    p = ((((r * (1 / 720) + 1 / 120) * r + 1 / 24) * r + 1 / 6) * r + 0.5) * r + 1.0
+    return where_less(x, -69.0, 0.0, (p * r + 1.0) * bits_as_exponent(rounded))
+
+
+@_inline
+def _activate(name: int, x: Vector) -> Vector:
+    if name == SIGMOID:
+        return 0.5 * _tanh(0.5 * x) + 0.5
+    if name == TANH:
+        return _tanh(x)
+    if name == RELU:
+        return _at_least(x, 0.0)
+    if name == HARD_SIGMOID:
+        return _at_least(where_less(3.0, x, 1.0, x * (1 / 6) + 0.5), 0.0)
+    return x
+
+
+@_kernel
+def multiply(x: Array, rows: Array, weights: Array, start: Array, out: Array) -> None:
+    """`out[:len(rows)] = start + x[rows] @ weights`. `start` is one row, or may be `out`."""
+    last, own = len(rows) - 1, int(len(start) > 1)
+    for block in range(0, len(rows), BLOCK):
+        for panel in range(len(weights)):
+            columns, j = weights[panel], panel * WIDTH
+            for a in range(block, min(block + BLOCK, len(rows)), 6):
+                # Six rows' sums fill the registers. A short tile computes its last row again.
+                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+                e, f = min(a + 4, last), min(a + 5, last)
+                ra, rb, rc, rd, re, rf = rows[a], rows[b], rows[c], rows[d], rows[e], rows[f]
+                sa, sb = load(start, a * own, j), load(start, b * own, j)
+                sc, sd = load(start, c * own, j), load(start, d * own, j)
+                se, sf = load(start, e * own, j), load(start, f * own, j)
+                for k in range(len(columns)):
+                    w = load(columns, k, 0)
+                    sa, sb = sa + repeated(x, ra, k) * w, sb + repeated(x, rb, k) * w
+                    sc, sd = sc + repeated(x, rc, k) * w, sd + repeated(x, rd, k) * w
+                    se, sf = se + repeated(x, re, k) * w, sf + repeated(x, rf, k) * w
+                store(out, a, j, sa)
+                store(out, b, j, sb)
+                store(out, c, j, sc)
+                store(out, d, j, sd)
+                store(out, e, j, se)
+                store(out, f, j, sf)
+
+
+@_kernel
+def activate(name: int, x: Array) -> None:
+    for i in range(len(x)):
+        for j in range(0, x.shape[1], WIDTH):
+            store(x, i, j, _activate(name, load(x, i, j)))
+
+
+@_kernel
+def run_cell(
+    cell: PackedCell,
+    table: Array,
+    entries: Array,
+    firsts: Array,
+    counts: Array,
+    carry: Array,
+    scratch: tuple[Array, Array, Array, Array],
+    outputs: Array,
+) -> None:
+    """At step k, row r reads `table[entries[i]]` and writes `outputs[i]`, for i = firsts[r] + k.
+
+    Args:
+        counts: each row's steps, the most first, so that the rows still running are a prefix.
+        carry: (2, rows, units), the output and the LSTM's memory, which are updated in place.
+        scratch: two arrays (BLOCK, gates * units), room for BLOCK indices, and `arange(BLOCK)`.
+    """
+    z, held, read, each = scratch
+    squash, gate, recurrent = cell.activation, cell.gate_activation, cell.recurrent_kernel
+    u = carry.shape[2]
+    for block in range(0, len(counts), BLOCK):
+        h, c = carry[0, block:], carry[1, block:]
+        n = min(BLOCK, len(counts) - block)
+        for k in range(counts[block]):
+            while counts[block + n - 1] <= k:
+                n -= 1
+            for r in range(n):
+                read[r] = entries[firsts[block + r] + k]
+            if cell.kernel.shape[1]:
+                multiply(table, read[:n], cell.kernel, cell.bias, z)
+            else:
+                for r in range(n):
+                    for j in range(0, z.shape[1], WIDTH):
+                        store(z, r, j, load(table, read[r], j))
+            if cell.kind == GRU:
+                multiply(h, each[:n], recurrent, cell.recurrent_bias, held)
+            elif cell.kind == GRU_RESET_BEFORE:
+                multiply(h, each[:n], recurrent[: 2 * u // WIDTH], z, z)
+                for r in range(n):
+                    for j in range(0, u, WIDTH):
+                        store(c, r, j, _activate(gate, load(z, r, u + j)) * load(h, r, j))
+                multiply(c, each[:n], recurrent[2 * u // WIDTH :], cell.recurrent_bias, held)
+            else:
+                multiply(h, each[:n], recurrent, z, z)
+            for r in range(n):
+                if cell.kind == LSTM:
+                    _lstm(squash, gate, z, r, h, c)
+                elif cell.kind == RNN:
+                    for j in range(0, u, WIDTH):
+                        store(h, r, j, _activate(squash, load(z, r, j)))
+                else:
+                    _gru(squash, gate, cell.kind == GRU, z, held, r, h)
+                for j in range(0, u, WIDTH):
+                    store(outputs, firsts[block + r] + k, j, load(h, r, j))
+
+
+@_inline
+def _lstm(squash: int, gate: int, z: Array, r: int, h: Array, c: Array) -> None:
+    u = h.shape[1]
+    # Short loops, since the CPU overlaps only so many chains of dependent instructions.
+    for j in range(0, 4 * u, WIDTH):
+        store(z, r, j, _activate(squash if 2 * u <= j < 3 * u else gate, load(z, r, j)))
+    for j in range(0, u, WIDTH):
+        memory = load(z, r, u + j) * load(c, r, j) + load(z, r, j) * load(z, r, 2 * u + j)
+        store(c, r, j, memory)
+        store(h, r, j, load(z, r, 3 * u + j) * _activate(squash, memory))
+
+
+@_inline
+def _gru(squash: int, gate: int, after: bool, z: Array, held: Array, r: int, h: Array) -> None:
+    u = h.shape[1]
+    for j in range(0, 2 * u, WIDTH):
+        store(
+            z, r, j, _activate(gate, load(z, r, j) + load(held, r, j) if after else load(z, r, j))
+        )
+    for j in range(0, u, WIDTH):
+        rest = load(z, r, u + j) * load(held, r, 2 * u + j) if after else load(held, r, j)
+        candidate = _activate(squash, load(z, r, 2 * u + j) + rest)
+        store(h, r, j, candidate + load(z, r, j) * (load(h, r, j) - candidate))
+
+
+@_kernel
+def summarize(
+    p: Array, softmax: bool, lengths: Array, ranks: Array, labels: Array, figures: Array
+) -> None:
+    """Reduce each row's steps, which follow one another in `p`, to a few numbers a step.
+
+    Args:
+        p: scores. With `softmax` they are logits, and become probabilities in place.
+        ranks: (1, columns), which falls from 0 by 1 a class.
+        labels: (rows, steps), gets the most probable class.
+        figures: (3, rows, steps), gets confidence, support and movement.
+    """
+    first, columns = 0, p.shape[1]
+    for row in range(len(lengths)):
+        steps = p[first : first + lengths[row]]
+        first += lengths[row]
+        # One pass over all steps for each reduction, so that none waits for the one before.
+        best = figures[0, row]
+        for k in range(len(steps)):
+            top = load(steps, k, 0)
+            for j in range(WIDTH, columns, WIDTH):
+                top = _at_least(top, load(steps, k, j))
+            best[k] = largest(top)
+        for k in range(len(steps) if softmax else 0):
+            mass, top = full(0.0), full(best[k])
+            for j in range(0, columns, WIDTH):
+                x = _exp(load(steps, k, j) - top)
+                store(steps, k, j, x)
+                mass = mass + x
+            best[k] = 1 / total(mass)
+        for k in range(len(steps)):
+            top, moved, rank = full(best[k]), full(0.0), full(-columns)
+            scale = top if softmax else full(1.0)
+            for j in range(0, columns, WIDTH):
+                x = load(steps, k, j) * scale
+                store(steps, k, j, x)
+                change = x - load(steps, max(k - 1, 0), j)
+                moved = moved + _at_least(change, 0.0 - change)
+                rank = _at_least(rank, where_less(x, top, rank, load(ranks, 0, j)))
+            labels[row, k], figures[2, row, k] = -largest(rank), total(moved) / 2
+        for k in range(len(steps)):
+            figures[1, row, k] = steps[k, labels[row, len(steps) - 1]]

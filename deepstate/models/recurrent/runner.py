@@ -1,0 +1,199 @@
+"""Trace a `Network` on the CPU, a batch on each core."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from deepstate.errors import InputError
+from deepstate.models.batches import Fields, Index, cores, gather, run_batches
+from deepstate.models.recurrent import kernels
+from deepstate.models.recurrent.lanes import Lane, Steps
+from deepstate.models.recurrent.network import Array, Dense, Layer, Network
+from deepstate.models.recurrent.weights import pack, product, widen
+from deepstate.selection.traces import Traces
+
+# Steps in a batch: enough to hide Python's share, few enough to stay in the cache.
+_BATCH_STEPS = 6000
+_LARGEST_BATCH_FLOATS = 2**24
+# The logit of a column that only pads the classes.
+_NEVER = -1e30
+
+
+class Runner:
+    """Holds a network's packed weights, so keep it for as long as they do not change.
+
+    `inputs` are token ids (rows, steps) or numbers (rows, steps, features). `real` (rows, steps)
+    is False where a step is padding. If the top layer is not masked, the trace leaves out only the
+    padding at either end.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._embedding = None if network.embedding is None else _floats(network.embedding)
+        self._lanes = [
+            [Lane(cell, None if depth else self._embedding) for cell in layer.cells]
+            for depth, layer in enumerate(network.layers)
+        ]
+        self._head = [
+            _dense(part) if isinstance(part, Dense) else _custom(part) for part in network.head
+        ]
+
+    def trace(
+        self, inputs: Array, real: Array | None = None, batch_size: int | None = None
+    ) -> Traces:
+        tokens = np.zeros((len(inputs), 0)) if self._embedding is None else inputs
+        fields = self._whole(inputs, real, batch_size, traced=True)
+        return Traces(**fields, tokens=np.array(tokens, np.int32), device="cpu")
+
+    def predict(self, inputs: Array, real: Array | None = None) -> Array:
+        """(rows, classes) probabilities."""
+        return self._whole(inputs, real, None, traced=False)["probabilities"]
+
+    def batch_size(self, rows: int, steps: int) -> int:
+        units = sum(lane.units for lanes in self._lanes for lane in lanes)
+        blocks = max(min(_BATCH_STEPS // steps, rows // cores()) // kernels.BLOCK, 1)
+        return max(min(blocks * kernels.BLOCK, _LARGEST_BATCH_FLOATS // (steps * units)), 1)
+
+    def run(self, inputs: Array, real: Array | None, *, traced: bool) -> Fields:
+        """The fields of `Traces` for one batch; without `traced`, only `probabilities`."""
+        real = np.ones(inputs.shape[:2], bool) if real is None else np.asarray(real, bool)
+        steps, shown = self._inputs(inputs, real), real
+        if not self._network.layers[-1].masked:
+            shown = np.logical_or.accumulate(real, axis=1) & _any_from_here(real)
+        for layer, lanes in zip(self._network.layers, self._lanes, strict=True):
+            outputs = [lane.run(steps, real, layer.masked) for lane in lanes]
+            if lanes is self._lanes[-1] and self._network.reads == "state":
+                parts = [
+                    replace(x, places=_answering(x.places[:, lane.way], shown[:, lane.way], traced))
+                    for x, lane in zip(outputs, lanes, strict=True)
+                ]
+                return self._answer(_merge(parts, layer), shown, traced)
+            if layer.masked and not layer.holds:
+                outputs = [replace(x, places=np.where(real, x.places, 0)) for x in outputs]
+            steps = _merge(outputs, layer)
+        pooled = self._pool(steps, real)
+        pooled = replace(pooled, places=_answering(pooled.places, shown, traced))
+        return self._answer(pooled, shown, traced)
+
+    def _whole(self, inputs: Array, real: Array | None, size: int | None, traced: bool) -> Fields:
+        def work(rows: Index) -> Fields:
+            return self.run(inputs[rows], None if real is None else real[rows], traced=traced)
+
+        size, order = size or self.batch_size(*inputs.shape[:2]), np.arange(len(inputs))
+        return gather(run_batches(work, order, size, cores(), warm=True, fill=False), len(inputs))
+
+    def _inputs(self, inputs: Array, real: Array) -> Steps:
+        """The kernels check no index, so all that could lead them astray is refused here."""
+        width = len(self._network.layers[0].cells[0].kernel)
+        wanted = (*real.shape, width) if self._embedding is None else real.shape
+        if inputs.shape != wanted or not real.size:
+            raise InputError(f"The model reads rows of shape {wanted[1:]}, not {inputs.shape[1:]}.")
+        if self._embedding is None:
+            return _as_steps(inputs)
+        if not 0 <= inputs.min() <= inputs.max() < len(self._embedding):
+            raise InputError(
+                f"The inputs hold token ids from {inputs.min():g} to {inputs.max():g}, but the "
+                f"model's embedding has ids 0 to {len(self._embedding) - 1}. Use the vocabulary "
+                "that the model was trained with."
+            )
+        return Steps(self._embedding, inputs.astype(np.intp), self._embedding.shape[1])
+
+    def _pool(self, steps: Steps, real: Array) -> Steps:
+        """The reduction of each prefix of the top layer's outputs."""
+        reads = self._network.reads
+        counted = np.ones_like(real) if self._network.reads_padding else real
+        if reads == "last":
+            latest = np.maximum.accumulate(counted * np.arange(real.shape[1]), axis=1)
+            steps = replace(steps, places=np.take_along_axis(steps.places, latest, axis=1))
+        else:
+            x, counts = steps.values(), np.cumsum(counted, axis=1, dtype=np.float32)[..., None]
+            join, x[~counted] = (np.maximum, -np.inf) if reads == "max" else (np.add, 0)
+            for step in range(1, x.shape[1]):  # NumPy's `accumulate` is far slower on this axis.
+                join(x[:, step - 1], x[:, step], out=x[:, step])
+            x[counts[..., 0] == 0] = 0
+            steps = _as_steps(x / np.maximum(counts, 1) if reads == "mean" else x)
+        return steps
+
+    def _answer(self, states: Steps, real: Array, traced: bool) -> Fields:
+        lengths = np.maximum(real.sum(axis=1) * traced, 1)
+        last, softmax = np.cumsum(lengths) - 1, self._network.softmax
+        scores = reduce(lambda x, part: part(x), self._head, states)
+        p, classes = scores.table, scores.width
+        if not self._head or not isinstance(self._network.head[-1], Dense) or not softmax:
+            p = widen(scores.values(), fill=_NEVER if softmax else 0)
+        if classes == 1:
+            p[:, 1], p[:, 0], classes = p[:, 0], 0 if softmax else 1 - p[:, 0], 2
+        shape = len(real), real.shape[1] if traced else 1
+        labels, figures = np.full(shape, -1, np.int32), np.zeros((3, *shape), np.float32)
+        ranks = -np.arange(p.shape[1], dtype=np.float32)[None]
+        kernels.summarize(p, softmax, lengths, ranks, labels, figures)
+        answers = {"probabilities": p[last, :classes]}
+        if not traced:
+            return answers
+        return answers | {
+            "states": replace(states, places=states.places[last]).values(),
+            "lengths": lengths.astype(np.int32),
+            "labels": labels,
+            **dict(zip(("confidences", "support", "movement"), figures, strict=True)),
+        }
+
+
+def _floats(array: Array) -> Array:
+    """One type of array for the kernels, which Numba would compile again for any other."""
+    return np.require(array, np.float32, ["C", "A", "W", "E"])
+
+
+def _as_steps(values: Array) -> Steps:
+    table = _floats(values).reshape(-1, values.shape[-1])
+    return Steps(table, np.arange(len(table)).reshape(values.shape[:-1]), table.shape[1])
+
+
+def _any_from_here(real: Array) -> Array:
+    return np.logical_or.accumulate(real[:, ::-1], axis=1)[:, ::-1]
+
+
+def _answering(places: Array, real: Array, traced: bool) -> Array:
+    """The places that the head reads, row after row: the real steps', but the very last for the
+    last of them. A layer with no mask reads on through the padding before the model answers."""
+    kept = np.zeros_like(real)
+    if traced:
+        kept[:, :-1] = real[:, :-1] & _any_from_here(real)[:, 1:]
+    kept[:, -1] = True
+    return np.asarray(places[kept])
+
+
+def _merge(parts: list[Steps], layer: Layer) -> Steps:
+    if len(parts) == 1:
+        return parts[0]
+    values = [part.values() for part in parts]
+    if layer.merge == "concat":
+        return _as_steps(np.concatenate(values, axis=-1))
+    merged = reduce(np.multiply if layer.merge == "mul" else np.add, values)
+    return _as_steps(merged / len(values) if layer.merge == "ave" else merged)
+
+
+def _dense(layer: Dense) -> Callable[[Steps], Steps]:
+    (inputs, units), weights = layer.kernel.shape, pack(layer.kernel)
+    bias = widen(np.zeros((1, units)) if layer.bias is None else layer.bias[None])
+    activation = kernels.ACTIVATIONS.index(layer.activation)
+    bias[:, units:] = _NEVER  # Only the softmax reads these columns.
+
+    def apply(x: Steps) -> Steps:
+        if x.width != inputs:
+            raise ValueError(f"A dense layer of {inputs} inputs is given {x.width}.")
+        y = product(x.table, x.places, weights, bias)
+        if layer.activation != "linear":
+            kernels.activate(activation, y)
+            y[:, units:] = _NEVER
+        return Steps(y, np.arange(len(y)), units)
+
+    return apply
+
+
+def _custom(function: Callable[[Array], Array]) -> Callable[[Steps], Steps]:
+    def apply(x: Steps) -> Steps:
+        return _as_steps(np.reshape(function(x.values()), (len(x.places), -1)))
+
+    return apply
