@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 
 from deepstate._files import read_json, write_json
+from deepstate.curation.options import GateOptions
 from deepstate.errors import some
 from deepstate.reports.statistics import Change, paired_change
 from deepstate.stages.job import Job
 from deepstate.workspace.layout import Round
-from deepstate.workspace.settings import GateOptions
 
 
 def judge_candidate(job: Job[Round]) -> None:

@@ -79,6 +79,7 @@ class Round(Pipeline):
         self.predictions = folder / "predictions.parquet"
         self.confusion = folder / "confusion.csv"
         self.verdict = folder / "verdict.json"
+        self.measurement = folder / "measurement"
 
     def __str__(self) -> str:
         return f"round {self.number}"

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from deepstate._options import Options
 from deepstate.augment.options import AugmentOptions
+from deepstate.curation.options import GateOptions, MetricOptions, TeacherOptions
 from deepstate.datasets.options import DataOptions, SplitOptions
 from deepstate.labeling.options import LabelingOptions
 from deepstate.models.options import Device, ModelOptions, TrainOptions
@@ -27,20 +28,10 @@ class PoolOptions(Options):
     )
 
 
-class GateOptions(Options):
-    confidence: float = Field(0.95, gt=0, lt=1, description="The level of the paired intervals.")
-    min_gain: float = Field(
-        -0.01,
-        ge=-1,
-        le=1,
-        description="The least that the lower end of the mixed gain's interval may be. "
-        "0 demands a significant gain.",
-    )
-    max_clean_drop: float = Field(
-        0.01, ge=0, le=1, description="The most that clean accuracy may fall."
-    )
-    max_class_drop: float = Field(
-        0.05, ge=0, le=1, description="The most that one class may fall, beyond chance."
+class TrackingOptions(Options):
+    uri: str | None = Field(None, description="An MLflow server that each round is logged to.")
+    experiment: str | None = Field(
+        None, description="The experiment there. Empty is the name of the workspace's folder."
     )
 
 
@@ -71,6 +62,7 @@ class Settings(Options):
         None,
         description="Augment and trace on Dask: a count of local workers, or a scheduler address.",
     )
+    metric: MetricOptions = Field(default_factory=MetricOptions, description="What matters.")
     select: SelectOptions = Field(default_factory=SelectOptions, description="Picking rows.")
     labeling: LabelingOptions = Field(
         default_factory=LabelingOptions, description="Handing rows to people."
@@ -81,13 +73,28 @@ class Settings(Options):
     )
     augment: AugmentOptions = Field(default_factory=AugmentOptions, description="Making variants.")
     model: ModelOptions = Field(default_factory=ModelOptions, description="The first model.")
+    teacher: TeacherOptions = Field(
+        default_factory=TeacherOptions, description="Learning from the unlabeled pool."
+    )
     train: TrainOptions = Field(default_factory=TrainOptions, description="Retraining.")
     gate: GateOptions = Field(default_factory=GateOptions, description="Promoting a new model.")
     notify: NotifyOptions = Field(default_factory=NotifyOptions, description="Telling people.")
+    tracking: TrackingOptions = Field(
+        default_factory=TrackingOptions, description="Logging rounds to MLflow."
+    )
     git: GitOptions = Field(default_factory=GitOptions, description="Committing.")
     demo: DemoOptions | None = Field(
         None, description="Set by `deepstate demo`: make the data from a public set."
     )
+
+    @field_validator("dask")
+    @classmethod
+    def _workers_or_address(cls, dask: int | str | None) -> int | str | None:
+        if dask and not (dask > 0 if isinstance(dask, int) else ":" in dask):
+            raise ValueError(
+                f"{dask!r} is neither a count of workers nor an address such as tcp://host:8786"
+            )
+        return dask
 
     def taking(self, other: "Settings", *sections: str) -> "Settings":
         """These settings, with some sections taken from `other`."""

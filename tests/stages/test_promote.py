@@ -3,9 +3,9 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deepstate.curation.options import GateOptions
 from deepstate.reports.statistics import drift, paired_change, wilson
 from deepstate.stages.promote import judge
-from deepstate.workspace.settings import GateOptions
 
 ROWS = 1000
 

@@ -1,0 +1,56 @@
+"""The metric that a team cares about: its score, and how much each class counts toward it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate.curation.options import MetricOptions
+from deepstate.errors import InputError, did_you_mean
+
+Array = NDArray[Any]
+
+
+def score(confusion: Array, classes: Sequence[str], metric: MetricOptions) -> float:
+    """From (true, guessed) counts, which may be weighted. Higher is better.
+
+    A class with less than half a row is left out of the mean; NaN if that leaves none.
+    """
+    hits, true, guessed = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    if metric.name == "accuracy":
+        return float(hits.sum() / true.sum()) if true.any() else np.nan
+    counted = true >= 0.5
+    if metric.name == "recall":
+        counted &= np.isin(classes, metric.classes)
+    among = true if metric.name == "recall" else (true + guessed) / 2
+    return float(np.mean(hits[counted] / among[counted])) if counted.any() else np.nan
+
+
+def score_guesses(labels: Any, guesses: Any, metric: MetricOptions) -> float:
+    """From each row's true and guessed class, as names."""
+    classes, numbers = np.unique(np.array([labels, guesses], dtype=str), return_inverse=True)
+    confusion = np.zeros((len(classes), len(classes)))
+    np.add.at(confusion, tuple(numbers.reshape(2, -1)), 1)
+    return score(confusion, classes.tolist(), metric)
+
+
+def emphasis(shares: Array, classes: Sequence[str], metric: MetricOptions) -> Array:
+    """(classes,): how much a row of each class counts, given the classes' shares of traffic.
+
+    The mean over traffic is 1. No class counts more than if it had a twentieth of an even share.
+    """
+    weights = 1 / np.maximum(shares, 0.05 / len(shares))
+    if metric.name == "accuracy":
+        weights = np.ones(len(shares))
+    elif metric.name == "recall":
+        weights = np.where(np.isin(classes, metric.classes), 2 * weights, 1)
+    return np.asarray(weights / (weights @ shares))
+
+
+def check_metric(metric: MetricOptions, classes: Sequence[str]) -> None:
+    for name in metric.classes:
+        if name not in classes:
+            raise InputError(
+                f'metric.classes names "{name}", which is not a class.{did_you_mean(name, classes)}'
+            )

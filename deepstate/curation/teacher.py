@@ -1,0 +1,139 @@
+"""The teacher: a Gaussian process on fixed features, fitted to one-hot labels.
+
+It is exact and has no iterations, and gives each labeled row's leave-one-out answer for free
+(Rasmussen and Williams 2006, section 5.4.2). Rows from traffic share a second process, so that a
+few bought labels can outweigh a large first file where traffic differs (Daumé 2007).
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, optimize, special
+
+from deepstate.curation.features.space import Features
+
+Array = NDArray[Any]
+
+# Time grows with the cube of the labeled rows, so callers give at most this many.
+MOST_ROWS = 5000
+_NOISE = 0.08
+_SHIFTS, _TRAFFIC_NOISES = (0.0, 0.03, 0.1, 0.3, 1.0), (_NOISE, 0.3, 1.5, 10.0)
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Attributes:
+    traffic: (labeled rows,), true for those from the pool.
+    shift: the weight of the process that only traffic has; 0 where it is like the first file.
+    noise: how far labels from traffic stray. It is high when they fit nothing else.
+    left_out: (labeled rows, classes), each row's scores had it not been labeled.
+    sharpness: turns scores into probabilities.
+    """
+
+    features: Features
+    traffic: NDArray[np.bool_]
+    shift: float
+    noise: float
+    inverse_factor: Array
+    coefficients: Array
+    left_out: Array
+    sharpness: float
+
+    def scores(self, features: Features, *, traffic: bool = True) -> Array:
+        """(rows, classes), near 1 for a row's class and near 0 for the others."""
+        chunks = (features.take(slice(n, n + _CHUNK)) for n in range(0, len(features), _CHUNK))
+        parts = [self._against_labeled(chunk, traffic) @ self.coefficients for chunk in chunks]
+        return np.vstack([self.coefficients[:0], *parts])
+
+    def probabilities(self, features: Features, *, traffic: bool = True) -> Array:
+        """(rows, classes)"""
+        return np.asarray(
+            special.softmax(self.sharpness * self.scores(features, traffic=traffic), 1)
+        )
+
+    def out_of_fold(self) -> Array:
+        """(labeled rows, classes): each row's probabilities, as learnt from all the others."""
+        return np.asarray(special.softmax(self.sharpness * self.left_out, axis=1))
+
+    def covariance(self, features: Features) -> Array:
+        """(rows, rows): how far what is still unknown of one pool row holds for another."""
+        known = self._against_labeled(features, True) @ self.inverse_factor.T
+        return np.asarray((features.similarity(features) + 1) * (1 + self.shift) - known @ known.T)
+
+    def _against_labeled(self, features: Features, traffic: bool) -> Array:
+        scale = 1 + np.float32(self.shift * traffic) * self.traffic
+        return np.asarray((features.similarity(self.features) + 1) * scale)
+
+
+def fit_teacher(
+    features: Features, labels: Array, classes: int, traffic: NDArray[np.bool_] | None = None
+) -> Teacher:
+    """`labels` are class numbers. `traffic` marks the rows that come from the pool."""
+    traffic = np.zeros(len(labels), bool) if traffic is None else traffic
+    targets = np.eye(classes, dtype=np.float32)[labels]
+    kernel = features.similarity(features) + 1
+    shift, noise = _tune(kernel, targets, traffic)
+    kernel[np.ix_(traffic, traffic)] *= 1 + shift
+    kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE)
+    inverse = _inverse_factor(kernel)
+    coefficients, left_out = _solve(inverse, targets)
+    sharpness = fit_blend([left_out], labels, np.ones(len(labels)), [8.0])[0]
+    return Teacher(features, traffic, shift, noise, inverse, coefficients, left_out, sharpness)
+
+
+def fit_blend(
+    scores: list[Array], labels: Array, weights: Array, usual: list[float]
+) -> list[float]:
+    """The factors, none below 0, by which a sum of these scores best gives the labels' log odds.
+
+    With few labels they stay near the `usual` ones.
+    """
+    stacked, start = np.array(scores, np.float64), np.array(usual)
+    truth = stacked[:, np.arange(len(labels)), labels]
+    pull = 4 * np.maximum(start, 0.5) ** -2
+
+    def loss(factors: Array) -> tuple[float, Array]:
+        odds = np.tensordot(factors, stacked, 1)
+        totals = special.logsumexp(odds, axis=1)
+        slope = ((stacked * np.exp(odds - totals[:, None])).sum(axis=2) - truth) @ weights
+        away = factors - start
+        return (totals - factors @ truth) @ weights + pull @ away**2 / 2, slope + pull * away
+
+    found = optimize.minimize(loss, start, jac=True, bounds=[(0, None)] * len(start))
+    return [round(float(factor), 3) for factor in found.x]
+
+
+def _tune(kernel: Array, targets: Array, traffic: NDArray[np.bool_]) -> tuple[float, float]:
+    """The shift and noise with which the labels from traffic best foretell each other."""
+    if traffic.all() or traffic.sum() < 5:
+        return 0.0, _NOISE
+    first, own = kernel[np.ix_(~traffic, ~traffic)], kernel[np.ix_(traffic, traffic)]
+    first[np.diag_indices(len(first))] += _NOISE
+    factor = linalg.cholesky(first, lower=True, overwrite_a=True, check_finite=False)
+    across = np.hstack([kernel[np.ix_(~traffic, traffic)], targets[~traffic]])
+    known, told = np.hsplit(linalg.solve_triangular(factor, across, lower=True), [len(own)])
+    unknown, surprises = own - known.T @ known, targets[traffic] - known.T @ told
+
+    def error(setting: tuple[float, float]) -> float:
+        shift, noise = setting
+        inverse = _inverse_factor(
+            unknown + shift * own + noise * np.eye(len(own), dtype=np.float32)
+        )
+        return float(np.square(surprises - _solve(inverse, surprises)[1]).sum())
+
+    return min(product(_SHIFTS, _TRAFFIC_NOISES), key=error)
+
+
+def _inverse_factor(kernel: Array) -> Array:
+    factor = linalg.cholesky(kernel, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(linalg.lapack.strtri(factor, lower=True)[0] if len(factor) else factor)
+
+
+def _solve(inverse: Array, targets: Array) -> tuple[Array, Array]:
+    """The coefficients, and each row's leave-one-out answer."""
+    coefficients = inverse.T @ (inverse @ targets)
+    return coefficients, targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
