@@ -1,6 +1,7 @@
 """Typos, misspellings, swaps, deletions and synonyms, through nlpaug; one operator a variant."""
 
 import random
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ Operator = Callable[[Sequence[str], Sequence[int]], list[str]]
 
 UNCHANGED = "none"
 _TRANSFORMER_OPERATORS = ("insert", "back_translation", "summary")
+_SCRIPTS = {"he": "HEBREW", "th": "THAI", "uk": "CYRILLIC"}
 _global_generator = Lock()
 
 
@@ -49,7 +51,7 @@ def augment_texts(
 def _operator(name: str, options: TextOptions) -> Operator:
     if name in _TRANSFORMER_OPERATORS:
         return model_operator(name, options)
-    words = Words()
+    words = Words(thai=name == "typo" and options.keyboard == "th")
     action = _nlpaug_action(name, options, words)
 
     def operate(texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
@@ -71,17 +73,22 @@ def _nlpaug_action(name: str, options: TextOptions, words: Words) -> Callable[[s
     amount: dict[str, Any] = {"aug_p": options.word_share, "aug_max": None}
     action: Callable[[str], str]
     if name == "typo":
-        action = KeyboardAug(
+        script = _SCRIPTS.get(options.keyboard)
+        typos = KeyboardAug(
             aug_char_max=1,
             aug_word_p=options.word_share,
             aug_word_max=None,
             min_char=3,
             lang=options.keyboard,
-            include_special_char=False,
+            # To nlpaug, every letter but a to z is a special character.
+            include_special_char=bool(script),
             include_numeric=False,
             include_upper_case=False,
             **hooks,
-        ).substitute
+        )
+        if script:
+            typos.model.model = _letters(typos.model.model, script)
+        action = typos.substitute
     elif name == "spelling":
         spelling = SpellingAug(**amount, **hooks)
         # The lists come from sets, whose order changes with PYTHONHASHSEED.
@@ -97,6 +104,34 @@ def _nlpaug_action(name: str, options: TextOptions, words: Words) -> Callable[[s
     else:
         action = synonym_augmenter(options.wordnet_path, **amount, **hooks).substitute
     return action
+
+
+def _letters(neighbours: dict[str, list[str]], script: str) -> dict[str, list[str]]:
+    """A layout's letters of this script, each with its neighbours of the same case."""
+
+    def is_letter(key: str) -> bool:
+        named = len(key) == 1 and unicodedata.name(key, "").startswith(script)
+        return named and unicodedata.category(key)[0] in "LM"
+
+    found = {
+        key: [n for n in near if is_letter(n) and n.isupper() == key.isupper()]
+        for key, near in neighbours.items()
+        if is_letter(key)
+    }
+    return {key: near for key, near in found.items() if near}
+
+
+def idle_operators(texts: Sequence[str], options: TextOptions) -> list[str]:
+    """The word operators that change hardly any of these texts, as in a script they do not know."""
+    names = [
+        name for name in dict.fromkeys(options.operators) if name not in _TRANSFORMER_OPERATORS
+    ]
+
+    def changed(name: str) -> int:
+        results = _operator(name, options)(texts, range(len(texts)))
+        return sum(new.split() != old.split() for new, old in zip(results, texts, strict=True))
+
+    return [name for name in names if changed(name) < len(texts) / 10]
 
 
 @contextmanager

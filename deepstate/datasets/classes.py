@@ -1,12 +1,82 @@
-"""Class names: their order, and the class that a typed label means."""
+"""Class names: their order, the class that a typed label means, and what looks like none."""
 
+import ast
+import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from deepstate.errors import some
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# The keys under which labeling tools keep a class's name.
+_NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
+_NO_LABEL = re.compile(r"(?i)nan|null|none|<?na>?|#?n/a|[?-]|unlabell?ed|unsup|todo|tbd")
+
+
+def labels_in(cell: str) -> list[str] | None:
+    """The labels in a cell, which may hold a list of them as JSON or Python writes it.
+
+    None when it holds some other structure, such as spans.
+    """
+    cell = cell.strip()
+    if not cell.startswith(("[", "{")):
+        return [cell] if cell else []
+    # NumPy writes a list with no commas.
+    for parse, text in ((json.loads, cell), (ast.literal_eval, cell[:9999].replace("' '", "','"))):
+        try:
+            value = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        try:
+            return list(dict.fromkeys(filter(None, _names(value))))
+        except (LookupError, RecursionError):
+            return None
+    return [cell]
+
+
+def _names(value: object) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        keys = [key for key in _NAME_KEYS if key in value]
+        if keys and not {"start", "start_offset"} & {*value}:
+            # A taxonomy's choice is a path, which ends in the class.
+            found = value[keys[0]]
+            yield from _names([path[-1] for path in found] if keys[0] == "taxonomy" else found)
+        elif all(re.fullmatch(r"[01](\.0)?|True|False|true|false", str(v)) for v in value.values()):
+            yield from (str(name) for name, mark in value.items() if str(mark)[0] in "1Tt")
+        else:
+            raise LookupError
+    elif isinstance(value, list | tuple | set | dict):
+        for item in value:
+            if isinstance(item, list | tuple):
+                raise LookupError
+            yield from _names(item)
+    elif value is not None:
+        yield str(value).strip()
+
+
+def doubts(counts: Mapping[str, int]) -> Iterator[str]:
+    """A warning for each way in which these classes, with their rows, look like a misreading."""
+    names = set(counts)
+    negative = [name for name in names if re.fullmatch(r"-\d+(\.0)?", name)]
+    # Beside 0 and 1 alone, or beside -2, -1 is a rating.
+    rated = {label_key(name) for name in names} <= {"-1", "0", "1"} or len(negative) > 1
+    marks = sorted([*filter(_NO_LABEL.fullmatch, names), *([] if rated else negative)])
+    if marks:
+        yield (
+            f"The class {some(marks)} often means unlabeled. If it does here, "
+            f"set data.missing_labels to {json.dumps(marks)}."
+        )
+    parts = {name: {*map(str.strip, re.split(r"[#|;,+]", name))} for name in sorted(names)}
+    if joined := [f'"{name}"' for name, own in parts.items() if len(own) > 1 and own <= names]:
+        yield f"These classes may be several labels in one: {some(joined, 3)}. A row takes one."
+    single = sum(count == 1 for count in counts.values())
+    fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", name)) for name in names)
+    if len(names) > 10 and max(single, fractions) > len(names) / 2:
+        look = "are fractions" if fractions > single else "have a single row"
+        yield f"Most of the {len(names):,} classes {look}. Check data.label_column."
 
 
 def label_key(text: str) -> str:

@@ -62,7 +62,7 @@ def make_rows(
     }
     typed = {
         name: pd.array(column, dtype="str")
-        if name not in ("line", "length")
+        if name not in ("line", "length", "step")
         else np.asarray(column, dtype=np.int64)
         for name, column in table.items()
     }

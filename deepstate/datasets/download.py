@@ -1,18 +1,10 @@
 """Downloads that are kept only when their checksum is right."""
 
-import logging
 import os
 from hashlib import sha256
 from pathlib import Path
 
-import httpx
-
-from deepstate._files import atomic, file_hash
 from deepstate.errors import DeepStateError
-
-logger = logging.getLogger(__name__)
-
-_MOST_BYTES = 200_000_000
 
 
 def cache_folder() -> Path:
@@ -25,31 +17,19 @@ def download(url: str, path: Path, checksum: str) -> Path:
 
     The algorithm "words" is SHA-256 of a text's words, whatever white space lies between them.
     """
+    import pooch
+
     algorithm, _, expected = checksum.partition(":")
-    if path.is_file() and _checksum(path, algorithm) == expected:
-        return path
-    logger.info("Downloading %s", url)
     mend = "Try again, or download the data set yourself and name its folder with --data-dir."
-    with atomic(path) as temporary:
-        try:
-            with (
-                httpx.stream("GET", url, follow_redirects=True, timeout=30) as response,
-                temporary.open("wb") as stream,
-            ):
-                if not response.is_success:
-                    raise DeepStateError(f"{url} answered {response.status_code}. {mend}")
-                for block in response.iter_bytes():
-                    stream.write(block)
-                    if stream.tell() > _MOST_BYTES:
-                        break
-        except httpx.HTTPError as error:
-            raise DeepStateError(f"{url} could not be downloaded ({error}). {mend}") from error
-        if _checksum(temporary, algorithm) != expected:
-            raise DeepStateError(f"{url} does not have the expected checksum. {mend}")
+    try:
+        pooch.retrieve(url, None if algorithm == "words" else checksum, path.name, path.parent)
+    except (OSError, ValueError) as error:
+        cause = error if isinstance(error, OSError) else "it does not have the expected checksum"
+        raise DeepStateError(f"{url} could not be downloaded ({cause}). {mend}") from error
+    if (
+        algorithm == "words"
+        and sha256(b" ".join(path.read_bytes().split())).hexdigest() != expected
+    ):
+        path.unlink()
+        raise DeepStateError(f"{url} does not have the expected checksum. {mend}")
     return path
-
-
-def _checksum(path: Path, algorithm: str) -> str:
-    if algorithm == "words":
-        return sha256(b" ".join(path.read_bytes().split())).hexdigest()
-    return file_hash(path, algorithm)

@@ -2,20 +2,25 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from deepstate.errors import InputError
+from deepstate.errors import InputError, some
 
 Sort = Literal["picture", "array", "table"]
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json"),
-    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls"),
+    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".arff", ".ts"),
 )
 _ARRAY = re.compile(r"(\.np[yz]|[.-]idx\d?(-\w+)?|-ubyte)$")
-_TEMPORARY = re.compile(r"^([.~]|__macosx$|_temporary$)|\.(tmp|temp|part|partial)(\.\w+)?$")
+_TEMPORARY = re.compile(
+    r"^([.~]|(__macosx|_temporary|_success|thumbs\.db|desktop\.ini)$)"
+    r"|\.(tmp|temp|part|partial|crdownload)(\.\w+)?$"
+)
 _NOTES = re.compile(
     r"(read_?me|licen[sc]e|copying|changelog|notes?|classes|class_names|dataset_info)(\.\w+)?"
 )
@@ -32,13 +37,43 @@ def sort_of(name: str) -> Sort | None:
     return "table" if name.endswith(_TABLE_SUFFIXES) else None
 
 
+def is_plain(name: str) -> bool:
+    """Whether a file's name promises no columns."""
+    return name.lower().removesuffix(".gz").endswith(".txt") or sort_of(name) is None
+
+
+def without_ending(name: str) -> str:
+    return re.sub(r"\.\w+(\.gz)?$", "", name) if sort_of(name) else name
+
+
 def list_files(path: Path) -> list[Path]:
     """A file itself, or the data files at any depth of a folder, sorted.
 
     Hidden and temporary files, notes such as a README, and files of other types are left out.
     """
-    if path.is_file():
-        return [path]
+    return [path] if path.is_file() else _walk(path, holds_data)
+
+
+def unread_types(folder: Path) -> str:
+    """Such as "6 .wav files": what a folder holds that is neither read nor a note."""
+
+    def unread(name: str) -> bool:
+        return not (sort_of(name) or _TEMPORARY.search(name) or _NOTES.fullmatch(name))
+
+    files = _walk(folder, lambda name: unread(name.lower())) if folder.is_dir() else []
+    counts = Counter(file.suffix.lower() or "unmarked" for file in files).most_common()
+    return some([f"{count:,} {ending} file{'s' * (count > 1)}" for ending, count in counts], 5)
+
+
+def no_data(folder: Path) -> InputError:
+    only = f", only {found}" if (found := unread_types(folder)) else ""
+    return InputError(
+        f"{folder} has no tables, arrays or pictures{only}. DeepState reads CSV, TSV, .txt, xlsx, "
+        "JSON, Parquet, ARFF, .ts, .npy, .npz, IDX, PNG and JPEG. Convert the files to one."
+    )
+
+
+def _walk(path: Path, wanted: Callable[[str], bool]) -> list[Path]:
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
     files: list[Path] = []
@@ -51,7 +86,7 @@ def list_files(path: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not _TEMPORARY.search(name.lower()))
         parent = Path(folder)
-        files += (parent / name for name in sorted(names) if holds_data(name))
+        files += (parent / name for name in sorted(names) if wanted(name))
     return sorted(files, key=lambda file: file.parts)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from deepstate._options import Options
 
@@ -41,7 +41,22 @@ class DataOptions(Options):
         default=None, description="The array of an .npz that holds the images or series."
     )
     labels_path: str | None = Field(
-        default=None, description="A separate file with the labels of an array or of pictures."
+        default=None, description="A separate file with the labels, or with labeled time ranges."
+    )
+    missing_labels: list[str] = Field(
+        default=[], description="Labels that mean unlabeled, such as -1. Such rows are left out."
+    )
+    txt: Literal["auto", "lines", "documents"] = Field(
+        default="auto", description="What one text is in .txt files: each line, or the whole file."
+    )
+    channels_first: bool | None = Field(
+        default=None, description="Whether arrays of series are rows x channels x steps."
+    )
+    window: PositiveInt | None = Field(
+        default=None, description="Cut recordings into windows of this many steps."
+    )
+    stride: PositiveInt | None = Field(
+        default=None, description="The steps from one window's start to the next. Default: window."
     )
     image_shape: list[PositiveInt] | None = Field(
         default=None,
@@ -80,6 +95,23 @@ class DataOptions(Options):
     max_unpacked_gb: float = Field(
         default=64.0, gt=0, description="The most gigabytes that a compressed file may unpack to."
     )
+
+    @field_validator("encoding")
+    @classmethod
+    def _a_codec(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f'"{name}" is not an encoding such as cp1251 or shift_jis') from None
+        return name
+
+    @model_validator(mode="after")
+    def _whole_windows(self) -> Self:
+        if self.stride and not self.window:
+            raise ValueError("stride needs a window")
+        if (self.window or 0) > self.max_steps:
+            raise ValueError("window is over max_steps")
+        return self
 
 
 class SplitOptions(Options):

@@ -10,7 +10,7 @@ from deepstate.errors import InputError, some
 
 @dataclass(frozen=True, order=True)
 class Problem:
-    """`line` counts from 1: it is a file's line, or a sheet's or an array's row."""
+    """`line` is a file's line, or a sheet's or an array's row, from 1. 0 is a whole file."""
 
     source: str
     line: int
@@ -30,7 +30,7 @@ class Chunk:
 
 def place(source: str, line: int) -> str:
     """Where a row is, in the words that suit its kind of file."""
-    if sort_of(source) == "picture":
+    if not line or sort_of(source) == "picture":
         return source
     binary = sort_of(source) == "array" or source.lower().endswith((".parquet", ".xlsx"))
     unit = "row" if binary else "line"

@@ -17,10 +17,13 @@ class Rows:
 
     Columns of `table`, which has a plain range index:
 
-    - always: `id`, `digest` (a hash of the content), `source` (file name), `line` (from 1)
+    - always: `id`, `digest` (a hash of the content), `source` (file name), `line` (from 1;
+      0 for a document or a recording that is a whole file)
     - text: `text`
     - series: `length`, the count of real steps; the steps behind them are zero
     - where known: `label`, `group`, `split`, all as text
+    - windows: `recording`, `step` (the first one's, from 0), and the times `start` and `end` of the
+      first and the last step, as the file writes them
     - variants: `parent` (an id), `operator`, `seed`
 
     `values` is (rows, height, width[, channels]) for images, in the type and range that the user

@@ -21,7 +21,7 @@ class Schema:
     """`shape` is one row's: () for text, (height, width[, channels]), or (most steps, channels).
 
     `low` and `high` are the extreme values seen, None for text. `channels` names the channels of
-    series that came from a table.
+    series that came from a table. With `whole_files`, each row was a file of its own.
     """
 
     kind: Kind
@@ -31,6 +31,7 @@ class Schema:
     high: float | None = None
     classes: tuple[str, ...] = ()
     channels: tuple[str, ...] = ()
+    whole_files: bool = False
 
     @property
     def beyond_unit(self) -> bool:
@@ -45,7 +46,8 @@ class Schema:
         return min(self.low - room, 0), max(self.high + room, 255 if self.high > BYTE_SCALE else 1)
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self).items()
+        # The default is left out, so that a schema from before this field is rebuilt as it was.
+        fields = [(k, v) for k, v in asdict(self).items() if v or k != "whole_files"]
         return {"format": FORMAT} | {k: list(v) if isinstance(v, tuple) else v for k, v in fields}
 
     @classmethod
@@ -62,8 +64,9 @@ def describe(rows: Rows) -> Schema:
     """The schema of these rows, with the classes in their natural order."""
     labels = rows.table["label"].dropna().unique() if "label" in rows.table else []
     classes = tuple(sort_classes(labels))
-    values = rows.values
+    values, whole = rows.values, "line" in rows.table and bool((rows.table["line"] == 0).any())
     if values is None:
-        return Schema(rows.kind, classes=classes)
+        return Schema(rows.kind, classes=classes, whole_files=whole)
     low, high = (float(np.min(values)), float(np.max(values))) if values.size else (None, None)
-    return Schema(rows.kind, values.shape[1:], values.dtype.name, low, high, classes, rows.channels)
+    form = values.shape[1:], values.dtype.name
+    return Schema(rows.kind, *form, low, high, classes, rows.channels, whole)

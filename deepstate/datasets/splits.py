@@ -41,9 +41,12 @@ def assign_splits(table: pd.DataFrame, options: SplitOptions, seed: int) -> NDAr
     for split, name in enumerate(SPLITS):
         if not (splits == split).any():
             groups = f" in {table['group'].nunique():,} groups" if "group" in table else ""
+            mend = ', or set data.group_column to "" to ignore groups.' if groups else "."
+            if "recording" in table:
+                mend = ", of three recordings at least: each recording stays in one split."
             raise InputError(
-                f"The {len(table):,} labeled rows{groups} leave none for {name}. Label more rows"
-                + (', or set data.group_column to "" to ignore groups.' if groups else ".")
+                f"The {len(table):,} labeled rows{groups} leave none for {name}. "
+                f"Label more rows{mend}"
             )
     return np.array(SPLITS)[splits]
 

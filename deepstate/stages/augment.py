@@ -1,5 +1,6 @@
 """Make the variants of each split, and of the pool."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,6 +10,7 @@ import pandas as pd
 
 from deepstate._plugins import importable
 from deepstate.augment.options import AugmentOptions
+from deepstate.augment.text import idle_operators
 from deepstate.augment.variants import augment
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows, write_index, write_rows, write_shard
@@ -18,6 +20,8 @@ from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace.catalog import Part, read_parts, write_parts
 from deepstate.workspace.history import seal
 from deepstate.workspace.layout import SPLITS, Base, Round
+
+log = logging.getLogger(__name__)
 
 # With few held-out rows, more variants of each steady both calibration and the gate.
 _HELD_OUT_VARIANTS = 6000
@@ -30,6 +34,14 @@ def augment_splits(job: Job[Base]) -> None:
         if name != "train" and options.variants:
             enough = min(_HELD_OUT_VARIANTS // len(rows), 4)
             options = options.model_copy(update={"variants": max(options.variants, enough)})
+        if name == "train" and rows.kind == "text" and options.variants and not options.function:
+            texts = rows.table["text"].tolist()
+            if idle := idle_operators(texts[:: len(texts) // 100 + 1], options.text):
+                log.warning(
+                    "These operators change hardly any of your texts: %s. Set "
+                    "augment.text.keyboard to your layout, or name your own augment.function.",
+                    ", ".join(idle),
+                )
         variants = augment(rows, options, seed=job.settings.seed, schema=schema)
         write_rows(job.where.variants / name, rows.kind, [variants])
         parents += rows.table["id"].tolist()

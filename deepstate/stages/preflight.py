@@ -5,24 +5,38 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from deepstate.datasets.files import list_files, sort_of, unread_types
+from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.readers.columns import NoLabelsError
+from deepstate.datasets.readers.formats.pictures import BrokenPictureError, opened
 from deepstate.datasets.readers.read import read_rows
-from deepstate.errors import DeepStateError, InputError
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.schema import Schema
+from deepstate.datasets.splits import assign_splits
+from deepstate.errors import DeepStateError, InputError, some
 from deepstate.stages.ingest import read_labeled
+from deepstate.stages.preview import preview
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import code_references, user_code
 
 log = logging.getLogger(__name__)
 
+# How much of a pool is read. The rest is checked when a round takes it in.
+_POOL_ROWS, _POOL_VALUES = 100_000, 50_000_000
 
-def preflight(root: Path, settings: Settings) -> None:
-    """Read the labeled rows and the start of the pool, and try the model on the rows."""
+
+def preflight(root: Path, settings: Settings) -> str:
+    """Read the labeled rows and the start of the pool, and try the model on the rows.
+
+    Returns a preview of what was read.
+    """
     was_there, copies = root.exists(), []
     root.mkdir(parents=True, exist_ok=True)
     try:
         copies = _bring_code(root, settings)
         with WorkspaceFolder(root).entered():
-            _check(settings)
+            shown = _check(settings)
     except DeepStateError as error:
         for copy in copies:
             copy.unlink()
@@ -33,6 +47,7 @@ def preflight(root: Path, settings: Settings) -> None:
         raise InputError(f"{error}\n{hint}") from error
     for copy in copies:
         log.info("Copied %s into the workspace. From now on, edit that copy.", copy.name)
+    return shown
 
 
 def _bring_code(root: Path, settings: Settings) -> list[Path]:
@@ -42,13 +57,105 @@ def _bring_code(root: Path, settings: Settings) -> list[Path]:
     return [Path(shutil.copyfile(name, root / name)) for name in wanted]
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: Settings) -> str:
     user_code(settings)
-    rows, schema, _ = read_labeled(settings)
-    log.info("Labeled: %s %s rows, %d classes", f"{len(rows):,}", rows.kind, len(schema.classes))
-    pool = read_rows(Path(settings.pool.path), settings.data, labeled=False, like=schema)
-    next(iter(pool), None)
+    rows, schema = _labeled(settings)
+    shown = [preview("Labeled", rows, f"{len(rows):,}"), _pool(settings, schema, rows)[1]]
     if settings.model.path:
         from deepstate.models.opening import open_checked
 
         open_checked(settings.model, schema, rows)
+    return "\n".join(shown)
+
+
+def _labeled(settings: Settings) -> tuple[Rows, Schema]:
+    try:
+        rows, schema, problems = read_labeled(settings)
+    except NoLabelsError as error:
+        try:
+            read_rows(Path(settings.pool.path), settings.data, labeled=True)
+        except DeepStateError:
+            raise error from None
+        raise InputError(
+            f"{Path(settings.labeled.path).name} has no labels, and the pool has. "
+            "Are --labeled and --pool swapped?"
+        ) from None
+    _report(problems)
+    log.info("Labeled: %s %s rows, %d classes", f"{len(rows):,}", rows.kind, len(schema.classes))
+    if len(schema.classes) < 2:
+        raise InputError(
+            f'Every labeled row has the class "{schema.classes[0]}". '
+            "Label rows of another class, or check data.label_column."
+        )
+    if "group" in rows.table:
+        splits = assign_splits(rows.table, settings.split, settings.seed)
+        if unseen := sorted({*schema.classes} - {*rows.table["label"][splits == "train"]}):
+            log.warning(
+                "Each group or recording stays in one split, which leaves none to train on for: "
+                "%s. Label these classes in more of them.",
+                some(unseen),
+            )
+    return rows, schema
+
+
+def _report(problems: list[Problem]) -> None:
+    if problems:
+        log.warning("%d rows will be set aside: %s", len(problems), some(problems, 5, "; "))
+
+
+def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> tuple[Rows | None, str]:
+    """The pool's first rows, if it has any yet, and their preview."""
+    path, data = Path(settings.pool.path), settings.data
+    files, parts, problems = list_files(path), list[Rows](), list[Problem]()
+    count, size, whole = 0, 0, True
+    for chunk in read_rows(path, data, labeled=False, like=like):
+        rows = chunk.rows
+        parts.append(rows)
+        problems += chunk.problems
+        count += len(rows) + len(chunk.problems)
+        size += rows.table["text"].str.len().sum() if rows.values is None else rows.values.size
+        if count > _POOL_ROWS or size > _POOL_VALUES:
+            whole = False
+            break
+    # A picture's size is in its header, so that of all is known at once.
+    for file in (
+        [] if whole else [file for file in files if sort_of(file.name) == "picture"][count:]
+    ):
+        try:
+            with opened(file, data.max_image_pixels):
+                pass
+        except BrokenPictureError as error:
+            problems.append(Problem(file.name, 0, str(error)))
+    if data.bad_rows == "stop":
+        stop_on(problems)
+    _report(problems)
+    if not files:
+        log.warning("The pool %s is empty. Put unlabeled rows there before the first run.", path)
+        return None, "Pool: empty"
+    if unread := unread_types(path):
+        log.warning("In the pool, these are of a type that is not read: %s.", unread)
+    if not (count := sum(map(len, parts))):
+        raise InputError(f"The pool {path} has no rows. Give a pool of unlabeled rows.")
+    if whole:
+        _check_news(
+            {digest for rows in parts for digest in rows.table["digest"]}, labeled, settings
+        )
+    first = next(rows for rows in parts if len(rows))
+    return first, preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
+
+
+def _check_news(digests: set[str], labeled: Rows | None, settings: Settings) -> None:
+    """A round can only ask for rows that are not labeled yet, and for each content once."""
+    new = digests - {*(labeled.table["digest"] if labeled else ())}
+    if not new:
+        raise InputError(
+            f"Every row of the pool {settings.pool.path} is in the labeled data too, so there is "
+            "nothing to ask for. Give a pool of unlabeled rows."
+        )
+    budget = settings.select.budget
+    if budget >= 1 and budget > len(new):
+        log.warning(
+            "The budget is %s labels a round, but the pool has only %s rows to ask for. "
+            "The first round will take them all. select.budget sets it.",
+            *(f"{budget:,.0f}", f"{len(new):,}"),
+        )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import reprlib
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,9 +15,37 @@ from pydantic_core import ErrorDetails
 from deepstate.errors import InputError, did_you_mean
 from deepstate.workspace.settings import Settings
 
+# Settings nest four deep and hold a few hundred values, or some thousands with a list of classes.
+_DEEPEST, _MOST_VALUES, _MOST_BYTES = 20, 100_000, 1_000_000
+_TEXT = "tag:yaml.org,2002:str"
+_CLASS_NAMES = ("classes", "missing_labels", "descriptions")
+
 
 class _Loader(yaml.SafeLoader):
-    """Reads a class named `no` or `007` as typed, and refuses a key that is given twice."""
+    """Reads a class named `no` or `007`, and a date, as typed. Refuses a key that is given twice,
+    and what would take long to build."""
+
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+        self._sizes: dict[int, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        before, mark, alias = self._values, self.get_mark(), self.check_event(yaml.AliasEvent)
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(None, None, f"it nests over {_DEEPEST} deep", mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        # An alias within its own anchor has no size yet, and no end.
+        self._values += self._sizes.get(id(node), _MOST_VALUES + 1) if alias else 1
+        self._sizes.setdefault(id(node), self._values - before)
+        if self._values > _MOST_VALUES:
+            problem = f"with its aliases written out, it has over {_MOST_VALUES:,} values"
+            raise yaml.MarkedYAMLError(None, None, problem, mark)
+        if node and node.tag.endswith(":timestamp"):
+            node.tag = _TEXT
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -26,15 +55,18 @@ class _Loader(yaml.SafeLoader):
                     problem=f'"{key.value}" is given twice', problem_mark=key.start_mark
                 )
             seen.add(str(key.value))
-            if key.value == "classes" and isinstance(value, yaml.SequenceNode):
+            if key.value in _CLASS_NAMES and isinstance(value, yaml.CollectionNode):
                 for item in value.value:
-                    if isinstance(item, yaml.ScalarNode):
-                        item.tag = "tag:yaml.org,2002:str"
+                    for part in item if isinstance(item, tuple) else [item]:
+                        if isinstance(part, yaml.ScalarNode):
+                            part.tag = _TEXT
         return super().construct_mapping(node, deep)
 
 
 def read_values(path: Path) -> dict[str, Any]:
     """The file's content, not yet validated."""
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path} has over {_MOST_BYTES:,} bytes. Keep only settings in it.")
     try:
         values = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
@@ -42,6 +74,8 @@ def read_values(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}{line}: {error.problem}. Correct the file.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (ValueError, LookupError) as error:
+        raise InputError(f"{path} has a value that cannot be read ({error}). Quote it.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} holds no settings. It needs at least labeled.path and pool.path.")
     return values
@@ -67,7 +101,7 @@ def assign(values: dict[str, Any], assignment: str) -> None:
     *sections, name = key.strip().split(".")
     try:
         parsed = yaml.load(f"{name}: {text}", _Loader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError, LookupError):
         parsed = {name: text}
     if not equals or not isinstance(parsed, dict):
         raise InputError(f'"{assignment}" is not a setting. Write it as select.budget=200.')
@@ -140,4 +174,4 @@ def _explain(error: ErrorDetails) -> str:
         return f"{key} is missing."
     if error["type"] == "value_error":
         return f"{key}: {message}."
-    return f"{key} is {error['input']!r}. {message.replace('Input', 'It', 1)}."
+    return f"{key} is {reprlib.repr(error['input'])}. {message.replace('Input', 'It', 1)}."

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from deepstate._files import file_hash, read_json, write_json
+from deepstate.datasets.files import list_files, no_data, unread_types
 from deepstate.errors import InputError
 from deepstate.workspace.folder import WorkspaceFolder
 
@@ -20,8 +21,6 @@ def pool_path(workspace: WorkspaceFolder) -> Path:
 
 def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
     """The hash of each pool file that no closed round has read, by its stored name."""
-    from deepstate.datasets.readers.read import list_files
-
     closed = workspace.closed_rounds()
     pool = pool_path(workspace)
     if not pool.exists():
@@ -29,8 +28,12 @@ def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
             raise InputError(f"The pool {pool} does not exist. Correct pool.path in params.yaml.")
         log.warning("The pool %s is not there, so only rows already taken in are used.", pool)
         return {}
-    is_empty = pool.is_dir() and not any(pool.iterdir())
-    hashes = _hashes(workspace, [] if is_empty else list_files(pool))
+    files = list_files(pool)
+    if not files and unread_types(pool):
+        if not closed:
+            raise no_data(pool)
+        log.warning("%s", no_data(pool))
+    hashes = _hashes(workspace, files)
     read = {item for round_ in closed for item in read_json(round_.sources)["files"].items()}
     return {name: digest for name, digest in hashes.items() if (name, digest) not in read}
 

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Literal
 
 from deepstate.datasets.files import PICTURE_SUFFIXES
+from deepstate.datasets.kinds import Kind
 from deepstate.datasets.readers import names
+from deepstate.datasets.readers.formats.annotations import QUESTION, answer_column
 from deepstate.datasets.readers.formats.numbers import holds_numbers
 from deepstate.datasets.readers.formats.tables import Table
 from deepstate.datasets.readers.reading import Reading
@@ -22,6 +24,15 @@ _TIME_WORDS = frozenset(("time", "timestamp", "datetime", "date", "step", "secon
 _COUNTERS = frozenset(
     ("id", "index", "subject", "user", "device", "customer", "participant", "patient", "writer")
 )
+# What labeling tools note beside a label, and what models guessed, is neither text nor label.
+_NOTED = re.compile(
+    r"(?i)annotat(or|ion_id|ions\..*)|(cre|upd)ated_at|lead_time|(.*[._])?(predict|suggest)\w*(\..*)?"
+)
+_NESTED = re.compile(r"^(data|fields)\.(.*\.)?")
+
+
+class NoLabelsError(InputError):
+    """What was given as labeled data has no labels."""
 
 
 def expected_names(reading: Reading) -> list[str]:
@@ -43,15 +54,16 @@ class ColumnRoles:
         return [row[column].strip() for row in self.top.rows]
 
     def title(self, columns: Sequence[int]) -> str:
-        return some([f'"{self.top.columns[column]}"' for column in columns])
+        return some([f'"{self.top.columns[column][:60]}"' for column in columns])
 
-    def refusal(self, cause: str, mend: str) -> InputError:
+    def refusal(self, cause: str, mend: str, error: type[InputError] = InputError) -> InputError:
         listed = self.title(range(len(self.top.columns)))
         found = "Its columns" if self.top.header else "It has no header, so its columns are"
-        return InputError(f"{self.source} {cause}. {mend} {found}: {listed}.")
+        return error(f"{self.source} {cause}. {mend} {found}: {listed}.")
 
     def lookup(self, name: str) -> int | None:
-        column = self.top.find(name)
+        found = (self.top.find(prefix + name) for prefix in ("", QUESTION, "data.", "fields."))
+        column = next((column for column in found if column is not None), None)
         if column is None and name.isdecimal() and 0 < int(name) <= len(self.top.columns):
             return int(name) - 1
         return column
@@ -72,7 +84,7 @@ class ColumnRoles:
     def _keys(self) -> dict[str, list[int]]:
         keys: dict[str, list[int]] = {}
         for column, name in enumerate(self.top.columns):
-            keys.setdefault(names.name_key(name), []).append(column)
+            keys.setdefault(names.name_key(_NESTED.sub("", name)), []).append(column)
         return keys
 
     def role(self, role: str, candidates: Sequence[str]) -> int | None:
@@ -95,8 +107,9 @@ class ColumnRoles:
 
     @cached_property
     def meta(self) -> dict[str, int]:
-        """The columns of id, group and split, where there are any."""
+        """The columns of id, group, split and a labeling tool's answer, where there are any."""
         found = {role: self.role(role, candidates) for role, candidates in _USUAL.items()}
+        found["answer"] = answer_column(self.top.columns, self.top.rows)
         return {role: column for role, column in found.items() if column is not None}
 
     @cached_property
@@ -105,6 +118,8 @@ class ColumnRoles:
         labels = [name for name in names.LABEL if name != "y"]
         taken = {*self.meta.values(), self.role("label", ()), *self.usual((*labels, *names.TIME))}
         taken |= {self.role("time", ()), *self.usual(names.SERIES_ID), *self.usual(names.ID)}
+        noted = [c for c, name in enumerate(self.top.columns) if _NOTED.fullmatch(name)]
+        taken |= {c for c in noted if self.top.columns[c].count(".") or not self._is_prose(c)}
         return [
             column
             for column, name in enumerate(self.top.columns)
@@ -124,10 +139,10 @@ class ColumnRoles:
         others = (column for column in self.free if column not in numeric)
         return [c for c in others if any(self.cells(c)) and not holds_numbers(self.cells(c))]
 
-    def repeats(self, column: int) -> bool:
+    def repeats(self, column: int, share: float = 0.7) -> bool:
         """Whether a column has few distinct values, as labels do."""
         cells = [cell for cell in self.cells(column) if cell]
-        return 0 < len(set(cells)) <= 0.7 * len(cells)
+        return 0 < len(set(cells)) <= share * len(cells)
 
     def _is_prose(self, column: int) -> bool:
         cells = [cell for cell in self.cells(column) if cell]
@@ -159,11 +174,13 @@ class ColumnRoles:
 
     def series_id(self) -> int | None:
         """The column that says which series a line of a long table belongs to."""
-        if named := self._reading.named("id"):
-            return self.require(named, "id_column")
+        if (named := self._reading.named("id")) is not None:
+            return self.require(named, "id_column") if named else None
         if found := self.usual((*names.SERIES_ID, *names.ID)):
             return next((column for column in found if self.repeats(column)), found[0])
-        found = [c for c in self._ending_in(_SERIES_WORDS) if c in self.free and c != self.time]
+        found = self.usual(names.RECORDING) if self._reading.options.window else []
+        found = found or [c for c in self._ending_in(_SERIES_WORDS) if c in self.free]
+        found = [column for column in found if column != self.time]
         return found[0] if len(found) == 1 else None
 
     @cached_property
@@ -175,9 +192,10 @@ class ColumnRoles:
             return found[0] if len(found) == 1 else None
         return time
 
-    def layout(self) -> Layout:
-        kind, options = self._reading.kind, self._reading.options
-        if kind == "text" or (kind is None and (options.text_column or self.usual(["text"]))):
+    def layout(self, kind: Kind | None) -> Layout:
+        """How the table holds rows of this kind, or of the kind that it seems to hold."""
+        named = self._reading.options.text_column or self.usual(["text"])
+        if kind == "text" or (kind is None and named):
             return "text"
         if self.list_columns():
             return "lists"
@@ -206,11 +224,15 @@ class ColumnRoles:
         prose = [column for column in self.worded if self._is_prose(column)]
         varied = [column for column in prose if not self.repeats(column)] or prose
         distinct = [column for column in self.worded if not self.repeats(column)]
+        if len(varied) > 1 and not self.top.header:
+            # Unnamed prose is joined, as a title and a lead are, once the labels are elsewhere.
+            varied = [column for column in varied if not self.repeats(column, 0.9)] or varied
+        joined = not self.top.header and any(map(self.repeats, self.free))
         # A title is only the text when no other column is.
         sure = [c for c in usual if c in varied or not varied]
         sure = [] if sure == self.usual(["title", "headline"]) and len(varied) > 1 else sure
         for found in (self.usual(["text"]), sure, varied, distinct, self.worded):
-            if len(found) == 1 or (found and found is varied and not self.top.header):
+            if len(found) == 1 or (found and found is varied and joined):
                 if found[0] not in usual:
                     guess = f"the text is under {self.title(found)}"
                     self._reading.tell(self.source, f"{guess}. data.text_column names another.")
@@ -236,9 +258,12 @@ class ColumnRoles:
             others if len(others) == 1 and (len(self.top.rows) < 20 or not self.top.header) else []
         )
         plainly = [column for column in self.usual(["label"]) if column in usual]
+        asked = [c for c, name in enumerate(self.top.columns) if name.startswith(QUESTION)]
+        if asked:
+            plainly = [c for c in asked if self.top.columns[c] == f"{QUESTION}label"] or asked
         for found in (plainly, usual, mixed, few, lone):
             if len(found) == 1:
-                if not usual:
+                if not usual and not asked:
                     guess = f"the labels are under {self.title(found)}"
                     self._reading.tell(self.source, f"{guess}. data.label_column names another.")
                 return found[0]
@@ -247,4 +272,11 @@ class ColumnRoles:
                     f"may have its labels in any of {self.title(found)}",
                     "Name one in data.label_column.",
                 )
-        raise self.refusal("has no column of labels", "Add one, or name it in data.label_column.")
+        mend = "Add one, name it in data.label_column, or name a file in data.labels_path."
+        raise self.refusal("has no column of labels", mend, NoLabelsError)
+
+    def has_labels(self) -> bool:
+        """Whether a column is named as the labels. One named "y" is likelier a channel."""
+        usual = [name for name in names.LABEL if name != "y"]
+        named = self._reading.named("label")
+        return (self.lookup(named) if named else self.role("label", usual)) is not None

@@ -18,6 +18,9 @@ TIME = ("time", "timestamp", "datetime", "date_time", "t", "ts", "step", "time_s
 GROUP = ("group", "groups", "group_id")
 SPLIT = ("split", "splits", "subset", "partition")
 PICTURE = ("image", "file", "filename", "path", "image_path", "file_path", "picture")
+RECORDING = ("recording", "recording_name", "record", "record_id", "session", "session_id")
+START = ("start", "start_time", "begin", "from", "onset", "t_start", "start_s", "start_step")
+END = ("end", "end_time", "stop", "to", "offset", "t_end", "end_s", "end_step")
 LENGTH = ("lengths", "length", "lens", "seq_len", "seq_lens", "seq_lengths")
 VALUES = ("x", "images", "image", "imgs", "data", "inputs", "features", "series", "sequences")
 

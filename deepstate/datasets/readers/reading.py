@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,20 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deepstate.datasets import limits
+from deepstate.datasets.classes import label_key, labels_in
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.files import source_name
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem
+from deepstate.datasets.readers.formats.annotations import UNANSWERED
 from deepstate.datasets.readers.names import SPLIT_OF
 from deepstate.datasets.schema import Schema
+from deepstate.errors import some
 
 logger = logging.getLogger(__name__)
 
 # Long rows come in smaller chunks, so that a chunk stays within about this many values.
 CHUNK_VALUES = 16_000_000
 
-# For each of id, label, group and split that is known: its text in each row.
+# For each role that is known, such as id or label: its text in each row.
 Columns = Mapping[str, Sequence[str]]
 
 
@@ -38,6 +43,10 @@ class Reading:
     shard_rows: int
     # For each folder, the files in it that may go with an array; see `side_files`.
     neighbours: dict[Path, list[Path]] = field(default_factory=dict)
+    # For each file of labels, its columns by role, so that a thousand recordings read it once.
+    label_files: dict[Path, dict[str, list[str]]] = field(default_factory=dict)
+    # By reason, the labeled rows that were left out through no fault.
+    left_out: Counter[str] = field(default_factory=Counter)
     _told: set[str] = field(default_factory=set)
 
     @property
@@ -57,11 +66,11 @@ class Reading:
         name: str | None = getattr(self.options, f"{role}_column", None)
         return name
 
-    def tell(self, source: str, guess: str) -> None:
+    def tell(self, source: str, guess: str, level: int = logging.INFO) -> None:
         """Say what was guessed, once however many files it holds for."""
         if guess not in self._told:
             self._told.add(guess)
-            logger.info("%s: %s", source, guess)
+            logger.log(level, "%s: %s", source, guess)
 
     def chunk(
         self,
@@ -74,31 +83,63 @@ class Reading:
         lengths: NDArray[Any] | None = None,
     ) -> Chunk:
         """Rows from content, less those with a fault, which `faults` gives by position."""
-        roles = ("id", "label", "group", "split") if self.labeled else ("id", "group")
-        cells = {r: [cell.strip() for cell in columns[r]] for r in roles if r in columns}
+        hidden = () if self.labeled else ("label", "split", "answer")
+        cells = {r: [cell.strip() for cell in columns[r]] for r in columns if r not in hidden}
         faults = _cell_faults(cells) | dict(faults)
+        unlabeled = self._unlabeled(cells)
         if "split" in cells:
             cells["split"] = [SPLIT_OF.get(cell.casefold(), "") for cell in cells["split"]]
         sources = [source] * len(lines) if isinstance(source, str) else source
         rows = make_rows(kind, content, source=sources, line=lines, length=lengths, **cells)
-        if faults:
-            rows = rows.take(np.delete(np.arange(len(rows)), list(faults)))
-        return Chunk(rows, [Problem(sources[i], int(lines[i]), faults[i]) for i in sorted(faults)])
+        if faults or unlabeled:
+            rows = rows.take(np.delete(np.arange(len(rows)), [*faults, *unlabeled]))
+        bad = sorted(faults.keys() - unlabeled)
+        return Chunk(rows, [Problem(sources[i], int(lines[i]), faults[i]) for i in bad])
+
+    def _unlabeled(self, cells: dict[str, list[str]]) -> set[int]:
+        """The rows that the file or the settings say have no label."""
+        unanswered = {i for i, cell in enumerate(cells.pop("answer", ())) if cell in UNANSWERED}
+        marks = {*map(label_key, self.options.missing_labels)}
+        labels = cells.get("label", ()) if marks else ()
+        marked = {row for row, label in enumerate(labels) if label_key(label) in marks}
+        self.left_out["nobody gave or accepted a label"] += len(unanswered)
+        self.left_out["the label is in data.missing_labels"] += len(marked - unanswered)
+        return unanswered | marked
 
 
-def _cell_faults(cells: Columns) -> dict[int, str]:
+def _cell_faults(cells: dict[str, list[str]]) -> dict[int, str]:
+    """What is wrong with ids, labels and splits. Labels are taken out of their lists."""
     faults = {
-        row: f'the split "{cell}" is not train, validation or test'
+        row: f'the split "{cell[:60]}" is not train, validation or test'
         for row, cell in enumerate(cells.get("split", ()))
         if cell and cell.casefold() not in SPLIT_OF
     }
-    for role in ("label", "id"):
-        faults |= {i: f"the {role} is empty" for i, c in enumerate(cells.get(role, ())) if not c}
-    return faults
+    read = {cell: _label(cell) for cell in set(cells.get("label", ()))}
+    for row, cell in enumerate(cells.get("label", ())):
+        cells["label"][row], fault = read[cell]
+        if fault:
+            faults[row] = fault
+    return faults | {i: "the id is empty" for i, c in enumerate(cells.get("id", ())) if not c}
+
+
+def _label(cell: str) -> tuple[str, str | None]:
+    """The one label of a cell, or what is wrong with it."""
+    found = labels_in(cell)
+    if found is None:
+        return "", f"the label is a JSON object or a list of spans, not a class: {cell[:60]}"
+    if len(found) > 1:
+        return "", f"the row has several labels ({some(found, 4)[:200]}), where one is needed"
+    if found and len(found[0]) > limits.CLASS_NAME:
+        return "", f"the label has over {limits.CLASS_NAME} characters (see data.label_column)"
+    return (found[0], None) if found else ("", "the label is empty")
 
 
 def text_chunk(
-    reading: Reading, texts: Sequence[str], source: str, lines: Sequence[int], columns: Columns
+    reading: Reading,
+    texts: Sequence[str],
+    source: str | Sequence[str],
+    lines: Sequence[int],
+    columns: Columns,
 ) -> Chunk:
     texts = [text.strip() for text in texts]
     texts = [text.replace("\r\n", "\n") if "\r" in text else text for text in texts]
@@ -110,4 +151,5 @@ def text_chunk(
         for row, text in enumerate(texts)
         if not 0 < len(text) <= limit
     }
+    texts = ["" if row in faults else text for row, text in enumerate(texts)] if faults else texts
     return reading.chunk("text", texts, source, lines, columns, faults)

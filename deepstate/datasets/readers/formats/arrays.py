@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.readers.formats.streams import (
     check_unpacked,
+    damaged,
     first_bytes,
     open_bytes,
     readable,
@@ -75,14 +76,14 @@ class StoredArray:
         while len(data) < size:
             piece = stream.read(min(size - len(data), 1 << 24))
             if not piece:
-                raise _cut_short(self.name)
+                raise damaged(self.name)
             data += piece
         return np.frombuffer(data, self.dtype).reshape(shape)
 
 
 def holds_arrays(path: Path) -> bool:
     """Judged by content."""
-    magic = first_bytes(path, 6)
+    magic = first_bytes(path)[:6]
     if not magic.startswith(b"PK"):
         return magic == _NPY or _is_idx(magic)
     try:
@@ -94,14 +95,14 @@ def holds_arrays(path: Path) -> bool:
 
 def open_arrays(path: Path, limit: float) -> dict[str, StoredArray]:
     """The arrays of an .npz by key, or the one array of another file under the key ""."""
-    if not first_bytes(path, 2).startswith(b"PK"):
+    if not first_bytes(path).startswith(b"PK"):
         with readable(path), path.open("rb") as stream:
             packed = stream.read(2) == b"\x1f\x8b"
         array = _describe(path.name, partial(open_bytes, path, limit), None if packed else path)
         if packed:
             check_unpacked(path.name, array.size, path.stat().st_size, limit)
         elif not array.dtype.hasobject and array.size >= path.stat().st_size:
-            raise _cut_short(path.name)
+            raise damaged(path.name)
         return {"": array}
 
     with readable(path), zipfile.ZipFile(path) as archive:
@@ -114,7 +115,7 @@ def open_arrays(path: Path, limit: float) -> dict[str, StoredArray]:
         key = member.filename.removesuffix(".npy")
         array = _describe(f'"{key}" in {path.name}', partial(_open_member, path, member), None)
         if not array.dtype.hasobject and array.size >= member.file_size:
-            raise _cut_short(array.name)
+            raise damaged(array.name)
         arrays[key] = array
     return arrays
 
@@ -144,7 +145,7 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dty
             shape = struct.unpack(f">{magic[3]}I", stream.read(4 * magic[3]))
             return shape, False, np.dtype(_IDX_TYPES[magic[2]])
         if len(magic) < 4:
-            raise _cut_short(name)
+            raise damaged(name)
         if magic + stream.read(2) != _NPY:
             raise InputError(
                 f"{name} is not a NumPy or IDX array, and pickles are never opened. "
@@ -156,8 +157,4 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dty
     except InputError:
         raise
     except (ValueError, struct.error) as error:
-        raise _cut_short(name) from error
-
-
-def _cut_short(name: str) -> InputError:
-    return InputError(f"{name} is damaged or not yet whole. Copy or export it again.")
+        raise damaged(name) from error

@@ -1,72 +1,90 @@
-"""Records of CSV and its copy_groups, with the separator found by trial."""
+"""Records of CSV and its kind, and whether a file's lines are divided into columns at all."""
 
 import csv
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
 
+from clevercsv import Detector
+
+from deepstate.datasets import limits
 from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.headers import (
-    SAMPLE_ROWS,
-    Sample,
-    filled,
-    is_number,
-    named_header,
-)
-from deepstate.datasets.readers.formats.streams import MAX_LINE
+from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, Sample, filled, named_header
+from deepstate.datasets.readers.formats.numbers import is_number
+from deepstate.datasets.readers.formats.streams import too_long
+
+logger = logging.getLogger(__name__)
 
 Record = tuple[int, list[str]]
 
 # A table of one column is read with a separator that no text holds.
-_ONE_COLUMN = "\x1f"
-_DELIMITERS = "\t;|,"
-_SAMPLE_LINES = 2 * SAMPLE_ROWS
+ONE_COLUMN = "\x1f"
 
 
 def delimited_records(
-    lines: Iterator[str], source: str, expect: Sequence[str], delimiter: str | None, *, plain: bool
+    lines: Iterator[str],
+    source: str,
+    expect: Sequence[str],
+    delimiter: str | None,
+    *,
+    plain: bool,
+    classes: Collection[str] | None,
 ) -> Iterator[Record | Problem]:
-    """Each record with its first line's number. In a `plain` list of texts, quotes are text."""
+    """Each record with its first line's number. In a `plain` list of texts, quotes are text.
+
+    `classes` are given for a pool, whose lines may as well be whole texts.
+    """
     # The limit is global to the csv module, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    top = list(islice(lines, _SAMPLE_LINES))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE))
+    top = list(islice(lines, 2 * SAMPLE_ROWS))
     if top and (hint := re.fullmatch(r'"?sep=(.)"?\s*', top[0], re.IGNORECASE)):
         delimiter, top[0] = delimiter or hint[1], "\n"
-    delimiter = delimiter or _find_delimiter(top, expect)
-    if plain and delimiter == _ONE_COLUMN:
+    delimiter = delimiter or _separator(top, source, expect, plain, classes)
+    if plain and delimiter == ONE_COLUMN:
         return ((number, [line.rstrip("\n")]) for number, line in enumerate(chain(top, lines), 1))
     return _parse(chain(top, lines), source, delimiter)
 
 
 def _parse(lines: Iterable[str], source: str, delimiter: str) -> Iterator[Record | Problem]:
     """Strict CSV. A line with stray quotes is read alone, so that it swallows no others."""
-    rest = iter(lines)
+    rest, number, spaced = iter(lines), 1, delimiter not in ("\t", ONE_COLUMN)
     again: list[str] = []
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
+        size = 0
         while (line := again.pop() if again else next(rest, None)) is not None:
+            size = len(line) + (size if taken else 0)
             taken.append(line)
+            if size > limits.LINE:
+                if delimiter == "\t" and _each_whole(taken, taken[0].count("\t") + 1):
+                    raise csv.Error
+                raise too_long(f"{source}, line {number}: the cell that a quote opens here")
             yield line
 
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": delimiter == " "}
-    number = 1
     while True:
         try:
-            for cells in csv.reader(feed(), strict=True, **dialect):
-                if f'{delimiter} "' in taken[0] and len(taken) == 1:
-                    cells = _spaced(taken[0], delimiter) or cells
-                elif len(taken) > 1 and delimiter == "\t" and _each_whole(taken, len(cells)):
+            for row in csv.reader(
+                feed(), delimiter=delimiter, skipinitialspace=spaced, strict=True
+            ):
+                if len(taken) > 1 and delimiter == "\t" and _each_whole(taken, len(row)):
                     raise csv.Error
-                yield number, cells
+                yield number, row
                 number += len(taken)
                 taken.clear()
         except csv.Error:
-            loose = _loose(taken[0].rstrip("\n"), delimiter)
-            reason = "a quote is opened and never closed"
-            yield Problem(source, number, reason) if loose is None else (number, loose)
+            line = taken[0].rstrip("\n")
+            if not spaced:
+                yield number, line.split(delimiter)
+            elif line.replace('\\"', "").count('"') % 2:
+                yield Problem(source, number, "a quote is opened and never closed")
+            elif '\\"' in line or re.search(f'" +({re.escape(delimiter)}|$)', line):
+                cells = [line.replace('\\"', '""')]
+                yield number, next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))
+            else:
+                yield number, line.split(delimiter)
             number += 1
             again.extend(reversed(taken[1:]))
             taken.clear()
@@ -75,84 +93,59 @@ def _parse(lines: Iterable[str], source: str, delimiter: str) -> Iterator[Record
 
 
 def _each_whole(lines: list[str], width: int) -> bool:
-    """TSV often has no quoting, and two stray quotes would then join the rows between them."""
+    """TSV often has no quoting, and stray quotes would then join the rows between them."""
     return width > 1 and all(line.count("\t") == width - 1 for line in lines)
 
 
-def _spaced(line: str, delimiter: str) -> list[str] | None:
-    """The cells of `a, "b, c"`, which has a space after each separator."""
-    if delimiter == _ONE_COLUMN or not _all_spaced(re.sub(r'"[^"]*"', "", line), delimiter):
-        return None
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return None
+def _separator(
+    top: list[str], source: str, expect: Sequence[str], plain: bool, classes: Collection[str] | None
+) -> str:
+    def sample(mark: str) -> Sample:
+        return [r[1] for r in _parse(top, source, mark) if isinstance(r, tuple) and filled(r[1])]
 
+    def names(rows: Sample) -> int:
+        """How many known names the header has. "Hi, question" is none: rows lack its columns."""
+        start = named_header(rows, expect)
+        widths = [len(cells) > 1 for cells in rows[start.row :]] if start else [False]
+        sure = start and widths[0] and (start.score > 1 or sum(widths) > 0.7 * len(widths))
+        return start.score if start and sure and start.score > plain else 0
 
-def _all_spaced(line: str, delimiter: str) -> bool:
-    return line.count(delimiter) == line.count(delimiter + " ")
-
-
-def _loose(line: str, delimiter: str) -> list[str] | None:
-    mark = re.escape(delimiter)
-    if '\\"' in line or re.search(f'" +({mark}|$)', line):
-        mended = re.sub(f'" +(?={mark}|$)', '"', line.replace('\\"', '""'))
-        try:
-            return next(csv.reader([mended], delimiter=delimiter, strict=True))
-        except csv.Error:
-            pass
-    if line.count('"') % 2 and delimiter not in ("\t", _ONE_COLUMN):
-        return None
-    return line.split(delimiter)
-
-
-def _find_delimiter(top: list[str], expect: Sequence[str]) -> str:
-    samples = {}
-    for delimiter in (*_DELIMITERS, _ONE_COLUMN):
-        if delimiter == _ONE_COLUMN or any(delimiter in line for line in top):
-            records = (r for r in _parse(top, "", delimiter) if not isinstance(r, Problem))
-            samples[delimiter] = [cells for _, cells in records if filled(cells)]
-
-    headed = {}
-    for delimiter, sample in samples.items():
-        start = named_header(sample, expect)
-        if start and len(sample[start.row]) > 1:
-            # A text such as "Hi, question" is no header: the rows below lack its columns.
-            below = sample[start.row :]
-            if start.score > 1 or sum(len(cells) > 1 for cells in below) > 0.7 * len(below):
-                headed[delimiter] = (start.score, len(sample[start.row]))
-    if headed:
-        return max(headed, key=headed.__getitem__)
-
-    alone = named_header(samples.pop(_ONE_COLUMN), expect)
+    text = "".join(top)
+    samples = {mark: sample(mark) for mark in "\t;|," if mark in text}
+    scores = {mark: names(rows) for mark, rows in samples.items()}
+    marks = [mark for mark, score in scores.items() if score == max(scores.values()) > 0]
+    alone = None if marks else named_header(sample(ONE_COLUMN), expect)
     if alone and (alone.score > 1 or top[0].strip().strip('"').casefold() == "text"):
-        return _ONE_COLUMN
-    for delimiter, sample in samples.items():
-        if _has_columns(sample):
-            return delimiter
-    spaced = [line.split() for line in top if line.strip()]
-    if spaced and all(len(cells) > 1 and all(map(is_number, cells)) for cells in spaced):
+        return ONE_COLUMN
+    marks = marks or [m for m in samples if _has_columns(samples[m], m, top, plain, classes)]
+    if len(marks) > 1 and "\t" not in marks:
+        dialect = Detector().detect(text[:20_000], delimiters=marks)
+        return str(dialect.delimiter) if dialect and dialect.delimiter else marks[0]
+    if marks:
+        return marks[0]
+    if text.strip() and all(len(c) != 1 and all(map(is_number, c)) for c in map(str.split, top)):
         return " "
-    return _ONE_COLUMN
+    if plain and any(_has_columns(samples[mark], mark, top, False, ()) for mark in samples):
+        logger.warning("%s: each line is one text. If it has columns, set data.delimiter.", source)
+    return ONE_COLUMN
 
 
-def _has_columns(sample: Sample) -> bool:
+def _has_columns(
+    sample: Sample, mark: str, top: list[str], plain: bool, classes: Collection[str] | None
+) -> bool:
     """Whether the rows divide alike, and not merely as sentences do at their commas."""
-    if not sample:
+    width = Counter(map(len, sample)).most_common(1)[0][0] if sample else 1
+    if width == 1:
         return False
-    width = Counter(map(len, sample)).most_common(1)[0][0]
-    first = next(row for row, cells in enumerate(sample) if len(cells) > 1 or width == 1)
-    body = sample[first:]
+    body = sample[next(row for row, cells in enumerate(sample) if len(cells) > 1) :]
     regular = [cells for cells in body if len(cells) == width]
-    if width == 1 or len(regular) < 0.6 * len(body):
-        return False
-    tight = sum(any(not cell.startswith(" ") for cell in cells[1:]) for cells in body)
-    if tight >= 0.9 * len(body):
-        return True
-    # With a space after each separator, only a column of labels or numbers tells it from prose.
-    return len(regular) >= 0.9 * len(body) and any(
-        all(map(is_number, column[1:]))
-        or (len(set(column)) <= len(column) / 2 and all(len(c.split()) == 1 for c in column))
-        for column in zip(*regular, strict=True)
-        if len(column) > 2
-    )
+    tight = sum(line.count(mark) > line.count(f"{mark} ") for line in top) >= 0.9 * len(body)
+    if mark == "\t" or (tight and not (plain and classes is not None)):
+        return len(regular) >= (0.9 if plain else 0.6) * len(body)
+    # Otherwise only a column of numbers or of labels tells a table from prose.
+    for column in zip(*regular, strict=True) if len(regular) >= max(0.9 * len(body), 3) else ():
+        values = {cell.strip() for cell in column[1:]}
+        few = len(values) <= len(column) / 2 and all(len(value.split()) == 1 for value in values)
+        if all(map(is_number, values)) or (few if classes is None else values <= {*classes}):
+            return True
+    return False

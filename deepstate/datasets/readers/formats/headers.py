@@ -4,28 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
-from deepstate.datasets.readers.names import KNOWN, name_key
+from deepstate.datasets.readers.formats.numbers import is_number
+from deepstate.datasets.readers.names import KNOWN, name_key, words
 
 Sample = Sequence[Sequence[str]]
 
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
-_NUMBER = re.compile(r"\s*[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
 class Start:
-    """`row` is the header or the first row of data; `score` counts the names that were known."""
+    """`row` is the header or the first row of data; `score` counts the names that were known.
+
+    A `doubtful` row could be either: it has short words alone, and no known name.
+    """
 
     row: int
     header: bool
     score: int = 0
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+    doubtful: bool = False
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -52,6 +51,8 @@ def named_header(sample: Sample, expect: Sequence[str]) -> Start | None:
                 below_title and _names_columns(sample[row:])
             ):
                 continue
+        elif score == 1 and not found & {"text", "label", *expected} and _is_sentence(cells):
+            continue
         if score > (best.score if best else 0):
             best = Start(row, header=True, score=score)
     if best and best.score == 1 and filled(sample[best.row]) == 1:
@@ -69,10 +70,17 @@ def find_start(sample: Sample, expect: Sequence[str], header: bool | None) -> St
     first = next(row for row, cells in enumerate(sample) if filled(cells) >= max(width - 1, 1))
     if width > 1 and filled(sample[first]) < width:
         first = next(row for row, cells in enumerate(sample) if filled(cells) > 1)
+    cells, rest = sample[first], sample[first : first + 2]
+    doubtful = not (
+        any(is_number(cell) for row in rest for cell in row)
+        or _is_sentence(cells)
+        or any(_recurs(sample, first, column) for column in range(len(cells)))
+    )
     if header or (header is None and _names_columns(sample[first:])):
-        return Start(first, header=True)
+        return Start(first, header=True, doubtful=doubtful)
     # With no header to mark the table's start, a short row may be data with cells missing.
-    return Start(first if len(sample[0]) < len(sample[first]) else 0, header=False)
+    row = first if len(sample[0]) < len(sample[first]) else 0
+    return Start(row, header=False, doubtful=doubtful and len(cells) > 1)
 
 
 def _column(sample: Sample, column: int) -> list[str]:
@@ -98,15 +106,24 @@ def _names_columns(sample: Sample) -> bool:
         return len(numbers) > 3 and numbers in (counted[1:], counted[:-1])
     if any(cell and _recurs(sample, 0, column) for column, cell in enumerate(first)):
         return False
-    for column, name in enumerate(first):
-        below = [cell for cell in _column(sample[1:], column) if cell]
-        if name and below and all(map(is_number, below)):
-            return True
-    if any(len(name.split()) > 3 or len(name) > 40 or name[-1] in ".?!" for name in names):
+    columns = [(name, [*filter(None, _column(sample[1:], c))]) for c, name in enumerate(first)]
+    columns = [(name, cells) for name, cells in columns if name and cells]
+    if any(all(map(is_number, cells)) for _, cells in columns):
+        return True
+    if _is_sentence(first) or any(re.search(r"(?i)\.(png|jpe?g)$", name) for name in names):
         return False
-    if len(first) > 1:
-        return not any(re.search(r"\.(png|jpe?g)$", name, re.IGNORECASE) for name in names)
-    lengths = [len(cell.split()) for cell in _column(sample[1:], 0)]
+    # Of unfamiliar words, only their form can tell: a header has some form that no row has.
+    lower = any(not any(cell[0].isupper() for cell in cells) for _, cells in columns)
     return (
-        len(names[0].split()) == 1 and len(lengths) > 3 and min(lengths) > 1 and median(lengths) > 2
+        any(
+            len(name.split()) == 1 and sum(" " in cell for cell in cells) > 0.9 * len(cells) > 1
+            for name, cells in columns
+        )
+        or (len(names) > 1 and any(set(words(name)[-1:]) & KNOWN for name in names))
+        or (len(names) > 1 and all(n[0].isupper() for n in names) and lower)
+        or (len(names) > 1 and any(re.search(r"\d", min(c)) and n.isalpha() for n, c in columns))
     )
+
+
+def _is_sentence(cells: Sequence[str]) -> bool:
+    return any(len(c.split()) > 3 or len(c) > 40 or c.endswith((".", "?", "!")) for c in cells)

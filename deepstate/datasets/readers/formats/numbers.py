@@ -18,8 +18,13 @@ Lines = Sequence[int] | NDArray[Any]
 _PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPACES = r"[\s\x{a0}\x{202f}\x{2009}'\x{2019}]|^\+"
 _NEGATIVE = r"^(?:\x{2212}(.*)|\((.*)\)|(.*)-)$"
+_NUMBER = re.compile(r"\s*[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _LOOSE = re.compile(r"\s*[-+(\u2212]?(\d[\d.,'\u2019\s]*|[.,]\d+)([eE][-+]?\d+)?[-)]?\s*")
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf"))
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
@@ -34,7 +39,7 @@ def is_word(cell: str) -> bool:
 
 
 class Numbers:
-    """Reads one file's numbers, and learns its decimal mark from the first that shows it."""
+    """Reads one file's numbers, and keeps to the decimal mark under which more are numbers."""
 
     def __init__(self, source: str, decimal: str | None) -> None:
         self._source, self._decimal = source, decimal
@@ -49,36 +54,27 @@ class Numbers:
                 pass
         texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), _SPACES, "")
         texts = pc.replace_substring_regex(texts, _NEGATIVE, r"-\1\2\3")
-        self._decimal = self._decimal or self._find_decimal(texts, lines)
-        decimal, group = (",", ".") if self._decimal == "," else (".", ",")
-        grouped = pc.match_substring_regex(texts, _grouped(group, decimal))
-        stray = pc.and_not(pc.match_substring(texts, group), grouped)
-        texts = pc.replace_substring(pc.replace_substring(texts, group, ""), decimal, ".")
-        good = pc.and_not(pc.match_substring_regex(texts, _PLAIN), stray)
-        return np.asarray(pc.if_else(good, texts, "nan").cast(pa.float64()))
-
-    def _find_decimal(self, texts: Any, lines: Lines) -> str | None:
-        def shows(decimal: str, group: str) -> int:
-            plain = pc.match_substring_regex(texts, rf"^-?\d*[{decimal}]\d+([eE][-+]?\d+)?$")
-            unclear = pc.match_substring_regex(texts, _grouped(decimal, group))
-            both = pc.match_substring_regex(texts, rf"[{group}]\d{{3}}[{decimal}{group}]\d")
-            clear = pc.and_(both, pc.match_substring_regex(texts, _grouped(group, decimal)))
-            return int(pc.sum(pc.or_(pc.and_not(plain, unclear), clear)).as_py() or 0)
-
-        commas, points = shows(",", "."), shows(".", ",")
-        if commas or points:
-            return "," if commas > points else "."
-        unclear = pc.index(pc.match_substring_regex(texts, r"^-?\d+,\d+$"), True).as_py()
-        if unclear < 0:
-            return None
-        raise InputError(
-            f'{self._source}, line {lines[unclear * len(lines) // len(texts)]}: "{texts[unclear]}" '
-            'may have a decimal comma or a thousands separator. Set data.decimal to "," or ".".'
-        )
+        if self._decimal:
+            return _parsed(texts, self._decimal)
+        point, comma = _parsed(texts, "."), _parsed(texts, ",")
+        if lead := int(np.isnan(comma).sum() - np.isnan(point).sum()):
+            self._decimal = "." if lead > 0 else ","
+        elif (unclear := pc.index(pc.match_substring_regex(texts, r"\d,\d"), True).as_py()) >= 0:
+            raise InputError(
+                f"{self._source}, line {lines[unclear * len(lines) // len(texts)]}: "
+                f'"{texts[unclear]}" may have a decimal comma or a thousands separator. '
+                'Set data.decimal to "," or ".".'
+            )
+        return comma if lead < 0 else point
 
 
-def _grouped(group: str, decimal: str) -> str:
-    return rf"^-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{decimal}]\d*)?$"
+def _parsed(texts: Any, decimal: str) -> NDArray[np.float64]:
+    group = "," if decimal == "." else "."
+    grouped = rf"^-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{decimal}]\d*)?$"
+    stray = pc.and_not(pc.match_substring(texts, group), pc.match_substring_regex(texts, grouped))
+    texts = pc.replace_substring(pc.replace_substring(texts, group, ""), decimal, ".")
+    good = pc.and_not(pc.match_substring_regex(texts, _PLAIN), stray)
+    return np.asarray(pc.if_else(good, texts, "nan").cast(pa.float64()))
 
 
 def time_readings(

@@ -5,10 +5,18 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from deepstate.datasets import limits
 from deepstate.datasets.problems import Problem
+from deepstate.datasets.readers.formats.annotations import as_row
 from deepstate.datasets.readers.formats.delimited import Record
-from deepstate.datasets.readers.formats.streams import check_unpacked
+from deepstate.datasets.readers.formats.streams import check_unpacked, damaged, too_long
 from deepstate.errors import InputError
 
 _KEY_ROWS = 10_000
@@ -40,7 +48,7 @@ def _json_items(
             return
         for number, line in chain([first], numbered):
             try:
-                yield number, _flatten(_DECODER.decode(line))
+                yield number, _flatten(as_row(_DECODER.decode(line)))
             except (ValueError, RecursionError):
                 yield Problem(source, number, "the line is not valid JSON")
 
@@ -55,7 +63,7 @@ def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
         if len(lists) != 1:
             raise InputError(f"{source} holds no list of rows. Save it with one object a line.")
         items = lists[0]
-    return enumerate(map(_flatten, items), 1)
+    return enumerate((_flatten(as_row(item)) for item in items), 1)
 
 
 def _flatten(item: Any, prefix: str = "") -> dict[str, str]:
@@ -76,6 +84,8 @@ def _cell(value: Any) -> str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None:
         return ""
+    if isinstance(value, UUID):
+        return str(value)
     if isinstance(value, bytes):
         # Bytes that are no text, such as a picture's, make an empty cell.
         return "" if b"\0" in value else value.decode(errors="replace")
@@ -87,20 +97,31 @@ def _cell(value: Any) -> str:
 
 
 def parquet_records(path: Path, limit: float) -> Iterator[Record]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     def cells(column: Any) -> list[str]:
+        if pa.types.is_dictionary(column.type):
+            # A text that a million rows share is then held once.
+            shared = [*cells(column.dictionary), ""]
+            return [shared[at] for at in column.indices.fill_null(len(shared) - 1).to_pylist()]
         if pa.types.is_floating(column.type):
-            column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+            # Whole numbers, as ids with a gap among them, are written out in full.
+            numbers = column.to_numpy(zero_copy_only=False)
+            column = pa.array(numbers, from_pandas=True)
+            whole = (np.abs(numbers) < 2**62) & (np.rint(numbers) == numbers)
+            digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+            column = pc.if_else(whole, digits, column.cast(pa.string()))
         try:
             texts: list[str] = column.cast(pa.large_string()).fill_null("").to_pylist()
         except pa.ArrowException:
-            return [_cell(value) for value in column.to_pylist()]
+            texts = []
+        if not texts or isinstance(column.type, pa.BaseExtensionType):
+            texts = [_cell(value) for value in column.to_pylist()]
+        if max(map(len, texts), default=0) > limits.LINE:
+            raise too_long(f"A cell of {path.name}")
         return texts
 
     try:
-        with pq.ParquetFile(path) as file:
+        leaves = range(pq.read_metadata(path).num_columns)
+        with pq.ParquetFile(path, read_dictionary=leaves) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             size = sum(group.total_byte_size for group in groups)
             check_unpacked(path.name, size, path.stat().st_size, limit)
@@ -110,6 +131,4 @@ def parquet_records(path: Path, limit: float) -> Iterator[Record]:
             rows = (row for b in batches for row in zip(*map(cells, b.columns), strict=True))
             yield from enumerate(map(list, rows), 1)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path.name} is damaged or not yet whole ({error}). Copy or export it again."
-        ) from error
+        raise damaged(path.name, error) from error

@@ -1,6 +1,5 @@
 """Files as streams of bytes or text, whatever their compression and encoding."""
 
-import codecs
 import gzip
 import io
 import re
@@ -11,37 +10,32 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+
+from deepstate.datasets import limits
 from deepstate.errors import InputError
 
-MAX_LINE = 16_000_000
-_MOST_GROWTH = 500
-_HARMLESS_BYTES = 250_000_000
-_SAMPLE_BYTES = 1 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# Detectors tell these apart surely. Among the other code pages they guess, and often wrongly.
+_SURE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# What Windows-1252 can decode and Western text seldom has: runs of accented letters, symbols
+# inside words, where Mac and DOS keep their accents, and the accents and quotes of UTF-8.
+_FOREIGN = re.compile(
+    rb"[\x80-\xff]{3,}|(?<=[a-z])[\x82-\x84\x86-\x8b\x8e\x9f\xa1-\xa7\xb1\xb3\xb9\xbf](?=[a-z])"
 )
-# Bytes outside UTF-8, as `surrogateescape` shows them.
-_STRAY = re.compile("[\udc80-\udcff]")
-# What Western text in Windows-1252 seldom has: runs of such bytes, its unassigned codes, and
-# symbols inside words, where Mac and DOS encodings keep their accented letters.
-_NOT_WESTERN = re.compile(
-    "[\udc80-\udcff]{3,}|[\udc81\udc8d\udc8f\udc90\udc9d]"
-    "|(?<=[a-z])[\udc82-\udc84\udc86-\udc8b\udc8e\udc9f\udca1-\udca7\udcb1\udcb3\udcb9\udcbf](?=[a-z])"
-)
-_WINDOWS = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    return "".join(_WINDOWS[byte] for byte in error.object[error.start : error.end]), error.end
-
-
-codecs.register_error("deepstate.windows-1252", _as_windows_1252)
+_UTF_8 = re.compile(rb"\xc3[\xa0-\xba]|\xe2\x80[\x90-\xa6]")
+_BLOCK = 1 << 17
+_NAME_IT = "Save it as UTF-8, or name its encoding in data.encoding."
+# How the files start that stand in for data, or that are never opened.
+_NO_DATA = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
+    rb"\S*/annex/objects/": "is a git-annex pointer, not the file itself. Run `git annex get`.",
+    rb"outs:\r?\n- md5:": "is a DVC pointer. Run `dvc pull`, and name the file that it brings.",
+    rb"(?i)\s*<(!doctype html|html)[^<]*>\s*<(html|head|meta)": "is a web page. If a download "
+    "saved it in place of the data, download the raw file.",
+    rb"\xd0\xcf\x11\xe0": "is an old .xls workbook, or has a password. Save it as xlsx or CSV.",
+    rb"\x80[\x02-\x05]": "is a pickle, which can run code as it loads and is never opened. "
+    "Save the data as CSV, Parquet, .npy or .npz.",
+}
 
 
 def check_unpacked(name: str, size: int, packed: int, limit: float) -> None:
@@ -51,24 +45,30 @@ def check_unpacked(name: str, size: int, packed: int, limit: float) -> None:
             f"{name} unpacks to more than {limit:g} GB. If that is right, "
             "raise data.max_unpacked_gb."
         )
-    if size > max(_HARMLESS_BYTES, _MOST_GROWTH * packed):
+    if size > max(limits.HARMLESS_BYTES, limits.GROWTH * packed):
         raise InputError(
-            f"{name} unpacks to over {_MOST_GROWTH} times its size, which real data hardly does. "
+            f"{name} unpacks to over {limits.GROWTH} times its size, which real data hardly does. "
             "If it is right, save it without compression."
         )
 
 
-class _Unpacked(io.RawIOBase):
-    def __init__(self, packed: gzip.GzipFile, path: Path, limit: float) -> None:
-        self._packed, self._name, self._size = packed, path.name, path.stat().st_size
-        self._limit = limit
+def too_long(where: str) -> InputError:
+    return InputError(f"{where} has over {limits.LINE:,} characters. Shorten or remove it.")
 
-    def readable(self) -> bool:
-        return True
+
+def damaged(name: str, error: object = None) -> InputError:
+    cause = f" ({error})" if error else ""
+    return InputError(f"{name} is damaged or not yet whole{cause}. Copy or export it again.")
+
+
+class _Unpacked(gzip.GzipFile):
+    def __init__(self, stream: IO[bytes], path: Path, limit: float) -> None:
+        super().__init__(fileobj=stream)
+        self._name, self._bounds = path.name, (path.stat().st_size, limit)
 
     def readinto(self, buffer: Any) -> int:
-        count = self._packed.readinto(buffer)
-        check_unpacked(self._name, self._packed.tell(), self._size, self._limit)
+        count = super().readinto(buffer)
+        check_unpacked(self._name, self.tell(), *self._bounds)
         return count
 
 
@@ -80,9 +80,7 @@ def readable(path: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path.name} is damaged or not yet whole ({error}). Copy or export it again."
-        ) from error
+        raise damaged(path.name, error) from error
     except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -91,78 +89,65 @@ def readable(path: Path) -> Iterator[None]:
 def open_bytes(path: Path, limit: float) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked up to `limit` gigabytes if it is gzipped."""
     with readable(path), path.open("rb") as stream:
-        if stream.peek(2)[:2] != b"\x1f\x8b":
-            yield stream
-            return
-        with gzip.GzipFile(fileobj=stream) as packed:
-            yield io.BufferedReader(_Unpacked(packed, path, limit), 1 << 16)
+        packed = stream.peek(2)[:2] == b"\x1f\x8b"
+        yield io.BufferedReader(_Unpacked(stream, path, limit), 1 << 16) if packed else stream
 
 
-def first_bytes(path: Path, count: int) -> bytes:
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell the file's format. A file that holds no data is refused here, by its name."""
     with open_bytes(path, float("inf")) as stream:
-        return stream.read(count)
+        start = stream.read(400)
+    for pattern, cause in _NO_DATA.items():
+        if re.match(pattern, start):
+            raise InputError(f"{path.name} {cause}")
+    return start
 
 
 def read_lines(path: Path, encoding: str | None, limit: float, *, guess: bool) -> Iterator[str]:
-    """The lines of a text file, each ending in "\\n" however it ended on disk.
+    """The lines of a text file, in one encoding, each ending in "\\n" however it ended on disk.
 
-    Unicode and Windows-1252 are recognised. Any other encoding is refused, unless it is named or
-    `guess` allows the likeliest.
+    Any encoding but Unicode and Windows-1252 must be named, unless `guess` allows the likeliest.
     """
-    name, errors = _encoding(path, encoding, guess)
-    number = 0
+    name, number = _encoding(path, encoding, limit, guess), 0
     with open_bytes(path, limit) as stream:
-        text = io.TextIOWrapper(stream, name, errors)
+        text = io.TextIOWrapper(stream, name, "replace" if guess else "strict")
         try:
-            while line := text.readline(MAX_LINE):
+            while line := text.readline(limits.LINE):
                 number += 1
-                if len(line) == MAX_LINE:
-                    raise InputError(
-                        f"{path.name}, line {number} has over {MAX_LINE:,} characters. "
-                        "Save the file with one row a line."
-                    )
+                if len(line) == limits.LINE:
+                    raise too_long(f"{path.name}, line {number}")
                 # Joined files have a byte-order mark in the middle, and DOS marks a file's end.
                 yield line.lstrip("\ufeff\x1a")
         except UnicodeError as error:
-            raise InputError(
-                f"{path.name} is not valid {name} after line {number}. "
-                "Save it as UTF-8, or name its encoding in data.encoding."
-            ) from error
+            where = f" after line {number}" if number else ""
+            raise InputError(f"{path.name} is not valid {name}{where}. {_NAME_IT}") from error
 
 
-def _encoding(path: Path, named: str | None, guess: bool) -> tuple[str, str]:
-    """The codec and its error handler."""
-    sample = first_bytes(path, _SAMPLE_BYTES)
-    lenient = "deepstate.windows-1252"
-    for mark, name in _BOMS:
-        if sample.startswith(mark):
-            return name, lenient if name == "utf-8-sig" else "strict"
-    if named:
-        try:
-            "a".encode(named)
-        except LookupError:
+def _encoding(path: Path, named: str | None, limit: float, guess: bool) -> str:
+    with open_bytes(path, limit) as stream:
+        # ASCII is the same in every encoding, so only what follows it can tell.
+        blocks = iter(lambda: stream.read(_BLOCK), b"")
+        sample = next((block for block in blocks if not block.isascii() or 0 in block), b"")
+    # A last byte that is no character would pass for UTF-8 that the sample cuts short.
+    end = b"\n\n\n\n" * (len(sample) < _BLOCK and 0 not in sample)
+    found = chardet.detect(sample + end, include_encodings=_SURE, compat_names=False)
+    name = found["encoding"] if sample else "utf-8"
+    # A byte-order mark is the file's own word, and a setting speaks of all files.
+    if named and name not in ("utf-8-sig", "utf-16", "utf-32"):
+        return named
+    if name is None:
+        raise InputError(
+            f"{path.name} is not a table or an array that DeepState reads. "
+            "Save it as CSV, xlsx, JSON Lines, Parquet, .npy or .npz."
+        )
+    if name == "cp1252" and (mixed := _UTF_8.search(sample)) and not guess:
+        words = sample[max(mixed.start() - 20, 0) : mixed.end()].decode(errors="replace")
+        raise InputError(f"{path.name} is only partly UTF-8, as in {words!r}. {_NAME_IT}")
+    foreign = sum(map(len, _FOREIGN.findall(sample))) if name == "cp1252" else 0
+    if foreign and foreign > len(re.findall(rb"[\x80-\xff]", sample)) / 5:
+        name = chardet.detect(sample, prefer_superset=True)["encoding"] or name
+        if not guess and name != "Windows-1252":
             raise InputError(
-                f'data.encoding: "{named}" is not an encoding. Examples: utf-8, cp1251, shift_jis.'
-            ) from None
-        return named, "strict"
-    if sample.count(0) > max(len(sample) / 50, 3):
-        even, odd = sample[::2].count(0), sample[1::2].count(0)
-        if max(even, odd) < 10 * min(even, odd):
-            raise InputError(
-                f"{path.name} is not a table or an array that DeepState reads. "
-                "Save it as CSV, xlsx, JSON Lines, Parquet, .npy or .npz."
+                f"{path.name} is neither Unicode nor Windows-1252 (it may be {name}). {_NAME_IT}"
             )
-        return "utf-16-be" if even > odd else "utf-16-le", "strict"
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample)
-    if sum(map(len, _NOT_WESTERN.findall(text))) <= len(_STRAY.findall(text)) / 5:
-        return "utf-8", lenient
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(sample[:100_000]).best()
-    if guess:
-        return (best.encoding, "replace") if best else ("utf-8", lenient)
-    raise InputError(
-        f"{path.name} is neither Unicode nor Windows-1252"
-        f"{f' (it may be {best.encoding})' if best else ''}. "
-        "Save it as UTF-8, or name its encoding in data.encoding."
-    )
+    return name

@@ -6,20 +6,20 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from deepstate.datasets import limits
 from deepstate.datasets.readers.formats.delimited import Record
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, filled, named_header
-from deepstate.datasets.readers.formats.streams import check_unpacked, readable
+from deepstate.datasets.readers.formats.streams import check_unpacked, damaged, readable
 from deepstate.datasets.readers.names import name_key
 from deepstate.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
-# A workbook's texts are held in memory, so it has a lower limit than files that are streamed.
-_MAX_UNPACKED_GB = 2.0
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
@@ -29,15 +29,7 @@ def workbook_records(
     import openpyxl
 
     with readable(path), zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-    size = sum(member.file_size for member in members)
-    check_unpacked(path.name, size, path.stat().st_size, limit)
-    if size > _MAX_UNPACKED_GB * 1e9:
-        raise InputError(f"{path.name} unpacks to over {_MAX_UNPACKED_GB:g} GB. Save it as CSV.")
-    if not any(member.filename.startswith("xl/") for member in members):
-        raise InputError(
-            f"{path.name} is not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
-        )
+        _check_size(archive, path, limit)
     # Given a stream, openpyxl does not judge the file by its name.
     with path.open("rb") as stream:
         try:
@@ -48,9 +40,27 @@ def workbook_records(
             raise
         except Exception as error:
             # openpyxl has no error class of its own for damaged content.
-            raise InputError(
-                f"{path.name} is damaged ({type(error).__name__}: {error}). Save it again."
-            ) from error
+            raise damaged(path.name, f"{type(error).__name__}: {error}") from error
+
+
+def _check_size(archive: zipfile.ZipFile, path: Path, limit: float) -> None:
+    members = archive.infolist()
+    size = sum(member.file_size for member in members)
+    check_unpacked(path.name, size, path.stat().st_size, limit)
+    if size > limits.WORKBOOK_BYTES:
+        raise InputError(f"{path.name} unpacks to {size / 1e9:.1f} GB. Save it as CSV.")
+    if not any(member.filename.startswith("xl/") for member in members):
+        raise InputError(f"{path.name} is no xlsx workbook. Unpack it, or save it as xlsx or CSV.")
+    for member in members:
+        if "worksheets/" in member.filename and member.file_size > limits.EMPTY_WORKBOOK_BYTES:
+            with archive.open(member) as sheet:
+                blocks = iter(partial(sheet.read, 1 << 22), b"")
+                values = sum(block.count(b"v>") + block.count(b"is>") for block in blocks)
+            if values < member.file_size / 1000:
+                raise InputError(
+                    f"{path.name} has {member.file_size // 10**6} MB of empty rows and cells. "
+                    "Copy the filled rows to a new workbook."
+                )
 
 
 def _choose_sheet(book: Any, source: str, wanted: str | None, expect: Sequence[str]) -> Any:

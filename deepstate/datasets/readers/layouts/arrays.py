@@ -8,6 +8,7 @@ import numpy as np
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
+from deepstate.datasets.readers.columns import NoLabelsError
 from deepstate.datasets.readers.formats.arrays import StoredArray, holds_arrays, open_arrays
 from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.layouts.array_roles import side_arrays, side_files, value_keys
@@ -28,7 +29,13 @@ def read_arrays(file: Path, reading: Reading) -> Iterator[Chunk]:
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
         pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
-        hint: Kind | None = "series" if lengths is not None else "image" if pictured else None
+        hint: Kind | None = (
+            "series"
+            if lengths is not None or reading.options.channels_first
+            else "image"
+            if pictured
+            else None
+        )
         yield from _chunks(values, reading.source(file), first, columns, lengths, hint, reading)
         first += count
 
@@ -65,11 +72,11 @@ def _columns(
         own = Path(named) if named and (reading.like is None or "id" in columns) else None
         labels = own or beside.get("label")
         if labels is None:
-            raise InputError(
+            raise NoLabelsError(
                 f'{file.name} has no labels. Save them under the key "y" of an .npz, '
                 "or name their array in data.label_column or their file in data.labels_path."
             )
-        columns = labels_from_file(labels, count, columns.get("id"), reading) | columns
+        columns = labels_from_file(labels, range(count), columns.get("id"), reading) | columns
     return columns, lengths
 
 
@@ -86,7 +93,7 @@ def _chunks(
         return
     shape = values.shape[1:]
     kind: Kind = "text"
-    nan_padding = False
+    nan_padding = turned = False
     if values.dtype.kind in "US":
         if reading.kind not in (None, "text"):
             raise InputError(f"{values.name} holds texts, but the data is {reading.kind}.")
@@ -97,7 +104,9 @@ def _chunks(
             shapes.check_size("image", shape, reading, source)
         sample = next(values.blocks(max(1, min(500, 1_000_000 * values.shape[0] // values.size))))
         kind = shapes.guess_kind(sample, reading, source, hint)
-        shapes.check_size(kind, shape, reading, source)
+        turned = kind == "series" and shapes.channels_first(shape, reading, source)
+        sample = sample.swapaxes(1, 2) if turned else sample
+        shapes.check_size(kind, sample.shape[1:], reading, source)
         nan_padding = kind == "series" and shapes.padded_with_nan(sample)
 
     start = 0
@@ -112,6 +121,7 @@ def _chunks(
         elif kind == "image":
             yield shapes.image_chunk(reading, block, source, lines, own)
         else:
+            block = block.swapaxes(1, 2) if turned else block
             real = None if lengths is None else lengths[part]
             yield shapes.series_chunk(
                 reading, block, source, lines, own, lengths=real, nan_padding=nan_padding

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.files import without_ending
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles, expected_names
 from deepstate.datasets.readers.formats.arrays import holds_arrays, open_arrays
@@ -44,50 +44,79 @@ def as_labels(array: NDArray[Any], name: str) -> list[str]:
 
 
 def labels_from_file(
-    path: Path, count: int, ids: Sequence[str] | None, reading: Reading
+    path: Path, lines: Sequence[int], ids: Sequence[str] | None, reading: Reading
 ) -> dict[str, list[str]]:
-    """The labels of `count` rows, with any id, group and split that a table of them has.
+    """The labels of the rows on these lines, with any id, group and split that their table has.
 
-    Rows are matched by id when both sides have one, and else by position.
+    Rows are matched by id or file name when both sides have one, and else by position.
     """
-    if holds_arrays(path):
-        arrays = open_arrays(path, reading.options.max_unpacked_gb)
-        keys = [key for key in arrays if len(arrays) == 1 or key.casefold() in names.LABEL]
-        if not keys:
-            raise InputError(f'{path.name} has no array of labels. Save them under the key "y".')
-        columns = {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name)}
-    else:
-        columns = _table_columns(path, count, reading)
+    columns = dict(label_columns(path, reading))
+    own = [int(line) for line in columns.pop("line", ())]
+    ranges = [columns.pop(role) for role in ("start", "end") if role in columns]
+    if ranges and len({*columns.get("id", ())}) < len(ranges[0]) != len(lines):
+        raise InputError(f"{path.name} has time ranges. Set data.window to cut the recordings.")
+    found: list[int | None]
     if ids is not None and "id" in columns:
-        position = {row_id.strip(): row for row, row_id in enumerate(columns["id"])}
-        found = [position.get(row_id) for row_id in ids]
-        return {
-            role: ["" if row is None else cells[row] for row in found]
-            for role, cells in columns.items()
-            if role != "id"
-        }
-    if len(columns["label"]) != count:
-        raise InputError(
-            f"{path.name} has {len(columns['label']):,} labels for {count:,} rows. "
-            "Give one a row, or name the right file in data.labels_path."
-        )
-    return columns
-
-
-def _table_columns(path: Path, count: int, reading: Reading) -> dict[str, list[str]]:
-    table = stream_table(path, reading.options, expect=expected_names(reading))
-    records = list(table.records)
-    stop_on([record for record in records if isinstance(record, Problem)])
-    rows = [record[1] for record in records if not isinstance(record, Problem)]
-    if len(table.top.columns) <= 1:
-        labels = [row[0] for row in rows]
+        found = [rows[-1] if rows else None for rows in rows_of(ids, columns.pop("id"))]
+    elif own and lines and own[-1] - own[0] == lines[-1] - lines[0]:
+        # A blank line in one file must not shift the labels of all below it.
+        position = {line - own[0] + lines[0]: row for row, line in enumerate(own)}
+        found = [position.get(line) for line in lines]
+    else:
+        labels = columns["label"]
         # In a single column, only the count tells an unfamiliar header from a label.
-        if not table.top.header and len(labels) == count + 1 and labels[0] not in labels[1:]:
-            del labels[0]
-        return {"label": labels}
+        header = len(columns) == 1 and len(labels) == len(lines) + 1 and labels[0] not in labels[1:]
+        if len(labels) - header != len(lines):
+            raise InputError(
+                f"{path.name} has {len(labels):,} labels for {len(lines):,} rows. "
+                "Give one a row, or name the right file in data.labels_path."
+            )
+        found = list(range(header, len(labels)))
+    return {role: ["" if r is None else cells[r] for r in found] for role, cells in columns.items()}
+
+
+def rows_of(ids: Sequence[str], listed: Sequence[str]) -> list[list[int]]:
+    """For each id, where it is listed. That of a file may be listed without its folder."""
+    wanted = {*ids, *(name.rpartition("/")[2] for name in ids)}
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(listed):
+        if name in wanted:
+            rows.setdefault(name, []).append(row)
+    return [rows.get(name) or rows.get(name.rpartition("/")[2], []) for name in ids]
+
+
+def label_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
+    """By role, the columns of a file of labels. Labeled time ranges have a start and an end."""
+    if path not in reading.label_files:
+        read = _array_columns if holds_arrays(path) else _table_columns
+        reading.label_files[path] = read(path, reading)
+    return reading.label_files[path]
+
+
+def _array_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
+    arrays = open_arrays(path, reading.options.max_unpacked_gb)
+    keys = [key for key in arrays if len(arrays) == 1 or key.casefold() in names.LABEL]
+    if not keys:
+        raise InputError(f'{path.name} has no array of labels. Save them under the key "y".')
+    return {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name)}
+
+
+def _table_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
+    # These settings describe the file of rows.
+    options = reading.options.model_copy(update={"txt": "auto", "header": None})
+    table = stream_table(path, options, expect=[*expected_names(reading), "start", "end"])
+    lines, rows = table.whole()
+    if len(table.top.columns) <= 1:
+        return {"label": [row[0] for row in rows], "line": [*map(str, lines)]}
     roles = ColumnRoles(table.top, path.name, reading)
-    meta = dict(roles.meta)
-    if (series := roles.series_id()) is not None:
+    meta = {role: column for role, column in roles.meta.items() if role != "answer"}
+    files = roles.usual((*names.PICTURE, *names.RECORDING))
+    if (series := files[0] if files and "id" not in meta else roles.series_id()) is not None:
         meta["id"] = series
+    if (starts := roles.usual(names.START)) and (ends := roles.usual(names.END)):
+        meta |= {"start": starts[0], "end": ends[0]}
     meta["label"] = roles.label_column(list(meta.values()))
-    return {role: [row[column] for row in rows] for role, column in meta.items()}
+    columns = {role: [row[column].strip() for row in rows] for role, column in meta.items()}
+    if reading.root.is_dir() and "id" in meta:
+        columns["id"] = [without_ending(name.replace("\\", "/")) for name in columns["id"]]
+    return columns

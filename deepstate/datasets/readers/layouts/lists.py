@@ -19,20 +19,24 @@ def read_lists(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iter
     source, meta, content = roles.source, dict(roles.meta), roles.list_columns()
     if reading.labeled:
         meta["label"] = roles.label_column(content)
-    sample = [a for row in table.top.rows if (a := _nested(row, content)) is not None]
+    turned = len(content) == 1 and bool(reading.options.channels_first)
+    sample = [a for row in table.top.rows if (a := _nested(row, content, turned)) is not None]
     if not sample:
         raise roles.refusal(
             f"has lists of unequal shapes under {roles.title(content)}",
             "Name those to read in data.channel_columns.",
         )
     even = all(array.shape == sample[0].shape for array in sample)
-    hint: Kind | None = None if even and len(content) == 1 else "series"
+    alone = len(content) == 1 and table.top.columns[content[0]] != "dim_0"
+    hint: Kind | None = None if even and alone and not turned else "series"
     kind = shapes.guess_kind(np.stack(sample) if even else sample[0][None], reading, source, hint)
+    if kind == "series" and len(content) == 1:
+        shapes.channels_first(sample[0].shape, reading, source)
     fixed = slice(0 if kind == "image" else 1, None)
     for block in blocks(table, source, reading.shard_rows):
         arrays, faults = [], {}
         for row, cells in enumerate(block.rows):
-            array = _nested(cells, content)
+            array = _nested(cells, content, turned)
             if array is None or array.shape[fixed] != sample[0].shape[fixed]:
                 faults[row] = "the list is not one of numbers, in the shape of the others"
             elif len(array) > reading.options.max_steps:
@@ -60,10 +64,10 @@ def read_lists(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iter
             problems = []
 
 
-def _nested(cells: Sequence[str], columns: Sequence[int]) -> shapes.Array | None:
+def _nested(cells: Sequence[str], columns: Sequence[int], turned: bool) -> shapes.Array | None:
     try:
         arrays = [np.array(json.loads(cells[column]), np.float32, ndmin=1) for column in columns]
         array = arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
     except (ValueError, TypeError, RecursionError):
         return None
-    return array if array.size else None
+    return (array.T if turned else array) if array.size else None

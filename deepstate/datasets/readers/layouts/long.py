@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,73 +25,132 @@ from deepstate.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_NAME_THE_ID = "Name the column that says which in data.id_column."
+
 
 @dataclass(frozen=True)
-class _Steps:
-    """A whole table in compact form. `cells` has an Arrow array for id, time, label and so on."""
+class Steps:
+    """A whole table in compact form, with its lines in the order of series and time.
 
+    `series` numbers each step's entry in `ids`. `cells` has an Arrow array for time, label and so
+    on. `faults` gives, by reason, a mask of the steps that cannot be used.
+    """
+
+    source: str
+    channels: tuple[str, ...]
+    ids: list[str]
+    series: Array
     values: Array
     lines: Array
     cells: dict[str, Any]
+    faults: dict[str, Array]
+    problems: list[Problem]
+    numbers: Numbers
+    whole_file: bool
 
 
-def read_long(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
-    source = roles.source
-    meta, channels = _columns(roles, reading)
-    numbers = Numbers(source, reading.options.decimal)
-    steps, loose = _load(without_units(table, channels), source, meta, channels, numbers)
-    series, ids = pd.factorize(pd.Series(steps.cells["id"], dtype="str"))
-    lengths = np.bincount(series)
-    if len(ids) > 1 and lengths.max() == 1:
-        raise roles.refusal(
-            f"has only one line for each {roles.title([meta['id']])}",
-            "Name the column that says which series a line belongs to in data.id_column.",
-        )
-    firsts = steps.lines[np.unique(series, return_index=True)[1]]
-    faults: dict[int, tuple[int, str]] = {}
-
-    def blame(bad: Array, reason: str) -> None:
-        found, at = np.unique(series[bad], return_index=True)
-        for number, line in zip(found.tolist(), steps.lines[bad][at].tolist(), strict=True):
-            faults.setdefault(number, (line, f'series "{ids[number]}" {reason}'))
-
-    order, untimed = _order(steps, series, numbers, reading, source)
-    blame(untimed, "has a time that cannot be read (see data.time_format)")
-    for column, channel in zip(channels, steps.values.T, strict=True):
-        blame(~np.isfinite(channel), f"has no number under {roles.title([column])}")
-    limit = reading.options.max_steps
-    blame(lengths[series] > limit, f"has over {limit:,} steps, which is data.max_steps")
-    columns = {"id": ids.tolist()}
-    for role in steps.cells.keys() & {"label", "group", "split"}:
-        columns[role], differs = _one_a_series(steps.cells[role], series, len(ids), role)
-        blame(differs, f"has more than one {role}")
+def read_long(steps: Steps, reading: Reading) -> Iterator[Chunk]:
+    source, ids, series = steps.source, steps.ids, steps.series
+    lengths, limit = np.bincount(series), reading.options.max_steps
+    columns, faults = per_series(steps, ("label", "group", "split"))
+    faults = steps.faults | {_too_long(limit): lengths[series] > limit} | faults
+    starts = np.cumsum(lengths) - lengths
+    firsts = np.minimum.reduceat(steps.lines, starts) * (not steps.whole_file)
     if reading.labeled and "label" not in columns:
         path = Path(reading.options.labels_path or "")
-        columns["label"] = labels_from_file(path, len(ids), columns["id"], reading)["label"]
+        columns = labels_from_file(path, range(len(ids)), ids, reading) | columns | {"id": ids}
 
-    starts = np.cumsum(lengths) - lengths
-    good = np.delete(np.arange(len(ids)), list(faults))
-    problems = sorted([*loose, *(Problem(source, *fault) for fault in faults.values())])
-    titles = tuple(roles.top.columns[column] for column in channels)
-    for part in padded_parts(good, lengths * len(channels), reading.shard_rows):
+    blamed = blame(steps, faults)
+    good = np.delete(np.arange(len(ids)), list(blamed))
+    problems = sorted([*steps.problems, *blamed.values()])
+    for part in padded_parts(good, lengths * len(steps.channels), reading.shard_rows):
         offsets = np.arange(lengths[part].max(initial=1))
         real = offsets < lengths[part, None]
-        values = np.zeros((*real.shape, len(channels)), np.float32)
-        values[real] = steps.values[order[(starts[part, None] + offsets)[real]]]
+        values = np.zeros((*real.shape, len(steps.channels)), np.float32)
+        values[real] = steps.values[(starts[part, None] + offsets)[real]]
         own = {role: [cells[number] for number in part] for role, cells in columns.items()}
         lines = firsts[part].tolist()
         chunk = series_chunk(reading, values, source, lines, own, lengths=lengths[part])
-        yield Chunk(replace(chunk.rows, channels=titles), [*problems, *chunk.problems])
+        yield Chunk(replace(chunk.rows, channels=steps.channels), [*problems, *chunk.problems])
         problems = []
 
 
-def _columns(roles: ColumnRoles, reading: Reading) -> tuple[dict[str, int], list[int]]:
-    series = roles.series_id()
-    if series is None:
-        raise roles.refusal(
-            "does not say which series each line belongs to", "Name that column in data.id_column."
+def _too_long(limit: int) -> str:
+    return f"has over {limit:,} steps, which is data.max_steps (data.window cuts a recording)"
+
+
+def blame(steps: Steps, faults: Mapping[str, Array]) -> dict[int, Problem]:
+    """The first fault of each series that has any."""
+    found: dict[int, Problem] = {}
+    for reason, bad in faults.items():
+        numbers, at = np.unique(steps.series[bad], return_index=True)
+        for number, line in zip(numbers.tolist(), steps.lines[bad][at].tolist(), strict=True):
+            cause = f'series "{steps.ids[number]}" {reason}'
+            found.setdefault(number, Problem(steps.source, line, cause))
+    return found
+
+
+def per_series(steps: Steps, roles: Sequence[str]) -> tuple[dict[str, list[str]], dict[str, Array]]:
+    """The id and these roles' one value for each series, and the steps that give another."""
+    columns, faults = {"id": steps.ids}, {}
+    for role in (role for role in roles if role in steps.cells):
+        columns[role], differs = _one_a_series(
+            steps.cells[role], steps.series, len(steps.ids), role
         )
-    meta = {**roles.meta, "id": series}
+        hint = " (data.window cuts a recording)" * (role == "label")
+        faults[f"has more than one {role}{hint}"] = differs
+    return columns, faults
+
+
+def load_steps(
+    table: TableStream, roles: ColumnRoles, reading: Reading, given: Mapping[str, str]
+) -> Steps:
+    """`given` holds for every line. With an id among it, the file may be one series."""
+    source, numbers = roles.source, Numbers(roles.source, reading.options.decimal)
+    meta, channels = _columns(roles, reading, given)
+    values, lines, cells, problems = _load(table, source, meta, channels, numbers, reading)
+    for role in given.keys() - cells.keys():
+        cells[role] = pa.repeat(pa.scalar(given[role], pa.large_string()), len(lines))
+    series, ids = pd.factorize(pd.Series(cells.pop("id"), dtype="str"))
+    if len(ids) == len(lines) > 1:
+        raise roles.refusal(
+            f"has only one line for each {roles.title([meta['id']])}",
+            "Name the column that says which series a line belongs to in data.id_column, or set "
+            'it to "" if each file is one.',
+        )
+    order, untimed, tied = _order(cells.get("time"), lines, series, numbers, reading, source)
+    if "id" not in meta and tied > len(lines) / 3 and not reading.options.window:
+        raise roles.refusal("repeats its times, so it may hold several series", _NAME_THE_ID)
+    values = values[order]
+    faults = {"has a time that cannot be read (see data.time_format)": untimed[order]}
+    for column, channel in zip(channels, values.T, strict=True):
+        faults[f"has no number under {roles.title([column])}"] = ~np.isfinite(channel)
+    return Steps(
+        source,
+        tuple(roles.top.columns[column] for column in channels),
+        ids.tolist(),
+        series[order],
+        values,
+        lines[order],
+        {role: texts.take(order) for role, texts in cells.items()},
+        faults,
+        problems,
+        numbers,
+        whole_file="id" not in meta,
+    )
+
+
+def _columns(
+    roles: ColumnRoles, reading: Reading, given: Mapping[str, str]
+) -> tuple[dict[str, int], list[int]]:
+    meta = {role: column for role, column in roles.meta.items() if role in ("group", "split")}
+    if (series := roles.series_id()) is not None:
+        meta["id"] = series
+    elif "id" not in given:
+        raise roles.refusal(
+            "does not say which series each line belongs to",
+            f"{_NAME_THE_ID} If it is one long recording, set data.window.",
+        )
     time = roles.time
     if time is not None:
         meta["time"] = time
@@ -120,17 +179,28 @@ def _columns(roles: ColumnRoles, reading: Reading) -> tuple[dict[str, int], list
         reading.tell(roles.source, guess)
     if not reading.labeled:
         meta.pop("split", None)
-    elif not reading.options.labels_path or roles.role("label", ["label"]) is not None:
+    elif roles.has_labels() or not (reading.options.labels_path or "label" in given):
         meta["label"] = roles.label_column([*channels, *meta.values()])
     return meta, channels
 
 
 def _load(
-    table: TableStream, source: str, meta: dict[str, int], channels: list[int], numbers: Numbers
-) -> tuple[_Steps, list[Problem]]:
+    table: TableStream,
+    source: str,
+    meta: dict[str, int],
+    channels: list[int],
+    numbers: Numbers,
+    reading: Reading,
+) -> tuple[Array, Array, dict[str, Any], list[Problem]]:
+    limit, lengths = reading.options.max_steps, Counter[str]()
     values, lines, problems = [], [], []
     cells: dict[str, list[Any]] = {role: [] for role in meta}
-    for block in blocks(table, source, 50_000):
+    for block in blocks(without_units(table, channels), source, 50_000):
+        if not reading.options.window:
+            lengths.update(row[meta["id"]] if "id" in meta else source for row in block.rows)
+            # Merely to set such a series aside, all of it would have to be read.
+            if max(lengths.values(), default=0) > 3 * limit:
+                raise InputError(f'{source}: "{lengths.most_common(1)[0][0]}" {_too_long(limit)}.')
         with np.errstate(over="ignore"):
             values.append(block.numbers(channels, numbers).astype(np.float32))
         lines.append(np.array(block.lines, np.int64))
@@ -141,24 +211,23 @@ def _load(
     if "date" in whole:
         space = pa.scalar(" ", pa.large_string())
         whole["time"] = pc.binary_join_element_wise(whole.pop("date"), whole["time"], space)
-    return _Steps(np.concatenate(values), np.concatenate(lines), whole), problems
+    return np.concatenate(values), np.concatenate(lines), whole, problems
 
 
 def _order(
-    steps: _Steps, series: Array, numbers: Numbers, reading: Reading, source: str
-) -> tuple[Array, Array]:
-    """The lines sorted by series and time, and a mask of those whose time cannot be read."""
-    if "time" not in steps.cells or not len(series):
-        return np.argsort(series, kind="stable"), np.zeros(len(series), bool)
-    texts = steps.cells["time"]
-    times, *others = time_readings(texts, steps.lines, numbers, reading.options.time_format)
+    texts: Any, lines: Array, series: Array, numbers: Numbers, reading: Reading, source: str
+) -> tuple[Array, Array, int]:
+    """The lines sorted by series and time, those with no time, and how many repeat a time."""
+    if texts is None or not len(series):
+        return np.argsort(series, kind="stable"), np.zeros(len(series), bool), 0
+    times, *others = time_readings(texts, lines, numbers, reading.options.time_format)
     order = np.lexsort((times, series))
     for other in others:
         differs = order != np.lexsort((other, series))
         if differs.any():
             at = order[differs.argmax()]
             raise InputError(
-                f'{source}, line {steps.lines[at]}: "{texts[at]}" may have the day or the month '
+                f'{source}, line {lines[at]}: "{texts[at]}" may have the day or the month '
                 "first, and the order of steps depends on it. "
                 'Set data.time_format, such as "%d/%m/%Y".'
             )
@@ -166,9 +235,9 @@ def _order(
     if tied.any():
         logger.warning(
             "%s: %d lines, from line %d on, repeat a time of their series. They keep their order.",
-            *(source, tied.sum(), steps.lines[order[1:][tied]].min()),
+            *(source, tied.sum(), lines[order[1:][tied]].min()),
         )
-    return order, ~np.isfinite(times)
+    return order, ~np.isfinite(times), int(tied.sum())
 
 
 def _one_a_series(cells: Any, series: Array, count: int, role: str) -> tuple[list[str], Array]:

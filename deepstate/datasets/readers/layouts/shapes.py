@@ -1,5 +1,6 @@
 """Blocks of numbers as images or series: which they are, and how they fit the labeled data."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -50,6 +51,19 @@ def _looks_folded(sample: Array) -> bool:
     values = np.nan_to_num(sample[:500].astype(np.float32))
     below, along = (np.abs(values[:, gap:] - values[:, :-gap]).mean() for gap in (side, side // 2))
     return side == 28 or bool(values.min() >= 0 and below < 0.7 * along)
+
+
+def channels_first(shape: Sequence[int], reading: Reading, source: str) -> bool:
+    """Whether the settings swap the axes of these series. Warns if it seems that they should."""
+    told = reading.options.channels_first
+    if len(shape) == 2 and told is None and reading.like is None and shape[0] < shape[1]:
+        doubt = (
+            f"rows of {by(shape)} are read as {shape[0]} steps of {shape[1]} channels. If the "
+            "channels come before the steps, as in aeon, sktime and tsai, set data.channels_first "
+            "to true; false says that they do not."
+        )
+        reading.tell(source, doubt, logging.WARNING)
+    return len(shape) == 2 and bool(told)
 
 
 def check_size(kind: Kind, shape: Sequence[int], reading: Reading, source: str) -> None:
@@ -182,7 +196,7 @@ def _as_series(values: Array, like: Schema | None, source: str) -> Array:
     if like and values.shape[2] != like.shape[1]:
         raise InputError(
             f"{source} has series of {values.shape[2]} channels, but the labeled data has "
-            f"{like.shape[1]}. Save both as rows x steps x channels."
+            f"{like.shape[1]}. Save both as rows x steps x channels, or see data.channels_first."
         )
     return values
 

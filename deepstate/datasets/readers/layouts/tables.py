@@ -1,10 +1,12 @@
 """Rows from a table with one line a row: a text, or a flat image or series."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_word
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts import shapes
+from deepstate.datasets.readers.layouts.label_files import labels_from_file
 from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading, text_chunk
 
 _BLOCK_CELLS = 1_000_000
@@ -75,22 +78,41 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
 
 def read_texts(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
     content = roles.text_columns()
-    meta = dict(roles.meta)
-    if reading.labeled:
-        meta["label"] = roles.label_column(content)
-    for block in blocks(table, roles.source, reading.shard_rows):
+    for block, columns in _labeled_blocks(table, roles, reading, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]
         else:
             texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
-        yield block.joined(
-            text_chunk(reading, texts, roles.source, block.lines, block.columns(meta))
-        )
+        yield block.joined(text_chunk(reading, texts, roles.source, block.lines, columns))
+
+
+def _labeled_blocks(
+    table: TableStream,
+    roles: ColumnRoles,
+    reading: Reading,
+    content: Sequence[int],
+    label: int | None = None,
+) -> Iterator[tuple[Block, dict[str, list[str]]]]:
+    """Each block with its columns by role. Labels come from a column, or from their own file."""
+    meta, parts = dict(roles.meta), blocks(table, roles.source, reading.shard_rows)
+    apart = reading.labeled and not roles.has_labels() and reading.options.labels_path
+    if reading.labeled and not apart:
+        meta["label"] = roles.label_column(content) if label is None else label
+    if not apart:
+        yield from ((block, block.columns(meta)) for block in parts)
+        return
+    held = list(parts)
+    ids = [row[meta["id"]].strip() for b in held for row in b.rows] if "id" in meta else None
+    found = labels_from_file(Path(apart), [n for b in held for n in b.lines], ids, reading)
+    rest = {role: iter(cells) for role, cells in found.items()}
+    for block in held:
+        own = {role: list(islice(cells, len(block.rows))) for role, cells in rest.items()}
+        yield block, own | block.columns(meta)
 
 
 def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
     """One column a pixel or a step, as in the CSV forms of MNIST and of the UCR archive."""
-    source, meta = roles.source, dict(roles.meta)
+    source = roles.source
     content = _value_columns(roles, reading)
     label = _unnamed_label(roles, content, reading)
     content = [column for column in content if column != label]
@@ -102,16 +124,14 @@ def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Itera
             "is not plainly a table of texts, series or images",
             "Name its columns in data.text_column, or in data.id_column and data.time_column.",
         )
-    if reading.labeled:
-        meta["label"] = roles.label_column(content) if label is None else label
     table = without_units(table, content)
     numbers = Numbers(source, reading.options.decimal)
     sample = Block(table.top.lines, table.top.rows, []).numbers(content, numbers)
     kind = shapes.guess_kind(sample, reading, source)
     shapes.check_size(kind, sample.shape[1:], reading, source)
     nan_padding = shapes.padded_with_nan(sample)
-    for block in blocks(table, source, reading.shard_rows):
-        values, columns = block.numbers(content, numbers), block.columns(meta)
+    for block, columns in _labeled_blocks(table, roles, reading, content, label):
+        values = block.numbers(content, numbers)
         if kind == "image":
             values = values.astype(np.float32)
             chunk = shapes.image_chunk(reading, values, source, block.lines, columns)
@@ -145,12 +165,14 @@ def _unnamed_label(roles: ColumnRoles, content: Sequence[int], reading: Reading)
     if not content or reading.options.channel_columns or roles.usual(names.LABEL):
         return None
     if reading.labeled:
-        if reading.named("label") or roles.worded:
+        if reading.named("label") or roles.worded or reading.options.labels_path:
             return None
-    elif reading.like is None or len(content) != math.prod(reading.like.shape) + 1:
+    elif reading.like and len(content) == math.prod(reading.like.shape):
         return None
-    elif (named := reading.named("label")) and roles.lookup(named) in content:
-        return roles.lookup(named)
+    elif (named := reading.named("label")) is not None:
+        return roles.lookup(named) if roles.lookup(named) in content else None
+    elif reading.like is None or len(content) != math.prod(reading.like.shape) + 1:
+        return _stray_label(roles, content, reading)
     ends = [
         column
         for column in (content[0], content[-1])
@@ -165,6 +187,20 @@ def _unnamed_label(roles: ColumnRoles, content: Sequence[int], reading: Reading)
     guess = f"the labels are under {roles.title([label])}. data.label_column names another."
     reading.tell(roles.source, guess)
     return label
+
+
+def _stray_label(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> int | None:
+    """In a pool of unknown width, an end column of whole numbers beside fractions is no step."""
+    middle = roles.cells(content[len(content) // 2])
+    for column in () if all(map(_is_whole, middle)) else (content[0], content[-1]):
+        if all(map(_is_whole, cells := roles.cells(column))) and any(map(float, cells)):
+            guess = (
+                f"the column {roles.title([column])} seems to hold labels, and is left out. "
+                'If it is a step, set data.label_column to "".'
+            )
+            reading.tell(roles.source, guess, logging.WARNING)
+            return column
+    return None
 
 
 def _is_whole(cell: str) -> bool:

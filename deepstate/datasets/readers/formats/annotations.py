@@ -1,0 +1,90 @@
+"""What the exports of labeling tools say: Label Studio, doccano, Prodigy, spaCy and Argilla."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from deepstate.datasets.problems import Problem
+from deepstate.datasets.readers.formats.delimited import Record
+
+# A tool may ask several questions about a row. Each becomes a column under this prefix.
+QUESTION = "annotations."
+# Under "answer", Prodigy says whether the person agreed to the label beside it.
+UNANSWERED = frozenset(("reject", "ignore", ""))
+
+
+def as_row(item: Any) -> Any:
+    """An exported task with only its content and what people answered; other items as they are."""
+    if not isinstance(item, dict):
+        return item
+    given = item.get("annotations", item.get("completions"))
+    if isinstance(item.get("data"), dict) and isinstance(given, list):
+        row_id = item["data"].get("sample_id", item.get("id"))
+        return _answered({"id": row_id, "data": item["data"]}, _studio_choices(given))
+    if isinstance(item.get("fields"), dict) and isinstance(item.get("responses"), dict):
+        answers = {
+            question: [r for r in _objects(found) if r.get("status") not in ("draft", "discarded")]
+            for question, found in item["responses"].items()
+        }
+        return _answered({"id": item.get("id"), "fields": item["fields"]}, answers)
+    if "_task_hash" in item or "_input_hash" in item:
+        # The options of a choice are what was offered, and `accept` is what was chosen.
+        item = {"label": item.get("label"), **item, "options": None, "config": None}
+        item["label"] = item.pop("accept", item["label"])
+        item.setdefault("annotator", item.get("_annotator_id"))
+        if isinstance(item.get("meta"), dict) and "id" in item["meta"]:
+            item.setdefault("id", item["meta"]["id"])
+        return {key: value for key, value in item.items() if not key.startswith("_")}
+    if "cats" in item:
+        item["label"] = item.pop("cats")
+    elif (
+        isinstance(given, list)
+        and "label" not in item
+        and all("label" in a for a in _objects(given))
+    ):
+        item["label"] = item.pop("annotations", given)
+    # In a list, an object stays one cell.
+    return item | {"label": [item["label"]]} if isinstance(item.get("label"), dict) else item
+
+
+def _objects(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _answered(row: dict[str, Any], answers: dict[str, list[Any]]) -> dict[str, Any]:
+    cells = {QUESTION + question: found for question, found in answers.items()}
+    return row | cells | {"answer": "accept" if any(answers.values()) else "ignore"}
+
+
+def _studio_choices(annotations: list[Any]) -> dict[str, list[Any]]:
+    """By control, the choices of each person's last annotation. A cancelled one has none."""
+    kept = [item for item in _objects(annotations) if not item.get("was_cancelled")]
+    kept.sort(key=lambda item: str(item.get("updated_at") or item.get("created_at")))
+    choices: dict[str, list[Any]] = {}
+    for item in {str(item.get("completed_by")): item for item in kept}.values():
+        for result in _objects(item.get("result")):
+            if isinstance(value := result.get("value"), dict) and {"choices", "taxonomy"} & {
+                *value
+            }:
+                choices.setdefault(str(result.get("from_name")), []).append(value)
+    return choices
+
+
+def answer_column(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> int | None:
+    """The column that says whether a person gave or accepted the row's label."""
+    if "annotation_id" in columns and "annotator" in columns:
+        return columns.index("annotation_id")
+    if "answer" in columns and any(name == "label" or QUESTION in name for name in columns):
+        found = {row[columns.index("answer")] for row in rows}
+        return columns.index("answer") if any(found) and found <= {"accept", *UNANSWERED} else None
+    return None
+
+
+def without_rejected(
+    columns: Sequence[str], rows: Sequence[Sequence[str]], records: Iterator[Record | Problem]
+) -> Iterator[Record | Problem]:
+    """A label that was only suggested is nobody's answer, so its cell is emptied."""
+    answer = answer_column(columns, rows) if "label" in columns else None
+    for record in records:
+        if answer is not None and isinstance(record, tuple) and record[1][answer] in UNANSWERED:
+            record[1][columns.index("label")] = ""
+        yield record

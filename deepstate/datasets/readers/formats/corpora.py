@@ -1,0 +1,101 @@
+"""The text formats of the field's own tools: Weka's ARFF, sktime's .ts and fastText."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import arff
+
+from deepstate.datasets.problems import Problem
+from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.names import LABEL, name_key
+from deepstate.errors import InputError
+
+_TAG = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ,)?(?!\S)")
+# Read as texts, the lines of these would be markup.
+_UNREAD = {
+    "YAML": r"(?m)\A(#.*\n|\s)*(---\n)?(version: .*\n\s*)?nlu:$",
+    "Rasa's Markdown": r"\s*## intent:",
+    "XML": r"\s*<\?xml ",
+    "LIBSVM data": r"(\S+( \d+:[-\d.eE+]+)+ ?\n){2}",
+    "CoNLL, which labels single words": r"\s*(-DOCSTART-|# sent_id)",
+}
+
+
+def corpus_records(
+    start: str, lines: Iterator[str], name: str
+) -> Iterator[Record | Problem] | None:
+    """The records, with the names as record 0; None if the file's `start` shows another format."""
+    if re.match(r"(?i)(\s*%.*\n)*\s*@relation\s", start):
+        return _arff(lines, name)
+    if re.match(r"(?i)(\s*[#%].*\n)*\s*@problemname\s", start):
+        return _ts(lines, name)
+    filled = [line for line in start.splitlines() if line.strip()]
+    if sum("\t" not in line and bool(_TAG.search(line)) for line in filled) > len(filled) / 2:
+        return _fasttext(lines)
+    for form, pattern in _UNREAD.items():
+        if re.match(pattern, start) or (form == "YAML" and name.endswith((".yml", ".yaml"))):
+            raise InputError(
+                f"{name} is {form}, which DeepState does not read. "
+                "Convert it to CSV or JSON Lines, with one row a line and a column of labels."
+            )
+    return None
+
+
+def _fasttext(lines: Iterator[str]) -> Iterator[Record]:
+    yield 0, ["text", "label"]
+    for number, line in enumerate(lines, 1):
+        labels = json.dumps(_TAG.findall(line))
+        yield number, [_TAG.sub("", line), labels if line.strip() else ""]
+
+
+def _arff(lines: Iterator[str], name: str) -> Iterator[Record]:
+    last = [0]
+
+    def counted() -> Iterator[str]:
+        for last[0], line in enumerate(lines, 1):
+            yield line
+
+    try:
+        found = arff.load(counted(), return_type=arff.DENSE_GEN)
+        names = [attribute for attribute, _ in found["attributes"]]
+        # Weka takes the last attribute for the class.
+        if isinstance(found["attributes"][-1][1], list) and not {*map(name_key, names)} & {*LABEL}:
+            names[-1] = "label"
+        yield 0, names
+        for row in found["data"]:
+            cells = [f"{value:.17g}" if isinstance(value, float) else value for value in row]
+            yield last[0], ["" if cell is None else str(cell) for cell in cells]
+    except arff.ArffException as error:
+        raise InputError(
+            f"{name}, line {last[0]} is not ARFF that DeepState reads ({type(error).__name__}). "
+            "Attributes may be numeric, nominal or strings. For several channels, use a .ts file."
+        ) from None
+
+
+def _ts(lines: Iterator[str], name: str) -> Iterator[Record | Problem]:
+    """A channel is a list of numbers. aeon's reader would bring Numba, and pin NumPy with it."""
+    numbered = ((n, line.strip()) for n, line in enumerate(lines, 1) if line.strip())
+    header: dict[str, str] = {}
+    while "@data" not in header and (first := next(numbered, None)):
+        key, value, *_ = [*first[1].lower().split(), ""]
+        header[key] = value
+    if "true" in (header.get("@timestamps"), header.get("@targetlabel")):
+        raise InputError(
+            f"{name} is a .ts file with time stamps or a regression's targets, which DeepState "
+            "does not read. Convert it to a long table of id, time, channels and label."
+        )
+    label, named = ["label"] * (header.get("@classlabel") == "true"), False
+    for number, line in numbered:
+        cells = line.split(":")
+        count = len(cells) - len(label)
+        if not named:
+            yield 0, [*label, *(f"dim_{channel}" for channel in range(count))]
+            named = True
+        try:
+            channels = [
+                [*map(float, cell.replace("?", "nan").split(","))] for cell in cells[:count]
+            ]
+            yield number, [*cells[count:], *map(json.dumps, channels)]
+        except ValueError:
+            yield Problem(name, number, "a value is no number")

@@ -1,0 +1,158 @@
+"""Files that are one row each, labeled by their folders or by a table that lists them."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from deepstate.datasets.files import is_plain, list_files, sort_of
+from deepstate.datasets.problems import Chunk
+from deepstate.datasets.readers import names
+from deepstate.datasets.readers.columns import ColumnRoles, NoLabelsError, expected_names
+from deepstate.datasets.readers.formats.streams import first_bytes, read_lines
+from deepstate.datasets.readers.formats.tables import stream_table
+from deepstate.datasets.readers.reading import Reading, text_chunk
+from deepstate.errors import InputError, some
+
+logger = logging.getLogger(__name__)
+
+# Label Studio puts this before the name of a file that was uploaded.
+_UPLOAD = re.compile(r"^[0-9a-f]{8}-")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file, and what is known of its id, label, group and split."""
+
+    file: Path
+    cells: dict[str, str]
+
+
+def item_columns(items: Sequence[Item]) -> dict[str, list[str]]:
+    roles = sorted({role for item in items for role in item.cells})
+    return {role: [item.cells.get(role, "") for item in items] for role in roles}
+
+
+def class_folders(files: Sequence[Path], reading: Reading) -> dict[Path, dict[str, str]]:
+    """For the files in class folders, their label and the split of any folder above that."""
+    folders = {file: parts for file in files if (parts := reading.source(file).split("/")[:-1])}
+    # An unpacked archive often has one folder around everything.
+    while len({p[0] for p in folders.values()}) == 1 and any(len(p) > 1 for p in folders.values()):
+        if sum(len(parts) > 1 for parts in folders.values()) < 0.9 * len(folders):
+            break
+        folders = {file: parts[1:] for file, parts in folders.items() if len(parts) > 1}
+    splits = {parts[0]: names.split_in(parts[0]) or "" for parts in folders.values()}
+    if not all(splits.values()):
+        return {file: {"label": parts[0]} for file, parts in folders.items()}
+    return {f: {"label": p[1], "split": splits[p[0]]} for f, p in folders.items() if len(p) > 1}
+
+
+def labeled_items(files: Sequence[Path], tables: Sequence[Path], reading: Reading) -> list[Item]:
+    """The files with what a table of them says, or else their folders."""
+    named, listed = reading.options.labels_path, []
+    if reading.labeled and named and reading.like is None:
+        listed = listed_in(Path(named), files, reading)
+        if not listed:
+            raise InputError(f"{named} has no column with the names of the files. Add one.")
+    else:
+        if not reading.labeled and reading.root.is_dir():
+            # A table that came with earlier files may also give the ids of these.
+            others = (file for file in list_files(reading.root) if not is_plain(file.name))
+            tables = [*{*tables, *(file for file in others if sort_of(file.name) == "table")}]
+        for table in sorted(tables):
+            try:
+                listed += listed_in(table, files, reading)
+            except InputError as error:
+                logger.warning("%s is left out: %s", reading.source(table), error)
+    cells = {item.file: item.cells for item in listed}
+    if not reading.labeled:
+        return [Item(file, cells.get(file, {})) for file in files]
+    cause = "the table of labels does not list them" if listed else "they are in no class folder"
+    cells = cells or class_folders(files, reading)
+    if not listed and len(cells) < len(files) / 2:
+        raise NoLabelsError(
+            f"The files in {reading.root} have no labels. Put them in one folder a class, "
+            "or name a table of file names and labels in data.labels_path."
+        )
+    if loose := [reading.source(file) for file in files if file not in cells]:
+        logger.warning("Left out, since %s: %s", cause, some(loose))
+    return listed or [Item(*found) for found in cells.items()]
+
+
+def listed_in(table: Path, files: Sequence[Path] | None, reading: Reading) -> list[Item]:
+    """The files that a table lists by path, name or name without ending.
+
+    They are looked for among `files`, or else among the pictures in the table's own folder.
+    """
+    options = reading.options.model_copy(update={"txt": "auto"})
+    stream = stream_table(table, options, expect=expected_names(reading))
+    roles = ColumnRoles(stream.top, table.name, reading)
+    if files is None:
+        files = [file for file in list_files(table.parent) if sort_of(file.name) == "picture"]
+    known: dict[str, Path | None] = {}
+    for file in files:
+        for name in {file.name, file.name.replace(" ", "_"), file.stem, reading.source(file)}:
+            known[name] = None if name in known else file
+
+    def find(cell: str) -> Path:
+        name = cell.strip().replace("\\", "/")
+        beside = Path(os.path.normpath(table.parent / name))
+        spellings = (name, beside.name, _UPLOAD.sub("", unquote(beside.name)))
+        return beside if beside.is_file() else next(filter(None, map(known.get, spellings)), beside)
+
+    column = roles.picture_column()
+    if column is None:
+        columns = range(len(stream.top.columns))
+        stems = (c for c in columns if not roles.repeats(c) and known.keys() >= {*roles.cells(c)})
+        column = next(stems, None)
+    if column is None or not stream.top.rows:
+        return []
+    meta = dict(roles.meta)
+    if reading.labeled:
+        meta["label"] = roles.label_column([column])
+    rows = stream.whole()[1]
+    return [Item(find(row[column]), {r: row[c] for r, c in meta.items()}) for row in rows]
+
+
+def documents_among(files: Sequence[Path], reading: Reading) -> list[Path]:
+    """The .txt files that are one text each. A pool's are so if the labeled data's were."""
+    texts, like = [file for file in files if is_plain(file.name)], reading.like
+    if reading.options.txt != "auto":
+        return texts if reading.options.txt == "documents" else []
+    if not texts or not reading.root.is_dir() or reading.kind not in (None, "text"):
+        return []
+    if not reading.labeled:
+        if len(texts) > 1 and not (like and like.whole_files):
+            doubt = "each line of a .txt file is one text. If each file is one, set data.txt to "
+            reading.tell(reading.root.name, f"{doubt}documents; if not, to lines.", logging.WARNING)
+        return texts if like and like.whole_files else []
+    labeled = (reading.options.labels_path and len(texts) > 1) or class_folders(texts, reading)
+    return texts if labeled and not all(_is_table(f, reading) for f in texts[-5:]) else []
+
+
+def _is_table(file: Path, reading: Reading) -> bool:
+    top = stream_table(file, reading.options, expect=expected_names(reading)).top
+    roles = ColumnRoles(top, file.name, reading)
+    return bool(roles.numeric) or (len(top.columns) > 1 and (top.header or len(top.rows) > 2))
+
+
+def read_documents(items: Sequence[Item], reading: Reading) -> Iterator[Chunk]:
+    options = reading.options
+
+    def read(file: Path) -> str:
+        first_bytes(file)
+        text = ""
+        for line in read_lines(file, options.encoding, options.max_unpacked_gb, guess=False):
+            text += line
+            if len(text) > 10 * options.max_text_length:
+                break
+        return text
+
+    step = reading.rows_at_once([options.max_text_length])
+    for start in range(0, len(items), step):
+        part = items[start : start + step]
+        texts, sources = [read(i.file) for i in part], [reading.source(i.file) for i in part]
+        yield text_chunk(reading, texts, sources, [0] * len(part), item_columns(part))

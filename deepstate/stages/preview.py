@@ -1,0 +1,70 @@
+"""What was read, in a few lines: a wrong reading is then seen before any training."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.schema import describe
+from deepstate.errors import some
+
+_ROWS, _CLASSES = 3, 100
+
+
+def preview(title: str, rows: Rows, count: str) -> str:
+    """The shape of the rows, the first, the middle and the last of them, and each class's count."""
+    lines = [f"{title}: {count} {_form(rows)}"]
+    for at in np.unique(np.linspace(0, len(rows) - 1, _ROWS).astype(int)):
+        row = rows.table.iloc[at]
+        label = [f"{_shown(row['label'], 24):<12}"] if "label" in row else []
+        lines.append("  ".join(["", _shown(row["id"], 24), *label, _content(rows, at)]))
+    if "label" in rows.table:
+        counts, classes = rows.table["label"].value_counts(), describe(rows).classes
+        # A space that does not break keeps each count beside its class.
+        listed = [f"{_shown(name, 40)} ({counts[name]:,})".replace(" ", "\xa0") for name in classes]
+        text = textwrap.fill(
+            f"{len(classes):,} classes: {some(listed, _CLASSES)}",
+            100,
+            initial_indent="  ",
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        )
+        lines.append(text.replace("\xa0", " "))
+    return "\n".join(lines)
+
+
+def _form(rows: Rows) -> str:
+    schema, table = describe(rows), rows.table
+    if rows.kind == "text":
+        return f"texts of {_span(table['text'].str.len().to_numpy())} characters"
+    values = f"{schema.dtype} from {schema.low:.4g} to {schema.high:.4g}"
+    if rows.kind == "image":
+        return f"images of {' x '.join(map(str, schema.shape))}, {values}"
+    names = f" ({some([_shown(name, 20) for name in rows.channels])})" if rows.channels else ""
+    shape = f"{_span(table['length'].to_numpy())} steps x {schema.shape[1]} channels{names}"
+    if "recording" in table:
+        return f"windows of {shape} from {table['recording'].nunique():,} recordings, {values}"
+    return f"series of {shape}, {values}"
+
+
+def _span(sizes: NDArray[Any]) -> str:
+    return " to ".join(f"{size:,}" for size in sorted({int(sizes.min()), int(sizes.max())}))
+
+
+def _content(rows: Rows, at: int) -> str:
+    row = rows.table.iloc[at]
+    if rows.values is None:
+        return _shown(row["text"], 60)
+    if rows.kind == "image":
+        return f"{_shown(row['source'], 40)}, mean {rows.values[at].mean():.4g}"
+    steps = rows.values[at, : min(row["length"], 2 if rows.values.shape[2] > 1 else 5)]
+    return " | ".join(some([f"{value:.4g}" for value in step], 3, " ") for step in steps) + " ..."
+
+
+def _shown(text: str, width: int) -> str:
+    """On one line, and with no control codes for the terminal."""
+    text = " ".join(text[: 4 * width].split())
+    text = "".join(sign if sign.isprintable() else "\N{REPLACEMENT CHARACTER}" for sign in text)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
