@@ -87,6 +87,9 @@ def _labeled(settings: Settings) -> tuple[Rows, Schema]:
             f'Every labeled row has the class "{schema.classes[0]}". '
             "Label rows of another class, or check data.label_column."
         )
+    labels = rows.table.groupby("digest")["label"].transform("nunique")
+    if disputed := rows.table["id"][labels > 1].unique().tolist():
+        log.warning("The same content has two labels in these rows: %s", some(disputed))
     if "group" in rows.table:
         splits = assign_splits(rows.table, settings.split, settings.seed)
         if unseen := sorted({*schema.classes} - {*rows.table["label"][splits == "train"]}):
@@ -118,9 +121,8 @@ def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> tupl
             whole = False
             break
     # A picture's size is in its header, so that of all is known at once.
-    for file in (
-        [] if whole else [file for file in files if sort_of(file.name) == "picture"][count:]
-    ):
+    pictures = [] if whole else [file for file in files if sort_of(file.name) == "picture"]
+    for file in pictures[count:]:
         try:
             with opened(file, data.max_image_pixels):
                 pass

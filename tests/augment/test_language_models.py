@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from deepstate.augment.model_cache import cached_answers
+from deepstate.augment.model_cache import cached_answers, forget
 from deepstate.augment.options import AugmentOptions
 from deepstate.augment.variants import augment
 from deepstate.datasets.content import make_rows
@@ -39,7 +39,7 @@ def variants(operator, rows=ROWS, **settings):
     return augment(rows, options, seed=0).table
 
 
-def test_each_text_is_asked_about_once_and_in_batches(cache, caplog):
+def test_each_text_is_asked_about_once_and_in_batches(cache):
     batches = []
 
     def shout(batch):
@@ -50,9 +50,11 @@ def test_each_text_is_asked_about_once_and_in_batches(cache, caplog):
     assert cached_answers("t", ["m"], ["a", "d"], shout, 2) == ["A", "D"]
     cached_answers("t", ["other"], ["a"], shout, 2)
     assert batches == [["a", "bb"], ["ccc"], ["d"], ["a"]]
-    next(cache.iterdir()).write_text("damaged" * 99)
-    assert cached_answers("t", ["m"], ["a"], shout, 2) == ["A"]
-    assert "cannot be used" in caplog.text
+    forget()
+    assert list(cache.iterdir()) == []
+    (cache / "answers-2").write_text("no folder")
+    with pytest.raises(DeepStateError, match="cannot be used"):
+        cached_answers("t", ["m"], ["a"], shout, 2)
 
 
 @pytest.mark.skipif(INSTALLED, reason="the transformers extra is installed")
@@ -69,7 +71,7 @@ def test_insertion_adds_words_and_keeps_the_rest(cache):
         words = iter(variant.split())
         assert all(word in words for word in parent.split())
     assert (table["operator"] == "insert").sum() >= 2
-    next(cache.iterdir()).unlink()
+    forget()
     assert variants("insert", ROWS.take([1]))["text"][0] == table["text"][1]
 
 

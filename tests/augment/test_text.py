@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+import unicodedata
 import zipfile
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from deepstate.augment import wordnet
 from deepstate.augment.draws import variant_seeds
 from deepstate.augment.options import TextOptions
-from deepstate.augment.text import augment_texts
+from deepstate.augment.text import augment_texts, idle_operators
 from deepstate.errors import DeepStateError
 
 TEXT = "Why doesn't my card work? I paid $3.50 at www.shop.com, because it was not late."
@@ -100,3 +101,27 @@ def test_synonyms_from_debians_wordnet():
 def test_without_wordnet_the_message_says_how_to_get_it(tmp_path):
     with pytest.raises(DeepStateError, match="apt install wordnet-base"):
         variants([TEXT], "synonym", wordnet_path=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("keyboard", "text"),
+    [
+        ("uk", "Коли прибуде моє замовлення"),
+        ("he", "מתי תגיע ההזמנה שלי"),
+        ("th", "ของจะมาถึงเมื่อไหร่"),
+    ],
+)
+def test_a_typo_is_a_letter_of_the_texts_own_script(keyboard, text):
+    seeds = variant_seeds(0, map(str, range(20)), 0)
+    changed, used = augment_texts(
+        [text] * 20, seeds, TextOptions(operators=["typo"], keyboard=keyboard)
+    )
+    assert set(used) == {"typo"}
+    for variant in changed:
+        ((old, new),) = [pair for pair in zip(text, variant, strict=True) if pair[0] != pair[1]]
+        assert unicodedata.name(new).split()[0] == unicodedata.name(old).split()[0]
+
+
+def test_operators_that_do_nothing_are_named():
+    assert idle_operators([TEXT] * 5, TextOptions()) == []
+    assert idle_operators(["коли прибуде замовлення"] * 5, TextOptions()) == ["typo", "spelling"]

@@ -47,3 +47,33 @@ def test_rendered_settings_read_back_the_same(tmp_path_factory, path, classes, r
     }
     settings = params.parse_settings(values, "test")
     assert read(tmp_path_factory.mktemp("params"), params.render(settings)) == settings
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (LAUGHS, "aliases written out"),
+        ("seed: &a [*a]", "aliases written out"),
+        ("seed: " + "[" * 10_000 + "]" * 10_000, "nests over"),
+        ("seed: " + "9" * 5000, "cannot be read"),
+        ("labeling: {deadline: 2025-13-01}", "such as 90m"),
+        ("data: {stride: 4}", "needs a window"),
+        ("data: {encoding: klingon}", "not an encoding"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_cannot_be_built_is_refused(tmp_path, text, said):
+    with pytest.raises(InputError, match=said):
+        read(tmp_path, PATHS + text)
+
+
+def test_a_plain_alias_and_a_date_read_as_typed(tmp_path):
+    settings = read(
+        tmp_path, PATHS + "split: {test: &a 0.2, validation: *a}\ndata: {sheet: 2025-01-31}"
+    )
+    assert (settings.split.validation, settings.data.sheet) == (0.2, "2025-01-31")

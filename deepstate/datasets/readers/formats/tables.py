@@ -12,7 +12,7 @@ from deepstate.datasets import limits
 from deepstate.datasets.files import is_plain
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.annotations import without_rejected
+from deepstate.datasets.readers.formats.annotations import QUESTION, without_rejected
 from deepstate.datasets.readers.formats.corpora import corpus_records
 from deepstate.datasets.readers.formats.delimited import ONE_COLUMN, Record, delimited_records
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, Start, find_start
@@ -75,7 +75,10 @@ def read_table(
         raise InputError(f'"{encoding}" is not an encoding such as cp1251 or shift_jis.') from None
     stream = stream_table(path, options, expect=expect, guess_encoding=True)
     lines, rows = stream.whole()
-    return Table(stream.top.columns, rows, lines, stream.top.header)
+    columns = stream.top.columns
+    if len(asked := [name for name in columns if name.startswith(QUESTION)]) == 1:
+        columns = ["label" if name in asked else name for name in columns]
+    return Table(columns, rows, lines, stream.top.header)
 
 
 def stream_table(

@@ -183,3 +183,89 @@ def test_public_files(shared, read):
     assert len(read(shared / "data/banking77/train.csv")) == 10_003
     news = read(shared / "data/agnews/test.csv")
     assert (len(news), describe(news).classes) == (7_600, ("1", "2", "3", "4"))
+
+
+GREETED = [f"{('Hello', 'Sorry')[n % 2]}, {text}" for n, text in enumerate(TEXTS)]
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("p.txt", GREETED),
+        ("p.csv", GREETED),
+        ("p.txt", [f"{text}, thanks" for text in TEXTS]),
+        ("p.txt", [f"{text};please" for text in TEXTS]),
+        ("p.txt", ["Hello", *TEXTS, "Hello", "a\ttab", '"quoted"']),
+        ("p.txt", ["Hi, question", *GREETED]),
+        ("seq.in", GREETED),
+    ],
+)
+def test_a_line_of_a_pool_is_one_text(write, read, name, texts):
+    like = describe(read(write("labeled.csv", lines("{text},{label}", "text,label"))))
+    assert (
+        read(write(name, "\n".join(texts)), labeled=False, like=like).table["text"].tolist()
+        == texts
+    )
+
+
+@pytest.mark.parametrize("form", ["{label}\t{text}", "{text};{label}", "{text}, {label}"])
+def test_a_txt_with_labels_is_a_table(write, read, form):
+    path = write("rows.txt", lines(form))
+    rows = read(path)
+    assert (rows.table["text"].tolist(), rows.table["label"].tolist()) == (TEXTS, LABELS)
+    assert read(path, labeled=False, like=describe(rows)).table["text"].tolist() == TEXTS
+
+
+@pytest.mark.parametrize("first", ["greeting\tgood morning", "question\twhat is the time now"])
+def test_a_short_first_row_is_no_header(write, read, first):
+    table = read(write("d.tsv", lines("{label}\t{text} now", first))).table
+    assert table.loc[0, ["label", "text"]].tolist() == first.split("\t")
+
+
+def test_a_header_of_unknown_words_is_pointed_out(write, read, caplog):
+    assert len(read(write("d.csv", lines("{text},{label}", "frage,thema")))) == 6
+    assert "data.header" in caplog.text
+
+
+def test_two_unnamed_columns_of_prose_are_not_joined(write, read):
+    with pytest.raises(InputError, match=r"data\.text_column"):
+        read(write("p.tsv", lines("about topic {n}\t{text} now")), labeled=False)
+
+
+def test_texts_and_labels_in_two_files(write, read, read_with_problems):
+    labels = str(write("labels.txt", "\n".join(LABELS)))
+    rows = read(write("texts.txt", "\n".join(GREETED)), labels_path=labels)
+    assert (rows.table["text"].tolist(), rows.table["label"].tolist()) == (GREETED, LABELS)
+    with pytest.raises(InputError, match="6 labels for 4 rows"):
+        read(write("texts.txt", "\n".join(TEXTS[:4])), labels_path=labels)
+    labels = str(write("labels.txt", "a\nb\n\nd\n"))
+    rows, problems = read_with_problems(write("t.txt", "1st\n\n3rd\n4th\n"), labels_path=labels)
+    assert rows.table[["text", "label"]].values.tolist() == [["1st", "a"], ["4th", "d"]]
+    assert problems == ["t.txt, line 3: the label is empty"]
+
+
+def test_windows_1252_that_is_in_part_valid_utf_8(write, read):
+    texts = ["zu groß… für mich", "die Farbe „weiß“", "»CAFÉ« à la carte"]
+    path = write("d.csv", "\n".join(["text", *texts]).encode("cp1252"))
+    assert read(path, labeled=False).table["text"].tolist() == texts
+    with pytest.raises(InputError, match="only partly UTF-8"):
+        read(write("d.csv", "text\ncafé\n".encode() + "thé\n".encode("cp1252")), labeled=False)
+
+
+def test_an_encoding_shows_late_in_a_file(write, read):
+    path = write("p.txt", b"plain words\n" * 20_000 + "déjà vu".encode("cp1252"))
+    assert read(path, labeled=False).table["text"].iloc[-1] == "déjà vu"
+
+
+def test_a_pools_labels_are_no_step(write, read, caplog):
+    path = write("x_TEST.tsv", "".join(f"{n % 2 + 1}\t0.5\t{n}.25\t-1.5\n" for n in range(6)))
+    assert read(path, labeled=False).values[2].ravel().tolist() == [0.5, 2.25, -1.5]
+    assert "seems to hold labels" in caplog.text
+    assert read(path, labeled=False, label_column="").values.shape == (6, 4, 1)
+
+
+def test_rows_that_are_marked_as_unlabeled(write, read, caplog):
+    path = write("d.csv", "text,label\n" + "".join(f"text {n},{n % 4 - 1}\n" for n in range(8)))
+    assert len(read(path)) == 8
+    assert 'data.missing_labels to ["-1"]' in caplog.text
+    assert describe(read(path, missing_labels=[-1])).classes == ("0", "1", "2")

@@ -104,3 +104,47 @@ def test_a_table_of_labels(save, write, read, tmp_path, form):
     for rows in [*found, read(table)] if "." in form else found:
         assert rows.table["label"].tolist() == ["dog", "cat"]
         assert rows.values[:, 0, 0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "deep",
+    [GRAY / np.float32(255), GRAY * np.int32(70_000), GRAY * np.uint16(16), GRAY - np.float32(99)],
+    ids=["float", "32 bits", "12 bits", "signed"],
+)
+def test_deep_pictures_keep_their_range(save, read, tmp_path, deep):
+    save("labeled/a/1.tif", deep)
+    rows = read(tmp_path / "labeled")
+    assert np.array_equal(rows.values[0], deep)
+    darker = (deep / 2).astype(deep.dtype)
+    pool = read(save("pool.tif", darker), labeled=False, like=describe(rows))
+    assert np.array_equal(pool.values[0], darker)
+
+
+def test_a_deep_picture_among_plain_ones(save, read, read_with_problems):
+    like = describe(read(save("a.png"), labeled=False))
+    path = save("b.tif", GRAY / np.float32(255))
+    assert np.array_equal(read(path, labeled=False, like=like).values[0], GRAY)
+    path = save("c.tif", GRAY * np.float32(9))
+    assert "from 0 to 2142" in read_with_problems(path, labeled=False, like=like)[1][0]
+
+
+def test_a_plain_tiff_is_turned_upright(save, read):
+    path = save("a.tif", np.rot90(GRAY), tiffinfo={0x0112: 6})
+    assert np.array_equal(read(path, labeled=False).values[0], GRAY)
+
+
+def test_label_studios_uploads_are_found_by_their_first_names(save, write, read, tmp_path):
+    save("my cat.png")
+    save("dog.png", GRAY + 1)
+    rows = "1,1,dog,/data/upload/3/0a1b2c3d-dog.png\n2,1,cat,/data/upload/3/ffee0011-my_cat.png\n"
+    write("export.csv", f"annotation_id,annotator,choice,image\n{rows}")
+    found = read(tmp_path).table[["source", "label"]].values.tolist()
+    assert found == [["dog.png", "dog"], ["my cat.png", "cat"]]
+
+
+def test_pointers_and_texts_are_no_pictures(save, write, read):
+    like = describe(read(save("a.png"), labeled=False))
+    with pytest.raises(InputError, match="git lfs pull"):
+        read(write("b.png", "version https://git-lfs.github.com/spec/v1\n"), labeled=False)
+    with pytest.raises(InputError, match="holds texts, but the labeled data holds images"):
+        read(write("p.csv", "id,text\n1,some words\n2,more words\n"), labeled=False, like=like)

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepstate.datasets.options import DataOptions
 from deepstate.datasets import limits
+from deepstate.datasets.options import DataOptions
 from deepstate.datasets.readers.formats.tables import read_table, stream_table
 from deepstate.errors import InputError
 

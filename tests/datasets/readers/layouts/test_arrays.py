@@ -193,3 +193,16 @@ def test_a_large_archive_is_streamed(npz):
         tracemalloc.stop()
     assert count == len(values)
     assert peak < values.nbytes / 3
+
+
+def test_channels_before_steps(npz, read, caplog):
+    values = np.random.default_rng(0).normal(size=(6, 2, 30)).astype(np.float32)
+    path = npz(x=values, y=Y)
+    assert read(path, channels_first=False).values.shape == (6, 2, 30)
+    assert "channels_first" not in caplog.text
+    read(path)
+    assert "data.channels_first" in caplog.text
+    rows = read(path, channels_first=True)
+    assert np.array_equal(rows.values, values.swapaxes(1, 2))
+    pool = read(path, labeled=False, like=describe(rows), channels_first=True)
+    assert pool.table["id"].equals(rows.table["id"])

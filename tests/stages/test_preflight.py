@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from deepstate.errors import InputError
+from deepstate.stages import preflight as module
+from deepstate.workspace.params import parse_settings
+
+LABELED = "text,label\n" + "".join(f"some text {n},{'aab'[n % 3]}\n" for n in range(9))
+POOL = "text\n" + "".join(f"new text {n}\n" for n in range(4))
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(labeled=LABELED, pool=POOL, **settings):
+        paths = {}
+        for name, given in (("labeled", labeled), ("pool", pool)):
+            if isinstance(given, str):
+                (tmp_path / f"{name}.csv").write_text(given)
+            paths[name] = {
+                "path": str(tmp_path / f"{name}.csv" if isinstance(given, str) else given)
+            }
+        return module.preflight(tmp_path / "new", parse_settings(paths | settings, "test"))
+
+    return run
+
+
+def test_the_preview_shows_rows_shape_and_classes(check):
+    shown = check(LABELED.replace("some text 0", "red \x1b[31m"))
+    for part in (
+        "Labeled: 9 texts of 9 to 11 characters",
+        "a (6), b (3)",
+        "some text 8",
+        "Pool: 4",
+    ):
+        assert part in shown
+    assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"pool": "text\n"}, "has no rows"),
+        ({"pool": LABELED}, "in the labeled data too"),
+        ({"pool": "id,text\n1,fine\n2,\n"}, "line 3: the text is empty"),
+        ({"labeled": POOL, "pool": LABELED}, "swapped"),
+        ({"labeled": POOL}, "no column of labels"),
+        ({"labeled": LABELED.replace(",b", ",a")}, 'Every labeled row has the class "a"'),
+    ],
+)
+def test_what_would_fail_after_training_is_refused(check, tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        check(**files)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_budget_beyond_the_pool_gets_a_warning(check, caplog):
+    check(select={"budget": 4})
+    assert "budget" not in caplog.text
+    check(select={"budget": 5})
+    assert "only 4 rows" in caplog.text
+
+
+def test_a_pool_folder_may_fill_later(check, tmp_path, caplog):
+    (tmp_path / "pool").mkdir()
+    assert "Pool: empty" in check(pool=tmp_path / "pool")
+    assert "is empty" in caplog.text
+    (tmp_path / "pool/a.wav").touch()
+    with pytest.raises(InputError, match=r"only 1 \.wav file"):
+        check(pool=tmp_path / "pool")
+
+
+def test_a_huge_picture_is_found_beyond_what_is_read(check, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "_POOL_ROWS", 1)
+    monkeypatch.setattr("deepstate.datasets.readers.reading.CHUNK_VALUES", 64)
+    monkeypatch.setattr("deepstate.datasets.readers.read.CHUNK_VALUES", 64)
+    np.savez(tmp_path / "l.npz", x=np.arange(256, dtype=np.uint8).reshape(4, 8, 8), y=[0, 1, 0, 1])
+    (tmp_path / "pool").mkdir()
+    for name, side in (*((n, 8) for n in "abcde"), ("z", 40)):
+        Image.new("L", (side, side)).save(tmp_path / f"pool/{name}.png")
+    with pytest.raises(InputError, match=r"z\.png: the picture has over 100 pixels"):
+        check(tmp_path / "l.npz", tmp_path / "pool", data={"max_image_pixels": 100})
