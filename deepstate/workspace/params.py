@@ -5,6 +5,8 @@ import re
 import reprlib
 import textwrap
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -63,12 +65,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+@lru_cache(maxsize=16)
+def _load(content: bytes) -> Any:
+    """A run reads the same settings dozens of times."""
+    return yaml.load(content, _Loader)
+
+
 def read_values(path: Path) -> dict[str, Any]:
     """The file's content, not yet validated."""
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} has over {_MOST_BYTES:,} bytes. Keep only settings in it.")
     try:
-        values = yaml.load(path.read_bytes(), _Loader)
+        values = deepcopy(_load(path.read_bytes()))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}. Correct the file.") from None
