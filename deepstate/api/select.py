@@ -30,8 +30,8 @@ _SHARD_STEPS = 4_000_000
 
 def select(
     model: Any,
-    inputs: Any,
-    budget: int | float,
+    inputs: Any = None,
+    budget: int | float | None = None,
     strategy: str | Scorer = "auto",
     labeled: tuple[Any, ArrayLike] | None = None,
     seed: int = 0,
@@ -41,12 +41,15 @@ def select(
     """Pick the rows of `inputs` that are most worth labeling.
 
     Args:
-        model: a Keras 3 classifier, such as `load_model` returns.
-        inputs: what `model.predict` takes: an array, or a list or dict of arrays.
+        model: a Keras model, a PyTorch module, an ONNX graph from `load_model`, a function that
+            returns probabilities, or the probabilities (rows, classes) themselves.
+        inputs: what the model takes, rows first: an array, or a tuple or dict of arrays. With
+            probabilities, none are needed.
         budget: a count (int) or a share (float). A count above that of the rows picks them all.
         strategy: a strategy's name, or a function that takes traces and returns one score a row.
         labeled: inputs that the model was not trained on, and their labels as class numbers or
-            one-hot rows. `auto` and the calibrated strategies learn from them.
+            one-hot rows. `auto` and the calibrated strategies learn from them. With probabilities
+            for a model, give these rows' probabilities in place of their inputs.
         seed: the same seed gives the same rows.
         aim: what `auto` picks for, "find_errors" or "improve_model".
 
@@ -54,9 +57,13 @@ def select(
         The rows' `indices`, best first, with their `scores` and `reasons`, the `strategy` that
         was really used, and an `explanation`.
     """
+    if budget is None and _are_probabilities(model):
+        inputs, budget = None, inputs  # select(probabilities, 200)
     budget = check_budget(budget.item() if isinstance(budget, np.generic) else budget)
     _check_settings(aim, seed)
     find_strategy(strategy)
+    if _are_probabilities(model):
+        model, inputs = None, _matched(model, inputs)
     predictor = adopt(model)
     rows, tracer = predictor.prepare(inputs), Tracer(predictor, strategy)
     known, labels = (None, None) if labeled is None else _read_labeled(predictor, labeled)
@@ -74,7 +81,9 @@ def select(
                 # Imported here, since augmenting brings in pandas and more.
                 from deepstate.curation.copies import augmented_copies, copy_groups
 
-                copies = augmented_copies(known, copies_for(len(known)), seed)
+                copies = augmented_copies(
+                    known, 0 if model is None else copies_for(len(known)), seed
+                )
                 traces = [tracer(known), *map(tracer, copies)]
                 evidence = with_variants(traces, numbers, copy_groups(known, numbers))
         candidates = Candidates(
@@ -130,6 +139,18 @@ def picks_for(budget: int | float, rows: int) -> int:
     if budget > rows:
         log.warning("The budget is %d, but the pool has %d rows. All are picked.", budget, rows)
     return budget_count(budget, rows)
+
+
+def _are_probabilities(model: Any) -> bool:
+    return isinstance(model, list | tuple) or hasattr(model, "__array__")
+
+
+def _matched(probabilities: Any, inputs: Any) -> Any:
+    if hasattr(inputs, "__len__") and len(inputs) != len(probabilities):
+        raise InputError(
+            f"There are probabilities for {len(probabilities):,} rows, but {len(inputs):,} inputs."
+        )
+    return probabilities
 
 
 def _check_settings(aim: object, seed: object) -> None:

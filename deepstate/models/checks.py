@@ -66,7 +66,7 @@ def check_classifier(classifier: Classifier, rows: Rows) -> float:
     """
     rows = _sample(rows)
     labels, count = class_numbers(classifier.classes, rows), len(classifier.classes)
-    _check_vocabulary(classifier, rows)
+    check_vocabulary(classifier, rows)
     probabilities = classifier.predict(rows)
     if probabilities.shape[1] != count:
         raise InputError(
@@ -108,7 +108,7 @@ def most_accurate(choices: Sequence[Choice], rows: Rows) -> Choice:
     if len(choices) == 1 or "label" not in rows.table or not len(rows):
         return choices[0]
     rows = _sample(rows)
-    _check_vocabulary(choices[0], rows, warn=False)
+    check_vocabulary(choices[0], rows, warn=False)
     scores = np.array([_accuracy(choice, rows) for choice in choices])
     scores[0] += 0.02
     return choices[int(scores.argmax())]
@@ -123,7 +123,7 @@ def _accuracy(classifier: Classifier, rows: Rows) -> float:
     return float(np.mean(guesses == class_numbers(classifier.classes, rows)))
 
 
-def _check_vocabulary(classifier: Classifier, rows: Rows, warn: bool = True) -> None:
+def check_vocabulary(classifier: Classifier, rows: Rows, warn: bool = True) -> None:
     recipe = classifier.encoder.recipe
     if recipe["kind"] != "text":
         return

@@ -17,12 +17,14 @@ class Inputs:
     """One array for each of the model's inputs, and the type that each must be given in.
 
     `tokens` says that the model reads token ids, of which `padding_id` pads a short row.
+    `names` are the model's own for these arrays, where it takes them by name.
     """
 
     arrays: list[Array]
     dtypes: list[np.dtype[Any]]
     tokens: bool = False
     padding_id: int = 0
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -45,7 +47,9 @@ def refuse_non_finite(inputs: Inputs) -> None:
                 )
 
 
-def _as_array(part: Any) -> Array:
+def as_array(part: Any) -> Array:
+    if hasattr(part, "detach"):  # NumPy refuses a tensor that has a gradient or lies on a GPU.
+        part = part.detach().cpu()
     if isinstance(part, Iterable) and not _is_indexed(part):
         raise InputError(
             f"The inputs are a {type(part).__name__}, whose rows have no positions to pick by. "
@@ -79,7 +83,7 @@ def _is_indexed(part: Any) -> bool:
 
 def as_arrays(parts: Iterable[Any]) -> list[Array]:
     """An array of numbers or of texts for each part, all with the same count of rows."""
-    arrays = [_as_array(part) for part in parts]
+    arrays = [as_array(part) for part in parts]
     if len({len(array) for array in arrays}) > 1:
         raise InputError(f"The inputs differ in their count of rows: {[len(a) for a in arrays]}.")
     if not len(arrays[0]):

@@ -26,7 +26,8 @@ def trace_pool(job: Job[Round]) -> None:
     round_, device, catalog = job.where, job.settings.device, Catalog(job.where)
     model = round_.picking_model
     key = model_key(model)
-    classifier, validation = classifier_in(model, key), job.split("validation", variants=True)
+    classifier, validation = job.model(model), job.split("validation", variants=True)
+    names = job.curated.renames(model)
     try:
         held_out, traced = classifier.trace(validation, device=device), True
     except UntraceableError as error:
@@ -35,9 +36,9 @@ def trace_pool(job: Job[Round]) -> None:
 
     shard_rows = job.settings.pool.shard_rows
     inputs = fingerprint([round_.pool, round_.variants])
-    scratch = job.scratch("trace", [key, inputs, device, shard_rows, round_.number])
+    scratch = job.scratch("trace", [key, names, inputs, device, shard_rows, round_.number])
     groups = group_pieces(catalog.pieces, shard_rows)
-    shard_of = partial(_trace_shard, job.root, model, key, device, traced)
+    shard_of = partial(_trace_shard, job.root, model, key, names, device, traced)
     folders = {scratch / f"{number:05d}": group for number, group in enumerate(groups)}
     job.run_shards(
         [partial(shard_of, *item) for item in folders.items() if not has_traces(item[0])]
@@ -60,6 +61,7 @@ def _trace_shard(
     root: Path,
     model: Path,
     key: tuple[str, ...],
+    names: dict[str, str],
     device: str,
     traced: bool,
     folder: Path,
@@ -67,6 +69,8 @@ def _trace_shard(
 ) -> None:
     with importable(root):
         classifier = classifier_in(model, key)
+        if names.keys() & classifier.classes:
+            classifier = classifier.renamed(names)
         trace = classifier.trace if traced else classifier.single_step_traces
         write_traces(folder, trace(concat([piece.load(root) for piece in pieces]), device=device))
 

@@ -1,0 +1,1 @@
+"""Models that are known only by running them: PyTorch modules, ONNX graphs and functions."""

@@ -1,0 +1,148 @@
+"""A model of which there is only a function that gives probabilities, or only those."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate.errors import DeepStateError, InputError
+from deepstate.models.errors import NotTrainableError, UntraceableError, gist
+from deepstate.models.generic.outputs import Reading, single_steps
+from deepstate.models.generic.padding import token_ids
+from deepstate.models.inputs import Array, Inputs, as_array, as_arrays
+from deepstate.models.predictor import Expectations
+from deepstate.selection.traces import Traces
+
+_BATCH_ROWS = 1024
+# Probabilities are often saved with two decimals.
+_ROUNDING = 0.05
+
+
+@dataclass(frozen=True)
+class _Table(Inputs):
+    table: Any = None
+
+
+class FunctionPredictor:
+    """With nothing to call, the inputs are the probabilities."""
+
+    backend = "function"
+    expectations = Expectations()
+    groups: tuple[int, ...] | None = None
+    function: str | None = None
+
+    def __init__(self, call: Callable[..., Any] | None) -> None:
+        self._function = call
+        self.roles: dict[str, str] = {}
+
+    def prepare(self, inputs: Any) -> Inputs:
+        if isinstance(inputs, Inputs):
+            return inputs
+        if self._function is None:
+            return Inputs([read_probabilities(inputs, "The probabilities")], [np.dtype("f")])
+        if hasattr(inputs, "iloc") and inputs.ndim == 2:
+            # A table's columns keep their names and types, so only its positions are cut.
+            return _Table([np.arange(len(inputs))], [np.dtype(np.intp)], table=inputs)
+        names = tuple(inputs) if isinstance(inputs, Mapping) else ()
+        several = isinstance(inputs, tuple) and not all(isinstance(x, str) for x in inputs)
+        parts = list(inputs.values()) if names else list(inputs) if several else [inputs]
+        arrays = as_arrays(parts)
+        tokens = arrays[0].dtype.kind == "i" and arrays[0].min() >= 0
+        return Inputs(arrays, [array.dtype for array in arrays], tokens=tokens, names=names)
+
+    def predict(
+        self, inputs: Any, *, batch_size: int | None = None, device: str = "auto"
+    ) -> NDArray[np.float32]:
+        rows, size = self.prepare(inputs), batch_size or _BATCH_ROWS
+        if self._function is None:
+            return rows.arrays[0]
+        parts = [self._call(rows, slice(n, n + size)) for n in range(0, len(rows), size)]
+        found = read_probabilities(np.concatenate(parts), "The function's answers")
+        return Reading("probabilities", self.groups)(found)
+
+    def trace(self, inputs: Any, *, batch_size: int | None = None, device: str = "auto") -> Traces:
+        raise self._untraceable()
+
+    def single_step_traces(self, inputs: Any, *, device: str = "auto") -> Traces:
+        rows = self.prepare(inputs)
+        return single_steps(self.predict(rows), None, token_ids(rows), "cpu")
+
+    def hidden_states(
+        self, inputs: Any, *, device: str = "auto"
+    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
+        raise self._untraceable()
+
+    def resolve_device(self, device: str) -> str:
+        return "cpu"
+
+    def trained(self, *arguments: Any) -> NoReturn:
+        raise NotTrainableError(
+            "A function that gives probabilities cannot be retrained here. Train its model on the "
+            "rows that `deepstate data export` writes, or make a workspace on a Keras or PyTorch "
+            "model."
+        )
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"framework": "function"}
+
+    def _call(self, rows: Inputs, part: slice) -> Array:
+        assert self._function is not None
+        batch = rows.batch(part)
+        try:
+            answer = self._function(*_as_given(rows, batch))
+        except DeepStateError:
+            raise
+        except Exception as error:
+            raise InputError(f"The model's function fails on its inputs: {gist(error)}") from error
+        found = _numbers(answer, "The function's answers")
+        if len(found) != len(batch[0]):
+            raise InputError(
+                f"The model's function was given {len(batch[0]):,} rows, but answered for "
+                f"{len(found):,}. It must return one row of probabilities for each."
+            )
+        return found
+
+    def _untraceable(self) -> UntraceableError:
+        given = "its probabilities" if self._function is None else "a function"
+        return UntraceableError(f"there is only {given}, which shows no steps")
+
+
+def _as_given(rows: Inputs, batch: list[Array]) -> list[Any]:
+    """The function's arguments: copies, since it may work in place. Texts go as a list."""
+    if isinstance(rows, _Table):
+        return [rows.table.iloc[batch[0]]]
+    parts = [x.tolist() if x.dtype == object else x.copy() for x in batch]
+    return [dict(zip(rows.names, parts, strict=True))] if rows.names else parts
+
+
+def _numbers(given: Any, what: str) -> Array:
+    try:
+        values = as_array(given)
+    except InputError:
+        values = np.array([None])
+    if values.dtype.kind not in "fiub" or values.ndim > 2:
+        raise InputError(f"{what} must be numbers, with a row of probabilities for each input.")
+    return values
+
+
+def read_probabilities(given: Any, what: str) -> NDArray[np.float32]:
+    """(rows, classes), each row summing to 1. One number a row is the second class's chance."""
+    values = _numbers(given, what)
+    if not values.size:
+        raise InputError(f"{what} hold no rows.")
+    if values.dtype.kind != "f" and values.size == len(values):
+        raise InputError(f"{what} are classes. Give a probability for each class.")
+    found = Reading("probabilities")(values.reshape(len(values), -1))
+    sums = found.sum(axis=1, keepdims=True)
+    good = (found.min(axis=1) >= -1e-6) & (np.abs(sums[:, 0] - 1) <= _ROUNDING)
+    if not good.all():
+        row = int(good.argmin())
+        shown = np.array2string(values[row], precision=3, threshold=8)
+        raise InputError(
+            f"{what} must lie from 0 to 1 and sum to 1 in each row, but row {row} (counted from 0) "
+            f"is {shown}. If those are logits, put them through a softmax."
+        )
+    return np.asarray(np.maximum(found, 0) / sums, np.float32)

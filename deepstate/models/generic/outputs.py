@@ -1,0 +1,99 @@
+"""Find the class scores among a model's outputs, and read them as probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+from deepstate.models.errors import NotAClassifierError
+from deepstate.models.inputs import Array
+from deepstate.selection.traces import Traces
+
+Form = Literal["logits", "probabilities"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How scores become probabilities. A single score stands for two classes.
+
+    Attributes:
+        form: log-probabilities count as logits.
+        groups: each output's class, where classes have been merged.
+    """
+
+    form: Form
+    groups: tuple[int, ...] | None = None
+
+    def __call__(self, scores: Array) -> NDArray[np.float32]:
+        """(..., classes) from (..., outputs)."""
+        values, single = scores.astype(np.float32, copy=False), scores.shape[-1] == 1
+        if self.form == "logits":
+            values = expit(values) if single else softmax(values, axis=-1)
+        if single:
+            values = np.concatenate([1 - values, values], axis=-1)
+        return values if self.groups is None else values @ membership(self.groups)
+
+
+def membership(groups: Sequence[int]) -> NDArray[np.float32]:
+    """(outputs, classes), 1 where the output belongs to the class."""
+    return np.eye(max(groups) + 1, dtype=np.float32)[list(groups)]
+
+
+def form_of(scores: Array, squashed: bool | None) -> Form:
+    """Judged by a sample, and by whether the model is seen to end in a sigmoid."""
+    bounded, sums = scores.min() >= 0 and scores.max() <= 1 + 1e-4, scores.sum(axis=1)
+    if scores.shape[1] == 1:
+        return "probabilities" if bounded and squashed is not False else "logits"
+    if squashed and abs(np.median(sums) - 1) >= 0.25:
+        raise not_a_classifier("it ends in several independent sigmoids, as multi-label models do")
+    return "probabilities" if squashed or (bounded and np.allclose(sums, 1, 0, 5e-3)) else "logits"
+
+
+def not_a_classifier(reason: str) -> NotAClassifierError:
+    return NotAClassifierError(
+        f"The model is no classifier: {reason}. It must give one row of class scores for each "
+        "input: probabilities, logits or a single sigmoid."
+    )
+
+
+def find_scores(shapes: Sequence[Sequence[int]], rows: int, width: int | None) -> int | None:
+    """The place of the output that has one line a row, best one as wide as the last layer."""
+    widths = {}
+    for place, shape in enumerate(shapes):
+        sizes = [size for size in shape if size != 1]
+        if rows == 1 and len(sizes) <= 1:
+            widths[place] = max(sizes, default=1)
+        elif sizes[:1] == [rows] and len(sizes) <= 2 and rows > 1:
+            widths[place] = max(sizes[1:], default=1)
+    return min(widths, key=lambda place: widths[place] != width, default=None)
+
+
+def summarize(steps: Array, lengths: Array) -> dict[str, Array]:
+    """The fields of `Traces` that probabilities (rows, steps, classes) give, real steps first."""
+    rows, real = np.arange(len(steps)), np.arange(steps.shape[1]) < lengths[:, None]
+    final = steps[rows, lengths - 1]
+    movement = np.abs(np.diff(steps, axis=1, prepend=steps[:, :1])).sum(axis=2) / 2
+    return {
+        "probabilities": final,
+        "lengths": lengths.astype(np.int32),
+        "labels": np.where(real, steps.argmax(axis=2), -1).astype(np.int32),
+        "confidences": np.where(real, steps.max(axis=2), 0),
+        "support": np.where(real, steps[rows, :, final.argmax(axis=1)], 0),
+        "movement": np.where(real, movement, 0),
+    }
+
+
+def single_steps(probabilities: Array, states: Array | None, tokens: Array, device: str) -> Traces:
+    """The output as each row's only step. Where no state shows, its logarithm stands in."""
+    fields = summarize(probabilities[:, None], np.ones(len(probabilities), np.int32))
+    if states is None:
+        states = stand_in_states(probabilities)
+    return Traces(**fields, states=states, tokens=tokens, device=device)
+
+
+def stand_in_states(probabilities: Array) -> Array:
+    logs = np.log(np.maximum(probabilities, 1e-12))
+    return np.asarray(logs - logs.mean(axis=1, keepdims=True), np.float32)

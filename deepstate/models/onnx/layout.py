@@ -1,0 +1,138 @@
+"""Which of a graph's values are its class scores, and how it wants its inputs laid out."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deepstate.errors import InputError
+from deepstate.models.errors import gist
+from deepstate.models.generic.engine import Batch
+from deepstate.models.generic.outputs import find_scores, not_a_classifier
+from deepstate.models.generic.padding import role_of
+from deepstate.models.inputs import Array
+from deepstate.models.onnx.graph import RECURRENT, Graph, Input, attributes
+
+_DECISIONS = ("ArgMax", "ZipMap", "TopK", "Greater", "GreaterOrEqual", "Round")
+# Sizes for a trial, which differ from one another and from the usual widths.
+_ROWS, _STEPS = 3, 37
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Attributes:
+    inputs: the one that holds the steps comes first.
+    axes: each input's axis of rows.
+    states: the inputs that take a first hidden state. They get zeros unless they are given.
+    rows: the one batch size that the graph takes, if it takes no other.
+    scores: the name of the value that holds the class scores.
+    """
+
+    inputs: list[Input]
+    axes: dict[str, int]
+    states: frozenset[str]
+    rows: int | None = None
+    scores: str = ""
+
+    def row_shape(self, value: Input) -> tuple[int | None, ...]:
+        axis = self.axes[value.name]
+        return value.shape[:axis] + value.shape[axis + 1 :]
+
+    def feeds(self, batch: Batch) -> dict[str, Array]:
+        rows, feeds = len(next(iter(batch.values()))), {}
+        for value in self.inputs:
+            given = batch.get(value.name)
+            if given is None:
+                given = np.zeros((rows, *(size or 1 for size in self.row_shape(value))))
+            feeds[value.name] = np.moveaxis(given, 0, self.axes[value.name]).astype(value.dtype)
+        return feeds
+
+    def trial(self, rows: int) -> Batch:
+        """Made-up rows. More of them begin with the same ones."""
+        batch, steps = {}, next(iter(self.row_shape(self.inputs[0])), None) or _STEPS
+        for value in self.inputs:
+            shape = (rows, *(size or steps for size in self.row_shape(value)))
+            draws = np.random.default_rng(0).random(shape)
+            if value.dtype == object:
+                batch[value.name] = np.full(shape, "a", object)
+            elif value.name not in self.states:
+                lengths = role_of(value.name) == "lengths"
+                whole = np.full(shape, steps) if lengths else (draws > 0.5) | (len(shape) == 1)
+                batch[value.name] = draws if value.dtype.kind == "f" and not lengths else whole
+        return batch
+
+
+def linear_maps(graph: Graph, scores: str) -> list[tuple[str, Array, Array | None]]:
+    """The input, kernel and bias of each linear map between the recurrent nodes and `scores`."""
+    states = [name for node in graph.nodes if node.op_type in RECURRENT for name in node.output]
+    nodes, found = graph.upstream([scores], states), []
+    for node in (x for x in nodes if x.op_type in ("Gemm", "MatMul")):
+        kernel = graph.constant(node.input[1])
+        if kernel is not None and kernel.ndim == 2:
+            sums = (x for x in nodes if x.op_type == "Add" and node.output[0] in x.input)
+            terms = map(graph.constant, [*node.input[2:], *(n for x in sums for n in x.input)])
+            bias = next((term for term in terms if term is not None), None)
+            found.append(
+                (node.input[0], kernel.T if attributes(node).get("transB") else kernel, bias)
+            )
+    return found
+
+
+def find_layout(graph: Graph) -> Layout:
+    """By trial, since a graph names neither its axis of rows nor its classes."""
+    recurrent = [node for node in graph.nodes if node.op_type in RECURRENT]
+    firsts = {graph.origin(name) for node in recurrent for name in node.input[5:7] if name}
+    states = frozenset(x.name for x in graph.inputs if x.name in firsts)
+    inputs = sorted(graph.inputs, key=lambda x: x.name in states or len(x.shape) < 2)
+    if not inputs or not all(x.shape for x in inputs):
+        raise InputError("The graph must have an axis of rows on each of its inputs.")
+    names = _candidates(graph)
+    maps = linear_maps(graph, names[0])
+    width, failure, shapes = maps[-1][1].shape[1] if maps else None, None, None
+    part = graph.part(names, "cpu")
+    for axes in _ways(inputs, states):
+        layout = Layout(inputs, axes, states)
+        fixed = inputs[0].shape[axes[inputs[0].name]]
+        try:
+            found = part(layout.feeds(layout.trial(fixed or _ROWS)))
+        except Exception as error:  # noqa: BLE001 - ONNX Runtime's errors have no common root
+            failure = failure or error
+            continue
+        floats = {n: x for n, x in found.items() if getattr(x, "dtype", np.dtype(int)).kind == "f"}
+        place = find_scores([x.shape for x in floats.values()], fixed or _ROWS, width)
+        if place is None:
+            shapes = shapes or [x.shape for x in floats.values()]
+            continue
+        layout = replace(layout, scores=list(floats)[place], rows=fixed)
+        if fixed:
+            # A batch size is often fixed in the graph's heading alone.
+            with suppress(Exception):
+                more = part(layout.feeds(layout.trial(fixed + 2)))[layout.scores]
+                first = floats[layout.scores].reshape(fixed, -1)
+                if np.allclose(more.reshape(fixed + 2, -1)[:fixed], first, 1e-4, 1e-6):
+                    return replace(layout, rows=None)
+        return layout
+    if shapes is not None or failure is None:
+        raise not_a_classifier(f"its outputs have shapes {shapes}")
+    raise InputError(f"The graph fails on inputs of its own shapes: {gist(failure)}") from failure
+
+
+def _candidates(graph: Graph) -> list[str]:
+    """What a last node turns into a class, and then the outputs."""
+    makers = (graph.makers.get(graph.origin(name)) for name in graph.outputs)
+    decided = [node.input[0] for node in makers if node and node.op_type in _DECISIONS]
+    # A hidden state that is handed back can look like scores.
+    others = sorted(graph.outputs, key=lambda name: not linear_maps(graph, name))
+    return list(dict.fromkeys([*decided, *others]))
+
+
+def _ways(inputs: list[Input], states: frozenset[str]) -> list[dict[str, int]]:
+    """Rows first or time first. An axis of any size is the likelier one to count rows."""
+    main = inputs[0]
+    base = {x.name: int(x.name in states and len(x.shape) == 3) for x in inputs}
+    if len(main.shape) < 2:
+        return [base]
+    alike = [x.name for x in inputs if x.shape[:2] == main.shape[:2]]
+    turned = [base | dict.fromkeys(alike, 1), base | {main.name: 1}]
+    time_first = main.shape[0] is not None and main.shape[1] in (None, 1) and main.shape[0] > 1
+    return [*turned, base] if time_first else [base, *turned]

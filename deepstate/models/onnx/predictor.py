@@ -1,0 +1,109 @@
+"""An ONNX graph as a `Predictor`."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import onnx
+
+from deepstate._files import atomic
+from deepstate.errors import DeepStateError, InputError
+from deepstate.models.errors import NotTrainableError, gist
+from deepstate.models.generic.engine import Batch
+from deepstate.models.generic.padding import role_of
+from deepstate.models.generic.predictor import EnginePredictor, check_device
+from deepstate.models.inputs import Array, Inputs
+from deepstate.models.onnx.engine import OnnxEngine, embedding, show_all_steps
+from deepstate.models.onnx.graph import RECURRENT, Graph, has_gpu
+from deepstate.models.onnx.layout import find_layout
+from deepstate.models.predictor import Expectations
+
+FILE = "model.onnx"
+
+
+class OnnxModel(EnginePredictor):
+    """What `deepstate.load_model` returns for an ONNX file."""
+
+    backend = "onnxruntime"
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._stored: bytes = model.SerializeToString()
+        self.graph = show_all_steps(Graph(onnx.load_from_string(self._stored)))
+        self.layout = layout = find_layout(self.graph)
+        main, *rest = layout.inputs
+        self.names = [value.name for value in self.graph.inputs]
+        self.required = [name for name in self.names if name not in layout.states]
+        recurrent = (node for node in self.graph.nodes if node.op_type in RECURRENT)
+        packed = {self.graph.origin(name) for node in recurrent for name in node.input[4:5]}
+        roles = {x.name: "lengths" if x.name in packed else role_of(x.name) for x in rest}
+        self.roles = {name: role for name, role in roles.items() if role}
+        table = embedding(self.graph, layout)
+        # PyTorch keeps the padding's row at zero.
+        empty = [] if table is None else np.flatnonzero(~table.any(axis=1)).tolist()
+        self.expectations = Expectations(
+            inputs=len(set(self.required) - set(self.roles)),
+            strings=main.dtype == object,
+            shape=layout.row_shape(main),
+            vocabulary_size=None if table is None else len(table),
+            padding_id=empty[0] if len(empty) == 1 else 0,
+        )
+        self._engines: dict[str, OnnxEngine] = {}
+
+    def resolve_device(self, device: str) -> str:
+        return check_device(device, has_gpu(), "install onnxruntime-gpu")
+
+    def trained(self, *arguments: Any) -> NoReturn:
+        raise NotTrainableError(
+            "An ONNX graph cannot be retrained. That needs the model that it was made from: a "
+            "Keras file, or the `module:function` and weights of a PyTorch module. Make a "
+            "workspace on that, or train on the rows that `deepstate data export` writes."
+        )
+
+    def onnx_graph(self, inputs: Inputs) -> bytes:
+        return self._stored
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        with atomic(folder / FILE) as temporary:
+            temporary.write_bytes(self._stored)
+        return {"framework": "onnx"}
+
+    def _engine(self, device: str, sample: Batch) -> OnnxEngine:
+        if device not in self._engines:
+            self._engines[device] = OnnxEngine(self.graph, self.layout, device)
+        return self._engines[device]
+
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
+        named = super()._by_name(inputs)
+        if self.layout.inputs[0].name not in named:
+            raise InputError(f"The graph's inputs are {self.names}. Give a dict by name.")
+        return {x.name: named[x.name] for x in self.layout.inputs if x.name in named}
+
+    def _conform(self, name: str, array: Array) -> tuple[Array, np.dtype[Any]]:
+        value = next(x for x in self.layout.inputs if x.name == name)
+        if (array.dtype == object) != (value.dtype == object):
+            given, read = ("texts", "numbers") if array.dtype == object else ("numbers", "texts")
+            raise InputError(f"The inputs are {given}, but the model reads {read}.")
+        wanted = self.layout.row_shape(value)
+        ways = [array, *[array[..., None]] * (wanted[-1:] == (1,))]
+        if array.ndim > 1 and self.layout.axes[name]:
+            ways.append(array.swapaxes(0, 1))
+        for way in ways:
+            sizes = zip(wanted, way.shape[1:], strict=False)
+            if way.ndim == len(wanted) + 1 and all(size in (None, own) for size, own in sizes):
+                return way, value.dtype
+        raise InputError(
+            f"The model reads rows of shape {wanted} as {name}, but these have shape "
+            f"{array.shape[1:]}. Reshape or pad them as you did in training."
+        )
+
+
+def load_graph(path: Path) -> OnnxModel:
+    try:
+        return OnnxModel(onnx.load(path, format="protobuf"))
+    except DeepStateError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be opened as ONNX ({gist(error)}). It may be damaged or cut short, or "
+            "lack the file of weights that lay beside it."
+        ) from error

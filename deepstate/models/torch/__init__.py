@@ -1,0 +1,1 @@
+"""PyTorch modules: open, trace, train and export them. Only this package knows PyTorch."""

@@ -1,0 +1,236 @@
+"""Call a module in the way that its author meant, and leave the user's own one untouched."""
+
+import copy
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from deepstate.errors import InputError
+from deepstate.models.batches import is_out_of_memory
+from deepstate.models.errors import gist
+from deepstate.models.generic.engine import Batch
+from deepstate.models.generic.outputs import find_scores, not_a_classifier
+
+_STATE = re.compile(r"(.*_)?(hidden|states?|hx|hc|[hc]_?0|h|c)(_states?)?", re.IGNORECASE)
+
+
+def is_state(name: str) -> bool:
+    """Whether an argument's name says that it takes a first hidden state."""
+    return _STATE.fullmatch(name) is not None
+
+
+def arguments(module: nn.Module) -> dict[str, bool]:
+    """The arguments of `forward`, and whether each is required."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return {x.name: not x.has_default_value() for x in module.forward.schema.arguments[1:]}
+    found = inspect.signature(module.forward).parameters.values()
+    named = [x for x in found if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+    return {x.name: x.default is x.empty for x in named} or {"input": True}
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A deep copy, even of a module that still holds a hidden state from its training."""
+    held = (value for part in module.modules() for value in vars(part).values())
+    memo = {id(x): x.detach().clone() for x in tensors_in(list(held)) if not x.is_leaf}
+    return copy.deepcopy(module, memo)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(part)
+
+
+@contextmanager
+def linear_calls(module: nn.Module) -> Iterator[list[tuple[nn.Linear, Tensor, Tensor]]]:
+    """Each linear layer that runs meanwhile, with its input and output."""
+    calls: list[tuple[nn.Linear, Tensor, Tensor]] = []
+
+    def note(layer: nn.Linear, given: tuple[Tensor, ...], output: Tensor) -> None:
+        calls.append((layer, given[0], output.clone()))  # A ReLU may follow in place.
+
+    hooks = [x.register_forward_hook(note) for x in module.modules() if isinstance(x, nn.Linear)]
+    try:
+        yield calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+@dataclass(frozen=True)
+class Head:
+    """A last linear layer that has grown. The code behind it takes only `width` of its outputs."""
+
+    name: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How a module takes its inputs and gives its scores.
+
+    Attributes:
+        arguments: those of `forward`, and whether each is required.
+        turned: the inputs that it takes with time first.
+        bundle: how the inputs are joined for a `forward` that has one argument for them all.
+        rows: 1 if it takes one row at a time.
+        place: that of the scores among the tensors that it returns.
+        head: if set, the scores are this layer's output.
+    """
+
+    arguments: Mapping[str, bool]
+    turned: frozenset[str] = frozenset()
+    bundle: Literal["tuple", "packed", "dict", "spread"] | None = None
+    rows: int | None = None
+    place: int = 0
+    head: Head | None = None
+
+    def __call__(self, module: nn.Module, tensors: Mapping[str, Tensor]) -> Tensor:
+        """(rows, outputs) scores, from tensors that have their rows first."""
+        rows = next(iter(tensors.values())).size(0)
+        scores = self.outputs(module, tensors)[self.place]
+        if not torch.jit.is_tracing() and find_scores([scores.shape], rows, None) is None:
+            raise ValueError(f"the output for {rows} rows has shape {tuple(scores.shape)}")
+        return scores.reshape(rows, -1)
+
+    def outputs(self, module: nn.Module, tensors: Mapping[str, Tensor]) -> list[Tensor]:
+        rows = next(iter(tensors.values())).size(0)
+        given: dict[str, Any] = {
+            name: x.transpose(0, 1).contiguous() if name in self.turned else x
+            for name, x in tensors.items()
+        }
+        joined, rest = self._bundled(given)
+        with _fresh(module, rows), self._head_outputs(module) as logits:
+            for name, required in list(self.arguments.items())[1:]:
+                if required and is_state(name) and name not in rest:
+                    rest[name] = _first_state(module, rows)
+            returned = module(*joined, **rest)
+        if self.head:
+            # Some modules apply their head to every step, and then keep the last.
+            return [logits[-1].reshape(rows, -1, logits[-1].shape[-1])[:, -1]]
+        return [x for x in tensors_in(returned) if x.is_floating_point()]
+
+    def _bundled(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        values = list(given.values())
+        match self.bundle:
+            case "tuple":
+                return [tuple(values)], {}
+            case "dict":
+                return [given], {}
+            case "spread":
+                return values, {}
+            case "packed":
+                return [pack_padded_sequence(*values, batch_first=True)], {}
+        return values[:1], dict(list(given.items())[1:])
+
+    @contextmanager
+    def _head_outputs(self, module: nn.Module) -> Iterator[list[Tensor]]:
+        head, logits = self.head, []
+        if head is None:
+            yield []
+            return
+
+        def keep(layer: nn.Module, given: Any, output: Tensor) -> Tensor:
+            logits.append(output)
+            return output[..., -head.width :].clone()
+
+        with module.get_submodule(head.name).register_forward_hook(keep):
+            yield logits
+
+
+@contextmanager
+def _fresh(module: nn.Module, rows: int) -> Iterator[None]:
+    """Many modules keep their batch size and their hidden state as attributes."""
+    if isinstance(module, torch.jit.ScriptModule):
+        yield
+        return
+    own = vars(module)
+    before = dict(own)
+    if isinstance(own.get("batch_size"), int):
+        own["batch_size"] = rows
+    if "hidden" in own and hasattr(module, "init_hidden"):
+        own["hidden"] = _first_state(module, rows)
+    try:
+        yield
+    finally:
+        own.update(before)
+
+
+def _first_state(module: nn.Module, rows: int) -> Any:
+    """From the module's `init_hidden`. Without one, None makes PyTorch start from zeros."""
+    make = getattr(module, "init_hidden", None) or getattr(module, "initHidden", None)
+    if make is None:
+        return None
+    names, device = list(inspect.signature(make).parameters), next(module.parameters()).device
+    return make(*[rows] * bool(names), *[device] * ("device" in names[1:2]))
+
+
+def to_tensors(batch: Batch, module: nn.Module) -> dict[str, Tensor]:
+    """Copies, since a module may work in place. Packing wants its lengths on the CPU."""
+    weight = next(module.parameters(), torch.zeros(0))
+    tensors = {}
+    for name, array in batch.items():
+        x = torch.from_numpy(np.array(array, order="C"))
+        x = x.to(weight.dtype) if x.is_floating_point() else x
+        tensors[name] = x if x.ndim == 1 and "len" in name.lower() else x.to(weight.device)
+    return tensors
+
+
+def find_calling(
+    module: nn.Module, sample: Batch, head: Head | None
+) -> tuple[Calling, bool | None]:
+    """The first way of calling that gives a line of scores a row, and if a sigmoid ends it."""
+    failure, shapes = None, None
+    for calling in _ways(Calling(arguments(module), head=head), sample):
+        batch = {name: x[: calling.rows] for name, x in sample.items()}
+        try:
+            with linear_calls(module) as calls:
+                outputs = calling.outputs(module, to_tensors(batch, module))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            failure = failure or error
+            continue
+        logits = calls[-1][2] if calls else None
+        rows, width = len(next(iter(batch.values()))), None if logits is None else logits.shape[-1]
+        place = find_scores([x.shape for x in outputs], rows, width)
+        if place is not None and not (calling.rows and shapes):
+            squashed = None
+            if logits is not None:
+                squashed = bool(torch.isin(outputs[place], torch.sigmoid(logits)).all())
+                squashed = squashed or (False if torch.isin(outputs[place], logits).all() else None)
+            elif isinstance(module, torch.jit.ScriptModule) and outputs[place].numel() == rows:
+                squashed = "aten::sigmoid" in str(module.inlined_graph)
+            return replace(calling, place=place), squashed
+        shapes = shapes or (rows, [tuple(x.shape) for x in outputs])
+    if shapes:
+        raise not_a_classifier("for {} rows its outputs have shapes {}".format(*shapes))
+    assert failure is not None
+    given = ", ".join(f"{name} of shape {x.shape[1:]}" for name, x in sample.items())
+    raise InputError(f"The model fails on rows with {given}: {gist(failure)}") from failure
+
+
+def _ways(base: Calling, sample: Batch) -> Iterator[Calling]:
+    arrays = {name: x for name, x in sample.items() if x.ndim > 1}
+    states = frozenset(
+        name for name in list(arrays)[1:] if is_state(name) and arrays[name].ndim == 3
+    )
+    steps = next(iter(arrays.values())).shape[1] if arrays else None
+    timed = [name for name, x in arrays.items() if x.shape[1] == steps]
+    bundles: Any = (
+        [None] if set(sample) <= set(base.arguments) else ["spread", "tuple", "dict", "packed"]
+    )
+    for rows in (None, 1):
+        for turned in dict.fromkeys([states, states.union(timed), states.union(timed[:1])]):
+            for bundle in bundles:
+                yield replace(base, turned=turned, bundle=bundle, rows=rows)
