@@ -5,11 +5,19 @@ import io
 import logging
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from deepstate.cli.common import echo_json, json_option, workspace_option
+from deepstate.api.labels import LabelMethods
+from deepstate.cli.common import (
+    echo_json,
+    folder_option,
+    json_option,
+    named_folder,
+    workspace_option,
+)
+from deepstate.cli.next_step import echo_next_step
 from deepstate.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -26,41 +34,16 @@ def command() -> None:
 @command.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--labeler", metavar="NAME", help="Who labeled, where the file does not say.")
-@click.option("--review", is_flag=True, help="Make these answers final, whatever the votes.")
+@click.option("--review", is_flag=True, help="Make these answers final. Corrects any labeled row.")
+@click.option("--reason", default="", help="Why, for the record.")
 @click.option("--skip-invalid", is_flag=True, help="Take the good rows of a file with bad ones.")
 @click.option("--again", is_flag=True, help="Take answers even if later ones have replaced them.")
 @click.option("--encoding", metavar="NAME", help="The file's encoding, if it is misjudged.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet with the labels.")
 @workspace_option
-def import_(
-    workspace: "WorkspaceFolder",
-    file: Path,
-    labeler: str | None,
-    review: bool,
-    skip_invalid: bool,
-    again: bool,
-    encoding: str | None,
-    sheet: str | None,
-) -> None:
+def import_(workspace: "WorkspaceFolder", file: Path, **options: Any) -> None:
     """Import a filled-in CSV or xlsx file, or an export of Label Studio."""
-    from deepstate.labeling.importing import import_file
-
-    # As with git, a path may also be relative to the folder that -C names.
-    if not file.exists() and (workspace.root / file).exists():
-        file = workspace.root / file
-    done = import_file(
-        file,
-        workspace.ledger,
-        workspace.classes(),
-        labeler=labeler,
-        options=workspace.settings.labeling,
-        review=review,
-        skip_invalid=skip_invalid,
-        again=again,
-        encoding=encoding,
-        sheet=sheet,
-    )
-    _version(workspace)
+    done = LabelMethods(workspace.root).import_labels(file, **options)
     if done.invalid:
         log.warning("Left out of %s:\n%s", file, some(done.invalid, 20, "\n"))
     if done.counted_as:
@@ -68,13 +51,27 @@ def import_(
             "The same file was imported without a name, so its answers count as those of %s. "
             "If %s is a second person who gave the same answers, --again adds them.",
             done.counted_as,
-            labeler,
+            options["labeler"],
         )
     if done.outdated:
         log.warning(
             "%s of the answers were imported before and have since been replaced or reopened, "
             "so they were left out. --again takes them.",
             f"{done.outdated:,}",
+        )
+    if done.erased:
+        log.warning("%s lines of erased rows were passed over.", f"{done.erased:,}")
+    if done.shared:
+        log.warning(
+            "A pool row and a row that came labeled share each of these ids: %s. The pool row was "
+            'taken. For the other, write "labeled:" before its id.',
+            some(done.shared),
+        )
+    if done.unsettled:
+        log.warning(
+            "These rows had a label, and now have none, so they leave training: %s. To settle "
+            "them, import their labels with --review, or review them in `deepstate labels serve`.",
+            some(done.unsettled, 20),
         )
     if done.labelers:
         click.echo(
@@ -83,7 +80,7 @@ def import_(
         )
     else:
         click.echo(f"{file} holds no answers. Fill in its label column, save it, and import it.")
-    _echo_next_step(workspace)
+    echo_next_step(workspace)
 
 
 @command.command("list")
@@ -110,33 +107,27 @@ def list_(workspace: "WorkspaceFolder", as_json: bool) -> None:
 @workspace_option
 def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
     """Show how far each batch is, the ties, and how well labelers agree."""
-    known = workspace.resolution()
-    batches = [name for name in known.batches if name not in known.withdrawn]
-    agreement, ties = known.agreement, known.ties
+    from deepstate.labeling.resolve import Progress
+
+    report = LabelMethods(workspace.root).label_progress()
     if as_json:
-        report = {
-            "batches": [
-                {"batch": name, "round": known.batches[name].round} | known.progress(name)._asdict()
-                for name in batches
-            ],
-            "ties": ties,
-            "agreement": agreement._asdict() if agreement else None,
-        }
         echo_json(report)
         return
-    for name in batches:
-        click.echo(f"Round {known.batches[name].round}: {known.progress(name).describe()}.")
-    if not batches:
+    for batch in report["batches"]:
+        counts = Progress(*(batch[name] for name in Progress._fields))
+        click.echo(f"Round {batch['round']}: {counts.describe()}.")
+    if not report["batches"]:
         click.echo("No rows have been handed out yet. `deepstate run` hands out a batch.")
-    if ties:
-        click.echo(f"Tied, for review on the page of `deepstate labels serve`: {some(ties)}")
-    if agreement:
-        alpha = "undefined" if agreement.alpha is None else f"{agreement.alpha:.2f}"
+    for name, key in (("Tied", "ties"), ("Listed", "review")):
+        if rows := report[key]:
+            click.echo(f"{name}, for review on the page of `deepstate labels serve`: {some(rows)}")
+    if agreement := report["agreement"]:
+        alpha = "undefined" if agreement["alpha"] is None else f"{agreement['alpha']:.2f}"
         click.echo(
-            f"Agreement on {agreement.rows:,} rows with several labels: "
-            f"{agreement.observed:.0%} (Krippendorff's alpha {alpha})"
+            f"Agreement on {agreement['rows']:,} rows with several labels: "
+            f"{agreement['observed']:.0%} (Krippendorff's alpha {alpha})"
         )
-        for name, share in agreement.by_labeler.items():
+        for name, share in agreement["by_labeler"].items():
             click.echo(f"  {share:4.0%}  {name}")
 
 
@@ -148,6 +139,7 @@ def serve(workspace: "WorkspaceFolder", port: int) -> None:
     from deepstate.labeling.page.assignments import Assignments
     from deepstate.labeling.page.server import serving
     from deepstate.workspace.batches import open_batches
+    from deepstate.workspace.labeled.recovery import version_labels
     from deepstate.workspace.layout import PARAMS
     from deepstate.workspace.params import read_settings
 
@@ -165,25 +157,17 @@ def serve(workspace: "WorkspaceFolder", port: int) -> None:
         click.echo(server.address)
         log.info("Open this address in a browser. Each answer is saved at once; Ctrl-C ends.")
         server.serve_until_stopped()
-    _version(workspace)
-    _echo_next_step(workspace)
+    version_labels(workspace)
+    echo_next_step(workspace)
 
 
 @command.command()
 @workspace_option
 def pull(workspace: "WorkspaceFolder") -> None:
     """Pull answers and corrections from Label Studio, for every round so far."""
-    from deepstate.labeling.channels import collect
-
-    options = workspace.settings.labeling
-    if options.channel != "label_studio":
-        raise InputError("Set labeling.channel to label_studio in params.yaml to pull from there.")
-    new = collect(
-        workspace.ledger, workspace.handoff, options, workspace.classes(), every_batch=True
-    )
-    _version(workspace)
+    new = LabelMethods(workspace.root).pull_labels()
     click.echo(f"New answers from Label Studio: {new:,}.")
-    _echo_next_step(workspace)
+    echo_next_step(workspace)
 
 
 @command.command()
@@ -192,25 +176,12 @@ def pull(workspace: "WorkspaceFolder") -> None:
 @click.option("--skipped", is_flag=True, help="Every row that was skipped.")
 @click.option("--cannot-tell", is_flag=True, help='Every row that was marked "cannot tell".')
 @workspace_option
-def reopen(
-    workspace: "WorkspaceFolder",
-    ids: tuple[str, ...],
-    pending: bool,
-    skipped: bool,
-    cannot_tell: bool,
-) -> None:
+def reopen(workspace: "WorkspaceFolder", ids: tuple[str, ...], **states: bool) -> None:
     """Ask for rows again, on the page and in later rounds.
 
     A row that is named by its ID also loses its label, until it gets a new one.
     """
-    from deepstate.labeling.amending import reopen_rows
-
-    flags = {"pending": pending, "skipped": skipped, "cannot_tell": cannot_tell}
-    states = [state for state, chosen in flags.items() if chosen]
-    if not ids and not states:
-        raise InputError("Name the rows to reopen: ids, --pending, --skipped or --cannot-tell.")
-    count = reopen_rows(workspace.ledger, workspace.settings.labeling, ids, states)
-    _version(workspace)
+    count = LabelMethods(workspace.root).reopen(ids, **states)
     click.echo(f"Rows reopened: {count:,}. The page offers them, and later rounds may pick them.")
 
 
@@ -219,30 +190,56 @@ def reopen(
 @workspace_option
 def add_class(workspace: "WorkspaceFolder", name: str) -> None:
     """Add a class that the model does not have yet."""
-    from deepstate.labeling import amending
-
-    name = amending.add_class(workspace.ledger, workspace.classes(), name)
-    _version(workspace)
+    name = LabelMethods(workspace.root).add_class(name)
     click.echo(f'"{name}" is now a class. The model learns it once rows have it as their label.')
 
 
-def _version(workspace: "WorkspaceFolder") -> None:
-    from deepstate.workspace.versioning.dvc import version_ledger
+@command.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--class", "classes", multiple=True, metavar="NAME", help="Every row of this class.")
+@click.option("--reason", default="", help="Why. The reviewer sees it.")
+@workspace_option
+def review(
+    workspace: "WorkspaceFolder", ids: tuple[str, ...], classes: tuple[str, ...], reason: str
+) -> None:
+    """Put labeled rows up for review on the page, as when a class is to be split.
 
-    version_ledger(workspace)
+    They keep their labels meanwhile, and count against no budget.
+    """
+    count = LabelMethods(workspace.root).request_review(ids, classes=classes, reason=reason)
+    click.echo(f"Rows put up for review: {count:,}. `deepstate labels serve` shows them.")
 
 
-def _echo_next_step(workspace: "WorkspaceFolder") -> None:
-    known = workspace.resolution()
-    name = known.newest_batch
-    if name is None:
-        return
-    click.echo(f"Round {known.batches[name].round}: {known.progress(name).describe()}.")
-    if known.ties:
-        click.echo("Ties stay out of training. Review them with `deepstate labels serve`.")
-    if any(round_.cutoff.exists() for round_ in workspace.rounds()[-1:]):
-        click.echo("This round has taken its labels. Later answers join the next one.")
-    elif known.may_proceed(name, workspace.settings.labeling):
-        click.echo("Next: `deepstate run`.")
+@command.command()
+@click.option("--set-aside", is_flag=True, help="Keep the ledger as it is, and work on from here.")
+@folder_option
+def restore(folder: Path | None, set_aside: bool) -> None:
+    """Bring back answers that git or DVC took away, from the ledger's spare copy."""
+    from deepstate.workspace.labeled.recovery import revive
+
+    revive(named_folder(folder))
+    back = LabelMethods(named_folder(folder)).restore_labels(set_aside=set_aside)
+    if set_aside:
+        click.echo("The ledger stays as it is. Rows that it does not know may be asked for again.")
     else:
-        click.echo("The round waits for more. `deepstate run --proceed` goes on without them.")
+        click.echo(f"Restored {back}." if back else "The ledger is whole, and lacks no answer.")
+
+
+@command.command()
+@click.argument("other", required=False, metavar="[FOLDER_OR_REVISION]")
+@workspace_option
+def join(workspace: "WorkspaceFolder", other: str | None) -> None:
+    """Take in another clone's labels, with every vote and its author.
+
+    By default that is the other side of the merge that `git pull` has stopped in.
+    """
+    merging = workspace.in_conflict
+    taken = LabelMethods(workspace.root).join_labels(other)
+    click.echo(f"Joined {taken}." if taken else "The other ledger has nothing new.")
+    if merging:
+        click.echo(
+            "The conflict over the labels is resolved. Go on with `git commit` or "
+            "`git rebase --continue`, then `dvc push` and `git push`."
+        )
+    if ties := workspace.resolution().ties:
+        click.echo(f"Tied, for review on the page of `deepstate labels serve`: {some(ties)}")

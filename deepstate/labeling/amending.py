@@ -82,7 +82,7 @@ def rename_classes(
     with ledger.locked():
         known = resolve(ledger.entries())
         classes = known.classes(first)
-        sources = list(dict.fromkeys(_existing(name, classes, known.former) for name in old))
+        sources = list(dict.fromkeys(existing_class(name, classes, known.former) for name in old))
         target = match_label(new, [name for name in classes if name not in sources])
         if target and not merge:
             mend = shlex.join(["deepstate", "classes", "merge", *sources, "--into", target])
@@ -111,7 +111,7 @@ def _class_name(name: str) -> str:
     return name
 
 
-def _existing(name: str, classes: Sequence[str], former: Mapping[str, str]) -> str:
+def existing_class(name: str, classes: Sequence[str], former: Mapping[str, str]) -> str:
     if (found := match_label(name, classes)) is not None:
         return found
     if name in former:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 
@@ -43,23 +43,29 @@ def verdict_in(cell: str) -> Verdict | None:
     return _WORDS.get(" ".join(cell.replace("_", " ").casefold().split()))
 
 
-def read_label(cell: str, classes: Sequence[str]) -> tuple[Verdict, str | None]:
-    """The verdict and class in a cell that is not empty. A class beats our own words."""
-    for text in (cell, cell.removeprefix("'")):
-        if (label := match_label(text, classes)) is not None:
-            return "label", label
+def read_label(
+    cell: str, classes: Sequence[str], former: Mapping[str, str] | None = None
+) -> tuple[Verdict, str | None]:
+    """The verdict and class in a cell that is not empty.
+
+    A class beats a name that one had `former`ly, and both beat our own words.
+    """
+    for names in ({name: name for name in classes}, former or {}):
+        for text in (cell, cell.removeprefix("'")):
+            if (label := match_label(text, list(names))) is not None:
+                return "label", names[label]
     if verdict := verdict_in(cell):
         return verdict, None
     hint = did_you_mean(cell.strip(), [*classes, CANNOT_TELL])
     hint = hint or f" The classes are {some(classes)}."
-    raise CellError(f"{_quoted(cell)} is not a class.{hint}")
+    raise CellError(f"{quoted(cell)} is not a class.{hint}")
 
 
 class IdMatcher:
     """Finds the row that a cell names, also after `007` has become `7`."""
 
-    def __init__(self, ids: Collection[str]) -> None:
-        self._ids = ids
+    def __init__(self, ids: Collection[str], which: str = "was handed out") -> None:
+        self._ids, self._which = ids, which
 
     def __contains__(self, cell: str) -> bool:
         return cell in self._ids
@@ -68,12 +74,12 @@ class IdMatcher:
     def _by_key(self) -> dict[object, list[str]]:
         groups: dict[object, list[str]] = {}
         for row in self._ids:
-            groups.setdefault(_loose(row), []).append(row)
+            groups.setdefault(loose(row), []).append(row)
         return groups
 
     def alike(self, cell: str) -> list[str]:
         """The ids that a spreadsheet could have turned into this cell."""
-        return self._by_key.get(_loose(cell), [])
+        return self._by_key.get(loose(cell), [])
 
     def find(self, cell: str) -> str:
         for text in (cell, cell.strip(), cell.strip().removeprefix("'")):
@@ -87,15 +93,16 @@ class IdMatcher:
         if len(alike) > 1:
             raise CellError(f'"{cell}" could be any of the ids {some(alike)}. Use the xlsx file.')
         if not alike:
-            raise CellError(f"{_quoted(cell)} is not the id of a row that was handed out.")
+            raise CellError(f"{quoted(cell)} is not the id of a row that {self._which}.")
         return alike[0]
 
 
-def _quoted(cell: str) -> str:
+def quoted(cell: str) -> str:
     """A cell for a message: on one line, short, and with no control codes for the terminal."""
     return json.dumps(cell if len(cell) <= 60 else f"{cell[:57]}...", ensure_ascii=False)
 
 
-def _loose(cell: str) -> object:
+def loose(cell: str) -> object:
+    """What a cell has in common with the forms that a spreadsheet gives it."""
     text = cell.strip().removeprefix("'")
     return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text.casefold()

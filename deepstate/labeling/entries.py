@@ -32,7 +32,7 @@ Kind = Literal[
 # What a run writes by itself. Every other kind is a person's work.
 BOOKKEEPING: tuple[Kind, ...] = ("ask", "withdraw", "close", "push")
 Verdict = Literal["label", "cannot_tell", "skip", "undo"]
-Channel = Literal["file", "page", "label_studio"]
+Channel = Literal["file", "page", "label_studio", "python"]
 
 _HASH_KEY = b',"hash":"'
 

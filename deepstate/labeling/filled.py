@@ -1,7 +1,7 @@
 """Reading the answers in a handoff file that people filled in."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -9,21 +9,84 @@ from pathlib import Path
 from deepstate.datasets.classes import match_label
 from deepstate.datasets.readers.formats.tables import Table
 from deepstate.errors import InputError, some
-from deepstate.labeling.cells import CellError, IdMatcher, read_label
-from deepstate.labeling.entries import Answer
+from deepstate.labeling.cells import CellError, IdMatcher, quoted, read_label
+from deepstate.labeling.entries import GIVEN, Answer, Entry
+from deepstate.labeling.resolve import Resolution
+from deepstate.labeling.slips import Content
 
 _LABELER_COLUMNS = ("labeler", "labeller", "annotator")
 
 
 @dataclass
 class Reading:
-    """The answers in a file, and its `problems`, each of the form "line 14: what is wrong"."""
+    """The answers in a file, and its `problems`, each of the form "line 14: what is wrong".
+
+    `slipped` counts the lines whose content is not their id's. `erased` counts those of erased
+    rows, which are passed over. `shared` are ids that were taken for a pool row's, though a given
+    row has them too.
+    """
 
     answers: list[Answer] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    slipped: int = 0
+    erased: int = 0
+    shared: list[str] = field(default_factory=list)
 
 
-def read_filled(path: Path, table: Table, ids: IdMatcher, classes: Sequence[str]) -> Reading:
+@dataclass(frozen=True)
+class Stored:
+    """What a workspace holds, by key: the label of each given row, and the text of any row."""
+
+    given: Mapping[str, str | None] = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)
+
+
+class Answerable:
+    """The rows that a file may answer: those handed out and, in a review, those given."""
+
+    def __init__(
+        self, known: Resolution, entries: Sequence[Entry], stored: Stored, *, review: bool
+    ) -> None:
+        self.known, self.review = known, review
+        self.content = Content(stored.texts, entries)
+        keys = [key for key in (*stored.given, *known.erased) if known.is_given(key)]
+        self._given = {key.removeprefix(GIVEN): key for key in keys} | {key: key for key in keys}
+        self.ids = IdMatcher(known.batch_of)
+        if review:
+            self.ids = IdMatcher({**self._given, **known.batch_of}, "is labeled or was handed out")
+
+    def find(self, cell: str, text: str = "") -> str:
+        """The key of the row that a cell names. Where two rows have the id, `text` decides."""
+        try:
+            name = self.ids.find(cell)
+        except CellError:
+            if cell.strip() in self._given and not self.review:
+                raise CellError(
+                    f"row {quoted(cell)} came with its label. Add --review to correct it."
+                ) from None
+            raise
+        if name not in self.known.batch_of:
+            return self._given[name]
+        fits = partial(self.content.is_text_of, cell=text)
+        if self.is_shared(name) and fits(self._given[name]) and not fits(name):
+            return self._given[name]
+        # A row of the batch that arrived labeled goes on as the added row.
+        if self.review and name in self.known.covered and name not in self.known.erased:
+            return name if self.known.outcome(name)[1] else self.known.covered[name]
+        return name
+
+    def is_shared(self, row: str) -> bool:
+        both = row in self._given and row in self.known.batch_of
+        return self.review and both and row not in self.known.covered
+
+    def is_erased(self, cell: str, text: str) -> bool:
+        try:
+            return bool(self.known.erased) and self.find(cell, text) in self.known.erased
+        except CellError:
+            return self._given.get(cell.strip(), cell.strip()) in self.known.erased
+
+
+def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[str]) -> Reading:
     """An answer's labeler is empty where the table names none. Empty labels are passed over."""
     if not table.columns:
         raise InputError(f"{path} is empty. Save it again, and then import it.")
@@ -33,23 +96,33 @@ def read_filled(path: Path, table: Table, ids: IdMatcher, classes: Sequence[str]
         " ".join(cells[labeler_at].split()) if labeler_at >= 0 else "" for cells in table.rows
     ]
     times = Counter(zip((cells[id_at] for cells in table.rows), labelers, strict=True))
-    understand = cache(partial(read_label, classes=classes))
+    understand = cache(partial(read_label, classes=classes, former=rows.known.former))
+    shown_at = [table.find(name) for name in ("text", "picture")]
 
     reading = Reading()
     found: dict[tuple[str, str], Answer] = {}
     disputed = set()
     for cells, labeler, line in zip(table.rows, labelers, table.lines, strict=True):
+        text, picture = ("" if at is None else cells[at] for at in shown_at)
+        if rows.is_erased(cells[id_at], text):
+            reading.erased += 1
+            continue
         if not cells[label_at].strip():
             beyond = (cell for cell in cells[len(table.columns) :] if match_label(cell, classes))
             reading.problems += [f'line {line}: "{c}" lies past the last column.' for c in beyond]
             continue
         try:
-            row = ids.find(cells[id_at])
-            if times[cells[id_at], labeler] > 1 and len(alike := ids.alike(row)) > 1:
+            row = rows.find(cells[id_at], text)
+            if times[cells[id_at], labeler] > 1 and len(alike := rows.ids.alike(row)) > 1:
                 raise CellError(
                     f'"{cells[id_at]}" comes twice, and could be any of the ids {some(alike)}. '
                     "Use the xlsx file."
                 )
+            if slip := rows.content.slip(row, text, picture):
+                reading.slipped += 1
+                raise CellError(slip)
+            if rows.is_shared(row) and not (text or picture):
+                reading.shared.append(row)
             answer = Answer(row, labeler, *understand(cells[label_at]), line=line)
             first = found.setdefault((row, labeler.casefold()), answer)
             if not answer.says(first):

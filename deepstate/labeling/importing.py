@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from deepstate.datasets.readers.formats.tables import Table, read_table
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import IdMatcher
 from deepstate.labeling.entries import Answer, Channel, user_name
-from deepstate.labeling.filled import Reading, read_filled
+from deepstate.labeling.filled import Answerable, Reading, Stored, read_filled
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.resolve import Resolution, deciding_review, resolve
@@ -26,6 +26,8 @@ class Imported:
     `corrected` replaced the same person's earlier answers, `unchanged` were there already, and
     `outdated` have been replaced since they were first imported. `invalid` were left out.
     `counted_as` got the answers in place of the given labeler, having had them from the same file.
+    `unsettled` are the rows that had a label, and now have none. `erased` lines were passed over.
+    `shared` ids were taken for a pool row's, though a row that came labeled has them too.
     """
 
     new: int = 0
@@ -35,6 +37,23 @@ class Imported:
     labelers: list[str] = field(default_factory=list)
     invalid: list[str] = field(default_factory=list)
     counted_as: str | None = None
+    unsettled: list[str] = field(default_factory=list)
+    erased: int = 0
+    shared: list[str] = field(default_factory=list)
+
+
+class _Delivery(NamedTuple):
+    """Answers that have been read, and how they are to be taken."""
+
+    path: Path
+    raw: bytes
+    channel: Channel
+    reading: Reading
+    labeler: str
+    review: bool
+    reason: str
+    skip_invalid: bool = False
+    again: bool = False
 
 
 def import_file(
@@ -49,6 +68,8 @@ def import_file(
     again: bool = False,
     encoding: str | None = None,
     sheet: str | None = None,
+    reason: str = "",
+    stored: Stored | None = None,
 ) -> Imported:
     """Import a filled-in handoff file or an export of Label Studio.
 
@@ -57,18 +78,58 @@ def import_file(
     """
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name the filled-in CSV or xlsx, or an export.")
-    known = resolve(ledger.entries(), options)
-    if not known.batch_of:
-        raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
-    classes = [*classes, *(name for name in known.added_classes if name not in classes)]
+    stored = stored or Stored()
+    rows = _answerable(ledger, options, stored, review)
     raw = path.read_bytes()
-    channel, reading = _read(path, raw, IdMatcher(known.batch_of), classes, encoding, sheet)
+    classes = list(dict.fromkeys([*classes, *rows.known.added_classes]))
+    channel, reading = _read(path, raw, rows, classes, encoding, sheet)
     if path.read_bytes() != raw:
         raise InputError(f"{path} is still being written. Import it again once it is saved.")
     if reading.problems and not skip_invalid:
         raise InputError(_refusal(path, reading))
+    name = (labeler or "").strip()
+    delivery = _Delivery(path, raw, channel, reading, name, review, reason, skip_invalid, again)
+    return _take(delivery, ledger, rows.known, stored)
 
+
+def import_labels(
+    labels: Sequence[tuple[str, str]],
+    ledger: Ledger,
+    classes: Sequence[str],
+    *,
+    labeler: str | None,
+    options: LabelingOptions,
+    review: bool,
+    reason: str,
+    stored: Stored,
+) -> Imported:
+    """Import pairs of an id and a label. Unlike a file, they are never older than what is known."""
+    rows, path = _answerable(ledger, options, stored, review), Path("Workspace.label")
+    table = Table(["id", "label"], list(map(list, labels)), list(range(1, len(labels) + 1)))
+    reading = read_filled(path, table, rows, classes)
+    if reading.problems:
+        lines = (problem.removeprefix("line ").partition(": ") for problem in reading.problems)
+        named = [f"{labels[int(line) - 1][0]}: {what}" for line, _, what in lines]
+        raise InputError(some(named, 20, "\n") + "\nNothing was recorded.")
+    reading.answers = [answer._replace(line=None) for answer in reading.answers]
+    delivery = _Delivery(path, b"", "python", reading, (labeler or "").strip(), review, reason)
+    return _take(delivery, ledger, rows.known, stored)
+
+
+def _answerable(
+    ledger: Ledger, options: LabelingOptions | None, stored: Stored, review: bool
+) -> Answerable:
+    entries = ledger.entries()
+    known = resolve(entries, options)
+    if not known.batch_of and not stored.given:
+        raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
+    return Answerable(known, entries, stored, review=review)
+
+
+def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored) -> Imported:
+    path, raw, channel, reading, labeler, review = delivery[:6]
     digest = hashlib.sha256(raw).hexdigest()
+    summary = Imported(invalid=[*reading.problems], erased=reading.erased, shared=reading.shared)
     with ledger.locked():
         entries = ledger.entries()
         for entry in entries[known.count :]:
@@ -76,46 +137,103 @@ def import_file(
         # Two people who agree can return the same bytes, so a file is old only for its senders.
         copies = [entry.body for entry in entries if entry.body.get("sha256") == digest]
         senders = {name for body in copies for name in body.get("labelers", ())}
-        summary = Imported(invalid=reading.problems)
-        labeler = (labeler or "").strip()
         # Giving a name to a file that came without one must not make two votes of one.
-        if labeler and known.labeler(labeler) not in senders and not (again or review):
+        if labeler and known.labeler(labeler) not in senders and not (delivery.again or review):
             summary.counted_as = next((c["assumed"] for c in copies if "assumed" in c), None)
-        taken, labelers, assumed = [], set(), None
-        for given in reading.answers:
+        taken: dict[str, list[Answer]] = {}
+        labelers, assumed, strangers = set(), None, []
+        for given in (known.renamed(a) for a in reading.answers if a.id not in known.erased):
             stated = given.labeler or summary.counted_as or labeler
             name = known.labeler(stated or _unnamed(path, given.id, digest, known, review))
+            answer = given._replace(labeler=name, review=review)
+            fresh = delivery.again or _is_fresh(answer, known, channel, path.name, name in senders)
+            if fresh and not stated and _passes_for_a_second_person(answer, known):
+                strangers.append(answer)
+                continue
             if not stated and not review and name not in senders:
                 assumed = name
-            answer = given._replace(labeler=name, review=review)
-            current = known.current(answer.id, name)
             labelers.add(name)
-            fresh = again or _is_fresh(answer, known, channel, path.name, name in senders)
-            repeats = answer.says(current) and not _is_overruled(answer, known)
-            if repeats:
-                summary.unchanged += 1
-            elif not fresh:
-                summary.outdated += 1
-            elif current is None or current.verdict == "skip":
-                summary.new += 1
-            else:
-                summary.corrected += 1
-            # A vote would replace the same person's review, even one that it only repeats.
-            if fresh and not (current and current.review and repeats):
-                taken.append(answer)
+            if _count(summary, answer, known, stored, fresh=fresh, channel=channel):
+                taken.setdefault(answer.id, []).append(answer)
+        ties = [_tie(answer, known) for answer in strangers]
+        if ties and not delivery.skip_invalid:
+            raise InputError(_refusal_of_ties(path, ties, strangers, known))
+        summary.invalid += ties
+        summary.unsettled = [
+            row
+            for row, answers in taken.items()
+            if (known.outcome(row)[1] or stored.given.get(row))
+            and known.outcome_after(row, answers)[0] != "labeled"
+            and any(answer.verdict != "skip" or not answer.review for answer in answers)
+        ]
+        summary.labelers = sorted(labelers)
         # A file with nothing new is kept too, so that it is known for old if it comes again.
-        summary.labelers = names = sorted(labelers)
-        if taken or labelers - senders:
+        if taken or (raw and labelers - senders):
             ledger.record(
-                taken,
+                [answer for answers in taken.values() for answer in answers],
                 channel,
                 source=path.name,
-                raw=raw,
+                raw=raw or None,
                 suffix=path.suffix,
-                labelers=names,
+                labelers=summary.labelers,
                 assumed=assumed,
+                reason=delivery.reason,
+                keep_raw=not (known.erased if channel == "label_studio" else reading.erased),
             )
     return summary
+
+
+def _count(
+    summary: Imported,
+    answer: Answer,
+    known: Resolution,
+    stored: Stored,
+    *,
+    fresh: bool,
+    channel: Channel,
+) -> bool:
+    """Count an answer in the summary, and say whether it is to be recorded."""
+    current = known.current(answer.id, answer.labeler)
+    repeats = answer.says(current) and not _is_overruled(answer, known)
+    is_given = answer.id in stored.given and answer.verdict != "skip"
+    if repeats or (is_given and stored.given[answer.id] == answer.label):
+        summary.unchanged += 1
+    elif not fresh:
+        summary.outdated += 1
+    elif not is_given and (current is None or current.verdict == "skip"):
+        summary.new += 1
+    else:
+        summary.corrected += 1
+    if not repeats or (answer.review and known.awaits_review(answer.id)):
+        return fresh
+    # A vote would replace the same person's review, even one that it only repeats.
+    return fresh and channel != "python" and not (current and current.review)
+
+
+def _passes_for_a_second_person(answer: Answer, known: Resolution) -> bool:
+    """Whether the answer would be a further vote, and one that takes the row's label away."""
+    row = answer.id
+    if answer.review or known.current(row, answer.labeler) or known.outcome(row)[1] is None:
+        return False
+    return known.outcome_after(row, [answer])[1] is None
+
+
+def _tie(answer: Answer, known: Resolution) -> str:
+    place = f"line {answer.line}: " if answer.line else ""
+    people = some([a.labeler for a in known.standing(answer.id)])
+    label = known.outcome(answer.id)[1]
+    return (
+        f'{place}row "{answer.id}" is "{label}" by {people}, and "{answer.label}" makes it a tie.'
+    )
+
+
+def _refusal_of_ties(path: Path, ties: list[str], answers: list[Answer], known: Resolution) -> str:
+    earlier = shlex.quote(known.standing(answers[0].id)[0].labeler)
+    return some([f"{path}, {tie}" for tie in ties], 20, "\n") + (
+        "\nNothing was imported. Without a name these answers count as a second person's, and a "
+        f"tie leaves training. To correct the labels, add --review, or --labeler {earlier} if "
+        "they are that person's own. If they are a second opinion, add --labeler with its name."
+    )
 
 
 def _is_overruled(answer: Answer, known: Resolution) -> bool:
@@ -128,6 +246,8 @@ def _is_overruled(answer: Answer, known: Resolution) -> bool:
 
 def _is_fresh(answer: Answer, known: Resolution, channel: Channel, name: str, seen: bool) -> bool:
     """Whether an answer is news, and not an old one that would undo a later correction."""
+    if channel == "python":
+        return True
     earlier = [a for a in known.answers(answer.id) if a.labeler == answer.labeler]
     if answer.review:
         earlier = [a for a in earlier if a.review]
@@ -155,7 +275,7 @@ def _unnamed(path: Path, row: str, digest: str, known: Resolution, review: bool)
 def _read(
     path: Path,
     raw: bytes,
-    ids: IdMatcher,
+    rows: Answerable,
     classes: Sequence[str],
     encoding: str | None,
     sheet: str | None,
@@ -165,7 +285,7 @@ def _read(
         if records is None:
             table = read_table(path, expect=("id", "label"), encoding=encoding, sheet=sheet)
             if table.find("annotation_id") is None or table.find("annotator") is None:
-                return "file", read_filled(path, table, ids, classes)
+                return "file", read_filled(path, table, rows, classes)
             names = [name.strip().casefold() for name in table.columns]
             cells = (dict(zip(names, row, strict=False)) for row in table.rows)
             found = list(exports.from_flat(zip(cells, table.lines, strict=True)))
@@ -174,7 +294,7 @@ def _read(
         elif all("data" in record for record in records):
             found = list(exports.from_tasks(records))
         else:
-            return "file", read_filled(path, _as_table(records), ids, classes)
+            return "file", read_filled(path, _as_table(records), rows, classes)
     except InputError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
@@ -182,7 +302,8 @@ def _read(
             f"{path} looks like an export of Label Studio, but is not laid out like one "
             f"({error!r}). Export it again as JSON, JSON-MIN or CSV."
         ) from None
-    return "label_studio", exports.read_annotations(found, ids, classes)
+    ids = IdMatcher(rows.known.batch_of)
+    return "label_studio", exports.read_annotations(found, ids, rows.known.accepted(classes))
 
 
 def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:
@@ -208,6 +329,12 @@ def _as_table(records: list[dict[str, Any]]) -> Table:
 
 def _refusal(path: Path, reading: Reading) -> str:
     lines = some([f"{path}, {problem}" for problem in reading.problems], 20, "\n")
+    if reading.slipped:
+        return lines + (
+            "\nNothing was imported. The ids have slipped against the rows, as they do when one "
+            "column is sorted alone, so labels would land on the wrong rows. Undo the sorting, or "
+            "give each row its id again from the file that was handed out."
+        )
     lines += (
         "\nNothing was imported. Correct the file and run "
         f"`deepstate labels import {shlex.quote(str(path))}` again"

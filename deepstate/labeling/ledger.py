@@ -85,16 +85,18 @@ class Ledger:
 
     def verify(self) -> list[str]:
         """What is damaged or missing, among the entries and the files that they name."""
-        entries, damage = self.read()
-        # The last word counts, since an erasure rewrites files.
-        files = {name: digest for entry in entries for name, digest in entry.files.items()}
-        for name, digest in files.items():
+        damage = self.read()[1]
+        for name, digest in self.files().items():
             path = self.folder / name
             if digest and not path.is_file():
                 damage.append(f"{path} is missing")
             elif digest and file_hash(path) != digest:
                 damage.append(f"{path} was changed after it was imported")
         return damage
+
+    def files(self) -> dict[str, str | None]:
+        """The SHA-256 that each file should have. An erasure changes it, or leaves None."""
+        return {name: digest for entry in self.read()[0] for name, digest in entry.files.items()}
 
     def lost(self) -> list[Entry]:
         """The work of people that the spare has and the ledger lacks."""
@@ -166,11 +168,13 @@ class Ledger:
         labelers: Sequence[str] = (),
         assumed: str | None = None,
         reason: str = "",
+        keep_raw: bool = True,
     ) -> Entry:
         """Add answers, all or none, with a copy of the raw file that they came from.
 
         `labelers` are all whose answers the file holds, also those that were no news. `assumed`
-        is the one among them who stood in where nobody was named.
+        is the one among them who stood in where nobody was named. A file with erased content is not
+        to be kept, and leaves only its hash.
         """
         body: dict[str, Any] = {"channel": channel} | ({"source": source} if source else {})
         body |= {"labelers": list(labelers)} if labelers else {}
@@ -178,11 +182,12 @@ class Ledger:
         body |= {"reason": reason} if reason else {}
         with self.locked():
             if raw is not None:
-                digest = hashlib.sha256(raw).hexdigest()
+                body["sha256"] = digest = hashlib.sha256(raw).hexdigest()
+            if raw is not None and keep_raw:
                 name = digest + (suffix.lower() if re.fullmatch(r"\.\w{1,8}", suffix) else "")
                 with atomic(self.folder / "sources" / name) as temporary:
                     temporary.write_bytes(raw)
-                body |= {"sha256": digest, "copy": name}
+                body["copy"] = name
             return self.append("answers", **body, answers=[item.stored() for item in answers])
 
     def reopen(self, ids: Sequence[str], by: str, *, keep_labels: bool) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Literal, NamedTuple
 
 from deepstate.labeling.agreement import Agreement, measure_agreement
@@ -157,16 +158,8 @@ class Resolution:
         later = [a for a in self.standing(answer.id) if joined and str(a.time) > str(answer.time)]
         if any(a.labeler == answer.labeler and (answer.review or not a.review) for a in later):
             return
-        # A review leaves its author's vote in place, for agreement; a vote replaces both.
-        kept = [
-            earlier
-            for earlier in self._standing.get(answer.id, ())
-            if earlier not in later
-            and (earlier.labeler != answer.labeler or (answer.review and not earlier.review))
-        ]
-        if answer.verdict != "undo":
-            kept.append(answer)
-        self._standing[answer.id] = kept + later
+        earlier = [a for a in self._standing.get(answer.id, ()) if a not in later]
+        self._standing[answer.id] = _standing_after(earlier, answer) + later
 
     def is_given(self, row: str) -> bool:
         """Whether this is the key of a row from the first labeled file or from `data add`."""
@@ -209,6 +202,10 @@ class Resolution:
         standing = self._standing.get(row)
         outcome: Outcome = decide(standing, self.needed(row)) if standing else ("pending", None)
         return ("labeled", None) if outcome[1] is None and row in self.covered else outcome
+
+    def outcome_after(self, row: str, answers: Iterable[Answer]) -> Outcome:
+        """What these further answers to the row would make of it."""
+        return decide(reduce(_standing_after, answers, self.standing(row)), self.needed(row))
 
     def state(self, row: str) -> State:
         return self.outcome(row)[0]
@@ -324,6 +321,12 @@ class Resolution:
             ):
                 return f"the deadline of {options.deadline} has passed, and {share}"
         return None
+
+
+def _standing_after(standing: list[Answer], answer: Answer) -> list[Answer]:
+    # A review leaves its author's vote in place, for agreement; a vote replaces both.
+    kept = [a for a in standing if a.labeler != answer.labeler or (answer.review and not a.review)]
+    return kept if answer.verdict == "undo" else [*kept, answer]
 
 
 def _followed_by(first: Mapping[str, str], then: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A batch as files to fill in: a CSV, a workbook and their pictures."""
 
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -17,19 +17,29 @@ _CELL_CHARACTERS = 32_767
 _PICTURE_HEIGHT = 140
 
 
-def write_sheets(batch: Batch, path: Path, *, show_guess: bool) -> None:
+def shown_columns(
+    batch: Batch, folder: Path, *, show_guess: bool, omit: Collection[str] = ()
+) -> dict[str, Sequence[str]]:
+    """What labelers see of each row but those to `omit`. Pictures are drawn into `folder`."""
+    ids = batch.ids
+    shown = [position for position, row in enumerate(ids) if row not in omit]
+    columns: dict[str, Sequence[str]] = {"id": [ids[position] for position in shown]}
+    if batch.rows.kind == "text":
+        columns["text"] = list(batch.rows.table["text"].iloc[shown])
+    else:
+        columns["picture"] = _write_pictures(batch, shown, folder)
+    if show_guess and batch.guesses is not None:
+        columns["guess"] = [batch.guesses[position] for position in shown]
+    return columns
+
+
+def write_sheets(batch: Batch, path: Path, *, show_guess: bool, omit: Collection[str] = ()) -> None:
     """Write the CSV at `path`, and the rest beside it. A file that exists is left as it is."""
     folder = path.parent
     for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
         leftover.unlink(missing_ok=True)
-    columns: dict[str, Sequence[str]] = {"id": batch.ids}
-    if batch.rows.kind == "text":
-        columns["text"] = list(batch.rows.table["text"])
-    else:
-        columns["picture"] = _write_pictures(batch, folder)
-    if show_guess and batch.guesses is not None:
-        columns["guess"] = batch.guesses
-    columns["label"] = [""] * len(batch.rows)
+    columns = shown_columns(batch, folder, show_guess=show_guess, omit=omit)
+    columns["label"] = [""] * len(columns["id"])
 
     choices = [*batch.classes, *(word for word in (CANNOT_TELL, SKIP) if word not in batch.classes)]
     listing = "".join(f"{choice}\n" for choice in choices).encode()
@@ -49,14 +59,14 @@ def _write_once(path: Path, write: Callable[[Path], object]) -> None:
         write_json(record, {"format": 1, "files": files | {path.name: file_hash(temporary)}})
 
 
-def _write_pictures(batch: Batch, folder: Path) -> list[str]:
+def _write_pictures(batch: Batch, positions: list[int], folder: Path) -> list[str]:
     # Named by position, since users' ids may hold anything.
-    names = [f"pictures/{number:05d}.png" for number in range(1, len(batch.rows) + 1)]
+    names = [f"pictures/{position + 1:05d}.png" for position in positions]
     (folder / "pictures").mkdir(parents=True, exist_ok=True)
     painter = Painter(batch.rows)
     # They can be drawn again, so they are spared the flush to disk that `atomic` waits for.
     temporary = folder / f".picture{PARTIAL_SUFFIX}"
-    for position, name in enumerate(names):
+    for position, name in zip(positions, names, strict=True):
         path = folder / name
         if not path.is_file() or not path.stat().st_size:
             temporary.write_bytes(painter.png(position))
@@ -81,6 +91,7 @@ def _write_workbook(path: Path, columns: dict[str, Sequence[str]], choices: list
         style = {"num_format": "@", "valign": "vcenter", "text_wrap": True}
         plain = book.add_format(style)
         head = book.add_format({"bold": True, "font_color": "white", "bg_color": "#1e293b"})
+        unseen = book.add_format({"num_format": ";;;"})
         blank = book.add_format(style | {"bg_color": "#fef9c3", "border": 4})
 
         for column, (name, cells) in enumerate(columns.items()):
@@ -90,6 +101,8 @@ def _write_workbook(path: Path, columns: dict[str, Sequence[str]], choices: list
                 if name == "label":
                     sheet.write_blank(row, column, None, blank)
                 elif name == "picture":
+                    # The name under the picture lets an import see whether the ids have slipped.
+                    sheet.write_string(row, column, cell, unseen)
                     _place_picture(sheet, row, column, path.parent / cell)
                 else:
                     sheet.write_string(row, column, _fit_cell(cell), plain)

@@ -47,6 +47,11 @@ class WorkspaceFolder:
                         f"reads up to {layout.FORMAT}. Upgrade DeepState. Nothing was changed."
                     )
                 return cls(root)
+        if start.is_dir() and cls(start).unchecked_ledger.lost():
+            raise InputError(
+                f"{start} is no longer a workspace, but a copy of its labels is left. "
+                "`deepstate labels restore` brings them back."
+            )
         raise InputError(
             f"{start} is not a workspace. Make one with `deepstate init`, or name one with -C DIR."
         )

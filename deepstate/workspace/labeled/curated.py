@@ -15,6 +15,7 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
 from deepstate.labeling.entries import GIVEN
+from deepstate.labeling.filled import Stored
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import Catalog, fetch, has_catalog
@@ -121,6 +122,19 @@ class Curated:
             catalog = Catalog(round_)
             if len(places := catalog.originals[catalog.ids.isin(wanted).to_numpy()]):
                 yield fetch(catalog.root, catalog.locate(places))
+
+    def stored(self) -> Stored:
+        """What an import is checked against. It is empty where the data is not checked out."""
+        if not self.workspace.base.splits.is_dir():
+            return Stored()
+        table = self._given.table
+        labels = table["label"].astype(object).where(table["label"].notna(), None)
+        texts = {}
+        if "text" in table:
+            texts = dict(zip(table["key"].tolist(), table["text"].tolist(), strict=True))
+            for rows in self.pool_rows(list(self.known.batch_of)):
+                texts.update(zip(rows.table["id"], rows.table["text"], strict=True))
+        return Stored(dict(zip(table["key"].tolist(), labels.tolist(), strict=True)), texts)
 
     def renames(self, model: Path) -> dict[str, str]:
         """Today's name for those classes of the model in this folder that have a new one."""

@@ -1,0 +1,70 @@
+"""Noticing that a file's ids have slipped against its content, as when one column was sorted.
+
+Spreadsheets and people change texts in harmless ways, so a text that merely differs passes. One
+that is another row's, or has no word in common with its own, does not.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from deepstate.labeling.cells import loose, quoted
+from deepstate.labeling.entries import GIVEN, Entry
+
+_PICTURE = re.compile(r"pictures[/\\](\d+)\.png")
+_WORD = re.compile(r"[a-z]{2,}")
+
+
+class Content:
+    """What was shown of each row: its text, by key, or a picture named for its place in a batch."""
+
+    def __init__(self, texts: Mapping[str, str], entries: Iterable[Entry]) -> None:
+        self._texts = texts
+        self._batches = [entry.body["ids"] for entry in entries if entry.kind == "ask"]
+
+    def is_text_of(self, row: str, cell: str) -> bool:
+        """Whether the cell is the row's text, give or take what a spreadsheet does."""
+        text = self._texts.get(row)
+        if text is None or cell == text:
+            return text is not None
+        if loose(cell) == loose(text) or _letters(cell) in _forms(text):
+            return True
+        # Saved in an encoding that lacks some of its characters.
+        return bool(re.search("[?\ufffd]", cell)) and _ascii(cell) == _ascii(text)
+
+    def slip(self, row: str, text: str, picture: str) -> str | None:
+        """Why a line with these cells is not about this row. None if it may be."""
+        name = quoted(row.removeprefix(GIVEN))
+        if (found := _PICTURE.search(picture)) and not row.startswith(GIVEN):
+            place = slice(int(found[1]) - 1, int(found[1]))
+            if not any(ids[place] == [row] for ids in self._batches):
+                return f"{found[0]} is not the picture of row {name}."
+        if row not in self._texts or not text.strip() or self.is_text_of(row, text):
+            return None
+        if other := self._by_form.get(_letters(text)):
+            return f"the id is {name}, but the text is that of {quoted(other.removeprefix(GIVEN))}."
+        words = [set(_WORD.findall(cell.casefold())) for cell in (text, self._texts[row])]
+        if min(map(len, words)) >= 3 and words[0].isdisjoint(words[1]):
+            return f"the text is not that of row {name}, which is {quoted(self._texts[row])}."
+        return None
+
+    @cached_property
+    def _by_form(self) -> dict[str, str]:
+        return {form: row for row, text in self._texts.items() for form in _forms(text)}
+
+
+def _forms(text: str) -> set[str]:
+    """Also as Excel shows a UTF-8 file on Windows and on a Mac."""
+    raw = text.encode(errors="replace")
+    shown = () if text.isascii() else (raw.decode(c, "replace") for c in ("cp1252", "mac_roman"))
+    return set(map(_letters, (text, *shown)))
+
+
+def _letters(text: str) -> str:
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"[\W_]+", "", plain) or plain.strip().removeprefix("'")
+
+
+def _ascii(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "", text.lower())

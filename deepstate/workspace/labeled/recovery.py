@@ -1,0 +1,211 @@
+"""Keeping labels through accidents: versioning them, restoring them, and joining two clones'."""
+
+import json
+import logging
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from deepstate._files import read_json, write_json, write_text
+from deepstate.errors import DeepStateError, InputError
+from deepstate.labeling import copies, joining
+from deepstate.labeling.entries import BOOKKEEPING, ORIGIN, Entry
+from deepstate.labeling.joining import Pin
+from deepstate.labeling.ledger import Ledger
+from deepstate.workspace import layout
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning.dvc import version_ledger
+
+log = logging.getLogger(__name__)
+
+_POINTERS = (layout.LEDGER_HEAD, f"{layout.LEDGER}.dvc")
+
+
+def version_labels(workspace: WorkspaceFolder) -> None:
+    """Put new entries in DVC. They are on disk by now, so a failure here is only a warning."""
+    try:
+        write_text(_kept_settings(workspace), (workspace.root / layout.PARAMS).read_text("utf-8"))
+        version_ledger(workspace)
+    except (OSError, sqlite3.Error, DeepStateError) as error:
+        log.warning(
+            "The change is recorded, but is not in DVC yet (%s). The next `deepstate run` adds it.",
+            getattr(error, "strerror", None) or error,
+        )
+
+
+def revive(folder: Path) -> None:
+    """Make `folder` a workspace again, if `git clean` took one that was never committed."""
+    workspace = WorkspaceFolder(folder)
+    settings, kept = workspace.root / layout.PARAMS, _kept_settings(workspace)
+    if not (workspace.root / layout.MARKER).exists() and kept.is_file():
+        if not settings.exists():
+            write_text(settings, kept.read_text("utf-8"))
+        write_json(workspace.root / layout.MARKER, {"format": layout.FORMAT})
+
+
+def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
+    """Stop holding the ledger to its spare. Returns where the spare went, if it had more."""
+    ledger = workspace.unchecked_ledger
+    if ledger.spare is None or not (lost := ledger.lost()):
+        return None
+    place = ledger.spare.rename(_free_place(workspace, "set-aside"))
+    log.warning(
+        "A ledger with %s that this one lacks is kept in %s. `deepstate labels join` with that "
+        "path takes it in.",
+        copies.describe(lost),
+        place,
+    )
+    return place
+
+
+def restore(workspace: WorkspaceFolder) -> list[Entry]:
+    """Bring back from the spare what the ledger has lost. Returns people's entries among that."""
+    if workspace.in_conflict:
+        return join(workspace, None)
+    return _replace(workspace, [])
+
+
+def join(workspace: WorkspaceFolder, other: str | Path | None) -> list[Entry]:
+    """Take in the ledger of a folder or a git revision: by default, of the merge under way."""
+    if other is not None and (folder := Path(other).expanduser()).is_dir():
+        if not (folder / "entries").is_dir():
+            folder = WorkspaceFolder.find(folder).root / layout.LEDGER
+        found, damage = Ledger(folder).read()
+        if damage or not found:
+            fault = f"is damaged: {damage[0]}" if damage else "is empty or missing"
+            raise InputError(f"The ledger {folder} {fault}. Mend it there, as with `dvc pull`.")
+        return _replace(workspace, [Ledger(folder)])
+    with tempfile.TemporaryDirectory() as scratch:
+        revisions = enumerate(_revisions(workspace, other))
+        fetched = [_fetch(workspace, name, Path(scratch, str(n))) for n, name in revisions]
+        return _replace(workspace, list(filter(None, fetched)))
+
+
+def _replace(workspace: WorkspaceFolder, others: Sequence[Ledger]) -> list[Entry]:
+    """Put in the ledger's place the join of it, its spare and these."""
+    ledger, conflict = workspace.unchecked_ledger, workspace.in_conflict
+    spare, scratch = Ledger(workspace.spares / "spare"), workspace.local / "joining"
+    with workspace.locked(), ledger.locked(mending=True):
+        before, damage = ledger.read()
+        ledgers, head = [*others, ledger, spare], _head(workspace)
+        if not damage and not any(one.read()[0] for one in ledgers) and not head[0]:
+            return []
+        trunk = _trunk(workspace, ledgers, head)
+        shutil.rmtree(scratch, ignore_errors=True)
+        joined = joining.join(trunk, [o for o in ledgers if o is not trunk], scratch / "labels")
+        # The spare first: whatever happens next, `labels restore` then finishes the work.
+        copies.mirror(joined.folder, spare.folder)
+        changed = joined.entries() != before or bool(damage or ledger.verify())
+        if changed:
+            shutil.move(
+                ledger.folder, _free_place(workspace, "damaged") if damage else scratch / "0"
+            )
+            shutil.move(joined.folder, ledger.folder)
+        if changed or conflict:
+            # Then DVC takes the ledger anew, also where `dvc gc` has emptied its cache.
+            write_json(workspace.root / layout.LEDGER_HEAD, {"entries": 0, "hash": ORIGIN})
+            (workspace.root / _POINTERS[1]).unlink(missing_ok=True)
+        shutil.rmtree(scratch)
+    for fault in ledger.verify():
+        log.warning("%s, and no copy has it. `dvc pull` may.", fault)
+    fresh = WorkspaceFolder(workspace.root)
+    if conflict:
+        # Git is in the middle of a merge, which is the user's to conclude.
+        fresh.settings = fresh.settings.model_copy(update={"git": type(fresh.settings.git)()})
+    version_labels(fresh)
+    if conflict:
+        _git(workspace, "add", "--", *_POINTERS)
+    had = {entry.identity for entry in before}
+    return [e for e in ledger.entries() if e.identity not in had and e.kind not in BOOKKEEPING]
+
+
+def _trunk(workspace: WorkspaceFolder, ledgers: Sequence[Ledger], head: Pin) -> Ledger:
+    pins = []
+    for path in (path for r in workspace.rounds() for path in (r.opening, r.cutoff)):
+        if path.is_file() and b"<<<<<<<" in path.read_bytes():
+            raise DeepStateError(
+                "Both clones have also run a round, and only one of the two can stay. Take the "
+                f"other clone's with `git checkout --theirs {layout.ROUNDS}`, then run "
+                "`deepstate labels join` again. The answers of both are kept."
+            )
+        pins += [_pin(path)] if path.is_file() else []
+    trunk = joining.choose_trunk(ledgers, pins, head)
+    hashes = {name for one in ledgers for e in one.read()[0] for name in (e.hash, e.identity)}
+    if trunk is None or (head[0] and head[1] not in hashes):
+        raise DeepStateError(
+            "No copy here has the whole ledger that this commit was made with. Nothing was "
+            f"changed. Get it with `dvc checkout --force {layout.LEDGER}` or `dvc pull --force`, "
+            "then run this command again."
+        )
+    return trunk
+
+
+def _head(workspace: WorkspaceFolder) -> Pin:
+    path = workspace.root / layout.LEDGER_HEAD
+    return _pin(path) if path.is_file() and not workspace.in_conflict else (0, ORIGIN)
+
+
+def _pin(path: Path) -> Pin:
+    noted = read_json(path)
+    return noted["entries"], noted["hash"]
+
+
+def _revisions(workspace: WorkspaceFolder, named: str | Path | None) -> list[str]:
+    def commits(*names: str) -> list[str]:
+        verify = ("rev-parse", "--quiet", "--verify", "--end-of-options")
+        return [found for name in names if (found := _git(workspace, *verify, name))]
+
+    if named is not None:
+        if not (found := commits(f"{named}^{{commit}}")):
+            raise InputError(f'"{named}" is neither a folder nor a revision that git knows.')
+        return found
+    if workspace.in_conflict:
+        theirs = commits("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")[:1] or commits("stash")
+        return theirs + commits("HEAD")
+    if not (found := commits("@{upstream}")):
+        raise InputError(
+            "Git is in no merge, and the branch has no upstream. Name the other clone's folder, "
+            "or a git revision."
+        )
+    return found
+
+
+def _fetch(workspace: WorkspaceFolder, commit: str, folder: Path) -> Ledger | None:
+    """A commit's ledger, from DVC's cache or remote. None if it has none, or is a part of ours."""
+    from dvc.api import DVCFileSystem
+    from dvc.exceptions import DvcException
+
+    head = json.loads(_git(workspace, "show", f"{commit}:./{layout.LEDGER_HEAD}") or "{}")
+    here, damage = workspace.unchecked_ledger.read()
+    if not head or (not damage and joining.holds(here, (head["entries"], head["hash"]))):
+        return None
+    try:
+        DVCFileSystem(str(workspace.root), rev=commit).get(
+            layout.LEDGER, str(folder), recursive=True
+        )
+        Ledger(folder).head(head["entries"])
+    except (DvcException, DeepStateError, FileNotFoundError) as error:
+        raise DeepStateError(
+            f"The labels of commit {commit[:8]} are neither in DVC's cache nor on its remote. "
+            "Nothing was changed. Have `dvc push` run in the other clone, or name its folder: "
+            "`deepstate labels join FOLDER`."
+        ) from error
+    return Ledger(folder)
+
+
+def _git(workspace: WorkspaceFolder, *arguments: str) -> str:
+    """What git prints; empty if it fails."""
+    command = ["git", "-C", str(workspace.root), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+def _kept_settings(workspace: WorkspaceFolder) -> Path:
+    return workspace.spares.with_name(layout.PARAMS)
+
+
+def _free_place(workspace: WorkspaceFolder, kind: str) -> Path:
+    return workspace.spares / f"{kind}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
