@@ -1,0 +1,56 @@
+"""Rows from a table whose column `array` names the .npz that holds them, as an export's does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from deepstate.datasets.problems import Chunk
+from deepstate.datasets.readers.columns import ColumnRoles
+from deepstate.datasets.readers.formats.tables import TableStream
+from deepstate.datasets.readers.layouts.arrays import read_arrays
+from deepstate.datasets.readers.layouts.tables import blocks
+from deepstate.datasets.readers.reading import Reading
+from deepstate.errors import InputError, some
+
+
+def listed_file(file: Path, roles: ColumnRoles) -> Path | None:
+    """The .npz beside this table that it lists, if it lists one."""
+    names = {cell for column in roles.usual(["array"]) for cell in roles.cells(column)}
+    if len(names) != 1 or "id" not in roles.meta or not (name := names.pop()).endswith(".npz"):
+        return None
+    if not (arrays := file.with_name(Path(name).name)).is_file():
+        raise InputError(f"{file.name} lists the rows of {name}, which is not beside it.")
+    return arrays
+
+
+def read_listed(
+    arrays: Path, table: TableStream, roles: ColumnRoles, reading: Reading
+) -> Iterator[Chunk]:
+    """The table says which rows count, and has the last word on their labels and splits."""
+    meta = {role: roles.meta[role] for role in ("id", "group", "split") if role in roles.meta}
+    if reading.labeled:
+        meta["label"] = roles.label_column([])
+    parts = list(blocks(table, roles.source, reading.shard_rows))
+    listed = pd.concat(
+        pd.DataFrame(block.columns(meta)).assign(line=block.lines) for block in parts
+    )
+    listed.index = pd.Index(listed["id"].str.strip())
+    if not listed.index.is_unique:
+        twice = listed.index[listed.index.duplicated()].tolist()
+        raise InputError(f"{roles.source} lists these ids twice: {some(twice)}.")
+    missing = set(listed.index)
+    problems = [problem for block in parts for problem in block.problems]
+    for chunk in read_arrays(arrays, replace(reading, labeled=False)):
+        rows = chunk.rows.take(chunk.rows.table["id"].isin(listed.index))
+        own = listed.loc[rows.table["id"]]
+        missing.difference_update(own.index)
+        columns = {role: own[role].tolist() for role in meta}
+        lengths = rows.table["length"].to_numpy() if rows.kind == "series" else None
+        lines = own["line"].tolist()
+        read = reading.chunk(rows.kind, rows.values, roles.source, lines, columns, {}, lengths)
+        yield Chunk(read.rows, [*problems, *chunk.problems, *read.problems])
+        problems = []
+    if missing:
+        raise InputError(f"{arrays.name} has no rows with these ids: {some(sorted(missing))}.")
