@@ -1,6 +1,7 @@
 """The `labeling` section of the settings."""
 
 import re
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from deepstate._options import Options
+from deepstate.datasets.classes import match_label
 
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) *(s|m|h|d|w)")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,6 +31,10 @@ class LabelStudioOptions(Options):
         "DeepState",
         min_length=1,
         description="How the title of each batch's project starts.",
+    )
+    control: str | None = Field(
+        None,
+        description="The name of the control that holds the classes, if several could.",
     )
 
     @field_validator("url")
@@ -61,6 +67,10 @@ class LabelingOptions(Options):
     show_guess: bool = Field(
         False, description="Show labelers the model's guess, which biases them."
     )
+    descriptions: dict[str, str] = Field(
+        default_factory=dict,
+        description="What each class means, for labelers, such as {refund: Asks for money back}.",
+    )
     label_studio: LabelStudioOptions = Field(
         default_factory=LabelStudioOptions, description="For the `label_studio` channel."
     )
@@ -71,3 +81,9 @@ class LabelingOptions(Options):
         if deadline is not None:
             parse_duration(deadline)
         return deadline
+
+    def described(self, classes: Sequence[str], former: Mapping[str, str]) -> dict[str, str]:
+        """The descriptions by class. The settings may call a class by its `former` name."""
+        names = [*former, *classes]
+        found = {match_label(name, names): text for name, text in self.descriptions.items()}
+        return {former.get(n, n): found[n] for n in names if n in found}

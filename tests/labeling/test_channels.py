@@ -10,6 +10,7 @@ from PIL import Image
 from deepstate.datasets.content import make_rows
 from deepstate.labeling.channels import hand_off, touched
 from deepstate.labeling.pictures import Painter
+from deepstate.labeling.studio.tasks import tasks
 from tests.support.office import CLASSES, make_batch, read_csv
 
 RISKY = ["=1+1", "+44 20", "-1 star", "@home", "\t=A1", "{=A1}", "<r>&</r>", 'é,"x"\n☔', "007"]
@@ -91,6 +92,38 @@ def test_a_series_is_plotted_without_its_padding():
     assert (padded == pixels(make_rows("series", steps[:, :3]))).all()
     assert (padded != pixels(make_rows("series", steps))).any()
     assert pixels(make_rows("series", np.zeros((1, 1, 1)))).shape == padded.shape
+
+
+def test_each_channel_has_its_own_axis():
+    wave = np.sin(np.arange(40))[None, :, None] * [1, 0.01] + [0, 1013]
+    rows = make_rows("series", wave)
+    series = Painter(rows).series(0)
+    assert [series.ticks(0), series.ticks(1)] == [["1", "-1"], ["1013.01", "1012.99"]]
+    lines = np.ptp(pixels(rows)[:, 70:].astype(int), axis=2) > 60
+    assert lines.any(axis=1).mean() > 0.8
+
+
+def test_a_long_series_keeps_its_spikes():
+    values = np.zeros((1, 100_000, 1))
+    values[0, [777, 54_321], 0] = 5, -3
+    at, kept = Painter(make_rows("series", values)).series(0).thinned(200)
+    assert (len(at), kept.max(), kept.min(), at[kept.argmax()]) == (200, 5, -3, 0)
+
+
+def test_a_window_is_drawn_in_its_context_with_gaps_left_open():
+    around = np.arange(12.0)[:, None]
+    around[1] = np.nan
+    rows = make_rows("series", around[None, 4:8]).assign(recording="walk", start="0.4", end="0.7")
+    batch = replace(make_batch(1), rows=rows, surroundings=lambda position: (around, 4))
+    series = batch.painter.series(0)
+    assert (series.window, series.caption) == ((4, 7), "walk, 0.4 to 0.7")
+    assert batch.painter.png(0) != Painter(rows).png(0)
+    (task,) = tasks(batch, [0], show_guess=False)
+    columns = task["data"]["ts"]
+    assert [
+        v for v, inside in zip(columns["channel_1"], columns["window"], strict=True) if inside
+    ] == [4, 5, 6, 7]
+    assert len(columns["step"]) == 11
 
 
 def test_a_repeat_restores_what_is_missing_and_overwrites_nothing(office):

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
+PASSWORD = "not-secret"
 TOKEN = "0123456789abcdef0123456789abcdef01234567"
 
 
@@ -34,7 +35,7 @@ def running(executable, folder):
         "XDG_CONFIG_HOME": str(folder),
     }
     command = [executable, "start", "--no-browser", "--internal-host", "127.0.0.1"]
-    command += ["--port", str(port), "--username", "first@example.com", "--password", "not-secret"]
+    command += ["--port", str(port), "--username", "first@example.com", "--password", PASSWORD]
     command += ["--user-token", TOKEN, "--enable-legacy-api-token"]
     log = folder / "output.log"
     with log.open("wb") as output:
@@ -91,14 +92,21 @@ class Account:
     def task_numbers(self, project):
         return {task["data"]["sample_id"]: task["id"] for task in self.tasks(project)}
 
+    def next_row(self, project):
+        """The row and task that "Label All Tasks" would show, or None."""
+        reply = self.http.get(f"/api/projects/{project}/next")
+        assert reply.status_code in (200, 404), reply.text
+        task = reply.json()
+        return (task["data"]["sample_id"], task["id"]) if reply.is_success else None
+
     def annotate(self, task, *choices, **fields):
         body = {"result": result(*choices), **fields}
         return self.call("POST", f"/api/tasks/{task}/annotations/", json=body)["id"]
 
 
-def result(*choices):
+def result(*choices, control="label"):
     value = {"choices": list(choices)}
-    return [{"from_name": "label", "to_name": "x", "type": "choices", "value": value}]
+    return [{"from_name": control, "to_name": "x", "type": "choices", "value": value}]
 
 
 class FaultyLine(ThreadingHTTPServer):
@@ -110,6 +118,7 @@ class FaultyLine(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.fault = lambda request: request.relay()
         self.seen = []
+        self.bytes_sent = 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *details):
@@ -144,6 +153,7 @@ class _Request(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
+        self.server.bytes_sent += len(body)
         self.wfile.write(body)
 
     def log_message(self, *details):

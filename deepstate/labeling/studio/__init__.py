@@ -1,0 +1,1 @@
+"""Label Studio: a project for each batch, and what its annotations mean."""

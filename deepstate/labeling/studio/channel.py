@@ -15,8 +15,8 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.labeling.studio import client as api
-from deepstate.labeling.studio.exports import ID_KEY, from_tasks, read_annotations
-from deepstate.labeling.studio.tasks import labeling_config, tasks, with_classes
+from deepstate.labeling.studio.exports import ID_KEY, from_tasks, ledger_time, read_annotations
+from deepstate.labeling.studio.tasks import control_in, labeling_config, tasks, with_classes
 
 log = logging.getLogger(__name__)
 
@@ -30,39 +30,70 @@ Json = dict[str, Any]
 
 
 def push(batch: Batch, ledger: Ledger, options: LabelingOptions) -> None:
-    """Create what Label Studio lacks of the batch.
+    """See that Label Studio has an open task for each row of the batch that lacks answers.
 
     It takes duplicates without complaint, and a request whose reply was lost may have been carried
     out. So nothing is sent again before a look at what is there.
     """
     url, last = options.label_studio.url, ledger.last_push(batch.name)
-    if last and last.body["project"] is not None and last.body["url"] == url:
-        return
     entries = ledger.entries()
-    known = resolve(entries, options)
-    wanted = set(known.pending(batch.name))
-    if not wanted:
+    if not resolve(entries, options).pending(batch.name):
         return
     # The hash of the handoff's entry tells this batch from those of every other workspace.
-    key = next(e.hash for e in entries if e.kind == "ask" and e.body["batch"] == batch.name)[:12]
+    key = next(e.identity for e in entries if e.kind == "ask" and e.body["batch"] == batch.name)[
+        :12
+    ]
     with api.connect(url) as client:
-        project = _find(_projects(client), key)
+        found = _find(_projects(client), key)
         if last is None or last.body["url"] != url:
             ledger.push(batch.name, url, key)
-        else:
+        elif last.body["project"] is None:
             # A request of the push that was cut off may still be under way.
-            time.sleep(api.PAUSES[0])
-        project = project or api.patiently(partial(_create, client, batch, key, options))
-        number = project["id"]
-        while wanted:
-            wanted = api.patiently(partial(_send_missing, client, number, batch, wanted, options))
-        _remove_doubles(client, number, key)
-    ledger.push(batch.name, url, key, number)
-    log.info("The batch is in Label Studio: %s/projects/%s", url, number)
+            time.sleep(api.PAUSE)
+        found = found or api.patiently(partial(_create, client, batch, key, options))
+        project = _Project(client, found, batch.name, ledger, options, batch.classes)
+        project.offer(batch)
+        for other in _marked(_projects(client), key):
+            if other["id"] != found["id"] and not _tasks(client, other["id"]):
+                _delete(client, f"/api/projects/{other['id']}/")
+    if last is None or (last.body["url"], last.body["project"]) != (url, found["id"]):
+        ledger.push(batch.name, url, key, found["id"])
+        log.info("The batch is in Label Studio: %s/projects/%s", url, found["id"])
+
+
+def pull(
+    ledger: Ledger, options: LabelingOptions, classes: Sequence[str], *, every_batch: bool = False
+) -> int:
+    """Record what changed in Label Studio since the last pull. Returns the count of new answers."""
+    entries = ledger.entries()
+    known = resolve(entries, options)
+    pushes = {entry.body["batch"]: entry.body for entry in entries if entry.kind == "push"}
+    recent = list(pushes)[-_RECENT_BATCHES:]
+    due = [name for name in pushes if every_batch or name in recent or _is_open(known, name)]
+    if not due:
+        return 0
+    url, new = options.label_studio.url, 0
+    with api.connect(url) as client:
+        projects = _projects(client)
+        for name in due:
+            if found := _find(projects, pushes[name]["key"]):
+                project = _Project(client, found, name, ledger, options, classes, known)
+                new += project.record(_tasks(client, found["id"]))
+                project.add_classes()
+            elif pushes[name]["project"] is not None:
+                log.warning("The project of batch %s is no longer in Label Studio.", name)
+                ledger.push(name, url, pushes[name]["key"])
+    return new
+
+
+def _is_open(known: Resolution, batch: str) -> bool:
+    progress = known.progress(batch)
+    return bool(progress.pending or progress.tied or progress.skipped)
 
 
 def _projects(client: api.Client) -> list[Json]:
-    found = client.pages("/api/projects", "results", include="id,title,description,label_config")
+    fields = "id,title,description,label_config,maximum_annotations"
+    found = client.pages("/api/projects", "results", include=fields)
     return sorted(found, key=lambda project: project["id"])
 
 
@@ -79,7 +110,7 @@ def _create(client: api.Client, batch: Batch, key: str, options: LabelingOptions
     settings = {
         "title": options.label_studio.title[: _TITLE_LENGTH - len(ending)] + ending,
         "description": f"DeepState finds this project by the mark {key}, here or in its title.",
-        "label_config": labeling_config(batch, show_guess=options.show_guess),
+        "label_config": labeling_config(batch, options),
         "maximum_annotations": options.answers_per_row,
     }
     project: Json = _find(_projects(client), key) or client.send(
@@ -90,11 +121,19 @@ def _create(client: api.Client, batch: Batch, key: str, options: LabelingOptions
 
 def _tasks(client: api.Client, project: int) -> list[Json]:
     """A project's tasks, with nothing of their data but the row's id."""
-    found = client.pages("/api/tasks", "tasks", project=project, fields="all")
+    listed = partial(client.pages, "/api/tasks", "tasks", project=project, fields="all")
+    found = list(listed(omit="data"))
+    # People may add tasks of their own, and older projects have the id in the data alone.
+    bare = [task["id"] for task in found if ID_KEY not in (task.get("meta") or {})]
+    data: dict[int, object] = {}
+    for start in range(0, len(bare), api.PAGE_SIZE):
+        chosen = {"selectedItems": {"all": False, "included": bare[start : start + api.PAGE_SIZE]}}
+        data |= {task["id"]: task["data"].get(ID_KEY) for task in listed(query=json.dumps(chosen))}
     return [
         {
             "id": task["id"],
-            "data": {ID_KEY: task["data"].get(ID_KEY)},
+            "data": {ID_KEY: str((task.get("meta") or {}).get(ID_KEY, data.get(task["id"])))},
+            "created_at": task["created_at"],
             "annotations": task.get("annotations") or [],
             "drafts": task.get("drafts") or [],
         }
@@ -102,131 +141,172 @@ def _tasks(client: api.Client, project: int) -> list[Json]:
     ]
 
 
-def _send_missing(
-    client: api.Client, project: int, batch: Batch, wanted: set[str], options: LabelingOptions
-) -> set[str]:
-    """Send those of `wanted` that the project lacks, and return none.
-
-    If the project has some of them, return the others unsent. The caller then tries anew with all
-    its patience, so a long push over a poor line ends as long as it makes headway.
-    """
-    missing = wanted - {task["data"][ID_KEY] for task in _tasks(client, project)}
-    if missing != wanted:
-        return missing
-    positions = [position for position, row in enumerate(batch.ids) if row in missing]
-    for chunk in _chunks(tasks(batch, positions, show_guess=options.show_guess)):
-        client.send("POST", f"/api/projects/{project}/import", json=chunk)
-    return set()
-
-
-def _chunks(items: Iterator[Json]) -> Iterator[list[Json]]:
-    chunk: list[Json] = []
-    size = 0
-    for item in items:
-        chunk.append(item)
-        size += len(json.dumps(item))
-        if len(chunk) >= _CHUNK_TASKS or size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
-def _remove_doubles(client: api.Client, project: int, key: str) -> None:
-    """Undo what a lost request did if it was carried out only after we had looked."""
-    doubles = [
-        f"/api/projects/{other['id']}/"
-        for other in _marked(_projects(client), key)
-        if other["id"] != project and not _tasks(client, other["id"])
-    ]
-    seen = set()
-    for task in sorted(_tasks(client, project), key=lambda t: (not _started(t), t["id"])):
-        row = task["data"][ID_KEY]
-        if row is not None and row in seen and not _started(task):
-            doubles.append(f"/api/tasks/{task['id']}/")
-        seen.add(row)
-    for path in doubles:
-        api.patiently(partial(client.send, "DELETE", path, missing_ok=True))
+def _row(task: Json) -> str:
+    return str(task["data"][ID_KEY])
 
 
 def _started(task: Json) -> bool:
     return bool(task["annotations"] or task["drafts"])
 
 
-def pull(
-    ledger: Ledger, options: LabelingOptions, classes: Sequence[str], *, every_batch: bool = False
-) -> int:
-    """Record what changed in Label Studio since the last pull. Returns the count of new answers."""
-    entries = ledger.entries()
-    known = resolve(entries, options)
-    classes = [*classes, *(name for name in known.added_classes if name not in classes)]
-    pushes = {entry.body["batch"]: entry.body for entry in entries if entry.kind == "push"}
-    recent = list(pushes)[-_RECENT_BATCHES:]
-    due = [name for name in pushes if every_batch or name in recent or _is_open(known, name)]
-    if not due:
-        return 0
-    url, new = options.label_studio.url, 0
-    with api.connect(url) as client:
-        projects = _projects(client)
-        for name in due:
-            project = _find(projects, pushes[name]["key"])
-            if project is None:
-                if pushes[name]["project"] is not None:
-                    log.warning("The project of batch %s is no longer in Label Studio.", name)
-                    ledger.push(name, url, pushes[name]["key"])
+def _delete(client: api.Client, path: str) -> None:
+    api.patiently(partial(client.send, "DELETE", path, missing_ok=True))
+
+
+class _Project:
+    """The project of one batch, held against the ledger."""
+
+    def __init__(
+        self,
+        client: api.Client,
+        project: Json,
+        batch: str,
+        ledger: Ledger,
+        options: LabelingOptions,
+        classes: Sequence[str],
+        known: Resolution | None = None,
+    ) -> None:
+        self._client, self._project, self._batch = client, project, batch
+        self._ledger, self._options = ledger, options
+        self._known = known or resolve(ledger.entries(), options)
+        self._classes = list(dict.fromkeys([*classes, *self._known.added_classes]))
+        accepted = self._known.accepted(classes)
+        self._control = control_in(project["label_config"], accepted, options)
+        self._source = f"Label Studio project {project['id']}"
+        self._path = f"/api/projects/{project['id']}/"
+        self._chunk_bytes = _CHUNK_BYTES
+        reopenings = (entry for entry in ledger.entries() if entry.kind == "reopen")
+        self._reopened = {row: entry.number for entry in reopenings for row in entry.body["ids"]}
+
+    def add_classes(self) -> None:
+        """A choice from before a rename stays, since annotations hold it, and counts as the new."""
+        known, config = self._known, self._project["label_config"]
+        wanted = [c for c in self._classes if c in (*known.added_classes, *known.former.values())]
+        if config := with_classes(config, self._control, wanted, self._options):
+            self._change(label_config=config)
+
+    def offer(self, batch: Batch) -> None:
+        if self._project["maximum_annotations"] != self._options.answers_per_row:
+            self._change(maximum_annotations=self._options.answers_per_row)
+        missing = set(batch.ids)
+        while missing:
+            missing = api.patiently(partial(self._send_missing, batch, missing))
+
+    def _change(self, **settings: object) -> None:
+        api.patiently(partial(self._client.send, "PATCH", self._path, json=settings))
+
+    def _send_missing(self, batch: Batch, wanted: set[str]) -> set[str]:
+        """Send the rows that lack an open task, and return none.
+
+        If they are fewer than `wanted`, return them unsent. The caller then tries anew with all
+        its patience, so a long push over a poor line ends as long as it makes headway.
+        """
+        missing = wanted & self._look()
+        if missing != wanted:
+            return missing
+        positions = [position for position, row in enumerate(batch.ids) if row in missing]
+        for chunk in self._chunks(tasks(batch, positions, show_guess=self._options.show_guess)):
+            self._import(chunk)
+        self._look()
+        return set()
+
+    def _look(self) -> set[str]:
+        """The pending rows with no open task. A task that a lost request doubled is removed."""
+        found = _tasks(self._client, self._project["id"])
+        self.record(found)
+        ids, offered = set(self._known.rows(self._batch)), set()
+        for task in sorted(found, key=lambda task: (not _started(task), task["id"])):
+            # Label Studio would never offer it again to those whose answers were set aside.
+            if _row(task) not in ids or self._counting(task) != task["annotations"]:
                 continue
-            found = _tasks(client, project["id"])
-            new += _record(ledger, known, name, project["id"], found, classes)
-            config = with_classes(project["label_config"], known.added_classes)
-            if config is not None:
-                path = f"/api/projects/{project['id']}/"
-                api.patiently(partial(client.send, "PATCH", path, json={"label_config": config}))
-    return new
+            if _row(task) in offered and not _started(task):
+                _delete(self._client, f"/api/tasks/{task['id']}/")
+            offered.add(_row(task))
+        return set(self._known.pending(self._batch)) - offered
 
+    def _chunks(self, items: Iterator[Json]) -> Iterator[list[Json]]:
+        chunk: list[Json] = []
+        size = 0
+        for item in items:
+            length = len(json.dumps(item))
+            if chunk and (len(chunk) >= _CHUNK_TASKS or size + length > self._chunk_bytes):
+                yield chunk
+                chunk, size = [], 0
+            chunk.append(item)
+            size += length
+        if chunk:
+            yield chunk
 
-def _is_open(known: Resolution, batch: str) -> bool:
-    progress = known.progress(batch)
-    return bool(progress.pending or progress.tied or progress.skipped)
+    def _import(self, chunk: list[Json]) -> None:
+        try:
+            self._client.send("POST", f"{self._path}import", json=chunk)
+        except api.TooLargeError:
+            if len(chunk) == 1:
+                raise
+            self._chunk_bytes = len(json.dumps(chunk)) // 2
+            for smaller in self._chunks(iter(chunk)):
+                self._import(smaller)
 
+    def _pulled(self, row: str) -> dict[str, Answer]:
+        """The last answer that each person gave to the row in this project."""
+        return {a.labeler: a for a in self._known.answers(row) if a.source == self._source}
 
-def _record(
-    ledger: Ledger,
-    known: Resolution,
-    batch: str,
-    project: int,
-    found: list[Json],
-    classes: Sequence[str],
-) -> int:
-    source, ids = f"Label Studio project {project}", set(known.rows(batch))
-    found = [task for task in found if str(task["data"][ID_KEY]) in ids]
-    # An invalid annotation counts as a skip, so that the round does not wait for it for ever.
-    reading = read_annotations(from_tasks(found), IdMatcher(ids), classes, invalid_as_skip=True)
-    with ledger.locked():
-        for entry in ledger.entries()[known.count :]:
-            known.add(entry)
-        rows = dict.fromkeys(str(task["data"][ID_KEY]) for task in found)
-        before = {
-            (row, a.labeler): a for row in rows for a in known.answers(row) if a.source == source
-        }
-        changes = []
-        for answer in reading.answers:
-            last = before.pop((answer.id, answer.labeler), None)
-            if last is None or last.time != answer.time or not answer.says(last):
-                changes.append(answer)
-        changes += [
-            Answer(row, labeler, "undo", note="deleted in Label Studio")
-            for (row, labeler), last in before.items()
-            if last.verdict != "undo"
-        ]
-        if not changes:
-            return 0
-        changed = {answer.id for answer in changes}
-        raw = json.dumps([task for task in found if str(task["data"][ID_KEY]) in changed]).encode()
-        ledger.record(changes, "label_studio", source=source, raw=raw, suffix=".json")
-    if reading.problems:
-        log.warning(
-            "Counted as skipped until they are corrected in %s:\n%s",
-            source,
-            some(reading.problems, 20, "\n"),
-        )
-    return sum(not answer.says(known.current(answer.id, answer.labeler)) for answer in changes)
+    def _counting(self, task: Json) -> list[Json]:
+        """The task's annotations, without those that `labels reopen` has set aside."""
+        row, aside = _row(task), dict[str, str]()
+        for answer in self._known.answers(row):
+            earlier = (answer.entry or 0) < self._reopened.get(row, 0)
+            if earlier and answer.verdict != "undo" and answer not in self._known.standing(row):
+                aside[answer.labeler] = max(str(answer.time), aside.get(answer.labeler, ""))
+        read = zip(task["annotations"], from_tasks([task]), strict=True)
+        return [raw for raw, item in read if ledger_time(item.time) > aside.get(item.labeler, "")]
+
+    def record(self, found: list[Json]) -> int:
+        """Record how these tasks differ from the ledger. Returns the count of new answers."""
+        known, ids = self._known, set(self._known.rows(self._batch))
+        with self._ledger.locked():
+            self._catch_up()
+            found = [t | {"annotations": self._counting(t)} for t in found if _row(t) in ids]
+            # An invalid annotation is a skip, so that the round does not wait for it for ever.
+            reading = read_annotations(
+                list(from_tasks(found)),
+                IdMatcher(ids),
+                known.accepted(self._classes),
+                control=self._control,
+                invalid_as_skip=True,
+            )
+            made: dict[str, str] = {}
+            for task in sorted(found, key=lambda task: task["id"]):
+                made.setdefault(_row(task), ledger_time(task["created_at"]))
+            before = {(row, who): a for row in made for who, a in self._pulled(row).items()}
+            changes = []
+            for answer in map(known.renamed, reading.answers):
+                last = before.pop((answer.id, answer.labeler), None)
+                if last is None or last.time != answer.time or not answer.says(last):
+                    changes.append(answer)
+            # An answer that is older than the row's task went with a deleted task, and stays.
+            changes += [
+                Answer(row, labeler, "undo", note="deleted in Label Studio")
+                for (row, labeler), last in before.items()
+                if last in known.standing(row) and str(last.time) > made[row]
+            ]
+            if not changes:
+                return 0
+            new = sum(not a.says(known.current(a.id, a.labeler)) for a in changes)
+            changed = {answer.id for answer in changes}
+            raw = json.dumps([task for task in found if _row(task) in changed]).encode()
+            self._ledger.record(
+                changes, "label_studio", source=self._source, raw=raw, suffix=".json"
+            )
+            self._catch_up()
+        if reading.problems:
+            log.warning(
+                "Counted as skipped until they are corrected in %s:\n%s",
+                self._source,
+                some(reading.problems, 20, "\n"),
+            )
+        return new
+
+    def _catch_up(self) -> None:
+        for entry in self._ledger.entries()[self._known.count :]:
+            self._known.add(entry)

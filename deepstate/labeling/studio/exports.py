@@ -2,12 +2,14 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from deepstate.errors import some
-from deepstate.labeling.cells import CellError, IdMatcher, read_label
+from deepstate.datasets.classes import match_label
+from deepstate.errors import InputError, some
+from deepstate.labeling.cells import CANNOT_TELL, CellError, IdMatcher, read_label
 from deepstate.labeling.entries import Answer, timestamp
 from deepstate.labeling.filled import Reading
 
@@ -16,14 +18,19 @@ log = logging.getLogger(__name__)
 # The key of a task's data that holds the row's id, and the name of the control with the classes.
 ID_KEY = "sample_id"
 CONTROL = "label"
+# The flat exports mix controls with Label Studio's own fields and with the data that we hand out.
+_NO_CONTROLS = {
+    *("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"),
+    *(ID_KEY, "text", "image", "picture", "ts", "guess"),
+}
 
 
 class Annotation(NamedTuple):
-    """One person's response to one task. With no `choices` it is a skip."""
+    """One person's response to one task. `controls` holds what they gave in each control."""
 
     row: str | None
     user: str
-    choices: list[str]
+    controls: dict[str, list[str]]
     time: str
     number: int
     place: str
@@ -41,16 +48,16 @@ def from_tasks(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Annotation]:
     for task in tasks:
         row = task["data"].get(ID_KEY, task["data"].get("id"))
         for item in task.get("annotations") or ():
-            results = [] if item.get("was_cancelled") else item.get("result") or []
-            ours = [result for result in results if result.get("from_name") == CONTROL] or results
-            choices = [str(c) for result in ours for c in result["value"].get("choices") or ()]
-            if ours and not any("choices" in result["value"] for result in ours):
-                choices = [json.dumps(ours[0]["value"], ensure_ascii=False)]
+            controls: dict[str, list[str]] = {}
+            for result in () if item.get("was_cancelled") else item.get("result") or ():
+                # A relation between two regions has neither a control nor a value.
+                given = controls.setdefault(result.get("from_name", ""), [])
+                given += _choices(result.get("value"))
             user, editor = _user(item.get("completed_by")), _user(item.get("updated_by"))
             yield Annotation(
                 row=None if row is None else str(row),
                 user=user or "unknown",
-                choices=choices,
+                controls=controls,
                 time=item.get("updated_at") or item.get("created_at") or "",
                 number=int(item.get("id") or 0),
                 place=f"task {task.get('id', '?')}",
@@ -60,13 +67,17 @@ def from_tasks(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Annotation]:
 
 def from_flat(records: Iterable[tuple[Mapping[str, Any], int | None]]) -> Iterator[Annotation]:
     """From the records of JSON-MIN, or of the CSV with their lines: one an annotation."""
-    for record, line in records:
-        number = str(record.get("annotation_id") or "").strip()
+    log.info("This kind of export leaves out skipped tasks. The JSON export has them.")
+    numbered = [(r, line, str(r.get("annotation_id") or "").strip()) for r, line in records]
+    # What a task holds before anyone has annotated it is data.
+    data = {key for r, _, number in numbered if not number for key in r if _choices(r[key])}
+    passed_over = data | _NO_CONTROLS
+    for record, line, number in numbered:
         if number:
             yield Annotation(
                 row=None if record.get(ID_KEY) in (None, "") else str(record[ID_KEY]),
                 user=_user(record.get("annotator")) or "unknown",
-                choices=_flat_choices(record.get(CONTROL)),
+                controls={k: _choices(v) for k, v in record.items() if k not in passed_over},
                 time=record.get("updated_at") or record.get("created_at") or "",
                 number=int(float(number)),
                 place=f"line {line}" if line else f"task {record.get('id', '?')}",
@@ -74,16 +85,64 @@ def from_flat(records: Iterable[tuple[Mapping[str, Any], int | None]]) -> Iterat
             )
 
 
+def class_control(
+    values: Mapping[str, Mapping[str, int]], classes: Sequence[str], named: str | None = None
+) -> str:
+    """The control that holds the classes, given how often each control has each value."""
+    values = {name: counts for name, counts in values.items() if counts}
+    known = [*classes, CANNOT_TELL]
+
+    def share(name: str) -> float:
+        counts = values.get(name, {})
+        hits = sum(count for value, count in counts.items() if match_label(value, known))
+        return hits / (sum(counts.values()) or 1)
+
+    fitting = [name for name in values if share(name) > 0.5]
+    if named:
+        fitting = [name for name in values if name.casefold() == named.casefold()]
+    elif share(CONTROL) or (CONTROL in values and not fitting):
+        return CONTROL
+    if len(fitting) == 1 or not values:
+        return next(iter(fitting), CONTROL)
+    found = some([f'"{name}" ({some(list(values[name]), 3)[:80]})' for name in fitting or values])
+    which = "Several controls hold classes" if fitting else "No control holds the classes"
+    if named and not fitting:
+        which = f'No control "{named}" has an answer'
+    raise InputError(
+        f"{which} in this Label Studio project. Found: {found}. Nothing was imported. "
+        "Set labeling.label_studio.control to the name of the one with the classes."
+    )
+
+
+def answered_control(
+    annotations: Iterable[Annotation], classes: Sequence[str], named: str | None = None
+) -> str:
+    """The class control of an export, which has no config to show it."""
+    values: dict[str, Counter[str]] = {}
+    for item in annotations:
+        for name, choices in item.controls.items():
+            values.setdefault(name, Counter()).update(choices)
+    control = class_control(values, classes, named)
+    if control != CONTROL:
+        log.info('The classes are taken from the control "%s".', control)
+    return control
+
+
 def read_annotations(
-    annotations: Iterable[Annotation],
+    annotations: Sequence[Annotation],
     ids: IdMatcher,
     classes: Sequence[str],
     *,
+    control: str | None = None,
     invalid_as_skip: bool = False,
 ) -> Reading:
-    """One answer for each row and person: their latest annotation, and a skip only if alone."""
+    """One answer for each row and person: their latest annotation, and a skip only if alone.
+
+    An annotation that leaves the class `control` empty is a skip, whatever else it holds.
+    """
+    control = control or answered_control(annotations, classes)
     reading = Reading()
-    latest: dict[tuple[str, str], Annotation] = {}
+    latest: dict[tuple[str, str], tuple[Annotation, list[str]]] = {}
     foreign = []
     dated = []
     for item in annotations:
@@ -91,25 +150,29 @@ def read_annotations(
             foreign.append(item.place)
             continue
         try:
-            if item.choices or item.row in ids:
-                dated.append(item._replace(row=ids.find(item.row), time=_time(item.time)))
+            choices = item.controls.get(control, [])
+            if choices or item.row in ids:
+                dated.append(
+                    (item._replace(row=ids.find(item.row), time=ledger_time(item.time)), choices)
+                )
         except CellError as error:
             reading.problems.append(f"{item.place}: {error}")
-    for item in sorted(dated, key=lambda item: (bool(item.choices), item.time, item.number)):
-        latest[str(item.row), item.user] = item
-    for (row, _), item in latest.items():
+    dated.sort(key=lambda pair: (bool(pair[1]), pair[0].time, pair[0].number))
+    for item, choices in dated:
+        latest[str(item.row), item.user] = item, choices
+    for (row, _), (item, choices) in latest.items():
         answer = Answer(row, item.labeler, "skip", time=item.time, line=item.line, note=item.note)
         try:
-            if len(item.choices) > 1:
-                raise CellError(f"several classes were chosen ({some(item.choices)}), not one.")
-            if item.choices:
-                verdict, label = read_label(item.choices[0], classes)
+            if len(choices) > 1:
+                raise CellError(f"several classes were chosen ({some(choices)}), not one.")
+            if choices:
+                verdict, label = read_label(choices[0], classes)
                 answer = answer._replace(verdict=verdict, label=label)
         except CellError as error:
             reading.problems.append(f'{item.place} (row "{row}"): {error}')
             if not invalid_as_skip:
                 continue
-            answer = answer._replace(note=f"invalid: {some(item.choices)}")
+            answer = answer._replace(note=f"invalid: {some(choices)}")
         reading.answers.append(answer)
     if foreign:
         log.warning("Left out for having no %s, and so no row: %s.", ID_KEY, some(foreign))
@@ -122,17 +185,23 @@ def _user(value: object) -> str:
     return "" if value is None else str(value).strip().removesuffix(".0")
 
 
-def _flat_choices(value: object) -> list[str]:
-    if isinstance(value, str) and value.startswith('{"choices"'):
+def _choices(value: object) -> list[str]:
+    """What a control holds. A rating, a region or the like becomes text that is no class."""
+    if isinstance(value, str) and value.startswith(('{"choices"', '[{"taxonomy"')):
         value = json.loads(value)
+    if isinstance(value, Mapping) and "taxonomy" in value:
+        return [str(path[-1]) for path in value["taxonomy"]]
     if isinstance(value, Mapping) and "choices" in value:
         value = value["choices"]
     if isinstance(value, list):
-        return [str(choice) for choice in value]
+        return [choice for item in value for choice in _choices(item)]
+    if isinstance(value, Mapping):
+        return [json.dumps(value, ensure_ascii=False)]
     return [] if value is None or not str(value).strip() else [str(value)]
 
 
-def _time(text: str) -> str:
+def ledger_time(text: str) -> str:
+    """One of Label Studio's times, as the ledger writes it."""
     try:
         time = datetime.fromisoformat(text.strip())
     except ValueError:

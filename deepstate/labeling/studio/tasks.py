@@ -1,19 +1,22 @@
 """A batch in Label Studio's terms: a labeling config, and the data of each task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.cells import CANNOT_TELL
-from deepstate.labeling.pictures import COLORS, Painter
-from deepstate.labeling.studio.exports import CONTROL, ID_KEY
+from deepstate.labeling.options import LabelingOptions
+from deepstate.labeling.pictures import COLORS, Series
+from deepstate.labeling.studio.exports import CONTROL, ID_KEY, class_control
 
 # With more classes than this, labelers get a box that filters them.
 _FEW_CLASSES = 12
 
 
-def labeling_config(batch: Batch, *, show_guess: bool) -> str:
+def labeling_config(batch: Batch, options: LabelingOptions) -> str:
     view, add = ElementTree.Element("View"), ElementTree.SubElement
     if batch.rows.values is None:
         add(view, "Text", name="x", value="$text")
@@ -21,55 +24,98 @@ def labeling_config(batch: Batch, *, show_guess: bool) -> str:
         add(view, "Image", name="x", value="$image", maxWidth="448px", zoomControl="true")
     else:
         plot = add(view, "TimeSeries", name="x", value="$ts", valueType="json", timeColumn="step")
-        for number, name in enumerate(Painter(batch.rows).channels):
+        plot.set("overviewWidth", "100%")
+        if "recording" in batch.rows.table:
+            add(plot, "Channel", column="window", legend="The window to label", height="50")
+        names = batch.painter.channels
+        height = str(max(70, min(200, 420 // len(names))))
+        for number, name in enumerate(names):
             color = COLORS[number % len(COLORS)]
-            add(plot, "Channel", column=_channel(number), legend=name, strokeColor=color)
-    if show_guess and batch.guesses is not None:
+            style = {"legend": name, "strokeColor": color, "height": height}
+            add(plot, "Channel", {"column": _channel(number), **style})
+    if options.show_guess and batch.guesses is not None:
         add(view, "Header", value="$guess", size="5")
     if len(batch.classes) > _FEW_CLASSES:
         add(view, "Filter", name="filter", toName=CONTROL, minlength="1")
     choices = add(view, "Choices", name=CONTROL, toName="x", choice="single", showInline="true")
     for name in dict.fromkeys([*batch.classes, CANNOT_TELL]):
-        add(choices, "Choice", value=name)
+        add(choices, "Choice", _choice(name, options.described([name], {})))
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode")
 
 
-def with_classes(config: str, classes: Sequence[str]) -> str | None:
+def _choice(name: str, descriptions: Mapping[str, str]) -> dict[str, str]:
+    attributes = {"value": name} | ({"hint": descriptions[name]} if name in descriptions else {})
+    if "$" in name:
+        # The editor takes `$word` in a value for a field of the task, and leaves an alias alone.
+        attributes |= {"value": name.replace("$", "$\N{WORD JOINER}"), "alias": name}
+    return attributes
+
+
+def _stored_as(choice: ElementTree.Element) -> str:
+    return choice.get("alias") or choice.get("value", "")
+
+
+def control_in(config: str, classes: Sequence[str], options: LabelingOptions) -> str:
+    """The name of the control that offers the classes. People may rename it, and add others."""
+    offered = {
+        control.get("name", ""): dict.fromkeys(map(_stored_as, control.iter("Choice")), 1)
+        for control in ElementTree.fromstring(config).iter()
+        if control.tag in ("Choices", "Taxonomy")
+    }
+    named = options.label_studio.control
+    # Ours offers "cannot tell", which tells it from a "sure?" where the classes are yes and no.
+    ours = {name: values for name, values in offered.items() if CANNOT_TELL in values}
+    return class_control(ours if ours and not named else offered, classes, named)
+
+
+def with_classes(
+    config: str, control: str, classes: Sequence[str], options: LabelingOptions
+) -> str | None:
     """The config with the classes that it lacks, and people's own changes kept. None if whole."""
-    try:
-        view = ElementTree.fromstring(config)
-    except ElementTree.ParseError:
-        return None
-    choices = view.find(f".//Choices[@name='{CONTROL}']")
-    if choices is None:
-        return None
-    offered = {choice.get("value") for choice in choices.iter("Choice")}
-    missing = [name for name in classes if name not in offered]
-    for name in missing:
-        ElementTree.SubElement(choices, "Choice", value=name)
-    return ElementTree.tostring(view, encoding="unicode") if missing else None
+    view = ElementTree.fromstring(config)
+    before = ElementTree.tostring(view, encoding="unicode")
+    for choices in (element for element in view.iter() if element.get("name") == control):
+        offered = {_stored_as(choice): choice for choice in choices.iter("Choice")}
+        for name, choice in offered.items():
+            if "$" in name and choice.get("alias") is None:
+                choice.attrib |= _choice(name, {})
+        for name in classes:
+            if name not in offered:
+                ElementTree.SubElement(
+                    choices, "Choice", _choice(name, options.described([name], {}))
+                )
+    after = ElementTree.tostring(view, encoding="unicode")
+    return None if after == before else after
 
 
 def tasks(batch: Batch, positions: Iterable[int], *, show_guess: bool) -> Iterator[dict[str, Any]]:
     ids = batch.ids
-    painter = None if batch.rows.values is None else Painter(batch.rows)
     for position in positions:
         data: dict[str, Any] = {ID_KEY: ids[position]}
-        if painter is None:
+        if batch.rows.values is None:
             # PostgreSQL, behind larger installations, cannot store a NUL.
             data["text"] = batch.rows.table["text"].iloc[position].replace("\0", " ")
         elif batch.rows.kind == "image":
-            data["image"] = painter.data_uri(position)
+            data["image"] = batch.painter.data_uri(position)
         else:
-            steps = painter.steps(position)
-            data["ts"] = {"step": list(range(1, len(steps) + 1))} | {
-                _channel(number): [float(f"{value:.7g}") for value in values]
-                for number, values in enumerate(steps.T)
-            }
+            data["ts"] = _columns(batch.painter.series(position))
         if show_guess and batch.guesses is not None:
             data["guess"] = f"The model's guess: {batch.guesses[position]}"
-        yield {"data": data}
+        # With the id in `meta` too, a pull can leave out the data and its pictures.
+        yield {"data": data, "meta": {ID_KEY: ids[position]}}
+
+
+def _columns(series: Series) -> dict[str, list[Any]]:
+    """Label Studio refuses NaN, so steps that are not known are left out."""
+    steps = np.flatnonzero(np.isfinite(series.values).all(axis=1))
+    first, last = series.window or (0, 0)
+    columns = {"step": (steps - first + 1).tolist()}
+    if series.window:
+        columns["window"] = [int(first <= step <= last) for step in steps]
+    for number, values in enumerate(series.values[steps].T):
+        columns[_channel(number)] = [float(f"{value:.7g}") for value in values]
+    return columns
 
 
 def _channel(number: int) -> str:

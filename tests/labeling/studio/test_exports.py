@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from deepstate.errors import InputError
@@ -109,3 +110,76 @@ def test_the_flat_forms(office):
     invalid = sorted(office.take(path, skip_invalid=True).invalid)
     assert "several classes" in invalid[0] and "line 4" in invalid[1]
     assert office.known.labels == {"007": "PlayMusic"} and office.known.state("b") == "skipped"
+
+
+def given(**controls):
+    results = [result(value, control=name)[0] for name, value in controls.items()]
+    return [annotation(1, 1) | {"result": results}]
+
+
+def flat(office, name, **rows):
+    record = {"annotator": 1, "annotation_id": 1, "updated_at": "2025-01-01T10:00:00Z"}
+    records = [
+        record
+        | {"sample_id": row}
+        | {r["from_name"]: r["value"]["choices"][0] for r in a["result"]}
+        for row, (a,) in rows.items()
+    ]
+    if name.endswith(".json"):
+        return office.file(name, json.dumps(records))
+    return office.file(name, pd.DataFrame(records).to_csv(index=False))
+
+
+EVERY_FORM = pytest.mark.parametrize(
+    ("write", "name"), [(export, "x.json"), (flat, "x.json"), (flat, "x.csv")]
+)
+
+
+@EVERY_FORM
+@pytest.mark.parametrize(
+    ("ours", "other", "value"),
+    [("label", "sure", "yes"), ("intent", "urgency", "low"), ("intent", "label", "low")],
+)
+def test_the_class_control_is_found_by_its_choices(office, write, name, ours, other, value):
+    office.hand_out(2, classes=["yes", "no"])
+    both = given(**{other: value, ours: "no"})
+    office.take(write(office, name, r0=both, r1=given(**{other: value})))
+    assert (office.known.labels, office.known.state("r1")) == ({"r0": "no"}, "skipped")
+
+
+@EVERY_FORM
+def test_no_control_or_two_with_the_classes_is_a_question(office, write, name):
+    office.hand_out(1, classes=["yes", "no"])
+    with pytest.raises(InputError, match=r'No control holds.*"urgency" \(low\)'):
+        office.take(write(office, name, r0=given(urgency="low")))
+    path = write(office, name, r0=given(sure="yes", Spam="no"))
+    with pytest.raises(InputError, match=r"Several controls.*labeling\.label_studio\.control"):
+        office.take(path)
+    assert office.ledger.head()[0] == 1
+    office.set(label_studio={"control": "Spam"})
+    office.take(path)
+    assert office.known.labels == {"r0": "no"}
+
+
+def test_data_that_holds_classes_is_no_control(office):
+    office.hand_out(2)
+    path = office.file(
+        "x.csv",
+        "annotation_id,annotator,guess,model,intent,sample_id,updated_at\n"
+        "1,1,PlayMusic,PlayMusic,GetWeather,r0,2025-01-01T10:00:00Z\n"
+        ",,PlayMusic,PlayMusic,,r1,\n",
+    )
+    office.take(path)
+    assert office.known.labels == {"r0": "GetWeather"}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("export.json", 12), ("export-min.json", 12), ("export-label-and-rating.json", 10)],
+)
+def test_exports_of_projects_with_controls_of_their_own(office, shared, name, count):
+    classes = ["billing", "delivery", "repair"]
+    office.hand_out([f"p{n:02d}" for n in range(1, 13)], classes=classes)
+    office.take(shared / "inputs" / "studio_other_control" / name)
+    assert office.known.labels == {f"p{n + 1:02d}": classes[n % 3] for n in range(count)}
+    assert office.known.pending() == []

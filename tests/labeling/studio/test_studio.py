@@ -1,5 +1,7 @@
+import json
 import logging
 
+import numpy as np
 import pytest
 
 from deepstate.errors import DeepStateError
@@ -7,7 +9,7 @@ from deepstate.labeling.amending import add_class
 from deepstate.labeling.channels import collect
 from deepstate.labeling.studio import channel, client
 from tests.support.office import CLASSES
-from tests.support.studio import TOKEN, Account, FaultyLine, result
+from tests.support.studio import PASSWORD, TOKEN, Account, FaultyLine, result
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("label-studio")]
 
@@ -15,7 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("label-studio")]
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setenv("LABEL_STUDIO_API_KEY", TOKEN)
-    monkeypatch.setattr(client, "PAUSES", (0, 0))
+    monkeypatch.setattr(client, "PAUSE", 0)
+    monkeypatch.setattr(client, "TRIES", 3)
     monkeypatch.setattr(client, "PAGE_SIZE", 4)
     monkeypatch.setattr(channel, "_CHUNK_TASKS", 3)
 
@@ -70,7 +73,7 @@ def test_each_kind_goes_out_and_its_answers_come_back(office, line, first, kind,
 
     before, line.seen = office.snapshot(), []
     office.hand_out_again()
-    assert line.seen == []
+    assert all(name.startswith("GET") for name in line.seen)
     assert pull(office) == 0 and office.snapshot() == before
 
 
@@ -228,3 +231,162 @@ def test_late_answers_to_old_rounds_are_pulled(office, line, first):
         office.hand_out([row])
     first.annotate(task, "GetWeather")
     assert pull(office) == 1 and office.known.labels == {"late": "GetWeather"}
+
+
+def test_reopened_rows_and_deleted_tasks_are_offered_again(office, line, first):
+    office.hand_out(3)
+    project = project_of(office, first)["id"]
+    tasks = first.task_numbers(project)
+    first.annotate(tasks["r0"], "PlayMusic")
+    first.annotate(tasks["r1"], was_cancelled=True)
+    first.call("DELETE", f"/api/tasks/{tasks['r2']}/")
+    assert pull(office) == 2 and first.next_row(project) is None
+    office.ledger.reopen(["r0", "r1"], "ana", keep_labels=False)
+    for _ in range(2):
+        assert pull(office) == 0
+        office.hand_out_again()
+    offered = []
+    while offer := first.next_row(project):
+        offered.append(offer[0])
+        first.annotate(offer[1], "GetWeather", was_cancelled=offer[0] == "r0")
+    assert offered == ["r0", "r1", "r2"]
+    # Answers that come between the pull and the push of one run are no reason to ask again.
+    office.hand_out_again()
+    assert office.known.labels == {"r1": "GetWeather", "r2": "GetWeather"}
+    assert office.known.state("r0") == "skipped" and len(first.tasks(project)) == 5
+
+
+def test_more_answers_per_row_reopen_the_tasks_and_a_deleted_one_keeps_its_vote(
+    office, line, first
+):
+    office.hand_out(2)
+    project = project_of(office, first)["id"]
+    tasks = first.task_numbers(project)
+    for task in tasks.values():
+        first.annotate(task, "PlayMusic")
+    pull(office)
+    assert [task["is_labeled"] for task in first.tasks(project)] == [True, True]
+    first.call("DELETE", f"/api/tasks/{tasks['r1']}/")
+    office.set(answers_per_row=2)
+    office.hand_out_again()
+    pull(office)
+    assert [(t["is_labeled"], t["overlap"]) for t in first.tasks(project)] == [(False, 2)] * 2
+    assert [len(office.known.standing(row)) for row in tasks] == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["label", "verdict"])
+def test_a_second_control_is_never_the_label(office, line, first, name):
+    office.hand_out(2, classes=["yes", "no"])
+    project = project_of(office, first)
+    sure = '<Choices name="sure" toName="x"><Choice value="yes"/><Choice value="no"/></Choices>'
+    config = project["label_config"].replace('name="label"', f'name="{name}"')
+    config = config.replace("</View>", f"{sure}</View>")
+    first.call("PATCH", f"/api/projects/{project['id']}/", json={"label_config": config})
+    tasks = first.task_numbers(project["id"])
+    first.annotate(tasks["r0"], result=result("yes", control="sure"))
+    pull(office)
+    first.annotate(tasks["r1"], result=result("yes", control="sure") + result("no", control=name))
+    pull(office)
+    assert (office.known.labels, office.known.state("r0")) == ({"r1": "no"}, "skipped")
+
+
+@pytest.mark.parametrize("form", ["JSON", "JSON_MIN", "CSV"])
+def test_real_exports_with_other_controls(office, line, first, form):
+    office.hand_out(3)
+    project = project_of(office, first)
+    config = project["label_config"].replace('name="label"', 'name="Intent"')
+    config = config.replace("</View>", '<Rating name="stars" toName="x"/></View>')
+    first.call("PATCH", f"/api/projects/{project['id']}/", json={"label_config": config})
+    tasks = first.task_numbers(project["id"])
+    stars = [{"from_name": "stars", "to_name": "x", "type": "rating", "value": {"rating": 3}}]
+    first.annotate(tasks["r0"], result=stars + result("GetWeather", control="Intent"))
+    first.annotate(tasks["r1"], result=stars)
+    first.annotate(tasks["r2"], was_cancelled=True)
+    export = first.http.get(f"/api/projects/{project['id']}/export", params={"exportType": form})
+    office.take(office.file("export.csv" if form == "CSV" else "export.json", export.content))
+    known = office.known
+    assert (known.labels, known.state("r1")) == ({"r0": "GetWeather"}, "skipped")
+    assert known.state("r2") == ("skipped" if form == "JSON" else "pending")
+
+
+def test_a_pull_fetches_no_pictures_and_large_chunks_shrink(office, line, first):
+    noise = np.random.default_rng(0).integers(0, 255, (3, 300, 300), dtype="uint8")
+    line.fault = lambda r: r.reply(413, b"<html>") if len(r.body) > 150_000 else r.relay()
+    office.hand_out(3, "image", content=noise)
+    tasks = first.tasks(project_of(office, first)["id"])
+    assert [task["data"]["sample_id"] for task in tasks] == office.batches[0].ids
+    first.annotate(tasks[0]["id"], "PlayMusic")
+    line.bytes_sent = 0
+    assert pull(office) == 1 and line.bytes_sent < len(tasks[0]["data"]["image"]) / 2
+
+    line.fault = lambda r: r.reply(413, b"<html>") if len(r.body) > 50_000 else r.relay()
+    with pytest.raises(DeepStateError, match=r"too large.*proxy"):
+        office.hand_out(["large"], "image", content=noise[:1])
+
+
+def test_a_project_of_the_first_release_is_pulled_and_mended(office, line, first):
+    def as_it_was(request):
+        if request.name == "POST /api/projects/":
+            body = json.loads(request.body)
+            config = body["label_config"].replace("\N{WORD JOINER}", "").replace('alias="US$5"', "")
+            request.body = json.dumps(body | {"label_config": config})
+        elif request.command == "POST":
+            request.body = json.dumps([{"data": task["data"]} for task in json.loads(request.body)])
+        request.relay()
+
+    line.fault = as_it_was
+    office.hand_out(6, classes=["US$5", "free"])
+    first.annotate(first.task_numbers(project_of(office, first)["id"])["r5"], "free")
+    office.ledger.change("rename", by="ana", reason="", names={"free": "gratis"})
+    assert [pull(office), pull(office)] == [1, 0] and office.known.labels == {"r5": "gratis"}
+    config = project_of(office, first)["label_config"]
+    assert 'alias="US$5"' in config and '"gratis"' in config
+
+
+def test_legacy_tokens_that_are_switched_off_are_named(office, line, first, personal_token):
+    access = first.call("POST", "/api/token/refresh/", json={"refresh": personal_token})["access"]
+
+    def allow(legacy):
+        settings = {"api_tokens_enabled": True, "legacy_api_tokens_enabled": legacy}
+        first.call(
+            "POST",
+            "/api/jwt/settings",
+            json=settings,
+            headers={"Authorization": f"Bearer {access}"},
+        )
+
+    allow(False)
+    try:
+        with pytest.raises(DeepStateError, match="legacy tokens switched off"):
+            office.hand_out(1)
+    finally:
+        allow(True)
+
+
+def test_the_config_works_in_the_real_editor(office, line, first, browser, label_studio):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=120_000)
+    steps = np.sin(np.arange(400) / 9)[None, :, None] * [1, 2]
+    office.set(descriptions={"$ts": "Named like a field"})
+    office.hand_out(1, "series", content=steps, classes=["US$5", "$ts", "plain"])
+    project = project_of(office, first)["id"]
+    with browser.new_context() as context:
+        context.set_default_timeout(120_000)
+        # Its pages fetch tips and fonts from elsewhere.
+        context.route(lambda url: not url.startswith(label_studio), lambda route: route.abort())
+        page = context.new_page()
+        page.goto(
+            f"{label_studio}/user/login/?next=/projects/{project}/data?task={first.task_numbers(project)['r0']}"
+        )
+        page.locator("#email").fill("first@example.com")
+        page.locator("#password").fill(PASSWORD)
+        page.keyboard.press("Enter")
+        choices = page.locator("[class*=choice__item]")
+        expect(choices).to_contain_text(["US$\N{WORD JOINER}5", "$\N{WORD JOINER}ts", "plain"])
+        shown = page.evaluate("Htx.annotationStore.selected.names.get('x').brushRange.slice()")
+        assert shown == [1, 400]
+        choices.first.locator("label").click()
+        with page.expect_response(lambda r: "/annotations" in r.url and r.request.method == "POST"):
+            page.get_by_role("button", name="Submit").first.click()
+    assert pull(office) == 1 and office.known.labels == {"r0": "US$5"}
