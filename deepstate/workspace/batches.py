@@ -1,16 +1,19 @@
 """The batches that rounds have handed out."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from deepstate._files import read_json, write_json
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
+from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
 
 if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
+    from deepstate.labeling.pictures import Surroundings
 
 
 def current_batch(round_: Round) -> str | None:
@@ -74,7 +77,8 @@ def withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
 def load_batch(round_: Round, name: str, classes: list[str]) -> Batch:
     channels = tuple(read_json(Base(round_.root).schema)["channels"])
     rows = replace(_rows(round_), channels=channels)
-    return Batch(name, round_.number, rows, classes, rows.table["guess"].tolist())
+    guesses = rows.table["guess"].tolist()
+    return Batch(name, round_.number, rows, classes, guesses, _in_the_pool(round_, rows))
 
 
 def open_batches(workspace: WorkspaceFolder) -> list[Batch]:
@@ -82,6 +86,39 @@ def open_batches(workspace: WorkspaceFolder) -> list[Batch]:
     classes = workspace.classes()
     named = ((round_, current_batch(round_)) for round_ in workspace.rounds())
     return [load_batch(round_, name, classes) for round_, name in named if name]
+
+
+def other_rows(workspace: WorkspaceFolder, known: Resolution) -> list[Batch]:
+    """The rows that came with a label, and those answered in a withdrawn batch, by their keys."""
+    from deepstate.workspace.labeled.curated import Curated
+
+    curated = Curated(workspace, known)
+    given = curated.given()
+    given = given.assign(id=given.table["key"])
+    withdrawn = [row for row in known.rows() if known.batch_of[row] in known.withdrawn]
+    parts = [given, *(replace(r, channels=given.channels) for r in curated.pool_rows(withdrawn))]
+    return [Batch("", 0, rows, [], None, _among(rows)) for rows in parts]
+
+
+def _in_the_pool(round_: Round, rows: "Rows") -> "Surroundings":
+    """The pool is read once for the whole batch, and only if a window is drawn."""
+    from deepstate.datasets.store import StoredRows
+    from deepstate.datasets.windows import surroundings
+    from deepstate.workspace.catalog import read_parts
+
+    @cache
+    def found() -> dict[str, tuple[Any, int]]:
+        pools = [StoredRows(round_.root / part.pool) for part in read_parts(round_)]
+        return surroundings(rows, (shard for pool in pools for shard in pool))
+
+    return lambda position: found()[rows.table["id"].iloc[position]]
+
+
+def _among(rows: "Rows") -> "Surroundings":
+    from deepstate.datasets.windows import surroundings
+
+    ids = rows.table["id"]
+    return lambda position: surroundings(rows.take([position]), [rows])[ids.iloc[position]]
 
 
 def _rows(round_: Round) -> "Rows":

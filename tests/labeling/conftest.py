@@ -1,6 +1,5 @@
 import os
 import shutil
-import threading
 from contextlib import ExitStack
 
 import pytest
@@ -29,14 +28,7 @@ def office(tmp_path):
 def serve(office):
     """Call it to serve the office's page from a thread."""
     with ExitStack() as stack:
-
-        def start():
-            server = stack.enter_context(serving(office.desk(), 0))
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            stack.callback(server.shutdown)
-            return server
-
-        yield start
+        yield lambda **keywords: stack.enter_context(serving(office.desk(**keywords), 0))
 
 
 @pytest.fixture(scope="module")

@@ -4,47 +4,64 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from deepstate.errors import DeepStateError, InputError
+from deepstate.errors import InputError
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.entries import Answer, Verdict
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
-from deepstate.labeling.pictures import Painter
-from deepstate.labeling.resolve import Resolution, State
+from deepstate.labeling.page.content import Json
+from deepstate.labeling.page.queues import OtherRows, Queue, Queues
+from deepstate.labeling.resolve import decide, deciding_review
 
-# An open page renews its hold far more often; a closed one frees its row after this long.
+# An open page renews its hold far more often; one that was cut off frees its row after this long.
 HOLD_SECONDS = 150
-
-Queue = Literal["pending", "tied", "skipped"]
-Json = dict[str, Any]
+_FORGET_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class Visit:
-    """A person at work on one queue, which they entered when the ledger had `since` entries."""
+    """A person at work on one queue, which they entered when the ledger had `since` entries.
+
+    `tab` tells apart the places where one person has the page open. With `plots`, they draw series
+    themselves. While `idle`, they look at something else and hold no row.
+    """
 
     labeler: str
     queue: Queue = "pending"
     since: int = 0
+    tab: str = ""
+    plots: bool = False
+    idle: bool = False
+
+    @property
+    def reviews(self) -> bool:
+        return self.queue in ("tied", "audit")
 
 
-class _Hold(NamedTuple):
-    row: str
+class _Given(NamedTuple):
+    answer: Answer
     queue: Queue
-    until: float
+    replaced: bool = False
 
 
-class _Place(NamedTuple):
-    batch: Batch
-    position: int
+@dataclass
+class _Tab:
+    """`row` is held `until` then. `passed` are the rows of an audit that were skipped."""
+
+    name: str
+    queue: Queue
+    row: str | None = None
+    until: float = 0
+    given: list[_Given] = field(default_factory=list)
+    passed: set[str] = field(default_factory=set)
 
 
 class Assignments:
-    """Hands each person a row that is theirs alone. Any thread may call it."""
+    """Hands each tab a row that is its alone. Any thread may call it."""
 
     def __init__(
         self,
@@ -52,178 +69,221 @@ class Assignments:
         load_options: Callable[[], LabelingOptions],
         classes: Sequence[str],
         load_batches: Callable[[], Sequence[Batch]],
+        load_others: OtherRows = lambda known: [],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.ledger = ledger
-        self._load_options, self._options, self._classes = load_options, load_options(), classes
-        self._load_batches, self._clock = load_batches, clock
-        self._lock = threading.Lock()
-        self._known, self._head = Resolution(self._options), ""
-        # The newest batch's rows come first, since its round is the one that waits.
-        self._places: dict[str, _Place] = {}
-        self._painters: dict[str, Painter] = {}
-        self._states: dict[State, set[str]] = {}
-        self._holds: dict[str, _Hold] = {}
-        self._given: dict[str, list[Answer]] = {}
-        self._catch_up()
+        self.ledger, self._clock = ledger, clock
+        self._queues = Queues(ledger, load_options, classes, load_batches, load_others)
+        self._lock = threading.RLock()
+        self._tabs: dict[tuple[str, str], _Tab] = {}
 
-    def view(self, visit: Visit) -> Json:
-        """What this person sees now. Asking again renews their hold on the same row."""
+    @contextmanager
+    def current(self, *, writing: bool = False) -> Iterator[Queues]:
+        """The queues as the ledger has them now, with other threads and any writer kept out."""
+        with self._lock, ExitStack() as stack:
+            if writing:
+                stack.enter_context(self.ledger.locked())
+            self._queues.catch_up()
+            yield self._queues
+
+    def view(self, visit: Visit, row: str = "", replaces: str = "") -> Json:
+        """What this tab sees now: `row`, if it can still have that. Asking again renews its hold.
+
+        A reloaded page `replaces` the tab that it was.
+        """
+        with self.current():
+            if replaces and (before := self._tabs.pop((replaces, ""), None)):
+                self._tabs[visit.tab, ""] = before
+            return self._view(visit, row)
+
+    def leave(self, visit: Visit) -> Json:
+        """Free the row that this tab holds."""
         with self._lock:
-            self._catch_up()
-            return self._view(visit)
+            self._tab(visit).row = None
+            return {}
 
-    def answer(self, visit: Visit, row: str, verdict: Verdict, label: str | None) -> Json:
-        """Put an answer on disk, and only then return the next view."""
-        with self._lock, self.ledger.locked():
-            self._catch_up()
-            if row not in self._known.batch_of:
+    def answer(
+        self, visit: Visit, row: str, verdict: Verdict, label: str | None, seen: int | None = None
+    ) -> Json:
+        """Put an answer on disk, and only then return the next view.
+
+        `seen` is how many entries the ledger had when the tab last heard of it.
+        """
+        with self.current(writing=True) as queues:
+            known, tab = queues.known, self._tab(visit)
+            if row not in (known.listed if visit.queue == "audit" else known.batch_of):
                 raise InputError(f'"{row}" is not the id of a row that was handed out.')
-            if verdict == "label" and label not in self.classes:
-                raise InputError(f'"{label}" is not a class.')
-            name = self._known.labeler(visit.labeler)
-            label = label if verdict == "label" else None
-            answer = Answer(row, name, verdict, label, review=visit.queue == "tied")
-            current = self._known.current(row, name)
+            answer = checked(queues, Answer(row, tab.name, verdict, label, visit.reviews))
+            mine = known.current(row, tab.name)
+            if visit.queue == "audit" and verdict == "skip":
+                # On record, it would take the place of this person's earlier review.
+                if row not in tab.passed:
+                    tab.passed.add(row)
+                    tab.given.append(_Given(answer, visit.queue))
             # A request is sent again when its reply was lost.
-            if not (current and answer.says(current) and (current.entry or 0) > visit.since):
-                self._record(answer)
-                self._given.setdefault(name, []).append(answer)
+            elif not (mine and answer.says(mine) and self._is_recent(mine, visit)):
+                if mine and seen is not None and (mine.entry or 0) > seen:
+                    said = mine.label or mine.verdict.replace("_", " ")
+                    raise InputError(
+                        f'You have answered this row meanwhile, with "{said}". '
+                        "You can correct that under Answers."
+                    )
+                queues.record(answer)
+                replaced = mine and mine.verdict != "skip" and mine.review == answer.review
+                tab.given.append(_Given(answer, visit.queue, bool(replaced)))
             return self._view(visit)
 
     def undo(self, visit: Visit, row: str) -> Json:
-        """Take back this person's last answer, if it was to `row`, and show that row again."""
-        with self._lock, self.ledger.locked():
-            self._catch_up()
-            name = self._known.labeler(visit.labeler)
-            last = self._last(name, visit)
-            if last and last.id == row:
-                self._record(Answer(row, name, "undo", review=last.review))
-                self._given[name].pop()
-                self._holds[name] = _Hold(row, visit.queue, self._clock() + HOLD_SECONDS)
+        """Take back this tab's last answer, if it was to `row`, and show that row again."""
+        with self.current(writing=True) as queues:
+            tab = self._tab(visit)
+            last = self._last(tab)
+            if last and last.answer.id == row and not self._why_fixed(last, tab):
+                if row in tab.passed:
+                    tab.passed.remove(row)
+                else:
+                    queues.record(Answer(row, tab.name, "undo", review=last.answer.review))
+                tab.given.pop()
+                tab.row, tab.until = row, self._clock() + HOLD_SECONDS
             return self._view(visit)
 
-    @property
-    def classes(self) -> list[str]:
-        return list(dict.fromkeys([*self._classes, *self._known.added_classes]))
+    def _tab(self, visit: Visit) -> _Tab:
+        name = self._queues.known.labeler(visit.labeler)
+        key = (visit.tab, "" if visit.tab else name)
+        if key not in self._tabs or self._tabs[key].name != name:
+            forgotten = self._clock() - _FORGET_SECONDS
+            self._tabs = {k: tab for k, tab in self._tabs.items() if tab.until > forgotten}
+            self._tabs[key] = _Tab(name, visit.queue, until=self._clock())
+        tab = self._tabs[key]
+        if tab.queue != visit.queue:
+            tab.queue, tab.row, tab.passed = visit.queue, None, set()
+        return tab
 
-    def _record(self, answer: Answer) -> None:
-        self.ledger.record([answer], "page")
-        self._catch_up()
+    def _is_recent(self, answer: Answer, visit: Visit) -> bool:
+        """Whether it was given in this visit, and in an audit, since the row was put up."""
+        listed = self._queues.known.listed[answer.id].number if visit.queue == "audit" else 0
+        return (answer.entry or 0) > max(visit.since, listed)
 
-    def _catch_up(self) -> None:
-        """Take in what was written since, by us or by an import, a pull or a new round."""
-        entries, count = self.ledger.entries(), self._known.count
-        options = self._options
-        with suppress(DeepStateError, OSError):  # Half-saved settings must not stop the labeling.
-            self._options = self._load_options()
-        # Another version of the ledger may have been checked out.
-        replaced = count and (len(entries) < count or entries[count - 1].hash != self._head)
-        if replaced or options != self._options:
-            self._known, count = Resolution(self._options), 0
-        news = entries[count:]
-        if not news:
-            return
-        reload = not count or any(entry.kind in ("ask", "withdraw", "close") for entry in news)
-        batches = self._load_batches() if reload else None
-        for entry in news:
-            self._known.add(entry)
-        self._head = entries[-1].hash
-        changed = {answer["id"] for entry in news for answer in entry.body.get("answers", ())}
-        changed.update(row for entry in news for row in entry.body.get("ids", ()))
-        if batches is not None:
-            self._place(batches)
-            self._states, changed = {}, set(self._places)
-        for rows in self._states.values():
-            rows -= changed
-        for row in changed & self._places.keys():
-            self._states.setdefault(self._known.state(row), set()).add(row)
-
-    def _place(self, batches: Sequence[Batch]) -> None:
-        self._places = {}
-        for batch in reversed(batches):
-            if batch.name in self._known.batches and batch.name not in self._known.withdrawn:
-                for position, row in enumerate(batch.ids):
-                    self._places.setdefault(row, _Place(batch, position))
-
-    def _open_to(self, name: str, visit: Visit) -> Iterator[str]:
-        """The rows of the queue that this person could answer, held by others or not."""
-        rows = self._states.get(visit.queue, set())
-        held = self._holds.get(name)
-        # Undoing the answer to a skipped row leaves it pending, and it must still come back.
-        states = (visit.queue, "pending") if held and held.queue == visit.queue else ()
-        if (
-            held
-            and self._known.state(held.row) in states
-            and self._may_answer(name, visit, held.row)
-        ):
-            yield from {held.row} & self._places.keys()
-        if rows:
-            yield from (r for r in self._places if r in rows and self._may_answer(name, visit, r))
-
-    def _may_answer(self, name: str, visit: Visit, row: str) -> bool:
-        mine = self._known.current(row, name)
+    def _may_answer(self, tab: _Tab, visit: Visit, row: str) -> bool:
+        if visit.queue == "audit":
+            return row not in tab.passed and self._queues.find(row) is not None
+        mine = self._queues.known.current(row, tab.name)
         if mine is None:
             return True
-        if visit.queue == "pending" or (mine.entry or 0) > visit.since:
+        if visit.queue == "pending" or self._is_recent(mine, visit):
             return False
         return visit.queue == "tied" or mine.verdict == "skip"
 
-    def _view(self, visit: Visit) -> Json:
-        name, now = self._known.labeler(visit.labeler), self._clock()
-        others = Counter(h.row for who, h in self._holds.items() if who != name and h.until > now)
-        chosen, busy = None, False
-        for row in self._open_to(name, visit):
-            if others[row] < self._wanted(row):
-                chosen = row
-                break
-            busy = True
-        self._holds.pop(name, None)
-        if chosen is not None:
-            self._holds[name] = _Hold(chosen, visit.queue, now + HOLD_SECONDS)
-        last = self._last(name, visit)
+    def _choose(self, tab: _Tab, visit: Visit, wish: str) -> tuple[str | None, bool]:
+        """The row for this tab, or whether there is none only because others hold them."""
+        queues, now, own = self._queues, self._clock(), tab.row or wish
+        held = [t for t in self._tabs.values() if t is not tab and t.row and t.until > now]
+        holders = Counter(other.row for other in held)
+        elsewhere = {other.row for other in held if other.name == tab.name}
+
+        def is_free(row: str) -> bool:
+            wanted = queues.known.needed(row) - len(queues.known.standing(row))
+            return row not in elsewhere and holders[row] < (1 if visit.reviews else max(1, wanted))
+
+        # Undoing the answer to a skipped row leaves it pending, and it must still come back.
+        back = visit.queue == "skipped" and own == tab.row and queues.has("pending", own)
+        is_open = (back or queues.has(visit.queue, own)) and self._may_answer(tab, visit, own)
+        if is_open and ((own == tab.row and tab.until > now) or is_free(own)):
+            return own, False
+        busy = False
+        for row in queues.rows(visit.queue, tab.name):
+            if self._may_answer(tab, visit, row):
+                if is_free(row):
+                    return row, False
+                busy = True
+        return None, busy
+
+    def _view(self, visit: Visit, wish: str = "") -> Json:
+        queues, tab = self._queues, self._tab(visit)
+        tab.row, busy = (None, False) if visit.idle else self._choose(tab, visit, wish)
+        tab.until = self._clock() + HOLD_SECONDS
+        shown = None
+        if last := self._last(tab):
+            shown = {"id": last.answer.id, **said(last.answer)}
+            shown |= {"fixed": reason} if (reason := self._why_fixed(last, tab)) else {}
         return {
-            "labeler": name,
-            "entries": self._known.count,
-            "classes": self.classes,
-            "row": None if chosen is None else self._show(chosen, visit),
-            "busy": busy and chosen is None,
-            "last": last and {"id": last.id, "verdict": last.verdict, "label": last.label},
-            "queues": {state: len(rows) for state, rows in self._states.items()},
-            **self._progress(chosen),
+            "labeler": tab.name,
+            "entries": queues.known.count,
+            "classes": queues.classes,
+            "descriptions": queues.options.described(queues.classes, queues.known.former),
+            "row": None if tab.row is None else self._show(tab.row, visit),
+            "busy": busy,
+            "last": shown,
+            "queues": queues.counts(),
+            **queues.progress(tab.row),
         }
 
-    def _wanted(self, row: str) -> int:
-        """How many people may work on the row at once."""
-        return max(1, self._known.needed(row) - len(self._known.standing(row)))
-
-    def _last(self, name: str, visit: Visit) -> Answer | None:
+    def _last(self, tab: _Tab) -> _Given | None:
         """The answer that undo would take back."""
-        given = self._given.get(name, [])
-        while given and not given[-1].says(self._known.current(given[-1].id, name)):
-            given.pop()
-        return given[-1] if given and given[-1].review == (visit.queue == "tied") else None
+        known = self._queues.known
+        while tab.given:
+            answer, queue, _ = last = tab.given[-1]
+            if answer.id in tab.passed or known.renamed(answer).says(
+                known.current(answer.id, tab.name)
+            ):
+                same = queue == tab.queue or {queue, tab.queue} == {"pending", "skipped"}
+                return last if same else None
+            tab.given.pop()
+        return None
 
-    def _progress(self, row: str | None) -> Json:
-        name = self._known.newest_batch if row is None else self._places[row].batch.name
-        if name is None:
-            return {"round": None, "total": 0, "progress": {}}
-        ask = self._known.batches[name]
-        counts = {state: len(rows.intersection(ask.ids)) for state, rows in self._states.items()}
-        return {"round": ask.round, "total": len(ask.ids), "progress": counts}
+    def _why_fixed(self, last: _Given, tab: _Tab) -> str | None:
+        """Why undo would change a label without bringing its row back, or one that has trained."""
+        queues, known, row = self._queues, self._queues.known, last.answer.id
+        mine = known.current(row, tab.name)
+        if mine is None or row in tab.passed:
+            return None
+        review = deciding_review(known.standing(row))
+        if (mine.entry or 0) < queues.closed_at:
+            return "a round has closed since you gave that answer"
+        if review and review != mine:
+            return f"{review.labeler} has reviewed that row"
+        if last.replaced:
+            return "that answer replaced an earlier one of yours"
+        if tab.queue == "audit":
+            return None
+        if row not in queues.in_batches:
+            return "that row's batch was withdrawn"
+        rest = [answer for answer in known.standing(row) if answer != mine]
+        if row in known.covered or decide(rest, known.needed(row))[0] not in (tab.queue, "pending"):
+            return "others have answered that row too"
+        return None
 
     def _show(self, row: str, visit: Visit) -> Json:
-        batch, position = self._places[row]
-        shown: Json = {"id": row, "kind": batch.rows.kind}
-        if batch.rows.values is None:
-            shown["text"] = batch.rows.table["text"].iloc[position]
-        else:
-            if batch.name not in self._painters:
-                self._painters[batch.name] = Painter(batch.rows)
-            shown["picture"] = self._painters[batch.name].data_uri(position)
-        if self._options.show_guess and batch.guesses is not None:
-            shown["guess"] = batch.guesses[position]
-        if visit.queue == "tied":
-            votes = (a for a in self._known.standing(row) if a.verdict != "skip")
-            shown["votes"] = [{"labeler": a.labeler, "label": a.label} for a in votes]
+        queues, known = self._queues, self._queues.known
+        place = queues.in_batches.get(row) or queues.others[row]
+        shown, guesses = place.content(plots=visit.plots), place.batch.guesses
+        if visit.queue == "audit":
+            note = known.review_note(row)
+            named = (
+                c for c in known.accepted(queues.classes) if note.startswith(f"suggested {c}:")
+            )
+            suggested = max(named, key=len, default=None)
+            shown |= {"label": queues.label(row), "reason": note}
+            shown |= {"suggested": known.former.get(suggested, suggested)} if suggested else {}
+        elif queues.options.show_guess and guesses is not None:
+            shown["guess"] = known.former.get(guesses[place.position], guesses[place.position])
+        if visit.reviews:
+            votes = (a for a in known.standing(row) if a.verdict != "skip")
+            shown["votes"] = [{"labeler": a.labeler, "review": a.review, **said(a)} for a in votes]
         return shown
+
+
+def said(answer: Answer) -> Json:
+    return {"verdict": answer.verdict, "label": answer.label}
+
+
+def checked(queues: Queues, answer: Answer) -> Answer:
+    """The answer as it goes on record."""
+    if answer.id in queues.known.erased:
+        raise InputError("This row has been erased.")
+    if answer.verdict != "label":
+        return answer._replace(label=None)
+    answer = queues.known.renamed(answer)
+    if answer.label not in queues.classes:
+        raise InputError(f'"{answer.label}" is not a class.')
+    return answer

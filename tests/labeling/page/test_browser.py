@@ -1,4 +1,9 @@
+import time
+
+import numpy as np
 import pytest
+
+from tests.support.office import make_batch
 
 pytestmark = pytest.mark.slow
 
@@ -18,8 +23,8 @@ def enter(browser):
     """Open the page as a person. Afterwards, it must have asked no other host and had no error."""
     contexts, trouble = [], []
 
-    def open_page(server, name):
-        contexts.append(browser.new_context())
+    def open_page(server, name, **device):
+        contexts.append(browser.new_context(**device))
         page = contexts[-1].new_page()
         own = (server.address.partition("?")[0], "data:")
         page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
@@ -74,20 +79,25 @@ def test_pictures_show_and_a_digit_means_itself(
 ):
     office.hand_out(1, kind, classes=list(classes))
     page = enter(serve(), "Ana")
-    assert page.locator("#picture").evaluate("p => p.decode().then(() => p.naturalWidth)") > 200
+    assert page.locator("#content :is(img, svg):visible").first.bounding_box()["width"] > 200
     page.keyboard.type(keys)
     expect(page.locator("#finished")).to_be_visible()
     assert office.known.labels == {"r0": label}
 
 
 def test_markup_is_shown_as_text_wherever_it_comes_from(office, serve, enter, expect):
-    office.set(show_guess=True)
+    office.set(show_guess=True, descriptions={"plain": HOSTILE})
     office.hand_out([HOSTILE], content=[HOSTILE], classes=["plain", HOSTILE])
     page = enter(serve(), HOSTILE)
     for place in ("#text", "#id", "#who", "#hints", "#classes"):
         expect(page.locator(place)).to_contain_text(HOSTILE)
+    page.keyboard.press("F2")
+    expect(page.locator("#guide small").first).to_have_text(HOSTILE)
+    page.keyboard.press("Escape")
     page.keyboard.press("2")
     expect(page.locator("#saved")).to_contain_text(HOSTILE)
+    page.get_by_role("button", name="Answers").click()
+    expect(page.locator("#list .words")).to_have_text(HOSTILE)
     assert page.evaluate("window.ran") is None
 
 
@@ -134,3 +144,194 @@ def test_a_double_click_or_a_held_key_answers_one_row(office, serve, enter, expe
     page.keyboard.press("2")
     expect(page.locator("#id")).to_have_text("r3")
     assert list(office.known.labels.values()) == ["PlayMusic", "PlayMusic", "GetWeather"]
+    page.get_by_role("button", name="Undo").dblclick(delay=200)
+    expect(page.locator("#id")).to_have_text("r2")
+    # Neither button has kept the focus.
+    page.keyboard.type("\n 3")
+    expect(page.locator("#id")).to_have_text("r3")
+    assert list(office.known.labels.values()) == ["PlayMusic", "PlayMusic", "BookRestaurant"]
+
+
+@pytest.fixture
+def slow_saves(office, monkeypatch):
+    """Each save takes 0.2 s. Those whose number is in the returned set fail."""
+    record, failing, count = office.ledger.record, set(), []
+
+    def slow(*arguments):
+        time.sleep(0.2)
+        count.append(None)
+        if len(count) in failing:
+            raise OSError(28, "No space left on device")
+        return record(*arguments)
+
+    monkeypatch.setattr(office.ledger, "record", slow)
+    return failing
+
+
+BANKING = ["change_pin", "pin_blocked", "top_up", "topping_up", "lost_card", "card_arrival"]
+
+
+def test_typing_ahead_over_a_slow_link_keeps_every_key(office, serve, enter, expect, slow_saves):
+    office.hand_out(9, classes=BANKING)
+    page = enter(serve(), "Ana")
+    page.keyboard.type("12345change pin\npin\n6", delay=30)
+    page.keyboard.press("ArrowLeft")
+    page.keyboard.type("topup\n?1")
+    expect(page.locator("#notice")).to_contain_text("1 key that you pressed ahead saved nothing")
+    meant = [*BANKING[:5], "change_pin", "pin_blocked", "top_up"]
+    assert office.known.labels == {f"r{n}": name for n, name in enumerate(meant)}
+    assert office.known.state("r8") == "cannot_tell"
+
+
+@pytest.mark.parametrize(("choice", "meant"), [("Try again", [0, 1, 2, 3]), ("Discard", [0, 3])])
+def test_a_failed_save_stops_the_keys_behind_it(
+    office, serve, enter, expect, slow_saves, choice, meant
+):
+    office.hand_out(6, classes=BANKING)
+    page = enter(serve(), "Ana")
+    slow_saves.add(2)
+    page.keyboard.type("123")
+    expect(page.get_by_role("alert")).to_contain_text("Not saved")
+    page.keyboard.type("52")
+    page.get_by_role("button", name=choice).click()
+    page.keyboard.type("4")
+    expect(page.locator("#id")).to_have_text(f"r{len(meant)}")
+    assert office.known.labels == {f"r{n}": BANKING[at] for n, at in enumerate(meant)}
+
+
+def test_a_second_click_during_a_save_answers_no_unseen_row(
+    office, serve, enter, expect, slow_saves
+):
+    office.hand_out(3)
+    page = enter(serve(), "Ana")
+    click = "b => [1, 1].map(detail => b.dispatchEvent(new MouseEvent('click', {detail})))"
+    page.get_by_role("button", name="PlayMusic").evaluate(click)
+    expect(page.locator("#saved")).to_have_text("✓ Saved: PlayMusic")
+    assert office.known.labels == {"r0": "PlayMusic"}
+
+
+def test_enter_takes_what_has_the_focus_and_arrows_follow_the_layout(office, serve, enter, expect):
+    office.hand_out(4, classes=BANKING)
+    page = enter(serve(), "Ana", viewport={"width": 420, "height": 800})
+    page.keyboard.type("card")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#id")).to_have_text("r1")
+    page.keyboard.type("card")
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#id")).to_have_text("r2")
+    # There are two classes to a line.
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "ArrowUp", "Enter"):
+        page.keyboard.press(key)
+    page.keyboard.type("lost\n")
+    expect(page.locator("#finished")).to_be_visible()
+    assert office.known.labels == {"r0": "lost_card", "r2": "topping_up", "r3": "lost_card"}
+    assert office.known.state("r1") == "cannot_tell"
+    page.keyboard.press("Control+z")
+    expect(page.locator("#id")).to_be_visible()
+    assert "r3" not in office.known.labels
+
+
+def test_an_old_answer_is_found_and_corrected_alone(office, serve, enter, expect):
+    office.hand_out(40)
+    for n in range(35):
+        office.say("Ana", f"r{n}", "PlayMusic")
+    page = enter(serve(), "Ana")
+    page.keyboard.press("1")
+    expect(page.locator("#id")).to_have_text("r36")
+    office.ledger.close(1, 1)
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#notice")).to_contain_text("Nothing was undone: a round has closed")
+    expect(page.locator("#id")).to_have_text("r35")
+
+    page.get_by_role("button", name="Answers").click()
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".item")).to_have_count(36)
+    page.locator("#query").press_sequentially("r12")
+    expect(page.locator(".item")).to_have_count(1)
+    page.reload()
+    page.locator(".item").click()
+    expect(page.locator("#hints")).to_contain_text("Ana: PlayMusic")
+    page.keyboard.type("23")
+    expect(page.locator(".item b")).to_have_text("GetWeather")
+    expected = {f"r{n}": "GetWeather" if n == 12 else "PlayMusic" for n in range(36)}
+    assert office.known.labels == expected
+
+
+def test_tabs_and_reloads_keep_their_own_row_and_queue(office, serve, enter, expect):
+    office.hand_out(3)
+    for row in ("r0", "r1", "r2"):
+        office.say("bo", row, "skip")
+    server = serve()
+    first, second = enter(server, "Ana"), enter(server, "Ana")
+    for page, row in ((first, "r0"), (second, "r1")):
+        page.get_by_role("button", name="Skipped").click()
+        expect(page.locator("#id")).to_have_text(row)
+    with first.expect_response("**/leave"):
+        first.get_by_role("button", name="Ana").click()
+    second.reload()
+    expect(second.locator("#id")).to_have_text("r1")
+    second.keyboard.press("1")
+    expect(second.locator("#id")).to_have_text("r0")
+
+
+def test_a_row_that_changes_by_itself_takes_no_key_meant_for_the_last(office, serve, enter, expect):
+    office.hand_out(2)
+    page = enter(serve(), "Ana")
+    office.say("bo", "r0", "GetWeather")
+    renew = "refresh().then(() => document.dispatchEvent(new KeyboardEvent('keydown', {key: '1'})))"
+    page.evaluate(renew)
+    expect(page.locator("#notice")).to_have_text("Row r0 no longer needs your answer.")
+    assert office.known.labels == {"r0": "GetWeather"}
+
+
+def test_the_guide_and_the_audit(office, serve, enter, expect):
+    office.set(descriptions={"GetWeather": "Asks about rain or sun"})
+    office.hand_out(1)
+    first = make_batch(
+        [f"labeled:{c}" for c in "abc"], round=0, content=["is it wet", "jazz", "fog"]
+    )
+    first.rows.table["label"] = "GetWeather"
+    notes = {"labeled:b": "suggested PlayMusic: odd", "labeled:c": "suggested PlayMusic: rare"}
+    office.ledger.change("review", by="bo", reason="audit", ids=list(notes), notes=notes)
+    page = enter(serve(load_others=lambda known: [first]), "Ana")
+    page.keyboard.press("F2")
+    entry = page.locator("details", has_text="Asks about rain or sun")
+    expect(entry.locator(".words")).to_have_text(["is it wet"])
+    page.keyboard.press("1")
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Audit 2").click()
+    expect(page.locator("#hints span")).to_have_text(["Label: GetWeather", notes["labeled:b"]])
+    page.keyboard.type("+=")
+    expect(page.get_by_text("Nothing left to review")).to_be_visible()
+    assert office.known.corrections == {"labeled:b": "PlayMusic", "labeled:c": "GetWeather"}
+    assert office.known.labels == {}
+
+
+def test_six_channels_on_a_dark_phone(office, serve, enter, expect):
+    wave = np.sin(np.arange(50))[None, :, None] * np.ones(6) + [0, 0, 0, 0, 0, 1013]
+    office.hand_out(1, "series", content=wave, classes=[f"class {n}" for n in range(20)])
+    page = enter(serve(), "Ana", viewport={"width": 360, "height": 640}, color_scheme="dark")
+    heights = page.locator("#plot path").evaluate_all("all => all.map(p => p.getBBox().height)")
+    assert heights == pytest.approx([90] * 6)
+    expect(page.locator("#plot .axis").last).to_have_text("10141012")
+    assert page.locator("#plot svg").first.evaluate("s => getComputedStyle(s).backgroundColor") == (
+        "rgb(16, 19, 29)"
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    last = page.get_by_role("button", name="class 19")
+    last.scroll_into_view_if_needed()
+    box = last.bounding_box()
+    assert box["y"] + box["height"] <= page.locator("#actions").bounding_box()["y"] + 1
+
+
+def test_a_large_picture_zooms(office, serve, enter, expect):
+    office.hand_out(1, "image", content=np.eye(1200, dtype="uint8")[None])
+    page = enter(serve(), "Ana")
+    page.locator("#picture").click()
+    fitting = page.locator("#zoom img").bounding_box()["height"]
+    page.keyboard.type("++1")
+    assert page.locator("#zoom img").bounding_box()["height"] == pytest.approx(2.25 * fitting, 0.05)
+    assert page.locator("#zoom img").evaluate("picture => picture.naturalWidth") == 1200
+    assert office.known.labels == {}

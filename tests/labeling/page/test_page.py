@@ -1,15 +1,18 @@
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.amending import add_class
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.page.assignments import HOLD_SECONDS, Visit
 from deepstate.labeling.page.server import serving
-from tests.support.office import CLASSES
+from tests.support.office import CLASSES, Office, make_batch
 
 ANA, BO, CY = Visit("ana"), Visit("bo"), Visit("cy")
 
@@ -109,6 +112,106 @@ def test_the_guess_leaves_the_server_only_on_request(office, show):
     assert ("BookRestaurant" in json.dumps(office.desk().view(ANA)["row"])) == show
 
 
+def close_round(office):
+    office.ledger.close(1, 1)
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "reason"),
+    [
+        (close_round, "closed"),
+        (lambda office: office.say("bo", "r0", "GetWeather", review=True), "bo has reviewed"),
+        (lambda office: office.say("bo", "r0", "PlayMusic"), "others have answered"),
+        (lambda office: office.ledger.withdraw("round-1"), "withdrawn"),
+    ],
+)
+def test_undo_removes_nothing_that_it_cannot_bring_back(office, meanwhile, reason):
+    office.hand_out(2)
+    desk = office.desk()
+    assert "fixed" not in label(desk, ANA)["last"]
+    meanwhile(office)
+    before = office.snapshot()
+    assert reason in desk.undo(ANA, "r0")["last"]["fixed"]
+    assert office.snapshot() == before
+
+
+@pytest.mark.parametrize("needed", [1, 2])
+def test_two_tabs_under_one_name_never_share_a_row(office, needed):
+    office.set(answers_per_row=needed)
+    office.hand_out(3)
+    now = [0]
+    desk = office.desk(clock=lambda: now[0])
+    one, two = Visit("ana", tab="1"), Visit("Ana", tab="2")
+    first = desk.view(one)
+    assert (shown(first), shown(desk.view(two))) == ("r0", "r1")
+    # The first tab sleeps, and the second gets to its row.
+    now[0] = HOLD_SECONDS + 1
+    assert shown(label(desk, two)) == "r0"
+    label(desk, two)
+    with pytest.raises(InputError, match=r'meanwhile, with "PlayMusic"'):
+        desk.answer(one, "r0", "label", "GetWeather", seen=first["entries"])
+    assert [answer.label for answer in office.known.answers("r0")] == ["PlayMusic"]
+
+
+def test_a_new_name_frees_the_row_and_a_reload_keeps_it(office):
+    office.hand_out(3)
+    desk = office.desk()
+    before = Visit("ana", tab="1")
+    assert [shown(desk.view(visit)) for visit in (BO, before)] == ["r0", "r1"]
+    assert shown(label(desk, before)) == "r2"
+    desk.leave(BO)
+    desk.leave(before)
+    reloaded = desk.view(Visit("ana", tab="2"), "r2", replaces="1")
+    assert (shown(reloaded), reloaded["last"]["id"]) == ("r2", "r1")
+    renamed = desk.view(Visit("cy", tab="2"))
+    assert (shown(renamed), renamed["last"], shown(desk.view(BO))) == ("r0", None, "r2")
+
+
+def test_the_page_follows_renames_and_erasures(office):
+    office.set(descriptions={"playmusic": "Wants a song", "Other": "No class"})
+    office.hand_out(3)
+    desk = office.desk()
+    label(desk, ANA)
+    office.ledger.change("rename", by="bo", reason="", names={"PlayMusic": "Music"})
+    office.ledger.change("erase", by="bo", reason="", ids=["r1"], digests=[])
+    view = desk.view(ANA)
+    assert (view["classes"][0], view["descriptions"]) == ("Music", {"Music": "Wants a song"})
+    assert (shown(view), view["total"]) == ("r2", 2)
+    with pytest.raises(InputError, match="erased"):
+        desk.answer(ANA, "r1", "label", "Music")
+
+
+ACTS = st.tuples(
+    st.sampled_from(["ana", "bo", "cy"]),
+    st.sampled_from(["PlayMusic", "GetWeather", "skip", "cannot_tell", "undo", "reopen"]),
+)
+
+
+@settings(max_examples=15)
+@given(needed=st.integers(1, 3), acts=st.lists(ACTS, min_size=4, max_size=16))
+def test_the_queues_agree_with_a_fresh_reading_of_the_ledger(tmp_path_factory, needed, acts):
+    office = Office(tmp_path_factory.mktemp("office"))
+    office.set(answers_per_row=needed)
+    office.batches.append(make_batch(4))
+    office.ledger.ask(1, "round-1", office.batches[0].ids)
+    desk = office.desk()
+    for name, word in acts:
+        visit = Visit(name)
+        view = desk.view(visit)
+        if word == "reopen":
+            office.ledger.reopen(["r0"], name, keep_labels=False)
+        elif word == "undo" and view["last"]:
+            undone = desk.undo(visit, view["last"]["id"])
+            assert "fixed" in view["last"] or shown(undone) == view["last"]["id"]
+        elif word != "undo" and view["row"]:
+            desk.answer(visit, shown(view), "label" if word in CLASSES else word, word)
+        desk.leave(visit)
+        known, view = office.known, desk.view(visit)
+        desk.leave(visit)
+        assert shown(view) == next((r for r in known.pending() if not known.current(r, name)), None)
+        assert +Counter(view["progress"]) == Counter(map(known.state, known.rows()))
+
+
 @pytest.fixture
 def http(office, serve):
     office.hand_out(30)
@@ -124,7 +227,7 @@ ANSWER = {"labeler": "ana", "id": "r0", "label": "PlayMusic"}
 
 
 def test_the_page_is_on_loopback_and_needs_its_token(http):
-    assert http.server.server_address[0] == "127.0.0.1"
+    assert http.base_url.host == "127.0.0.1"
     assert [http.get(path).status_code for path in ("/", "/?token=é")] == [403, 403]
     page = http.get(http.server.address)
     assert page.status_code == 200
@@ -155,6 +258,15 @@ def test_a_post_from_elsewhere_is_refused(office, http, headers):
 def test_a_bad_answer_is_refused(office, http, change):
     assert http.post("/answer", json=ANSWER | change).status_code == 400
     assert office.ledger.head()[0] == 1
+
+
+def test_a_series_comes_as_a_picture_unless_numbers_are_asked_for(office, http):
+    office.hand_out(["wave"], "series")
+    row = http.post("/view", json={"labeler": "ana"}).json()["row"]
+    assert row["picture"].startswith("data:image/png")
+    row = http.post("/view", json={"labeler": "ana", "plots": True}).json()["row"]
+    assert [len(channel["heights"]) for channel in row["series"]["channels"]] == [12, 12]
+    assert http.post("/other", json={"labeler": "ana"}).status_code == 404
 
 
 def test_a_full_disk_is_reported_and_the_row_stays(office, http, monkeypatch):

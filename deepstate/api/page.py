@@ -1,0 +1,83 @@
+"""`Workspace.serve`: the labeling page."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Self
+
+from deepstate.api.base import WorkspaceBase
+from deepstate.datasets.classes import match_label
+from deepstate.errors import InputError, some
+from deepstate.workspace.folder import WorkspaceFolder
+
+if TYPE_CHECKING:
+    from deepstate.labeling.page.server import PageServer
+
+log = logging.getLogger(__name__)
+
+
+class Page:
+    """The labeling page at `address`. It is served until `stop`, or the end of a `with` block."""
+
+    def __init__(self, workspace: WorkspaceFolder, port: int) -> None:
+        self._stack = ExitStack()
+        self._server = self._stack.enter_context(_served(workspace, port))
+        self.address = self._server.address
+
+    def wait(self) -> None:
+        """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
+        self._server.serve_until_stopped()
+
+    def stop(self) -> None:
+        """End the serving, and have DVC version the answers."""
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Page({self.address!r})"
+
+
+class PageMethods(WorkspaceBase):
+    def serve(self, port: int = 0) -> Page:
+        """Serve the labeling page on this machine, in the background. Port 0 is a free one."""
+        return Page(self._folder(), port)
+
+
+@contextmanager
+def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
+    from deepstate.labeling.page.assignments import Assignments
+    from deepstate.labeling.page.server import serving
+    from deepstate.workspace.batches import open_batches, other_rows
+    from deepstate.workspace.labeled.recovery import version_labels
+    from deepstate.workspace.layout import PARAMS
+    from deepstate.workspace.params import read_settings
+
+    known = workspace.resolution()
+    if not (known.batches or known.listed):
+        raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
+    # Now, and not at the first answer, if the ledger takes none.
+    with workspace.ledger.locked():
+        pass
+    names = known.accepted(workspace.classes())
+    if unknown := [
+        c for c in workspace.settings.labeling.descriptions if not match_label(c, names)
+    ]:
+        log.warning("labeling.descriptions names what is no class: %s.", some(unknown))
+    path = workspace.root / PARAMS
+    options = lru_cache(1)(lambda _content: read_settings(path).labeling)
+    assignments = Assignments(
+        workspace.ledger,
+        lambda: options(path.read_bytes()),
+        workspace.first_classes(),
+        partial(open_batches, workspace),
+        partial(other_rows, workspace),
+    )
+    with serving(assignments, port) as server:
+        yield server
+    version_labels(workspace)
