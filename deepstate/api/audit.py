@@ -1,10 +1,14 @@
 """Checking a workspace, tracing its history, and changing what is in service."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deepstate.api.base import WorkspaceBase
 from deepstate.errors import InputError
+
+if TYPE_CHECKING:
+    from deepstate.workspace.erasure.erase import Erasure
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,12 @@ class AuditMethods(WorkspaceBase):
             event = history.promote(workspace, model, reason)
             git.record(workspace, f"Promote model {model}")
         return event
+
+    def erase(
+        self, ids: str | Iterable[str], *, reason: str = "", dry_run: bool = False
+    ) -> "Erasure":
+        """Remove rows and their content for good, without asking. `dry_run` only says what goes."""
+        from deepstate.workspace.erasure.erase import erase
+
+        names = [ids] if isinstance(ids, str) else [str(row) for row in ids]
+        return erase(self._folder(), names, reason=reason, dry_run=dry_run)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _MOST_LINES = 200
 _MEND = (
     "Git restores its files. To restore data, delete the named file and run "
-    "`dvc checkout --force PATH` or `dvc pull PATH`. Always give the path: data/labels may hold "
-    "answers that DVC does not have yet, and is to be copied before it is restored."
+    "`dvc checkout --force PATH` or `dvc pull PATH`. Always give the path, since data/labels may "
+    "hold answers that DVC does not have yet. `deepstate labels restore` mends data/labels."
 )
 
 

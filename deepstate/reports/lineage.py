@@ -8,6 +8,15 @@ from deepstate.errors import some
 
 Fact = tuple[str, str]
 
+_CHANGES = {
+    "add_rows": "Added",
+    "review": "To review",
+    "reopen": "Reopened",
+    "rename": "Renamed",
+    "erase": "Erased",
+}
+_DETAILS = {"source": "from", "as": "as the row"}
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
@@ -49,6 +58,10 @@ def _model_facts(lineage: Mapping[str, Any]) -> Iterator[Fact]:
         variants = counted(sum(len(row["variants"]) for row in rows), "variant")
         yield "Rows", f"{sets['labeled']:,} labeled and {sets['pool']:,} from the pool; {variants}"
         yield "Labels", _tally(lineage["labels"])
+    if erased := {(row["set"], row["id"]) for row in rows if row["erased"]}:
+        yield "Erased", f"{counted(len(erased), 'row')} of those, after it was trained"
+    if guessed := {guess["id"] for guess in lineage["guesses"]}:
+        yield "Guesses", f"{counted(len(guessed), 'unlabeled row')}, taught with a teacher's guess"
     if lineage["labelers"]:
         yield "Labelers", _tally(lineage["labelers"])
     for role in dict.fromkeys(source["role"] for source in lineage["sources"]):
@@ -69,11 +82,13 @@ def _row_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
     yield "Source", f"{row['source']}, line {row['line']}{taken}"
     if row["set"] == "left out":
         yield "Reason", row["reason"]
+        yield from (fact for _, fact in _events(row))
         return
     if row["text"] is not None:
         yield "Text", row["text"]
     if row["split"]:
         yield "Split", row["split"]
+        yield "Came as", row["first_label"]
     for variant in row["variants"]:
         text = f": {variant['text']}" if variant["text"] is not None else ""
         yield "Variant", f"{variant['id']}, by {variant['operator']}, seed {variant['seed']}{text}"
@@ -82,24 +97,36 @@ def _row_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
         through = f", through {pick['variant']}" if pick["variant"] else ""
         guess = f"Model {pick['model']} predicted {pick['guess']}."
         yield "Picked", f"round {pick['round']}{how}{through}: {pick['reason']}. {guess}"
-    for batch in row["batches"]:
-        yield (
-            "Asked",
-            f"{batch['time'][:19]}, in {batch['name']}" + ", withdrawn" * batch["withdrawn"],
-        )
-    for answer in row["answers"]:
+    yield from (fact for _, fact in sorted(_events(row), key=lambda event: event[0]))
+    yield "Label", row["label"] if row["label"] is not None else f"none ({row['state']})"
+    ways: dict[str, list[int]] = {}
+    for model in row["models"]:
+        guess = "" if model["guess"] is None else f" ({model['guess']})"
+        own = "trained on by" if model["label"] is not None else f"taught as a guess{guess} to"
+        ways.setdefault("inherited by" if model["inherited"] else own, []).append(model["model"])
+    learnt = "; ".join(f"{way} {_models(numbers)}" for way, numbers in ways.items())
+    yield "Models", learnt or "none has learnt from it"
+
+
+def _events(row: Mapping[str, Any]) -> Iterator[tuple[str, Fact]]:
+    """What people did to the row, each with its time."""
+
+    def event(item: Mapping[str, Any], name: str, text: str) -> tuple[str, Fact]:
+        why = f". Reason: {item['reason']}" if item.get("reason") else ""
+        return item["time"], (name, f"{item['time'][:19]}, {text}{why}")
+
+    for batch in row.get("batches", ()):
+        yield event(batch, "Asked", f"in {batch['name']}" + ", withdrawn" * batch["withdrawn"])
+    for answer in row.get("answers", ()):
         said = answer["label"] if answer["verdict"] == "label" else f"({answer['verdict']})"
         marks = ", as a review" * answer["review"] + ", no longer counts" * (not answer["stands"])
         place = answer["source"] or answer["channel"]
-        yield "Answer", f"{answer['time'][:19]}, {answer['labeler']}: {said}, in {place}{marks}"
-    yield "Label", row["label"] if row["label"] is not None else f"none ({row['state']})"
-    ways = {"trained on by": False, "inherited by": True}
-    learners = {
-        way: [model["model"] for model in row["models"] if model["inherited"] == inherited]
-        for way, inherited in ways.items()
-    }
-    learnt = "; ".join(f"{way} {_models(numbers)}" for way, numbers in learners.items() if numbers)
-    yield "Models", learnt or "none has learnt from it"
+        yield event(answer, "Answer", f"{answer['labeler']}: {said}, in {place}{marks}")
+    for change in row["changes"]:
+        details = [f"by {change['by']}"]
+        details += (f"{old} to {new}" for old, new in change.get("names", {}).items())
+        details += (f"{word} {change[key]}" for key, word in _DETAILS.items() if key in change)
+        yield event(change, _CHANGES[change["kind"]], ", ".join(details))
 
 
 def _models(numbers: list[int]) -> str:
@@ -119,5 +146,9 @@ def _file(file: Mapping[str, Any]) -> str:
 
 def _block(title: str, facts: Iterator[Fact]) -> str:
     lines = [title, *(f"  {name:<9} {text}" for name, text in facts)]
-    # A user's text must neither break the layout nor steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
+
+
+def printable(line: str) -> str:
+    """A user's text must neither break the layout nor steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in line)

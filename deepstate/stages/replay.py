@@ -13,9 +13,12 @@ import pandas as pd
 from deepstate._files import file_hash, read_json, write_json, write_text
 from deepstate._plugins import importable
 from deepstate.errors import InputError, some
+from deepstate.labeling.entries import GIVEN
 from deepstate.stages.job import run_stage, settings_for
 from deepstate.workspace import layout, params
-from deepstate.workspace.audit.lineage import code_hashes
+from deepstate.workspace.audit.erasures import erasures
+from deepstate.workspace.audit.lineage import code_hashes, key_of, lessons
+from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.stage_table import stages_of
@@ -44,14 +47,14 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
         raise InputError(f"Only a closed round can be replayed. The closed rounds are: {closed}.")
     changed = _changes_since(round_)
     result = Replay(notes=[f"Changed since {round_} ran: {some(changed)}."] if changed else [])
-    stored = _stored_stages(round_)
+    stored, blanked = _stored_stages(round_), _blanked_since(workspace, round_)
     with tempfile.TemporaryDirectory(prefix="deepstate-replay-") as folder:
         scratch = WorkspaceFolder(Path(folder))
         copy = _set_up(workspace, round_, stored, scratch)
         # The user's modules are imported from where they are, but run in the scratch folder.
         with importable(workspace.root), scratch.entered():
             stages = {stage.name: stage for stage in stages_of(copy, settings_for(copy))}
-            for name, (_, outputs) in stored.items():
+            for name, (inputs, outputs) in stored.items():
                 if name not in stages:
                     result.differences.append(f"{name} is not a stage of this DeepState")
                 elif name == "ingest" and (gone := _lost_sources(round_)):
@@ -62,8 +65,14 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                     log.info("replaying %s: %s", copy, stages[name].doing)
                     run_stage(scratch, copy, stages[name])
                     differing = _compare(workspace.root, scratch.root, outputs, _CODE in changed)
-                    result.stages.append(name)
-                    result.differences += (f"{file} differs ({name})" for file in differing)
+                    if differing and not blanked.isdisjoint([*inputs, *outputs]):
+                        result.notes.append(
+                            f"{name} had rows that were erased since, so it cannot come out the "
+                            "same. Its stored outputs were used."
+                        )
+                    else:
+                        result.stages.append(name)
+                        result.differences += (f"{file} differs ({name})" for file in differing)
                 # Each stage starts from the stored inputs, so that one difference is told once.
                 _copy(workspace.root, scratch.root, outputs)
     return result
@@ -81,6 +90,24 @@ def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:
         outputs = [item if isinstance(item, str) else next(iter(item)) for item in listed]
         stages[name] = entry.get("deps", []), outputs
     return stages
+
+
+def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
+    """The paths whose rows were erased after the round had begun, and those that point at them."""
+    begun = read_json(round_.sources).get("entries", read_json(round_.opening)["entries"])
+    later = erasures(workspace.ledger.entries()[begun:])
+    files = (Path(name) for entry in later for name in entry.body["rewritten"])
+    paths = {path.as_posix() for file in files for path in (file, *file.parents)}
+    name = workspace.relative
+    if any(part.pool in paths for part in read_parts(round_)):
+        paths.add(name(round_.variants))
+    if any(key.startswith(GIVEN) for entry in later for key in entry.body["ids"]):
+        paths.add(name(workspace.base.splits))
+    taught = lessons(round_)
+    keys = {key_of(*row) for row in zip(taught["set"], taught["origin"], strict=True)}
+    if any(keys.intersection(entry.body["ids"]) for entry in later):
+        paths.add(name(round_.manifest))
+    return paths
 
 
 def _set_up(

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pandas as pd
 
 from deepstate._files import read_json
 from deepstate.datasets.store import StoredRows
-from deepstate.labeling.entries import Answer
+from deepstate.labeling.entries import GIVEN, Answer
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import read_parts
@@ -43,15 +43,35 @@ def inherited_from(where: Base | Round) -> int | None:
 def lessons(where: Base | Round) -> pd.DataFrame:
     """What a model was itself trained on: `id`, `label`, and the `set` and `origin` of each row.
 
-    Ids are unique only within a set. A variant's `origin` is its parent's id.
+    Ids are unique only within a set. A variant's `origin` is its parent's id. A row that was taught
+    with a teacher's guess has no `label`, and the class in `guess` where the manifest gives it.
     """
     if isinstance(where, Round):
-        table = pd.read_parquet(where.manifest, columns=["id", "label", "origin", "role"])
-        from_pool = table["role"].str.startswith("pool")
-        return table.assign(set=from_pool.map({True: "pool", False: "labeled"}))
-    table = StoredRows(where.splits / "train").table(["id", "label"])
-    table = table.assign(origin=table["id"], role="training", set="labeled")
-    return table if read_json(where.training)["rows"] else table.head(0)
+        table = pd.read_parquet(where.manifest)
+        from_pool = table["folder"].str.startswith(layout.ROUNDS)
+        table = table.assign(set=from_pool.map({True: "pool", False: "labeled"}))
+    else:
+        table = StoredRows(where.splits / "train").table(["id", "label"])
+        table = table.assign(origin=table["id"], set="labeled")
+        table = table if read_json(where.training)["rows"] else table.head(0)
+    table = table.reindex(columns=["id", "label", "origin", "set", "guess"]).astype(object)
+    return table.where(table.notna(), None)
+
+
+def given_folders(
+    workspace: WorkspaceFolder, resolution: Resolution, split: str
+) -> Iterator[tuple[Path, Path]]:
+    """Where a split's rows and variants lie: those of the first file, and of each added one."""
+    yield workspace.base.splits / split, workspace.base.variants / split
+    for entry in resolution.additions:
+        if entry.body["splits"].get(split):
+            folder = workspace.ledger.folder / entry.body["folder"]
+            yield folder / split, folder / "variants" / split
+
+
+def key_of(kind: str, row: str) -> str:
+    """A row of this set, as the ledger names it."""
+    return row if kind == "pool" else GIVEN + row
 
 
 def teachers(resolution: Resolution, row: str, label: str) -> dict[str, Answer]:
@@ -110,13 +130,25 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
         "settings_path": settings_path(where),
         "settings": settings.model_dump(mode="json", exclude={"notify"}),
         "rows": rows,
+        "guesses": _guesses(chain),
     }
+
+
+def _guesses(chain: list[Base | Round]) -> list[dict[str, Any]]:
+    """The unlabeled rows that these models were taught with a teacher's guess."""
+    guesses: list[dict[str, Any]] = []
+    for where in reversed(chain):
+        table = lessons(where)
+        table = table[table["label"].isna()].drop_duplicates("origin")
+        pairs = zip(table["origin"], table["guess"], strict=True)
+        guesses += ({"id": row, "guess": guess, "model": where.number} for row, guess in pairs)
+    return guesses
 
 
 def _rows(
     workspace: WorkspaceFolder, chain: list[Base | Round]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The rows that these models learnt from, and the files that their answers came in.
+    """The rows that these models learnt from, and the files that added rows or answers.
 
     A row whose label was corrected between two of the models is listed once for each label.
     """
@@ -128,23 +160,30 @@ def _rows(
             cutoff = read_json(where.cutoff)["entries"]
             for entry in workspace.ledger.entries(cutoff)[resolution.count :]:
                 resolution.add(entry)
-        table = lessons(where)
-        columns = (table[name].tolist() for name in ("set", "origin", "label", "id", "role"))
-        for kind, origin, label, own, role in zip(*columns, strict=True):
+        table = lessons(where).dropna(subset="label")
+        columns = (table[name].tolist() for name in ("set", "origin", "label", "id"))
+        for kind, origin, label, own in zip(*columns, strict=True):
             blank = {"id": origin, "set": kind, "label": label, "labelers": {}}
             row = rows.setdefault((kind, origin, label), blank | {"variants": {}, "models": {}})
             row["models"][where.number] = None
-            if role.endswith("variant"):
+            if own != origin:
                 row["variants"][own] = None
-            if kind == "pool":
-                answers = teachers(resolution, origin, label)
-                row["labelers"].update(answers)
-                files.update({a.sha256: a.source for a in answers.values() if a.sha256})
+            answers = teachers(resolution, key_of(kind, origin), label)
+            row["labelers"].update(answers)
+            files.update({a.sha256: a.source for a in answers.values() if a.sha256})
+    erased = workspace.resolution().erased
     listed = [
-        row | {name: list(row[name]) for name in ("labelers", "variants", "models")}
+        row
+        | {name: list(row[name]) for name in ("labelers", "variants", "models")}
+        | {"erased": key_of(row["set"], row["id"]) in erased}
         for _, row in sorted(rows.items())
     ]
-    return listed, [{"role": "answers", "path": name, "sha256": h} for h, name in files.items()]
+    taught = {row["id"] for row in listed if row["set"] == "labeled"}
+    added = (entry.body for entry in resolution.additions if taught.intersection(entry.body["ids"]))
+    return listed, [
+        *({"role": "added", "path": body["source"]} for body in added),
+        *({"role": "answers", "path": name, "sha256": h} for h, name in files.items()),
+    ]
 
 
 def _locate(
@@ -153,8 +192,9 @@ def _locate(
     """Give each row its `source` and `line`. Returns the pool files among those sources."""
     places: dict[tuple[str, str], dict[str, Any]] = {}
     used: dict[tuple[str, int], dict[str, Any]] = {}
-    for row in StoredRows(workspace.base.splits / "train").table(_PLACE).to_dict("records"):
-        places["labeled", row["id"]] = {"source": row["source"], "line": row["line"]}
+    for folder, _ in given_folders(workspace, workspace.resolution(), "train"):
+        for row in StoredRows(folder).table(_PLACE).to_dict("records"):
+            places["labeled", row["id"]] = {"source": row["source"], "line": row["line"]}
     wanted = [row["id"] for row in rows if row["set"] == "pool"]
     for part in read_parts(where) if isinstance(where, Round) else ():
         files = PoolFiles(Round(workspace.root, part.round))

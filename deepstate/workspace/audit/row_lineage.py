@@ -1,6 +1,6 @@
-"""What became of a row: its source, variants, picks, answers, and the models that learnt it."""
+"""What became of a row: its source, variants, picks, answers and changes, and who learnt it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,20 @@ import pandas as pd
 from deepstate._files import read_json
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
+from deepstate.labeling.entries import GIVEN, Entry
+from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import history
-from deepstate.workspace.audit.lineage import FORMAT, PoolFiles, inherited_from, lessons
+from deepstate.workspace.audit.lineage import (
+    FORMAT,
+    PoolFiles,
+    given_folders,
+    inherited_from,
+    key_of,
+    lessons,
+)
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import SPLITS, Round, pipeline
 
 Record = dict[str, Any]
@@ -26,10 +36,13 @@ def row_lineage(workspace: WorkspaceFolder, row: str) -> Record:
     history.check_model(workspace, 0)
     # A run may be remaking the files of an open round that has no batch out.
     rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
+    known = workspace.resolution()
     found = [*_in_pool(workspace, rounds, row), *_in_labeled(workspace, row)]
     found += _left_out(rounds, row)
+    if not found and row.startswith(GIVEN):
+        found += _in_labeled(workspace, row.removeprefix(GIVEN))
     if not found:
-        for folder in (workspace.base.variants / split for split in SPLITS):
+        for _, folder in (f for split in SPLITS for f in given_folders(workspace, known, split)):
             for variant in _matching(folder, "id", row):
                 found += _in_labeled(workspace, variant["parent"])
         folders = (folder for r in rounds for folder in r.variants.iterdir() if folder.is_dir())
@@ -40,20 +53,66 @@ def row_lineage(workspace: WorkspaceFolder, row: str) -> Record:
             f'No row has the id "{row}". `deepstate labels list` and `deepstate lineage --json` '
             "show ids; for a model, use --model N."
         )
+    for record in found:
+        key = key_of("labeled" if record["set"] == "labeled" else "pool", record["id"])
+        record["changes"] = list(_changes(workspace, key, record.get("first_label")))
+        if key in known.erased and record["set"] != "left out":
+            record |= {"state": "erased", "label": None, "text": None}
+            record["variants"] = [variant | {"text": None} for variant in record["variants"]]
     return {"format": FORMAT, "id": row, "rows": found}
 
 
+def _changes(workspace: WorkspaceFolder, key: str, first_label: str | None) -> Iterator[Record]:
+    """What the ledger says of the row beside its answers, oldest first."""
+    entries = workspace.ledger.entries()
+    added = next((e for e in entries if e.kind == "add_rows" and key in _keys(e)), None)
+    # The classes that the row was ever given, under the names of the moment.
+    classes = {first_label} if added is None else set()
+    for entry in entries:
+        body, facts = entry.body, None
+        if entry.kind == "answers":
+            classes.update(said.get("label") for said in body["answers"] if said["id"] == key)
+        elif entry.kind == "rename":
+            names = {old: new for old, new in body["names"].items() if old in classes}
+            classes, facts = {names.get(c, c) for c in classes}, {"names": names} if names else None
+        elif entry is added:
+            classes.add(first_label)
+            facts = {"source": body["source"]}
+        elif entry.kind == "add_rows" and key in body["covers"]:
+            facts = {"source": body["source"], "as": body["covers"][key]}
+        elif entry.kind in ("reopen", "review", "erase") and key in body["ids"]:
+            facts = {}
+        if facts is not None:
+            about = {"time": entry.time, "by": body["by"], "reason": body.get("reason", "")}
+            yield {"kind": entry.kind, **about, **facts}
+
+
+def _keys(addition: Entry) -> set[str]:
+    return {GIVEN + row for row in addition.body["ids"]}
+
+
 def _in_labeled(workspace: WorkspaceFolder, row: str) -> Iterator[Record]:
-    base = workspace.base
+    known, key = workspace.resolution(), GIVEN + row
     for split in SPLITS:
-        for stored in _matching(base.splits / split, "id", row):
-            yield _stored(stored, "labeled", 0) | {
-                "split": split,
-                "variants": _variants(base.variants / split, row, 0),
-                "state": "labeled",
-                "label": stored["label"],
-                "models": _learners(workspace, "labeled", row),
-            }
+        for folder, variants in given_folders(workspace, known, split):
+            for stored in _matching(folder, "id", row):
+                label = next(
+                    iter(Curated(workspace, known).rows([key]).table["label"].dropna()), None
+                )
+                yield _stored(stored, "labeled", 0) | {
+                    "split": split,
+                    "variants": _variants(variants, row, 0),
+                    "answers": _answers(known, key),
+                    "state": "cannot_tell" if label is None else "labeled",
+                    "first_label": stored["label"],
+                    "label": label,
+                    "models": learners(workspace, "labeled", [row]),
+                }
+
+
+def _answers(known: Resolution, key: str) -> list[Record]:
+    standing = known.standing(key)
+    return [answer._asdict() | {"stands": answer in standing} for answer in known.answers(key)]
 
 
 def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Iterator[Record]:
@@ -63,7 +122,7 @@ def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Itera
             # A later round makes the variants again if the settings have changed.
             remade = ((r.variants / round_.folder.name, r.number) for r in later)
             state, label = resolution.outcome(row)
-            standing = resolution.standing(row)
+            is_asked = row in resolution.batch_of or row in resolution.covered
             yield _stored(stored, "pool", round_.number) | {
                 "source": PoolFiles(round_).path(stored["source"]),
                 "variants": [v for f, n in remade if f.is_dir() for v in _variants(f, row, n)],
@@ -73,13 +132,10 @@ def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Itera
                     for name, ask in resolution.batches.items()
                     if row in ask.ids
                 ],
-                "answers": [
-                    answer._asdict() | {"stands": answer in standing}
-                    for answer in resolution.answers(row)
-                ],
-                "state": state if row in resolution.batch_of else "not asked for",
+                "answers": _answers(resolution, row),
+                "state": state if is_asked else "not asked for",
                 "label": label,
-                "models": _learners(workspace, "pool", row),
+                "models": learners(workspace, "pool", [row]),
             }
 
 
@@ -124,18 +180,22 @@ def _picks(round_: Round, row: str) -> Iterator[Record]:
         }
 
 
-def _learners(workspace: WorkspaceFolder, kind: str, row: str) -> list[Record]:
-    """The models trained on the row or a variant of it, and those fine-tuned from one that was."""
-    learners: dict[int, Record] = {}
-    for number in history.trained_models(workspace):
+def learners(workspace: WorkspaceFolder, kind: str, rows: Collection[str]) -> list[Record]:
+    """The models trained on these rows or their variants, and those fine-tuned from one that was.
+
+    `label` is what the model was taught. It is None where that was a teacher's `guess`.
+    """
+    found: dict[int, Record] = {}
+    for number in history.trained_models(workspace) if rows else ():
         where = pipeline(workspace.root, number)
         table = lessons(where)
-        own = table[(table["set"] == kind) & (table["origin"] == row)]
+        own = table[(table["set"] == kind) & table["origin"].isin(rows)]
         if len(own):
-            learners[number] = {"model": number, "inherited": False, "label": own["label"].iloc[0]}
-        elif (parent := inherited_from(where)) is not None and parent in learners:
-            learners[number] = learners[parent] | {"model": number, "inherited": True}
-    return list(learners.values())
+            taught = own.sort_values("label")[["label", "guess"]].iloc[0].to_dict()
+            found[number] = {"model": number, "inherited": False, **taught}
+        elif (parent := inherited_from(where)) is not None and parent in found:
+            found[number] = found[parent] | {"model": number, "inherited": True}
+    return list(found.values())
 
 
 def _matching(folder: Path, column: str, value: str) -> Iterator[Record]:

@@ -9,21 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
-from deepstate.errors import DeepStateError
+from deepstate.errors import DeepStateError, some
 from deepstate.labeling.entries import ORIGIN, Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
+from deepstate.workspace.audit.erasures import erasures, returned_content, vouched_hashes
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Base, Pipeline, Round
 from deepstate.workspace.versioning import spare_locks
+from deepstate.workspace.versioning.journal import Journal
 from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
 
 
-def verify(workspace: WorkspaceFolder) -> Findings:
+def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
+    """Whoever is `erasing` holds the workspace, and will blank any row that has come back."""
     findings = Findings(workspace.root)
-    cache, rounds, busy = CacheCheck(findings), _rounds(workspace), workspace.busy()
+    if Journal(workspace).is_due and not workspace.busy():
+        findings.damage.append("An erasure was cut off half way. `deepstate run` finishes it.")
+        return findings
+    if workspace.in_conflict:
+        findings.damage.append(
+            "Two clones have both taken labels. `deepstate labels join` keeps the answers of both."
+        )
+        return findings
+    cache, rounds, busy = CacheCheck(findings), _rounds(workspace), not erasing and workspace.busy()
     closed = [round_ for round_ in rounds if round_.closed]
     for round_ in rounds[:-1]:
         if not round_.closed:
@@ -36,9 +47,10 @@ def verify(workspace: WorkspaceFolder) -> Findings:
         if spare_locks.is_lost(where):
             spared = spare_locks.spare_of(where).is_file()
             findings.add(where.dvc_lock, "is missing" + " (`deepstate run` restores it)" * spared)
-    pinned = [event for round_ in closed for event in _check_record(findings, round_)]
+    erased = _erasures(findings, workspace.unchecked_ledger)
+    pinned = [event for round_ in closed for event in _check_record(findings, round_, erased)]
     _check_rollbacks(findings, pinned)
-    entries = _check_ledger(findings, rounds)
+    entries = _check_ledger(findings, workspace.unchecked_ledger, rounds)
     if not busy:
         _check_versioned_ledger(findings, cache, entries, settled=bool(closed))
     made: dict[str, str] = {}
@@ -46,6 +58,8 @@ def verify(workspace: WorkspaceFolder) -> Findings:
         _check_pipeline(findings, cache, workspace.base, made, settled=bool(closed))
     for round_ in rounds:
         _check_pipeline(findings, cache, round_, made, settled=round_.closed)
+    if erased and not (erasing or busy or findings.damage):
+        _check_erased(findings, erased)
     return findings
 
 
@@ -74,7 +88,22 @@ def _rounds(workspace: WorkspaceFolder) -> list[Round]:
     return [Round(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
 
 
-def _check_record(findings: Findings, round_: Round) -> list[str]:
+def _erasures(findings: Findings, ledger: Ledger) -> list[Entry]:
+    with findings.reading(ledger.folder):
+        return erasures(ledger.read()[0])
+    return []
+
+
+def _check_erased(findings: Findings, erased: list[Entry]) -> None:
+    rows = {row for entry in erased for row in entry.body["ids"]}
+    findings.notes.append(
+        f"Erased on request: {some(sorted(rows))}. The ledger says who did it, when and why."
+    )
+    for path in returned_content(findings.root, erased):
+        findings.add(path, "holds an erased row again (`deepstate data erase` removes it)")
+
+
+def _check_record(findings: Findings, round_: Round, erased: list[Entry]) -> list[str]:
     """Check a record and the files that it seals. Returns the rollbacks that it vouches for."""
     with findings.reading(round_.record):
         record = read_json(round_.record)
@@ -82,9 +111,10 @@ def _check_record(findings: Findings, round_: Round) -> list[str]:
             findings.add(round_.record, "was changed")
             return []
         for name, digest in record["files"].items():
-            if not (findings.root / name).is_file():
+            path = findings.root / name
+            if not path.is_file():
                 findings.add(name, "is missing")
-            elif not findings.matches(findings.root / name, "sha256", digest):
+            elif not findings.matches(path, "sha256", *vouched_hashes(erased, name, digest)):
                 findings.add(name, f"was changed after {round_} closed")
         return list(record["rollbacks"])
     return []
@@ -109,9 +139,9 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
             findings.add(path, "lacks a rollback that a closed round has recorded")
 
 
-def _check_ledger(findings: Findings, rounds: list[Round]) -> list[Entry] | None:
+def _check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> list[Entry] | None:
     """Check the chain, the raw copies, and every note of its end. None if it cannot be read."""
-    ledger, entries = Ledger(findings.root / layout.LEDGER), None
+    entries = None
     # Read before the ledger, which can only grow meanwhile.
     pins: dict[Path, tuple[int, str]] = {}
     head = findings.root / layout.LEDGER_HEAD
@@ -124,6 +154,7 @@ def _check_ledger(findings: Findings, rounds: list[Round]) -> list[Entry] | None
         findings.damage += map(findings.shorten, ledger.verify())
         with suppress(DeepStateError):
             entries = ledger.entries()
+        findings.damage += filter(None, [ledger.behind()])
     if entries is None:
         return None
     hashes = dict(enumerate([ORIGIN, *(entry.hash for entry in entries)]))

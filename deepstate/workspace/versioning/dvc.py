@@ -4,8 +4,6 @@ DVC's commands load every `dvc.yaml` of the workspace, so they slow down with ea
 module loads only the file at hand, and writes DVC's files atomically, which DVC does not.
 """
 
-import io
-import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -21,6 +19,7 @@ from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.layout import Pipeline
 from deepstate.workspace.versioning import git, lockfiles, own_files, pipelines, spare_locks
 from deepstate.workspace.versioning.cache import Cache
+from deepstate.workspace.versioning.journal import Journal
 
 
 class Versions:
@@ -48,14 +47,14 @@ class Versions:
         stage = self._stage(where, name)
         self._store(stage)
         stage.cmd_changed = False
-        lock = _parse(where.dvc_lock.read_text()) if where.dvc_lock.is_file() else {}
+        lock = lockfiles.parse(where.dvc_lock.read_text()) if where.dvc_lock.is_file() else {}
         self._write_lock(where, {**lock.get("stages", {}), **to_lockfile(stage)})
 
     def discard(self, where: Pipeline, folder: Path) -> None:
         """Take an output out of the pipeline, the workspace and the cache."""
         name, stages = (
             self._workspace.relative(folder),
-            _parse(where.dvc_lock.read_text())["stages"],
+            lockfiles.parse(where.dvc_lock.read_text())["stages"],
         )
         objects = self._objects(stages, only=name)
         for stage in stages.values():
@@ -77,7 +76,7 @@ class Versions:
         return folders | {md5 for name in folders for md5 in self._cache.listing(name).values()}
 
     def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
-        text = _dump({"schema": "2.0", "stages": stages})
+        text = lockfiles.dump({"schema": "2.0", "stages": stages})
         write_text(where.dvc_lock, text)
         write_text(spare_locks.spare_of(where), text)
 
@@ -94,9 +93,19 @@ class Versions:
                 Stage, self._repo, str(path), wdir=str(path.parent), outs=[ledger.folder.name]
             )
             self._store(stage)
-            write_text(path, _dump({"outs": [out.dumpd() for out in stage.outs]}))
+            write_text(path, lockfiles.dump({"outs": [out.dumpd() for out in stage.outs]}))
             count, digest = ledger.head()
             write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest})
+
+    def recover(self) -> None:
+        """Finish the journal if the ledger has its entry, or drop it; then mend the locks."""
+        journal = Journal(self._workspace)
+        if journal.is_due:
+            journal.apply()
+            self.add_ledger()
+        journal.clear()
+        for where in (self._workspace.base, *self._workspace.rounds()):
+            spare_locks.mend(where)
 
     def _store(self, stage: Any) -> None:
         with self._repo.scm_context(quiet=True):
@@ -150,9 +159,9 @@ def versions(workspace: WorkspaceFolder) -> Iterator[Versions]:
             # Held throughout, so that a `dvc repro` stops before it deletes a stage's outputs.
             stack.enter_context(lock_repo(repo))
             (Path(repo.tmp_dir) / "rwlock").unlink(missing_ok=True)
-            for where in (workspace.base, *workspace.rounds()):
-                spare_locks.mend(where)
-            yield Versions(workspace, repo)
+            dvc = Versions(workspace, repo)
+            dvc.recover()
+            yield dvc
         except LockError:
             raise BusyError(
                 f"A dvc command is at work in {workspace.root}. Try again when it has ended."
@@ -161,6 +170,12 @@ def versions(workspace: WorkspaceFolder) -> Iterator[Versions]:
             if isinstance(error.__cause__, OSError):
                 raise error.__cause__ from None
             raise DeepStateError(f"DVC: {error}") from error
+
+
+def remotes(root: Path) -> list[str]:
+    from dvc.config import Config
+
+    return list(Config(str(root / ".dvc"))["remote"])
 
 
 def version_ledger(workspace: WorkspaceFolder) -> None:
@@ -210,21 +225,6 @@ def _open(root: Path) -> Any:
         git.create(root)
         repo = Repo(str(root))
     return repo
-
-
-def _parse(text: str) -> Any:
-    from ruamel.yaml import YAML
-
-    return YAML(typ="safe").load(text)
-
-
-def _dump(content: dict[str, Any]) -> str:
-    """In YAML 1.2, as DVC reads it: there a hash such as 12e345 is a number unless quoted."""
-    from ruamel.yaml import YAML
-
-    dialect, stream = YAML(), io.StringIO()
-    dialect.dump(json.loads(json.dumps(content)), stream)
-    return stream.getvalue()
 
 
 @contextmanager

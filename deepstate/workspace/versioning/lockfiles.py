@@ -4,6 +4,7 @@ DVC trusts a file whose size and time have not changed. Nothing here does.
 """
 
 import hashlib
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,21 @@ class Locked(NamedTuple):
 def read_plain(path: Path) -> Any:
     """A YAML file with every value as text, since a hash can look like a number."""
     return yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+
+
+def parse(text: str) -> Any:
+    from ruamel.yaml import YAML
+
+    return YAML(typ="safe").load(text)
+
+
+def dump(content: dict[str, Any]) -> str:
+    """In YAML 1.2, as DVC reads it: there a hash such as 12e345 is a number unless quoted."""
+    from ruamel.yaml import YAML
+
+    dialect, stream = YAML(), io.StringIO()
+    dialect.dump(json.loads(json.dumps(content)), stream)
+    return stream.getvalue()
 
 
 def read_lock(where: Pipeline) -> dict[str, Locked]:

@@ -1,0 +1,61 @@
+"""What the ledger says of erasures, which tells them from damage.
+
+An erased row keeps its place, since catalogs, manifests and traces point at rows by position. Its
+content is blank, and the entry lists each file that was rewritten, with its hash before and after.
+"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from deepstate.labeling.entries import Entry
+from deepstate.workspace import layout
+from deepstate.workspace.layout import Base
+
+# Not empty, so that a stage that reads a whole shard can still read this one.
+BLANK_TEXT = "[erased]"
+
+
+def erasures(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.kind == "erase"]
+
+
+def vouched_hashes(erased: Iterable[Entry], name: str, digest: str) -> list[str]:
+    """The SHA-256 that a file once had, and those that erasures have given it since."""
+    hashes = [digest]
+    for entry in erased:
+        before, after = entry.body["rewritten"].get(name, (None, None))
+        if before in hashes:
+            hashes.append(after)
+    return hashes
+
+
+def own_folders(root: Path) -> list[Path]:
+    """The folders that hold all of the workspace's stored data."""
+    return [Base(root).folder, root / layout.ROUNDS, root / layout.LEDGER]
+
+
+def stored_shards(*homes: Path) -> Iterator[Path]:
+    """The table of every shard of rows, variants or features in these folders."""
+    for home in homes:
+        for index in sorted(home.rglob("rows.json")):
+            yield from sorted(index.parent.glob("[0-9]*.parquet"))
+
+
+def returned_content(root: Path, erased: list[Entry]) -> Iterator[Path]:
+    """The files that hold an erased row again, as after a `dvc pull` of an older version."""
+    import numpy as np
+    import pandas as pd
+
+    digests = {digest for entry in erased for digest in entry.body["digests"]}
+    for shard in stored_shards(*own_folders(root)):
+        table, array = pd.read_parquet(shard), shard.with_suffix(".npy")
+        # What later rounds work out from a blank row is not blank, and is no content.
+        if "source" not in table or not (found := table["digest"].isin(digests).to_numpy()).any():
+            continue
+        if "text" in table and (table["text"][found] != BLANK_TEXT).any():
+            yield shard
+        if array.is_file() and np.load(array, mmap_mode="r")[found].any():
+            yield array
+    for entry in erased:
+        dropped = (name for name, digest in entry.body["files"].items() if digest is None)
+        yield from (path for name in dropped if (path := root / layout.LEDGER / name).exists())

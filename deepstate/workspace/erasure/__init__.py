@@ -1,0 +1,1 @@
+"""Removing rows and their content from a workspace, for good."""

@@ -1,0 +1,81 @@
+"""Blank the rows wherever they are stored: as rows, variants, features or traces."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate._files import read_json
+from deepstate.datasets.store import write_table
+from deepstate.labeling.resolve import resolve
+from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, stored_shards
+from deepstate.workspace.catalog import Catalog
+from deepstate.workspace.erasure.targets import Targets, set_of
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.layout import Round
+from deepstate.workspace.tracefiles import VALIDATION
+
+Mask = NDArray[np.bool_]
+# A file, and a function that writes its blanked version to the path that it is given.
+Rewrite = tuple[Path, Callable[[Path], None]]
+
+# The arrays of a trace from which a row could be read back. The others are the model's opinions.
+TELLING_TRACES = ("tokens.npy", "states.npy")
+
+
+def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
+    """Each stored file that holds some of the rows' content, in set-aside ledgers too."""
+    for shard in stored_shards(*own_folders(workspace.root), workspace.spares):
+        table = pd.read_parquet(shard)
+        found = targets.among(table, set_of(workspace.root, shard))
+        if "text" in table and (table["text"][found] != BLANK_TEXT).any():
+            yield shard, partial(_blank_text, shard, found)
+        yield from _array(shard.with_suffix(".npy"), found)
+    for round_ in workspace.rounds():
+        for folder, found in _traces(workspace, round_, targets):
+            for name in TELLING_TRACES:
+                yield from _array(folder / name, found)
+
+
+def _traces(
+    workspace: WorkspaceFolder, round_: Round, targets: Targets
+) -> Iterator[tuple[Path, Mask]]:
+    """Traces carry no ids: each folder follows the order of some other table."""
+    if round_.picks.is_file():
+        yield round_.pick_traces, targets.among(pd.read_parquet(round_.picks), "pool")
+    if round_.traces.is_dir():
+        seen = workspace.ledger.entries(read_json(round_.opening)["entries"])
+        rows = Curated(workspace, resolve(seen)).split("validation", variants=True)
+        yield round_.traces / VALIDATION, targets.among(rows.table, "labeled")
+    if round_.candidate_traces.is_dir() and round_.variants.is_dir():
+        catalog = Catalog(round_)
+        found = catalog.ids.isin(targets.ids("pool")).to_numpy()[catalog.parents]
+        for lengths in sorted(round_.candidate_traces.glob("*/lengths.npy")):
+            own, found = np.split(found, [len(np.load(lengths, mmap_mode="r"))])
+            yield lengths.parent, own
+
+
+def _array(path: Path, found: Mask) -> Iterator[Rewrite]:
+    if found.any() and path.is_file():
+        array = np.load(path, mmap_mode="r")
+        # The traces of a stage that is due again may follow an order that is no longer known.
+        found = found if len(found) == len(array) else np.ones(len(array), bool)
+        if array[found].any():
+            yield path, partial(_blank_array, path, found)
+
+
+def _blank_text(source: Path, found: Mask, to: Path) -> None:
+    table = pd.read_parquet(source)
+    write_table(to, table.assign(text=table["text"].mask(found, BLANK_TEXT)))
+
+
+def _blank_array(source: Path, found: Mask, to: Path) -> None:
+    shutil.copyfile(source, to)
+    array = np.lib.format.open_memmap(to, "r+")
+    array[found] = 0
+    array.flush()

@@ -1,0 +1,123 @@
+"""An erasure: what it would remove, and removing it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deepstate._files import file_hash
+from deepstate.errors import DeepStateError, some
+from deepstate.labeling.channels import handoff_path
+from deepstate.labeling.sheets import write_sheets
+from deepstate.workspace.audit.erasures import own_folders
+from deepstate.workspace.audit.verify import verify
+from deepstate.workspace.batches import open_batches
+from deepstate.workspace.erasure import blanking, copies, inputs
+from deepstate.workspace.erasure.locks import relock
+from deepstate.workspace.erasure.reach import out_of_reach
+from deepstate.workspace.erasure.targets import find_targets
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning import git
+from deepstate.workspace.versioning.cache import Cache
+from deepstate.workspace.versioning.dvc import versions
+from deepstate.workspace.versioning.journal import Journal
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What an erasure removes.
+
+    Attributes:
+        rows: the `id`, `set`, `source`, `line` and `text` of each row, where it has them.
+        blanked: the files in which the rows' content is overwritten.
+        deleted: the files that go whole.
+        cached: how many objects go from DVC's cache.
+        out_of_reach: where the content may live on, each in a sentence.
+    """
+
+    rows: list[dict[str, Any]]
+    blanked: list[str]
+    deleted: list[str]
+    cached: int
+    out_of_reach: list[str]
+
+
+def erase(workspace: WorkspaceFolder, ids: Sequence[str], *, reason: str, dry_run: bool) -> Erasure:
+    with workspace.locked(), versions(workspace) as dvc, workspace.ledger.locked():
+        plan = _Plan(workspace, ids)
+        if not dry_run:
+            plan.record(reason)
+            dvc.recover()
+            _write_handoffs(workspace)
+            git.record(workspace, "Erase rows")
+    return plan.summary
+
+
+class _Plan:
+    def __init__(self, workspace: WorkspaceFolder, ids: Sequence[str]) -> None:
+        self.workspace, self.cache = workspace, Cache.of(workspace.root)
+        # A file that is missing now could come back with the row in it.
+        if damage := verify(workspace, erasing=True).damage:
+            raise DeepStateError(
+                f"Nothing was erased, since the workspace is damaged: {some(damage, 3, '; ')}. "
+                "`deepstate verify` says how to mend it."
+            )
+        self.targets = targets = find_targets(workspace, ids)
+        self.rewrites = dict(blanking.rewrites(workspace, targets))
+        self.rewrites.update(inputs.rewrites(workspace, targets))
+        raw = copies.raw_copies(workspace, targets)
+        self.deleted = raw + copies.handoff_files(workspace, targets)
+        self.deleted += copies.remade_files(workspace)
+
+        files = (path for home in own_folders(workspace.root) for path in home.rglob("*"))
+        self.hashes = {path: file_hash(path, "md5") for path in files if path.is_file()}
+        going = {*self.rewrites, *self.deleted}
+        self.objects = set(copies.cached_objects(self.cache, targets, {p.name for p in raw}))
+        # Equal files share one object in the cache.
+        self.objects -= {md5 for path, md5 in self.hashes.items() if path not in going}
+        listed = targets.rows.drop(columns="digest").to_dict("records")
+        self.summary = Erasure(
+            [{str(k): v for k, v in row.items() if isinstance(v, str | int)} for row in listed],
+            [*map(workspace.relative, self.rewrites)],
+            [*map(workspace.relative, self.deleted)],
+            len(self.objects),
+            list(out_of_reach(workspace, targets, {path.name for path in self.rewrites})),
+        )
+
+    def record(self, reason: str) -> None:
+        """Stage the changes and write the entry, after which the journal sees them through."""
+        workspace, journal = self.workspace, Journal(self.workspace)
+        for path, write in self.rewrites.items():
+            write(journal.stage(path))
+        new = {p: file_hash(to, "md5") for p, to in journal.staged.items() if p in self.hashes}
+        relock(workspace, journal, self.cache, self.hashes, self.hashes | new)
+
+        after: dict[Path, str | None] = {p: file_hash(to) for p, to in journal.staged.items()}
+        own = [path for path in after if not path.is_relative_to(workspace.spares)]
+        rewritten = {workspace.relative(path): [file_hash(path), after[path]] for path in own}
+        ledger = workspace.ledger
+        files = {
+            path.relative_to(ledger.folder).as_posix(): digest
+            for path, digest in (after | dict.fromkeys(self.deleted)).items()
+            if path.is_relative_to(ledger.folder)
+        }
+        objects = map(self.cache.path, self.objects.difference(new.values()))
+        ledger.change(
+            "erase",
+            by=None,
+            reason=reason,
+            ids=self.targets.keys,
+            digests=sorted(self.targets.digests),
+            files=files,
+            rewritten=rewritten,
+            token=journal.seal([*self.deleted, *objects]),
+        )
+
+
+def _write_handoffs(workspace: WorkspaceFolder) -> None:
+    """Write the files again that were deleted from a batch that still waits for answers."""
+    known, guesses = workspace.resolution(), workspace.settings.labeling.show_guess
+    for batch in open_batches(workspace) if known.batches else ():
+        path = handoff_path(workspace.handoff, batch.name)
+        if path.parent.is_dir() and known.pending(batch.name):
+            write_sheets(batch, path, show_guess=guesses, omit=known.erased)

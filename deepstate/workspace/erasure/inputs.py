@@ -1,0 +1,67 @@
+"""The files that `Workspace.create` wrote from rows in memory. They are ours, not the user's."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from deepstate._files import read_json
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.schema import Schema
+from deepstate.errors import DeepStateError
+from deepstate.workspace import layout
+from deepstate.workspace.erasure.blanking import Rewrite
+from deepstate.workspace.erasure.targets import Targets
+from deepstate.workspace.folder import WorkspaceFolder
+
+
+def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
+    """Each such file that reads the same without the rows' lines, but for the rows themselves.
+
+    One that does not, as a recording does not, is left to the user like any source file.
+    """
+    for name in read_json(workspace.root / layout.MARKER).get("stored_inputs", ()):
+        path = workspace.root / name
+        if not path.is_file():
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            rows, trial = _read(workspace, path), Path(folder, path.name)
+            if not (found := targets.among(rows)).any():
+                continue
+            write = partial(_write_without, path, rows, found)
+            write(trial)
+            if _read(workspace, trial)["digest"].tolist() == rows["digest"][~found].tolist():
+                yield path, write
+
+
+def _read(workspace: WorkspaceFolder, path: Path) -> pd.DataFrame:
+    like, options = Schema.from_json(read_json(workspace.base.schema)), workspace.settings.data
+    columns = ["id", "digest", "line"]
+    try:
+        tables = [c.rows.table[columns] for c in read_rows(path, options, labeled=False, like=like)]
+    except DeepStateError:
+        tables = []
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+
+
+def _write_without(source: Path, rows: pd.DataFrame, found: np.ndarray, to: Path) -> None:
+    lines = rows["line"].to_numpy() - 1
+    if source.suffix == ".npz":
+        with np.load(source) as stored:
+            count = max(len(array) for array in stored.values() if array.ndim)
+            arrays = {
+                name: np.delete(array, lines[found], 0) if array.shape[:1] == (count,) else array
+                for name, array in stored.items()
+            }
+        np.savez(to, allow_pickle=False, **arrays)
+        return
+    table = pd.read_parquet(source)
+    going = table.index.isin(lines[found])
+    # A series in a long table has a line a step, and all of them carry its id.
+    for _, column in table.select_dtypes(exclude="object").astype("str").items():
+        if len(table) > len(rows) and column.iloc[lines].tolist() == rows["id"].tolist():
+            going |= column.isin(rows["id"][found])
+    table[~going].to_parquet(to, index=False)

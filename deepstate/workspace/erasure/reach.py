@@ -1,0 +1,45 @@
+"""Where a row's content may live on, out of an erasure's reach."""
+
+from collections.abc import Iterator
+
+from deepstate.errors import some
+from deepstate.workspace.audit.row_lineage import learners
+from deepstate.workspace.erasure.copies import batches_with
+from deepstate.workspace.erasure.targets import Targets
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning import dvc
+
+
+def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]) -> Iterator[str]:
+    """`reached` has the names of the files that the erasure rewrites."""
+    rows = targets.rows.dropna(subset="source")
+    rows = rows[~rows["source"].isin(reached)]
+    if places := [
+        f"{name}, line {n}" for name, n in zip(rows["source"], rows["line"], strict=True)
+    ]:
+        yield f"Your source files, and any version of them in git or DVC: {some(places, 10, '; ')}."
+    remotes = dvc.remotes(workspace.root)
+    yield (
+        f"DVC remotes ({some(remotes) or 'none is set here'}), and other clones of this workspace."
+    )
+    batches = batches_with(workspace, targets)
+    pushes = (e.body for e in workspace.ledger.entries() if e.kind == "push")
+    if projects := {f"{p['project']} at {p['url']}" for p in pushes if _holds(p, batches)}:
+        yield f"Label Studio: delete the tasks in project {some(sorted(projects))}."
+    if batches:
+        yield f"The files of {some(list(batches))} that went to labelers."
+    models = {
+        learner["model"]
+        for kind in ("labeled", "pool")
+        for learner in learners(workspace, kind, targets.ids(kind))
+    }
+    if models:
+        yield (
+            f"Models that trained on it, whose vocabulary may keep its words: "
+            f"{some(sorted(models), 30)}. So do their exports, and their copies in MLflow."
+        )
+    yield "Reports and exported data that you saved under a name of your own."
+
+
+def _holds(push: dict[str, object], batches: dict[str, list[str]]) -> bool:
+    return push["batch"] in batches and push["project"] is not None

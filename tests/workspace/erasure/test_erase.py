@@ -1,0 +1,262 @@
+import csv
+import io
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deepstate import DeepStateError, Workspace
+from deepstate.datasets.store import StoredRows
+from deepstate.labeling.ledger import Ledger
+from deepstate.workspace.layout import Round
+from deepstate.workspace.versioning import lockfiles
+from tests.support.workspaces import QUICK, program, texts, write_csv
+
+
+def plain(path):
+    """A file's bytes, out of their compression."""
+    data = path.read_bytes()
+    if data.startswith(b"PAR1"):
+        return pd.read_parquet(io.BytesIO(data)).to_csv().encode()
+    if data.startswith(b"PK"):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        return b"".join(map(archive.read, archive.namelist()))
+    return data
+
+
+def holders(root, contents):
+    """Every file that has one of these, in DVC's cache and git's folder too."""
+    files = (path for path in root.rglob("*") if path.is_file())
+    found = (path for path in files for data in [plain(path)] if any(c in data for c in contents))
+    return {path.relative_to(root).as_posix() for path in found}
+
+
+def contents(user, *ids):
+    """The bytes of these rows and of their variants."""
+    found = set()
+    for index in (user.root / "data").rglob("rows.json"):
+        for rows in StoredRows(index.parent):
+            own = rows.take(rows.table.get("parent", rows.table["id"]).isin(ids))
+            found |= {text.encode() for text in own.table.get("text", ())}
+            found |= {row.tobytes() for row in (() if own.values is None else own.values)}
+    return found
+
+
+def first_of(user, split):
+    return StoredRows(user.root / "data/base/splits" / split).table(["id"])["id"][0]
+
+
+def fill_in(user, count):
+    """Answer some more rows in the handoff file itself. Returns the file and those rows."""
+    path, rows = Path(user.status()["handoff"]), user.batch()
+    known = {row["id"] for row in user.json("labels", "list")}
+    chosen = [row for row in reversed(rows) if row["id"] not in known][:count]
+    for row in chosen:
+        row["label"] = user.truth[row["id"]]
+    write_csv(path, list(rows[0]), [row.values() for row in rows])
+    return path, [row["id"] for row in chosen]
+
+
+def snapshot(root):
+    return [lockfiles.list_folder(root / name) for name in ("data", "handoff", ".dvc/cache")]
+
+
+def test_no_file_but_the_users_own_keeps_an_erased_text(released):
+    user = released("text-open")
+    handoff, (answered, other) = fill_in(user, 2)
+    user("labels", "import", handoff)
+    user("report")
+    trained = pd.read_parquet(Round(user.root, 1).labels)["id"][0]
+    ids = [answered, trained, *(first_of(user, split) for split in ("train", "validation", "test"))]
+    secrets, labels = contents(user, *ids), user.json("labels", "list")
+    before = " ".join(holders(user.root, secrets))
+    assert all(place in before for place in ("cache", ".xlsx", "labels/sources", "spare", "batch"))
+    picks = pd.read_parquet(Round(user.root, 1).picks)["id"]
+    tokens = Round(user.root, 1).pick_traces / "tokens.npy"
+    old_tokens = tokens.read_bytes()
+
+    out = user("data", "erase", *ids, "--yes", "--reason", "request 12").out
+    assert holders(user.root, secrets) == {"input/labeled.csv", "input/pool/first.csv"}
+    assert not holders(user.root, [old_tokens])
+    assert np.load(tokens).any(axis=1).tolist() == (picks != trained).tolist()
+    held = StoredRows(user.root / "data/base/splits/validation").table(["id"])["id"]
+    kept = np.load(Round(user.root, 2).traces / "validation/tokens.npy").any(axis=1)
+    assert (kept.reshape(-1, len(held)) == (held != ids[3]).to_numpy()).all()
+    assert all(part in out for part in ("first.csv, line", "DVC remotes", "its words: 0, 1"))
+
+    assert user.json("labels", "list") == [row for row in labels if row["id"] not in ids]
+    assert other in user.ids()
+    assert answered not in user.ids()
+    assert "Erased on request" in user("verify").out
+    assert program("git", "status", "--porcelain", "data", cwd=user.root).stdout == ""
+    (found,) = user.json("lineage", trained)["rows"]
+    assert (found["state"], found["text"], found["label"]) == ("erased", None, None)
+    assert [(c["kind"], c["reason"]) for c in found["changes"]] == [("erase", "request 12")]
+    assert "Erased    2 rows" in user("lineage", "--model", 1).out
+
+
+@pytest.mark.parametrize("name", ["images-closed", "series-open"])
+def test_arrays_and_their_pictures_go(released, name):
+    user = released(name)
+    batch = StoredRows(Round(user.root, 1).batch).table(["id"])["id"]
+    ids = [batch[1], first_of(user, "validation")]
+    pictures = user.root / "handoff/round-0001/pictures"
+    secrets = contents(user, *ids) | {(pictures / "00002.png").read_bytes()}
+    assert any(name.endswith(".xlsx") for name in holders(user.root, secrets))
+    Workspace(user.root).erase(ids)
+    assert holders(user.root, secrets) == {"input/labeled.npz", "input/pool.npz"}
+    user("verify")
+    if name == "series-open":
+        # Someone may have the old sheet, so a picture's name must not come to mean another row.
+        shown = {row["id"]: row["picture"] for row in user.batch()}
+        assert (shown[batch[2]], batch[1] in shown) == ("pictures/00003.png", False)
+
+
+def test_it_shows_and_asks_first(released, monkeypatch):
+    user = released("text-open")
+    row, before = user.batch()[0], snapshot(user.root)
+    for answer in ("n\n", ""):
+        monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+        result = user("data", "erase", row["id"], status=2)
+        assert all(part in result.out for part in (row["text"], "0001/pool/00000.parquet"))
+        assert "Nothing was erased" in result.err
+    assert 'the id "nobody"' in user("data", "erase", row["id"], "nobody", "--yes", status=2).err
+    assert snapshot(user.root) == before
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    assert f"Erased {row['id']}." in user("data", "erase", row["id"]).out
+
+
+def test_it_stops_for_answers_that_were_not_imported_and_for_damage(released):
+    user = released("text-open")
+    handoff, (row,) = fill_in(user, 1)
+    with pytest.raises(DeepStateError, match="answers that were not imported"):
+        Workspace(user.root).erase(row)
+    user("labels", "import", handoff)
+    shutil.rmtree(Round(user.root, 1).selection)
+    with pytest.raises(DeepStateError, match="damaged: data/rounds/0001/selection is missing"):
+        Workspace(user.root).erase(row)
+
+
+def test_an_interruption_leaves_all_or_nothing(released, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    def move_one(source, target, move=shutil.move):
+        patch.setattr(shutil, "move", interrupt)
+        move(source, target)
+
+    user = released("text-open")
+    row, before = user.ids()[0], snapshot(user.root)
+    secrets = contents(user, row)
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "change", interrupt)
+        user("data", "erase", row, "--yes", status=130)
+    user("run")
+    assert snapshot(user.root)[1] == before[1]
+    assert (contents(user, row), "Erased" in user("verify").out) == (secrets, False)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "move", move_one)
+        user("data", "erase", row, "--yes", status=130)
+    assert "An erasure was cut off" in user("verify", status=1).out
+    user("run")
+    assert holders(user.root, secrets) == {"input/pool/first.csv"}
+    assert "Erased on request" in user("verify").out
+    assert len(user.ids()) == 11
+
+
+def test_damage_after_an_erasure_is_still_damage(released):
+    user = released("text-rolled-back")
+    Workspace(user.root).erase("p000")
+    Workspace(user.root).erase("p001")
+    user("verify")
+    lock = Round(user.root, 1).dvc_lock
+    lock.write_text(lock.read_text() + "\n")
+    assert "0001/dvc.lock was changed after round 1 closed" in user("verify", status=1).out
+
+
+@pytest.mark.slow
+def test_a_row_that_an_old_version_brings_back_is_named(released, tmp_path):
+    user = released("text-rolled-back")
+    secrets = contents(user, "p000")
+    shutil.copytree(user.root / ".dvc/cache", tmp_path / "remote")
+    Workspace(user.root).erase("p000")
+    assert user.stale() == {}
+    shutil.copytree(tmp_path / "remote", user.root / ".dvc/cache", dirs_exist_ok=True)
+    program("git", "checkout", "HEAD~1", "--", "data/rounds", cwd=user.root)
+    program("dvc", "checkout", "--force", cwd=user.root)
+    assert "0001/pool/00000.parquet holds an erased row again" in user("verify", status=1).out
+    Workspace(user.root).erase("p000")
+    user("verify")
+    assert holders(user.root, secrets) == {"input/pool/first.csv"}
+
+
+def test_an_id_that_two_rows_share_needs_its_set(released):
+    user = released("text-open")
+    added = write_csv(user.root.parent / "more.csv", ["id", "text", "label"], texts(3, 9, "x"))
+    user("data", "add", added)
+    rounds = Round(user.root, 2)
+    handed = user.read("rounds/0002/handoff.json")
+    handed["digests"]["x000"] = "0" * 32
+    rounds.handoff.write_text(pd.Series(handed).to_json())
+    with pytest.raises(DeepStateError, match='"labeled:x000", "pool:x000" or both'):
+        Workspace(user.root).erase("x000")
+    secrets = contents(user, "x000")
+    assert Workspace(user.root).erase("labeled:x000").rows[0]["set"] == "labeled"
+    assert holders(user.root, secrets) == set()
+    user("verify")
+    changes = user.json("lineage", "x000")["rows"][0]["changes"]
+    assert [change["kind"] for change in changes] == ["add_rows", "erase"]
+
+
+@pytest.mark.slow
+def test_work_goes_on_without_the_rows_and_rounds_replay(released):
+    user = released("text-open")
+    trained = pd.read_parquet(Round(user.root, 1).labels)["id"][0]
+    with (user.root / "input/pool/first.csv").open() as stream:
+        text = {row["id"]: row["text"] for row in csv.DictReader(stream)}
+    old_sheet = [[row["id"], row["text"], user.truth[row["id"]]] for row in user.batch()]
+    ids = [trained, old_sheet[-1][0], *(first_of(user, s) for s in ("train", "validation", "test"))]
+    secrets = contents(user, *ids)
+    Workspace(user.root).erase(ids)
+    replay = Workspace(user.root).verify(replay=1)
+    assert replay
+    assert {"validate", "labels", "promote"} <= set(replay.replayed)
+    assert any("retrain had rows that were erased" in note for note in replay.notes)
+
+    returned = write_csv(user.root.parent / "old.csv", ["id", "text", "label"], old_sheet)
+    user("labels", "import", returned)
+    user("run")
+    again = [["again", text[trained]], [trained, "other words"], ["new", "play a brand new song"]]
+    write_csv(user.root / "input/pool/second.csv", ["id", "text"], again)
+    user.truth["new"] = "music"
+    user.round()
+    assert StoredRows(Round(user.root, 3).pool).table(["id"])["id"].tolist() == ["new"]
+    for number in (2, 3):
+        round_ = Round(user.root, number)
+        assert not set(ids) & set(pd.read_parquet(round_.manifest)["origin"])
+        assert not set(ids) & set(pd.read_parquet(round_.predictions)["id"])
+    assert {name.partition("/")[0] for name in holders(user.root, secrets)} == {"input"}
+    assert not any("had rows" in note for note in Workspace(user.root).verify(replay=3).notes)
+
+
+@pytest.mark.slow
+def test_rows_given_in_memory_leave_the_files_that_we_wrote(tmp_path):
+    labeled, pool = (
+        pd.DataFrame(texts(90, n, "lp"[n]), columns=["id", "text", "label"]) for n in (0, 1)
+    )
+    settings = dict(setting.split("=") for setting in QUICK)
+    workspace = Workspace.create(
+        tmp_path / "w", labeled=labeled, pool=pool[["id", "text"]], budget=5, settings=settings
+    )
+    workspace.run()
+    secrets = [labeled["text"][4].encode(), pool["text"][7].encode()]
+    assert "source files" not in str(workspace.erase(["l004", "p007"]).out_of_reach)
+    assert holders(workspace.path, secrets) == set()
+    assert len(pd.read_parquet(workspace.path / "input/labeled.parquet")) == 89
+    workspace.run()
+    assert workspace.verify()
+    assert holders(workspace.path, secrets) == set()
