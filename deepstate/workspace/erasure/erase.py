@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from deepstate._files import file_hash
+from deepstate.augment import model_cache
 from deepstate.errors import DeepStateError, some
 from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.sheets import write_sheets
 from deepstate.workspace.audit.erasures import own_folders
+from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.audit.verify import verify
 from deepstate.workspace.batches import open_batches
 from deepstate.workspace.erasure import blanking, copies, inputs
@@ -21,6 +23,8 @@ from deepstate.workspace.versioning import git
 from deepstate.workspace.versioning.cache import Cache
 from deepstate.workspace.versioning.dvc import versions
 from deepstate.workspace.versioning.journal import Journal
+
+_REWORDING = {"insert", "back_translation", "summary"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ def erase(workspace: WorkspaceFolder, ids: Sequence[str], *, reason: str, dry_ru
     with workspace.locked(), versions(workspace) as dvc, workspace.ledger.locked():
         plan = _Plan(workspace, ids)
         if not dry_run:
+            _forget_rewordings(workspace)
             plan.record(reason)
             dvc.recover()
             _write_handoffs(workspace)
@@ -112,6 +117,13 @@ class _Plan:
             rewritten=rewritten,
             token=journal.seal([*self.deleted, *objects]),
         )
+
+
+def _forget_rewordings(workspace: WorkspaceFolder) -> None:
+    """The language models' cache serves all workspaces, so it is emptied only if this one used it."""
+    used = [settings_of(where) for where in (workspace.base, *workspace.rounds())]
+    if any(_REWORDING.intersection(settings.augment.text.operators) for settings in used):
+        model_cache.forget()
 
 
 def _write_handoffs(workspace: WorkspaceFolder) -> None:

@@ -37,7 +37,7 @@ def relock(
                     item["size"] = sum(file.stat().st_size for file in files)
                     cache.add_listing(listing)
         if is_new:
-            journal.stage(where.dvc_lock).write_bytes(lockfiles.dump(lock).encode())
+            journal.stage(where.dvc_lock).write_bytes(lockfiles.dump_lock(lock["stages"]).encode())
 
 
 def _in(folder: Path, hashes: Hashes) -> lockfiles.Listing:

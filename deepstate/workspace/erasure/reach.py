@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from deepstate.datasets.problems import place
 from deepstate.errors import some
 from deepstate.workspace.audit.row_lineage import learners
 from deepstate.workspace.erasure.copies import batches_with
@@ -14,10 +15,10 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
     """`reached` has the names of the files that the erasure rewrites."""
     rows = targets.rows.dropna(subset="source")
     rows = rows[~rows["source"].isin(reached)]
-    if places := [
-        f"{name}, line {n}" for name, n in zip(rows["source"], rows["line"], strict=True)
-    ]:
+    if places := [*map(place, rows["source"], rows["line"])]:
         yield f"Your source files, and any version of them in git or DVC: {some(places, 10, '; ')}."
+    if recordings := sorted(set(targets.rows["recording"].dropna())):
+        yield f"Other windows of the recording {some(recordings)}, which may share its steps."
     remotes = dvc.remotes(workspace.root)
     yield (
         f"DVC remotes ({some(remotes) or 'none is set here'}), and other clones of this workspace."

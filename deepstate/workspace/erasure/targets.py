@@ -16,12 +16,12 @@ from deepstate.workspace.batches import handed_out
 from deepstate.workspace.folder import WorkspaceFolder
 
 POOL = "pool:"
-_COLUMNS = ["id", "digest", "source", "line", "text"]
+_COLUMNS = ["id", "digest", "source", "line", "text", "recording"]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """`rows` has `id`, `set` (labeled or pool), `digest`, `source`, `line` and `text`.
+    """`rows` has `id`, `set` (labeled or pool), `digest`, `source`, `line`, `text` and `recording`.
 
     All but the first two may be missing: a row that was left out has no stored content.
     """

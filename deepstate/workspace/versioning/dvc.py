@@ -4,6 +4,7 @@ DVC's commands load every `dvc.yaml` of the workspace, so they slow down with ea
 module loads only the file at hand, and writes DVC's files atomically, which DVC does not.
 """
 
+import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ class Versions:
     def __init__(self, workspace: WorkspaceFolder, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
         self._cache = Cache.of(workspace.root)
+        # The lock written last, as YAML and as JSON. Parsing it again would cost more than a stage.
+        self._written = ("", "{}")
         self._loaded: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
     def is_stale(self, where: Pipeline, name: str) -> bool:
@@ -47,15 +50,11 @@ class Versions:
         stage = self._stage(where, name)
         self._store(stage)
         stage.cmd_changed = False
-        lock = lockfiles.parse(where.dvc_lock.read_text()) if where.dvc_lock.is_file() else {}
-        self._write_lock(where, {**lock.get("stages", {}), **to_lockfile(stage)})
+        self._write_lock(where, {**self._read_lock(where), **to_lockfile(stage)})
 
     def discard(self, where: Pipeline, folder: Path) -> None:
         """Take an output out of the pipeline, the workspace and the cache."""
-        name, stages = (
-            self._workspace.relative(folder),
-            lockfiles.parse(where.dvc_lock.read_text())["stages"],
-        )
+        name, stages = self._workspace.relative(folder), self._read_lock(where)
         objects = self._objects(stages, only=name)
         for stage in stages.values():
             for side in set(stage) & {"deps", "outs"}:
@@ -75,8 +74,15 @@ class Versions:
         folders = {str(out["md5"]) for out in outs if only in (None, out["path"])}
         return folders | {md5 for name in folders for md5 in self._cache.listing(name).values()}
 
+    def _read_lock(self, where: Pipeline) -> dict[str, Any]:
+        text = where.dvc_lock.read_text() if where.dvc_lock.is_file() else "{}"
+        if text == self._written[0]:
+            return dict(json.loads(self._written[1]))
+        return dict(lockfiles.parse(text).get("stages", {}))
+
     def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
-        text = lockfiles.dump({"schema": "2.0", "stages": stages})
+        text = lockfiles.dump_lock(stages)
+        self._written = text, json.dumps(stages)
         write_text(where.dvc_lock, text)
         write_text(spare_locks.spare_of(where), text)
 

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +47,17 @@ def dump(content: dict[str, Any]) -> str:
     dialect, stream = YAML(), io.StringIO()
     dialect.dump(json.loads(json.dumps(content)), stream)
     return stream.getvalue()
+
+
+def dump_lock(stages: Mapping[str, Any]) -> str:
+    pieces = (_dump_stage(json.dumps({name: stage})) for name, stage in stages.items())
+    return "schema: '2.0'\nstages:\n" + "".join(pieces)
+
+
+@lru_cache(maxsize=64)
+def _dump_stage(stage: str) -> str:
+    """Each commit writes all the stages before it again, and YAML is slow to write."""
+    return dump({"stages": json.loads(stage)}).removeprefix("stages:\n")
 
 
 def read_lock(where: Pipeline) -> dict[str, Locked]:
