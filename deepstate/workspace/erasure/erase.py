@@ -120,7 +120,7 @@ class _Plan:
 
 
 def _forget_rewordings(workspace: WorkspaceFolder) -> None:
-    """The language models' cache serves all workspaces, so it is emptied only if this one used it."""
+    """Workspaces share the language models' cache, so only one that has used it empties it."""
     used = [settings_of(where) for where in (workspace.base, *workspace.rounds())]
     if any(_REWORDING.intersection(settings.augment.text.operators) for settings in used):
         model_cache.forget()
