@@ -1,8 +1,9 @@
-"""Kill `deepstate run` at seeded, random moments, and check that it recovers each time.
+"""Check that a workspace survives people's accidents, and runs that are killed at random moments.
 
     python -m perf.faults --kills 50
 
-Two workspaces go through the same rounds. One is undisturbed, and shows how long each step takes.
+Each accident of accidents.py befalls its own copy of a workspace with a batch out. For the kills,
+two workspaces go through the same rounds. One is undisturbed, and shows how long each step takes.
 In the other, each run is killed at a random moment of the next step in turn, and the run after it
 has to recover. Both must end with the same batches, labels and models. Every fourth killed run
 starts a Prefect server of its own; the others share one, to save time.
@@ -14,6 +15,7 @@ import json
 import math
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,11 +24,13 @@ import time
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
 from deepstate.flows.runtime import prefect_session
-from tests.support.workspaces import QUICK, program, text_data, write_csv
+from perf.accidents import ACCIDENTS
+from tests.support.workspaces import QUICK, Driver, program, text_data, write_csv
 
 DEEPSTATE = [sys.executable, "-m", "deepstate"]
 STEP_LINES = ("Starting", "base:", "round ")
@@ -147,6 +151,22 @@ def _reached(root, goal):
     return all(now[key] == goal[key] for key in ("round", "state", "labels", "model"))
 
 
+def befall(folder):
+    """Yields the name of each accident that lost nothing. Raises AssertionError otherwise."""
+
+    def cli(*arguments):
+        done = program(*DEEPSTATE, *arguments, cwd=folder, check=False)
+        return SimpleNamespace(status=done.returncode, out=done.stdout, err=done.stderr)
+
+    root = folder / "unharmed"
+    user = Driver.init(cli, root, text_data(root / "input"), "git.commit=true")
+    user("run")
+    for accident in ACCIDENTS:
+        copy = shutil.copytree(root, folder / accident.__name__ / "workspace")
+        accident(Driver(cli, copy, user.truth))
+        yield accident.__name__.replace("_", " ")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=50)
@@ -154,7 +174,10 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, help="Keep the workspaces here.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, prefect_session():
-        counts = torment((options.folder or Path(scratch)).resolve(), options.kills, options.seed)
+        home = (options.folder or Path(scratch)).resolve()
+        for name in befall(home):
+            print(f"Nothing was lost by {name}.")
+        counts = torment(home, options.kills, options.seed)
     print(f"Recovered from all {counts.total()} kills.")
     for name, count in counts.items():
         print(f"{count:4}  {name}")

@@ -4,17 +4,17 @@ A round's record vouches for its `dvc.lock`, its place in the ledger and the rec
 Each `dvc.lock` vouches for the data, and each entry of the ledger for the entries before it.
 """
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
-from deepstate.errors import DeepStateError, some
-from deepstate.labeling.entries import ORIGIN, Entry
+from deepstate._files import read_json
+from deepstate.errors import some
+from deepstate.labeling.entries import Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import erasures, returned_content, vouched_hashes
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
+from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Base, Pipeline, Round
@@ -50,9 +50,9 @@ def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
     erased = _erasures(findings, workspace.unchecked_ledger)
     pinned = [event for round_ in closed for event in _check_record(findings, round_, erased)]
     _check_rollbacks(findings, pinned)
-    entries = _check_ledger(findings, workspace.unchecked_ledger, rounds)
+    entries = check_ledger(findings, workspace.unchecked_ledger, rounds)
     if not busy:
-        _check_versioned_ledger(findings, cache, entries, settled=bool(closed))
+        check_versioned_ledger(findings, cache, entries, settled=bool(closed))
     made: dict[str, str] = {}
     if closed or not busy:
         _check_pipeline(findings, cache, workspace.base, made, settled=bool(closed))
@@ -137,66 +137,6 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
                 )
         if not set(pinned) <= set(hashes):
             findings.add(path, "lacks a rollback that a closed round has recorded")
-
-
-def _check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> list[Entry] | None:
-    """Check the chain, the raw copies, and every note of its end. None if it cannot be read."""
-    entries = None
-    # Read before the ledger, which can only grow meanwhile.
-    pins: dict[Path, tuple[int, str]] = {}
-    head = findings.root / layout.LEDGER_HEAD
-    for path in (*(path for r in rounds for path in (r.opening, r.cutoff)), head):
-        if path.exists():
-            with findings.reading(path):
-                pin = read_json(path)
-                pins[path] = (int(pin["entries"]), pin["hash"])
-    with findings.reading(ledger.folder):
-        findings.damage += map(findings.shorten, ledger.verify())
-        with suppress(DeepStateError):
-            entries = ledger.entries()
-        findings.damage += filter(None, [ledger.behind()])
-    if entries is None:
-        return None
-    hashes = dict(enumerate([ORIGIN, *(entry.hash for entry in entries)]))
-    for path, (count, digest) in pins.items():
-        if hashes.get(count) != digest:
-            fault = "lacks entries" if count > len(entries) else "has other entries than those"
-            findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} vouches for")
-    for number in {entry.body["round"] for entry in entries if entry.kind == "ask"}:
-        if not (opening := Round(findings.root, number).opening).exists():
-            findings.add(opening, f"is missing, though the ledger has a batch of round {number}")
-    return entries
-
-
-def _check_versioned_ledger(
-    findings: Findings, cache: CacheCheck, entries: list[Entry] | None, *, settled: bool
-) -> None:
-    head, path = findings.root / layout.LEDGER_HEAD, findings.root / f"{layout.LEDGER}.dvc"
-    versioned = 0
-    if settled or head.exists():
-        with findings.reading(head):
-            versioned = int(read_json(head)["entries"])
-    newer = len(entries or ()) - versioned
-    if newer > 0:
-        findings.notes.append("The newest labels are not in DVC yet; `deepstate run` adds them.")
-    if not (versioned or path.exists()):
-        return
-    with findings.reading(path):
-        (out,) = read_plain(path)["outs"]
-        md5 = out["md5"]
-        if out["path"] != path.stem:
-            findings.add(path, "was changed")
-        cache.check(layout.LEDGER, md5)
-        faults = output_faults(findings, cache, layout.LEDGER, md5) if newer <= 0 else {}
-        for name, what in faults.items():
-            said = any(line.startswith(name) for line in findings.damage)
-            if not said and not (what == "was added" and _is_leftover(findings.root / name)):
-                findings.add(name, what)
-
-
-def _is_leftover(path: Path) -> bool:
-    """Whether an import that was cut off can have left this file in the ledger."""
-    return path.suffix == PARTIAL_SUFFIX or file_hash(path) == path.stem
 
 
 def _check_pipeline(

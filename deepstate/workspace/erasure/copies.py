@@ -18,6 +18,8 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.cache import Cache
 
 _SEARCHABLE = (".csv", ".json", ".jsonl", ".tsv", ".txt", ".xlsx")
+# The local folders that hold no content, or that an erasure sees to in another way.
+_KEPT = ("ledgers", "locks", "prefect", "told")
 
 
 def may_name(path: Path, suffix: str, ids: Collection[str]) -> bool:
@@ -85,7 +87,10 @@ def remade_files(workspace: WorkspaceFolder) -> list[Path]:
     """The report, and what killed runs have left. Any of it may show a row, and none is needed."""
     root = workspace.root
     partial = (path for home in own_folders(root) for path in home.rglob(f"*{PARTIAL_SUFFIX}"))
-    found = (root / "report.html", *(workspace.local / "scratch").rglob("*"), *partial)
+    local = (
+        f for home in workspace.local.glob("*") if home.name not in _KEPT for f in home.rglob("*")
+    )
+    found = (root / "report.html", *local, *partial)
     return [path for path in found if path.is_file()]
 
 

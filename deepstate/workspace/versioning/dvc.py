@@ -14,6 +14,7 @@ from typing import Any
 
 from deepstate._files import read_json, write_json, write_text
 from deepstate.errors import DeepStateError
+from deepstate.labeling.entries import BOOKKEEPING
 from deepstate.workspace import layout
 from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
@@ -101,7 +102,9 @@ class Versions:
             self._store(stage)
             write_text(path, lockfiles.dump({"outs": [out.dumpd() for out in stage.outs]}))
             count, digest = ledger.head()
-            write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest})
+            # A join keeps this, so `verify` can tell if a merge has dropped somebody's work.
+            work = [e.identity for e in ledger.entries() if e.kind not in BOOKKEEPING][-1:]
+            write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest, "work": work})
 
     def recover(self) -> None:
         """Finish the journal if the ledger has its entry, or drop it; then mend the locks."""

@@ -43,6 +43,14 @@ def ignores_workspace(root: Path) -> bool:
     return _git(root, "check-ignore", *needed).returncode == 0
 
 
+def merged_versions(root: Path, name: str) -> dict[str, str]:
+    """A file's text on each side of the latest merges in which the sides differed, by commit."""
+    listing = ("rev-list", "--merges", "--full-history", "--parents", "--max-count=20", "HEAD")
+    merges = _git(root, *listing, "--", name).stdout.splitlines()
+    sides = (commit for line in merges for commit in line.split()[1:])
+    return {commit: _git(root, "show", f"{commit}:./{name}").stdout for commit in sides}
+
+
 def write_ignores(root: Path) -> None:
     """Keep git and DVC from hiding or changing the workspace's own files."""
     # A clone made before these rules were committed may have had its line ends changed.

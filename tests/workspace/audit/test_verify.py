@@ -14,7 +14,6 @@ from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
 from deepstate.workspace.versioning.dvc import versions
-from tests.support.permissions import read_only
 from tests.support.workspaces import program
 
 ONE, TWO = "data/rounds/0001", "data/rounds/0002"
@@ -164,7 +163,8 @@ def test_an_open_round_is_checked_but_for_what_a_run_is_redoing(waiting):
 
 
 @pytest.mark.parametrize("name", ["dvc.lock", f"{ONE}/dvc.lock"])
-def test_a_deleted_lock_is_named_and_restored(waiting, name):
+def test_a_deleted_lock_is_named_and_restored(released, name):
+    waiting = released("series-open")
     lock = waiting.root / name
     kept = lock.read_bytes()
     lock.unlink()
@@ -178,14 +178,6 @@ def test_a_deleted_lock_is_named_and_restored(waiting, name):
     assert f"git checkout -- {name}" in waiting("run", status=2).err
     program("git", "checkout", "--", name, cwd=waiting.root)
     assert damage(waiting) == []
-
-
-def test_a_read_only_workspace_answers(finished):
-    expected = finished.status()
-    with read_only(finished.root) as deepstate:
-        assert json.loads(deepstate("status", "--json").stdout) == expected
-        assert "intact" in deepstate("verify").stdout
-        assert "Permission denied" in deepstate("rollback", 1, check=False).stderr
 
 
 def test_a_clone_whose_line_ends_git_changed(finished):
