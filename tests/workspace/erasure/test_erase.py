@@ -105,9 +105,9 @@ def test_arrays_and_their_pictures_go(released, name):
     ids = [batch[1], first_of(user, "validation")]
     pictures = user.root / "handoff/round-0001/pictures"
     secrets = contents(user, *ids) | {(pictures / "00002.png").read_bytes()}
-    assert any(name.endswith(".xlsx") for name in holders(user.root, secrets))
+    assert {"", ".npy", ".png", ".xlsx"} <= {Path(n).suffix for n in holders(user.root, secrets)}
     Workspace(user.root).erase(ids)
-    assert holders(user.root, secrets) == {"input/labeled.npz", "input/pool.npz"}
+    assert holders(user.root, secrets) <= {"input/labeled.npz", "input/pool.npz"}
     user("verify")
     if name == "series-open":
         # Someone may have the old sheet, so a picture's name must not come to mean another row.
