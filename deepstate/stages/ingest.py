@@ -14,6 +14,7 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.datasets.store import StoredRows, write_rows, write_table
 from deepstate.errors import DeepStateError, InputError, some
+from deepstate.labeling.entries import GIVEN
 from deepstate.stages.job import Job
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.layout import SPLITS, Base, Round
@@ -52,6 +53,9 @@ def read_labeled(settings: Settings) -> tuple[Rows, Schema, list[Problem]]:
 
 def ingest_labeled(job: Job[Base]) -> None:
     rows, schema, problems = read_labeled(job.settings)
+    known = job.workspace.resolution()
+    keys, digests = GIVEN + rows.table["id"], rows.table["digest"]
+    rows = rows.take(~(keys.isin(known.erased) | digests.isin(known.erased_digests)))
     write_rows(job.where.labeled, rows.kind, [rows])
     write_json(job.where.schema, schema.to_json())
     _record_left_out(job.where.labeled, problems, [])
@@ -91,6 +95,7 @@ class _Sieve:
 
     def __init__(self, job: Job[Round]) -> None:
         self._job = job
+        self._ledger = job.curated.known
         self._digest_of: dict[str, str] = {}
         self._earlier: set[str] = set()
         self._reason_against: dict[str, str] = {}
@@ -128,6 +133,9 @@ class _Sieve:
     def _new(self, row: str, digest: str, source: str, line: int, group: str | None) -> bool:
         known = self._digest_of.get(row)
         if known == digest:
+            return False
+        if row in self._ledger.erased or digest in self._ledger.erased_digests:
+            self.dropped.append((row, source, line, "erased on request"))
             return False
         # A clash among the new rows is for validation to report, with both rows.
         taken = known and (row in self._earlier or self._job.settings.data.bad_rows != "stop")
