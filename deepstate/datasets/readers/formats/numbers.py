@@ -42,23 +42,23 @@ class Numbers:
     """Reads one file's numbers, and keeps to the decimal mark under which more are numbers."""
 
     def __init__(self, source: str, decimal: str | None) -> None:
-        self._source, self._decimal = source, decimal
+        self._source, self.decimal = source, decimal
 
     def read(self, cells: Any, lines: Lines) -> NDArray[np.float64]:
         """`cells` has as many for each line, line after line. What is no number becomes NaN."""
         texts = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.large_string())
-        if self._decimal != ",":
+        if self.decimal != ",":
             try:
                 return np.asarray(texts.cast(pa.float64()))
             except pa.ArrowInvalid:
                 pass
         texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), _SPACES, "")
         texts = pc.replace_substring_regex(texts, _NEGATIVE, r"-\1\2\3")
-        if self._decimal:
-            return _parsed(texts, self._decimal)
+        if self.decimal:
+            return _parsed(texts, self.decimal)
         point, comma = _parsed(texts, "."), _parsed(texts, ",")
         if lead := int(np.isnan(comma).sum() - np.isnan(point).sum()):
-            self._decimal = "." if lead > 0 else ","
+            self.decimal = "." if lead > 0 else ","
         elif (unclear := pc.index(pc.match_substring_regex(texts, r"\d,\d"), True).as_py()) >= 0:
             raise InputError(
                 f"{self._source}, line {lines[unclear * len(lines) // len(texts)]}: "

@@ -70,7 +70,8 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
     """Skip a line such as "s, m/s, m/s" between the header and the numbers."""
     top = table.top
     cells = [top.rows[0][column].strip() for column in numeric]
-    if not top.header or not any(map(is_word, cells)) or any(holds_numbers([c]) for c in cells):
+    units = any(map(is_word, cells)) or set(cells) == {"-"}
+    if not top.header or not units or any(holds_numbers([cell]) for cell in cells):
         return table
     records = (r for r in table.records if isinstance(r, Problem) or r[0] != top.lines[0])
     return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records)

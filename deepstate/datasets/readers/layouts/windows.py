@@ -1,6 +1,7 @@
 """Windows of continuous recordings, labeled where one label holds from first step to last."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # A pause of this many usual intervals is a gap in the recording.
 _GAP = 10
+_FRACTION = re.compile(r"^(\d+)[.,](\d\d?|\d{4,})$")
 
 
 def read_windows(steps: Steps, reading: Reading) -> Iterator[Chunk]:
@@ -109,6 +111,9 @@ def _step_labels(
     if "start" in table:
         # Read in one go, the steps and the ranges have one format and one origin.
         written = [table[role][row] for _, row in ranges for role in ("start", "end")]
+        # The two files may come from different programs, each with its own decimal mark.
+        mark = steps.numbers.decimal or "."
+        written = [_FRACTION.sub(rf"\1{mark}\2", cell) for cell in written]
         both = _times(steps, pa.concat_arrays([texts, pa.array(written, texts.type)]), reading)
         times, bounds = both[: len(texts)], both[len(texts) :].reshape(-1, 2)
 

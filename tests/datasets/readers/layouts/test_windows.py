@@ -51,7 +51,7 @@ def test_a_label_on_each_line_and_a_file_a_recording(write, read, tmp_path):
 
 def test_ranges_of_steps_in_one_recording_with_no_times(write, read):
     path = write("ecg.csv", recordings("a")[["x", "z"]].to_csv(index=False))
-    labels = write("ranges.csv", "start,end,label\n0,10,n\n10,20,v\n")
+    labels = write("ranges.csv", "start;end;label\n0;9,5;n\n10;20;v\n")
     assert read(path, window=5, labels_path=str(labels)).table["label"].tolist() == [*"nnvv"]
 
 
