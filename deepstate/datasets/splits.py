@@ -31,7 +31,7 @@ def assign_splits(table: pd.DataFrame, options: SplitOptions, seed: int) -> NDAr
     splits = _own_splits(table)
     drawn = [split for split in (_VALIDATION, _TEST) if not (splits == split).any()]
     if drawn:
-        units = _units(table)
+        units = tied_units(table)
         # A row that is tied to a held-out row cannot be drawn.
         free = np.flatnonzero(~np.isin(units, units[splits != _TRAIN]))
         shares = np.array([0, options.validation, options.test]) * np.isin(range(3), drawn)
@@ -75,7 +75,7 @@ def _own_splits(table: pd.DataFrame) -> Numbers:
                 f"Your splits part these groups: {some(parted)}. Put each group in one split, "
                 'or set data.group_column or data.split_column to "".'
             )
-    units = _units(table)
+    units = tied_units(table)
     highest = np.zeros(units.max(initial=0) + 1, np.intp)
     np.maximum.at(highest, units, given)
     splits = highest[units]
@@ -86,7 +86,7 @@ def _own_splits(table: pd.DataFrame) -> Numbers:
     return splits
 
 
-def _units(table: pd.DataFrame) -> Numbers:
+def tied_units(table: pd.DataFrame) -> Numbers:
     """A number for each set of rows that groups and equal digests tie together."""
     digests, groups = _codes(table, "digest"), _codes(table, "group")
     grouped = groups >= 0

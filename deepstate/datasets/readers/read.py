@@ -27,6 +27,7 @@ from deepstate.datasets.readers.formats.tables import stream_table
 from deepstate.datasets.readers.layouts import folders
 from deepstate.datasets.readers.layouts.array_roles import may_be_side_file, side_files
 from deepstate.datasets.readers.layouts.arrays import read_arrays
+from deepstate.datasets.readers.layouts.listed_arrays import listed_file, read_listed
 from deepstate.datasets.readers.layouts.lists import read_lists
 from deepstate.datasets.readers.layouts.long import load_steps, read_long
 from deepstate.datasets.readers.layouts.pictures import read_pictures
@@ -162,6 +163,8 @@ def _table(file: Path, given: dict[str, str], reading: Reading) -> Iterator[Chun
         stop_on([record for record in table.records if isinstance(record, Problem)])
         return iter(())
     roles = ColumnRoles(table.top, source, reading)
+    if arrays := listed_file(file, roles):
+        return read_listed(arrays, table, roles, reading)
     layout = roles.layout(reading.kind)
     if layout in ("long", "wide") and not roles.numeric and not options.channel_columns:
         raise _other_kind(source, "texts" if roles.worded else "no numbers", reading)
