@@ -1,8 +1,11 @@
 PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# The oldest Python that pyproject.toml claims. Some packages ask for a later patch release.
+RESOLVE := uv pip compile --quiet --native-tls --no-header --no-annotate --python-version 3.11.0 \
+	--extra dev --extra benchmark --extra mlflow pyproject.toml
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint install constraints check-constraints
 
 demo: .venv/installed
 	@$(BIN)/deepstate demo
@@ -21,6 +24,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 install: .venv/installed
+
+# Needs uv. It keeps each pin that still fits; with UPGRADE=--upgrade it takes the newest.
+constraints:
+	@$(RESOLVE) $(UPGRADE) --output-file constraints.txt
+
+# Fails if a pin does not fit, or if a package has none.
+check-constraints:
+	$(RESOLVE) -c constraints.txt | diff constraints.txt -
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
