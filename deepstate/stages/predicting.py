@@ -21,6 +21,7 @@ from deepstate.models.protocol import Model
 from deepstate.reports.statistics import wilson
 from deepstate.stages.classifiers import classifier_in
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Round, pipeline
 from deepstate.workspace.settings import Settings
 
@@ -35,6 +36,7 @@ class Predictor:
     ) -> None:
         self._workspace, self._number = workspace, number
         self._path, self._settings = path, settings
+        self._curated = Curated(workspace)
 
     def predictions(self) -> Iterator[pd.DataFrame]:
         """A table a shard, indexed by each row's place in its file."""
@@ -47,6 +49,7 @@ class Predictor:
             rows.table[["label", "digest"]].assign(guess=self._predict(rows)["label"].to_numpy())
             for rows in self._shards(labeled=True)
         )
+        table["label"] = table["label"].replace(self._curated.known.former)
         self._warn_of_a_false_figure(table)
         names = sorted({*table["label"], *table["guess"]})
         scores = precision_recall_fscore_support(
@@ -68,7 +71,8 @@ class Predictor:
     @cached_property
     def _model(self) -> Model:
         """Loaded once the first rows have been read, so that a wrong file is refused quickly."""
-        return classifier_in(pipeline(self._workspace.root, self._number).model)
+        folder = pipeline(self._workspace.root, self._number).model
+        return self._curated.renamed(classifier_in(folder), folder)
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
         chances = self._model.predict(rows, device=self._settings.device)
@@ -84,7 +88,7 @@ class Predictor:
     def _shards(self, *, labeled: bool) -> Iterator[Rows]:
         workspace, options = self._workspace, self._settings.data
         schema = Schema.from_json(read_json(workspace.base.schema))
-        like = replace(schema, classes=tuple(workspace.classes()))
+        like = replace(schema, classes=tuple(self._curated.known.accepted(workspace.classes())))
         problems: list[Problem] = []
         count, extremes = 0, []
         size = self._settings.pool.shard_rows

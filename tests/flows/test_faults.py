@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from deepstate.flows.advance import tell_once
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.workspaces import program, texts, write_csv
@@ -23,7 +24,8 @@ def webhook():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
+            is_lost = self.path.endswith("/shaky") and len(notices) == 1
+            self.send_response(500 if is_lost else 200)
             self.end_headers()
 
         def log_message(self, *arguments):
@@ -183,6 +185,22 @@ def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
     assert [n["event"] for n in notices] == ["run_failed", "model_promoted", "batch_ready"]
     assert "round-0002.csv" in notices[-1]["text"]
     assert "secret" not in (waiting.root / "data/rounds/0002/params.yaml").read_text()
+
+
+@pytest.mark.parametrize("channel", ["webhook", "block"])
+def test_a_notice_that_was_lost_is_sent_again(released, webhook, prefect_server, channel):
+    from prefect.blocks.notifications import SlackWebhook
+
+    user, (address, notices) = released("series-open"), webhook
+    target = f"{address}/shaky"
+    if channel == "block":
+        # Apprise's plain JSON service, which like Slack's reports a failure only when asked to.
+        SlackWebhook(url=target.replace("http", "json")).save("team", overwrite=True)
+        target = "slack-webhook/team"
+    user.set(f"notify.{channel}", target)
+    for _ in range(3):
+        tell_once(WorkspaceFolder(user.root), "batch_ready", "Round 1 is ready")
+    assert len(notices) == 2
 
 
 @pytest.mark.parametrize(("free", "starts"), [(10**5, False), (10**7, True)])

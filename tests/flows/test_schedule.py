@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import sqlite3
@@ -20,11 +21,23 @@ from deepstate.flows.server import LocalServer, dropping_old_runs
         (["--every", "soon"], "not an interval"),
         (["--every", "0"], "not an interval"),
         (["--cron", "at six"], "not a cron expression"),
+        (["--cron", "0 6 31 2 *"], "never comes"),
+        (["--cron", "0 0 6 * * *"], "has 6 fields"),
         (["--cron", "0 6 * * *", "--timezone", "Mars/Olympus"], "not a time zone"),
     ],
 )
-def test_a_bad_schedule_is_explained(waiting, arguments, said):
-    assert said in waiting("schedule", *arguments, status=2).err
+def test_a_bad_schedule_is_explained(released, arguments, said):
+    assert said in released("text-open")("schedule", *arguments, status=2).err
+
+
+@pytest.mark.parametrize("expression", ["0 6 29 2 *", "*/15 * * * mon-fri", "@daily"])
+def test_a_rare_or_named_schedule_is_taken_inside_an_event_loop(expression):
+    from deepstate.flows.schedule import cron_schedule
+
+    async def cell():
+        return cron_schedule(expression, "Europe/Berlin")
+
+    assert asyncio.run(cell()).cron == expression
 
 
 def until(condition, seconds=300):
@@ -68,11 +81,13 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
         until(tick_at_work).kill()
         until(lambda: "Round 1 is done" in log.read_text())
         assert "Crashed" in states()
+        # A tick that comes while another is at work must not queue behind it.
+        assert "Skipped" in states()
     finally:
         children = schedule.children(recursive=True)
         process.terminate()
         process.wait(120)
-    assert waiting.status()["labels"] == 20
+    assert (process.returncode, waiting.status()["labels"]) == (0, 20)
     assert not psutil.wait_procs(children, timeout=60)[1]
     with pytest.raises(httpx.TransportError):
         httpx.get(address)
