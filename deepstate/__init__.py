@@ -10,10 +10,9 @@ from deepstate import _environment
 from deepstate.errors import DeepStateError
 
 if TYPE_CHECKING:
+    from deepstate.api.models import load_model, trace
     from deepstate.api.select import select
     from deepstate.api.workspace import Workspace
-    from deepstate.models.keras.io.loading import load_model
-    from deepstate.models.keras.tracing import trace
     from deepstate.selection.sequences import rank_label_sequences
 
 __version__ = "0.1.0"
@@ -24,10 +23,10 @@ _environment.configure()
 # Resolved on first use, so that `import deepstate` loads neither NumPy nor a Keras backend.
 _HOMES = {
     "Workspace": "deepstate.api.workspace",
-    "load_model": "deepstate.models.keras.io.loading",
+    "load_model": "deepstate.api.models",
     "rank_label_sequences": "deepstate.selection.sequences",
     "select": "deepstate.api.select",
-    "trace": "deepstate.models.keras.tracing",
+    "trace": "deepstate.api.models",
 }
 
 

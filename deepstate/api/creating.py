@@ -60,11 +60,11 @@ class CreatingMethods(WorkspaceBase):
             inputs = {"labeled": labeled, "pool": pool} | (
                 {} if model is None else {"model": model}
             )
-            _place(root, inputs, values, undo)
+            stored = _place(root, inputs, values, undo)
             creation.anchor_paths(values, root)
             parsed = params.parse_settings(values, "the options")
             preview = preflight(root, parsed)
-            creation.create(root, parsed)
+            creation.create(root, parsed, stored)
             undo.pop_all()
             if preview:
                 show(preview)
@@ -88,14 +88,15 @@ class CreatingMethods(WorkspaceBase):
         return cls(root)
 
 
-def _place(root: Path, inputs: dict[str, Any], values: dict[str, Any], undo: ExitStack) -> None:
-    """Name each input in the settings, after storing it if it is no file yet."""
+def _place(root: Path, inputs: dict[str, Any], values: dict[str, Any], undo: ExitStack) -> list[Path]:
+    """Name each input in the settings. Returns the files written for rows that were in memory."""
     from deepstate.api import frames
 
     options = params.parse_settings(values, "the options").data
     for folder in (root, root / _INPUT, root / _INPUT / "pool"):
         if not folder.exists():
             undo.callback(_remove_if_empty, folder)
+    stored = []
     for name, given in inputs.items():
         if name == "model" and isinstance(given, str) and names_code(given):
             path: str | Path = given
@@ -106,9 +107,11 @@ def _place(root: Path, inputs: dict[str, Any], values: dict[str, Any], undo: Exi
                 file = _store_model(given, root / _INPUT / "model.keras")
             else:
                 file = frames.store(given, root / _STEMS[name], options)
+                stored.append(file)
             undo.callback(file.unlink)
             path = file.parent if name == "pool" else file
         merge(values, {name: {"path": str(path)}})
+    return stored
 
 
 def _store_model(model: Any, path: Path) -> Path:

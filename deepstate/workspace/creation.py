@@ -1,5 +1,6 @@
 """Making a workspace."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,16 @@ def check_vacant(root: Path) -> None:
             raise InputError(f"{root} already has its own {name}. Name another folder.")
 
 
-def create(root: Path, settings: Settings) -> WorkspaceFolder:
+def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> WorkspaceFolder:
+    """`stored` are input files that we wrote, so that an erasure reaches into them."""
     check_vacant(root)
     root.mkdir(parents=True, exist_ok=True)
     workspace = WorkspaceFolder(root)
     git.write_ignores(workspace.root)
     dvc.initialise(workspace.root)
     write_settings(root, settings)
-    write_json(root / layout.MARKER, {"format": layout.FORMAT})
+    ours = {"stored_inputs": [path.relative_to(root).as_posix() for path in stored]}
+    write_json(root / layout.MARKER, {"format": layout.FORMAT} | (ours if stored else {}))
     with workspace.entered():
         pipelines.write_pipeline(workspace.base, base_stages(workspace.base, settings))
     return workspace
