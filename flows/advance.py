@@ -83,7 +83,7 @@ def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
 def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
     from deepstate.flows.runtime import prefect_session
 
-    if "prefect.main" not in sys.modules:
+    if "great_expectations" not in sys.modules:
         log.info("Starting Prefect")
     with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
         from deepstate.flows.round import round_flow

@@ -10,12 +10,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from prefect import flow
+import httpx
+from prefect import flow, get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.server.schemas.schedules import CronSchedule
@@ -34,6 +37,7 @@ from deepstate.workspace.status import status_of
 log = logging.getLogger(__name__)
 
 _USUAL_PORT = 4200
+_POLL_SECONDS = 2
 
 
 def _on_crash(flow: Any, flow_run: Any, state: Any) -> None:
@@ -112,22 +116,41 @@ def serve_schedule(
 
 def _serve(deployment: Any) -> None:
     """Serve in a thread of its own, since a notebook's already runs an event loop."""
-    # The workspace's lock keeps ticks apart; a deployment's own concurrency limit would stay taken
-    # for minutes after a crash. The second slot lets a tick start and be skipped while another is
-    # at work. With one slot, all such ticks would queue.
-    runner = Runner(limit=2, query_seconds=2, pause_on_shutdown=True)
-    runner.add_deployment(deployment, _sync=True)  # type: ignore[call-arg]
+    # One tick at a time, here and by the workspace's lock. A deployment's own concurrency limit
+    # would stay taken for minutes after a crash.
+    runner = Runner(limit=1, query_seconds=_POLL_SECONDS, pause_on_shutdown=True)
+    own: Any = runner.add_deployment(deployment, _sync=True)  # type: ignore[call-arg]
     with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, before)
         serving = pool.submit(copy_context().run, asyncio.run, runner.start())
         try:
-            serving.result()
-        except KeyboardInterrupt:
+            with suppress(KeyboardInterrupt):
+                while wait([serving], timeout=_POLL_SECONDS).not_done:
+                    if runner.started and not runner.has_slots_available():
+                        _skip_waiting_ticks(own)
+                serving.result()
+        finally:
             while wait([serving], timeout=0.1).not_done:
                 if runner.started and not runner.stopping:
                     runner.handle_sigterm()
+
+
+def _skip_waiting_ticks(deployment: UUID) -> None:
+    """Prefect would queue the ticks that come during a long one, and run them all after it."""
+    due = datetime.now(UTC) - timedelta(seconds=2 * _POLL_SECONDS)
+    waiting = FlowRunFilter.model_validate(
+        {
+            "deployment_id": {"any_": [deployment]},
+            "state": {"type": {"any_": ["SCHEDULED"]}},
+            "expected_start_time": {"before_": due},
+        }
+    )
+    with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=waiting):
+            skipped: Any = Completed(name="Skipped", message="Another tick was at work.")
+            client.set_flow_run_state(run.id, skipped)
 
 
 def _start_server(home: Path, port: int | None) -> LocalServer:

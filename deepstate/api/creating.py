@@ -88,7 +88,9 @@ class CreatingMethods(WorkspaceBase):
         return cls(root)
 
 
-def _place(root: Path, inputs: dict[str, Any], values: dict[str, Any], undo: ExitStack) -> list[Path]:
+def _place(
+    root: Path, inputs: dict[str, Any], values: dict[str, Any], undo: ExitStack
+) -> list[Path]:
     """Name each input in the settings. Returns the files written for rows that were in memory."""
     from deepstate.api import frames
 

@@ -2,6 +2,7 @@
 
 from deepstate.api.audit import AuditMethods
 from deepstate.api.creating import CreatingMethods
+from deepstate.api.labels import LabelMethods
 from deepstate.api.predicting import PredictingMethods
 from deepstate.api.rounds import RoundMethods
 
@@ -10,6 +11,7 @@ class Workspace(
     CreatingMethods,
     RoundMethods,
     PredictingMethods,
+    LabelMethods,
     AuditMethods,
 ):
     """A workspace on disk: `Workspace(path)` opens one, and `Workspace.create` makes one.

@@ -9,6 +9,7 @@ from deepstate.errors import InputError
 from deepstate.models.options import names_code
 from deepstate.workspace import layout, params
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.recovery import set_aside_spare
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import base_stages
 from deepstate.workspace.versioning import dvc, git, pipelines
@@ -40,6 +41,7 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
     workspace = WorkspaceFolder(root)
     git.write_ignores(workspace.root)
     dvc.initialise(workspace.root)
+    set_aside_spare(workspace)
     write_settings(root, settings)
     ours = {"stored_inputs": [path.relative_to(root).as_posix() for path in stored]}
     write_json(root / layout.MARKER, {"format": layout.FORMAT} | (ours if stored else {}))
