@@ -1,0 +1,113 @@
+"""Labels that are likely wrong: those that the other labeled rows make improbable."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.cluster import MiniBatchKMeans
+
+from deepstate.curation.features.space import Features
+from deepstate.curation.insights.neighbours import directions, nearest
+from deepstate.curation.measure import Floats, Mask, Numbers
+from deepstate.curation.teacher import fit_blend, fit_teacher
+
+# A class with fewer rows has too few others to vouch for each.
+_LEAST_ROWS = 3
+_PART, _NEIGHBOURS, _SHARE_OF_NEIGHBOURS = 4000, 3, 0.6
+# A label this many times less likely than the best is kept from the second fit.
+_SUSPECT = 20
+# Square distances, of which that between two rows taken at random is 2.
+_NEARLY_EQUAL, _NEARER_THAN_USUAL = 0.1, 0.2
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Places among the rows, likeliest first, with the suggested class of each.
+
+    `scores` are the chances that the labels are wrong, were wrong labels spread evenly.
+    """
+
+    rows: Numbers
+    suggested: Numbers
+    scores: Floats
+
+
+def rank_suspects(probabilities: Floats, labels: Numbers, also: Mask | None = None) -> Suspects:
+    """The rows whose label is not their likeliest class, and those marked in `also`.
+
+    `probabilities` (rows, classes) must come from a model that did not train on these labels.
+    """
+    chances, rows = np.asarray(probabilities, float), np.arange(len(labels))
+    own, doubted = chances[rows, labels], chances[rows, labels] < chances.max(axis=1)
+    noise = (np.sum(_SUSPECT * own < chances.max(axis=1)) + 1) / (len(labels) + 2)
+    by_mistake = noise * (1 - own) / max(chances.shape[1] - 1, 1)
+    scores = by_mistake / (by_mistake + (1 - noise) * own)
+    listed = np.flatnonzero(doubted if also is None else doubted | also)
+    listed = listed[np.argsort(own[listed], kind="stable")]
+    return Suspects(listed, chances[listed].argmax(axis=1), scores[listed])
+
+
+def out_of_fold(features: Features, labels: Numbers, classes: int, traffic: Mask) -> Floats:
+    """(rows, classes): what the other rows say of each. Many rows are judged in even parts."""
+    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
+    parts = -(-len(labels) // _PART)
+    counts = np.bincount(labels, minlength=classes)
+    # A class too small to be dealt out takes part in full each time.
+    small = np.flatnonzero(counts[labels] < 4 * _LEAST_ROWS * parts)[: _PART // 4]
+    probabilities = np.zeros((len(labels), classes))
+    for part in range(parts):
+        rows = np.union1d(order[part::parts], small)
+        probabilities[rows] = _judged(features.take(rows), labels[rows], classes, traffic[rows])
+    alone = counts[labels] < _LEAST_ROWS
+    probabilities[alone] = np.eye(classes)[labels[alone]]
+    return probabilities
+
+
+def conflicts(points: Floats, labels: Numbers) -> dict[int, int]:
+    """For each row that has one, an equal or nearly equal row with another label."""
+    cells = np.zeros(len(points), int)
+    if len(points) > _PART:
+        # Near rows share a cell, so the search need not cover every pair.
+        finder = MiniBatchKMeans(2 * len(points) // _PART, n_init=1, random_state=0)
+        cells = finder.fit_predict(directions(points, 16))
+    found = {}
+    for rows in (np.flatnonzero(cells == cell) for cell in np.unique(cells)):
+        if len(rows) > 1:
+            distances, places = nearest(points[rows], 8)
+            usual = np.median(distances[:, -1]) ** 2
+            near = distances**2 <= max(min(_NEARLY_EQUAL, _NEARER_THAN_USUAL * usual), 1e-4)
+            clash = near & (labels[rows][places] != labels[rows][:, None])
+            for row in np.flatnonzero(clash.any(axis=1)):
+                found[int(rows[row])] = int(rows[places[row, clash[row].argmax()]])
+    return found
+
+
+def confused_pairs(labels: Numbers, suggested: Numbers) -> list[tuple[int, int, int]]:
+    """Two classes and the count of rows that have one and look like the other, commonest first."""
+    pairs = Counter(
+        (min(pair), max(pair)) for pair in zip(labels.tolist(), suggested.tolist(), strict=True)
+    )
+    return [(a, b, count) for (a, b), count in pairs.most_common() if a != b and count >= 3]
+
+
+def _judged(features: Features, labels: Numbers, classes: int, traffic: Mask) -> Floats:
+    teacher, rows = fit_teacher(features, labels, classes, traffic), np.arange(len(labels))
+    first, scores = teacher.out_of_fold(), teacher.left_out.copy()
+    trusted = _SUSPECT * first[rows, labels] >= first.max(axis=1)
+    if trusted.any() and not trusted.all():
+        # Wrong labels mislead about their neighbours, so the worst are left out of a second fit.
+        teacher = fit_teacher(features.take(trusted), labels[trusted], classes, traffic[trusted])
+        scores[trusted] = teacher.left_out
+        for side in np.unique(traffic[~trusted]):
+            others = ~trusted & (traffic == side)
+            scores[others] = teacher.scores(features.take(others), traffic=bool(side))
+    # The teacher gives near 0 to all other classes. Likeness tells a close one from an absurd one.
+    likeness = features.similarity(features) * trusted
+    np.fill_diagonal(likeness, 0)
+    for number in range(classes):
+        closest = np.sort(likeness[:, labels == number], axis=1)[:, -_NEIGHBOURS:]
+        mean = closest.mean(axis=1) if closest.size else 0
+        scores[:, number] += _SHARE_OF_NEIGHBOURS * np.log(mean + 1e-3)
+    sharpness = fit_blend([scores[trusted]], labels[trusted], np.ones(trusted.sum()), [5.0])[0]
+    return np.asarray(softmax(max(sharpness, 0.1) * scores.astype(float), axis=1))

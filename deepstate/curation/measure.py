@@ -1,0 +1,259 @@
+"""The error of a model on the pool, from few labels, and the sample that measures it best.
+
+The estimate is the difference estimator of survey sampling, as Fogliato et al. (2024, arXiv
+2406.07320) apply it to classifiers: each row's risk, corrected by the random sample. A poor risk
+widens the interval and does not bias it. `status` comes here, so NumPy is the only library.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Numbers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+# In place of a class number: nobody was asked, or somebody was and gave no label.
+UNKNOWN, UNANSWERED = -1, -2
+Z = NormalDist().inv_cdf(0.975)
+WIDTH = 0.05
+
+# Log-odds of an error, from a constant and those that the teacher and the model give it.
+_BLEND, _BLEND_SPREAD = np.array([0.0, 0.6, 0.3]), np.array([0.7, 0.15, 0.15])
+# The sample may move the risk's level freely, and its slope less so.
+_REFIT, _REFIT_SPREAD = np.array([0.0, 1.0]), np.array([1.5, 0.5])
+# No row is taken to be safer than this share of the average, or its weight would be ruinous.
+_FLOOR = 0.15
+# The interval takes the risks to tell rows apart less well than they seem to.
+_CAUTION = 0.9
+_SHIFTS = np.sinh(np.linspace(-3.3, 3.3, 81))
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """A model on some rows: the class number it gives each, and the risk that this is wrong."""
+
+    classes: Numbers
+    risk: Floats
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What labelers said, with one entry for each pool row.
+
+    `labels` holds class numbers, `UNKNOWN` or `UNANSWERED`. `drawn` marks the rows that were
+    drawn at random and that the model has not trained on; other labels speak for their own row
+    alone. `inclusion` is the chance that each row had of being drawn.
+    """
+
+    labels: Numbers
+    drawn: Mask
+    inclusion: Floats
+
+    @property
+    def weights(self) -> Floats:
+        """How many pool rows each row stands for."""
+        weights = (self.labels != UNKNOWN).astype(float)
+        weights[self.drawn] = 1 / self.inclusion[self.drawn]
+        return weights
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A share with its 95% interval, and the count of random labels behind it."""
+
+    estimate: float
+    low: float
+    high: float
+    labels: int
+
+
+def risks(model: Floats, teacher: Floats, labels: Numbers | None = None) -> Guesses:
+    """The model's guesses, from its and the teacher's (rows, classes) probabilities.
+
+    `labels`, of rows that neither trained on and negative elsewhere, decide whom to believe.
+    """
+    guess, rows = model.argmax(axis=1), np.arange(len(model))
+    signs = np.column_stack(
+        [np.ones(len(rows)), logit(1 - teacher[rows, guess]), logit(1 - model[rows, guess])]
+    )
+    blend = _BLEND
+    if labels is not None:
+        known = labels >= 0
+        blend = fit_logistic(signs[known], (labels != guess)[known], _BLEND, _BLEND_SPREAD)
+    return Guesses(guess, sigmoid(signs @ blend))
+
+
+def draw_sample(
+    guesses: Guesses, free: Mask, count: int, rng: np.random.Generator, *, by_class: bool = False
+) -> tuple[Numbers, Floats]:
+    """`count` of the free rows, and each pool row's chance of being among them.
+
+    The chance follows the spread of a row's outcome (Neyman's allocation). `by_class` gives each
+    predicted class an even part of half the sample, for a metric in which rare classes count.
+    """
+    sizes = _spreads(guesses.risk)
+    if by_class:
+        totals = np.bincount(guesses.classes, sizes)
+        sizes = sizes / sizes.sum() + sizes / totals[guesses.classes] / np.count_nonzero(totals)
+    count = min(count, int(free.sum()))
+    inclusion = _chances(sizes, free, count)
+    # Even steps through the rows in rough order of risk, so that no sample is lopsided.
+    order = np.flatnonzero(free)
+    order = order[np.argsort(logit(guesses.risk[order]) + rng.normal(0, 0.5, len(order)))]
+    places = np.searchsorted(np.cumsum(inclusion[order]), rng.random() + np.arange(count))
+    return rng.permutation(order[places.clip(max=len(order) - 1)]), inclusion
+
+
+def joint_inclusion(draws: Sequence[Floats], rows: int) -> Floats:
+    """Each row's chance over several draws. An earlier draw saw only the first rows of the pool."""
+    missed = np.ones(rows)
+    for inclusion in draws:
+        missed[: len(inclusion)] *= 1 - inclusion
+    return 1 - missed
+
+
+def measure(guesses: Guesses, sample: Sample) -> Interval:
+    """The share of the pool that the model has wrong.
+
+    Rows without an answer count as right for the interval's low end and as wrong for its high
+    end, and so do rows that no draw could reach.
+    """
+    labels, drawn, rows = sample.labels, sample.drawn, len(sample.labels)
+    wrong, answered = (labels >= 0) & (labels != guesses.classes), labels >= 0
+    odds = refitted(guesses, sample)
+    risk, weights = sigmoid(odds), sample.weights
+    estimate = float(risk.sum() + (weights * (wrong - risk))[answered].sum()) / rows
+
+    covered = drawn | ((labels == UNKNOWN) & (sample.inclusion > 0) & drawn.any())
+    errors, unsure = int((wrong & ~covered).sum()), int((~answered & ~covered).sum())
+    low, high = errors, errors + unsure
+    if drawn.any():
+        odds = _CAUTION * odds
+        rest = _thinned(odds[covered & ~drawn])
+
+        def total(outcomes: Mask, side: int) -> float:
+            shift = _score_bound(odds[drawn], outcomes, weights[drawn], side)
+            others = sigmoid(rest + shift).mean() * (covered & ~drawn).sum() if len(rest) else 0
+            return float(outcomes.sum() + others)
+
+        low, high = low + total(wrong[drawn], -1), high + total((wrong | ~answered)[drawn], 1)
+    low, high = low / rows, high / rows
+    return Interval(min(max(estimate, low), high), low, high, int((drawn & answered).sum()))
+
+
+def labels_needed(guesses: Guesses, sample: Sample, width: float = WIDTH) -> int:
+    """About how many more labels, drawn by `draw_sample`, narrow the interval to `width`."""
+    free = np.flatnonzero(sample.labels == UNKNOWN)
+    if not len(free):
+        return 0
+    kept = free[_thinned(np.argsort(guesses.risk[free]))]
+    risk, sizes = sigmoid(refitted(guesses, sample)[kept]), _spreads(guesses.risk[kept])
+    scale, everyone = len(free) / len(kept), np.ones(len(kept), bool)
+
+    def is_enough(count: int) -> bool:
+        chance = joint_inclusion(
+            [sample.inclusion[kept], _chances(sizes, everyone, count / scale)], len(kept)
+        ).clip(1e-9)
+        variance = scale * (risk * (1 - risk) * (1 / chance - 1)).sum()
+        # The second term is the width that Wilson's interval has even with no error in sight.
+        reach = Z**2 * len(free) * max(1 / (scale * chance.sum()) - 1 / len(free), 0)
+        return bool(np.hypot(2 * Z * variance**0.5, reach) <= width * len(sample.labels))
+
+    return bisect_left(range(len(free)), True, key=is_enough)
+
+
+def fit_logistic(signs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
+    """Logistic regression with a normal prior, so that it needs no rows at all."""
+    weights = prior.copy()
+    for _ in range(50):
+        chance = sigmoid(signs @ weights)
+        slope = signs.T @ (outcomes - chance) - (weights - prior) / spread**2
+        bend = (signs.T * (chance * (1 - chance))) @ signs + np.diag(spread**-2.0)
+        step = np.linalg.solve(bend, slope)
+        # Newton's method overshoots where the chances are near 0 or 1.
+        weights += step / max(1, np.abs(signs @ step).max(initial=0) / 2)
+        if np.abs(step).max() < 1e-4:
+            break
+    return weights
+
+
+def sigmoid(odds: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(odds / 2))
+
+
+def logit(chance: Floats) -> Floats:
+    chance = np.clip(np.asarray(chance, float), 1e-5, 1 - 1e-5)
+    return np.asarray(np.log(chance / (1 - chance)))
+
+
+def wilson(hits: float, trials: float, z: float = Z) -> tuple[float, float]:
+    """Wilson's interval for a share, which holds up with few trials and with no hits."""
+    centre = (hits + z**2 / 2) / (trials + z**2)
+    half = z * max(hits * (trials - hits) / trials + z**2 / 4, 0) ** 0.5 / (trials + z**2)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def _floored(risk: Floats) -> Floats:
+    mean = float(np.mean(risk))
+    return np.asarray((1 - _FLOOR) * np.asarray(risk, float) + _FLOOR * mean)
+
+
+def _spreads(risk: Floats) -> Floats:
+    risk = _floored(risk).clip(1e-4, 1 - 1e-4)
+    return np.sqrt(risk * (1 - risk))
+
+
+def _chances(sizes: Floats, free: Mask, count: float) -> Floats:
+    """Chances in proportion to the sizes and at most 1, which add up to `count` on the free rows.
+
+    Other rows get the chance that they would have had.
+    """
+    ranked = np.sort(sizes[free])[::-1]
+    if count >= len(ranked):
+        return np.ones(len(sizes))
+    scales = (count - np.arange(len(ranked))) / np.cumsum(ranked[::-1])[::-1]
+    return np.asarray((sizes * scales[np.argmax(scales * ranked <= 1)]).clip(max=1))
+
+
+def refitted(guesses: Guesses, sample: Sample) -> Floats:
+    """Each row's log-odds of being wrong, once the sample has had its say on the risks."""
+    risk = _floored(guesses.risk)
+    odds, centre = logit(risk), logit(risk.mean())
+    signs = np.column_stack([np.ones(len(odds)), odds - centre])
+    known = sample.drawn & (sample.labels >= 0)
+    wrong = (sample.labels != guesses.classes)[known]
+    prior = _REFIT + np.array([centre, 0])
+    level, slope = fit_logistic(signs[known], wrong, prior, _REFIT_SPREAD)
+    return np.asarray(level + min(slope, 1) * signs[:, 1])
+
+
+def _score_bound(odds: Floats, wrong: Mask, weights: Floats, side: int) -> float:
+    """The farthest shift of all log-odds, up or down, that the sample does not reject.
+
+    This inverts the score test. With one risk and one weight for all, it is Wilson's interval.
+    """
+    chances = sigmoid(odds + _SHIFTS[:, None])
+    excess = (chances - wrong) @ weights
+    squares = weights * (weights - 1)
+    variance = (chances * (1 - chances)) @ squares
+    # Where errors have turned up in rows that were thought safe, the risks understate the noise.
+    fitted = np.abs(excess).argmin()
+    surprise = (chances[fitted] - wrong) ** 2 @ squares / max(variance[fitted], 1e-9)
+    margin = Z * np.sqrt(variance * max(surprise, 1))
+    beyond = (side * excess - margin)[::side]
+    last = np.flatnonzero(beyond <= 0).max(initial=0)
+    if last == len(beyond) - 1:
+        return side * np.inf
+    return float(np.interp(0, beyond[last : last + 2], _SHIFTS[::side][last : last + 2]))
+
+
+def _thinned(values: NDArray[Any]) -> NDArray[Any]:
+    """Enough of the values, evenly spaced, for a mean over a pool of any size."""
+    return values[:: len(values) // _MOST_ROWS + 1]
