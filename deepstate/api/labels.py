@@ -32,8 +32,9 @@ class LabelMethods(WorkspaceBase):
                 batch = load_batch(round_, name, workspace.classes())
                 folder = handoff_path(workspace.handoff, name).parent
                 show_guess = workspace.settings.labeling.show_guess
-                erased = workspace.resolution().erased
-                columns = shown_columns(batch, folder, show_guess=show_guess, omit=erased)
+                known = workspace.resolution()
+                omit = {*known.erased, *known.covered}
+                columns = shown_columns(batch, folder, show_guess=show_guess, omit=omit)
                 if "picture" in columns:
                     columns["picture"] = [str(folder / name) for name in columns["picture"]]
                 return pd.DataFrame(columns, dtype="str")

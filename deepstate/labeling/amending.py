@@ -10,7 +10,7 @@ from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
 from deepstate.labeling.entries import user_name
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
-from deepstate.labeling.resolve import resolve
+from deepstate.labeling.resolve import Resolution, resolve
 
 log = logging.getLogger(__name__)
 
@@ -64,44 +64,40 @@ def add_class(ledger: Ledger, classes: Sequence[str], name: str) -> str:
     return name
 
 
-def rename_classes(
-    ledger: Ledger,
-    first: Sequence[str],
-    old: Sequence[str],
-    new: str,
-    *,
-    merge: bool,
-    reason: str,
-    by: str | None,
+def class_changes(
+    known: Resolution, classes: Sequence[str], old: Sequence[str], new: str, *, merge: bool
 ) -> dict[str, str]:
-    """Give the classes `old` the name `new`, and return each one's new name by its old.
-
-    `first` are the first model's classes. Only a `merge` may bring several under one name.
-    """
+    """The new name of each class that changes. Only a `merge` may give several the same."""
     new = _class_name(new)
-    with ledger.locked():
-        known = resolve(ledger.entries())
-        classes = known.classes(first)
-        sources = list(dict.fromkeys(existing_class(name, classes, known.former) for name in old))
-        target = match_label(new, [name for name in classes if name not in sources])
-        if target and not merge:
-            mend = shlex.join(["deepstate", "classes", "merge", *sources, "--into", target])
-            raise InputError(f'"{target}" is a class already. `{mend}` makes one class of both.')
-        if merge and len(sources) < 2 and not target:
-            raise InputError(
-                f'A merge needs two classes, and "{new}" is not another one.'
-                f"{did_you_mean(new, set(classes) - set(sources))} "
-                "`deepstate classes rename` gives a class a new name."
-            )
-        new = target or new
-        if not (names := {name: new for name in sources if name != new}):
-            raise InputError(f'The class is called "{new}" already.')
-        if len({names.get(name, name) for name in classes}) < 2 <= len(classes):
-            raise InputError("That would leave one class, and a classifier needs two.")
-        ledger.change("rename", by=by, reason=reason, names=names)
-    if new not in classes:
-        _warn_of_new_meaning(new, {a: b for a, b in known.former.items() if b not in sources})
+    sources = list(dict.fromkeys(existing_class(name, classes, known.former) for name in old))
+    others = [name for name in classes if name not in sources]
+    target = match_label(new, others)
+    if target and not merge:
+        mend = shlex.join(["deepstate", "classes", "merge", *sources, "--into", target])
+        raise InputError(f'"{target}" is a class already. `{mend}` makes one class of both.')
+    if merge and len(sources) + bool(target) < 2:
+        raise InputError(
+            f'A merge needs two classes, and "{new}" is not a second one.'
+            f"{did_you_mean(new, others)} `deepstate classes rename` gives a class a new name."
+        )
+    new = target or new
+    if not (names := {name: new for name in sources if name != new}):
+        raise InputError(f'The class is called "{new}" already.')
+    if len({names.get(name, name) for name in classes}) < 2 <= len(classes):
+        raise InputError("That would leave one class, and a classifier needs two.")
     return names
+
+
+def rename_classes(
+    ledger: Ledger, known: Resolution, names: Mapping[str, str], *, reason: str, by: str | None
+) -> None:
+    """Record the `class_changes` that were worked out from `known`."""
+    with ledger.locked():
+        if any(entry.kind in ("rename", "add_class") for entry in ledger.entries()[known.count :]):
+            raise InputError("Someone has changed the classes just now. Check them, and try again.")
+        ledger.change("rename", by=by, reason=reason, names=dict(names))
+    for name in set(names.values()):
+        _warn_of_new_meaning(name, {a: b for a, b in known.former.items() if b not in names})
 
 
 def _class_name(name: str) -> str:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from deepstate.errors import InputError
 from deepstate.labeling.amending import add_class, reopen_rows
+from deepstate.labeling.filled import Stored
 from tests.support.office import CLASSES, Office, read_csv, write_csv
 
 BOTH = {"r0": "PlayMusic", "r1": "GetWeather"}
@@ -238,3 +239,32 @@ def test_every_label_returns_to_its_row(rows):
         filled = [r | {"label": v} for r, v in zip(read_csv(path), labels.values(), strict=True)]
         office.take(write_csv(path, filled[::-1]))
         assert office.known.labels == labels
+
+
+def test_an_unnamed_correction_does_not_become_a_second_vote(office, asked):
+    office.say("ana", "r0", "PlayMusic")
+    path = table(office, r0="GetWeather", r1="GetWeather")
+    with pytest.raises(InputError, match=r'(?s)line 2: row "r0" .*--review, or --labeler ana'):
+        office.take(path)
+    assert office.known.labels == {"r0": "PlayMusic"}
+    assert len(office.take(path, skip_invalid=True).invalid) == 1 and office.known.labels == BOTH
+    assert office.take(table(office, r0="GetWeather"), labeler="bo").unsettled == ["r0"]
+
+
+def test_an_id_that_a_pool_row_and_a_given_row_share_is_told_apart(office, asked):
+    texts = {"r0": "play some jazz", "labeled:r0": "is it cold outside"}
+    stored = Stored({"labeled:r0": "PlayMusic"}, texts)
+    path = office.file("x.csv", "id,text,label\nr0,is it cold outside,GetWeather\n")
+    office.take(path, review=True, stored=stored)
+    assert (office.known.labels, office.known.corrections) == ({}, {"labeled:r0": "GetWeather"})
+    path = table(office, **{"r0": "PlayMusic", "labeled:r0": "BookRestaurant"})
+    assert office.take(path, review=True, stored=stored).shared == ["r0"]
+    assert office.known.labels == {"r0": "PlayMusic"}
+    assert office.known.corrections == {"labeled:r0": "BookRestaurant"}
+
+
+def test_a_file_with_an_erased_row_is_taken_without_it_and_is_not_kept(office, asked):
+    office.ledger.change("erase", by="ana", reason="", ids=["r0"], digests=[])
+    assert office.take(table(office, **BOTH)).erased == 1
+    assert office.known.labels == {"r1": "GetWeather"}
+    assert not (office.ledger.folder / "sources").exists() and office.ledger.verify() == []

@@ -160,3 +160,26 @@ def test_what_status_needs_imports_nothing_heavy():
         "print({'numpy', 'pandas', 'filelock', 'httpx', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_write_and_a_catch_up_touch_as_many_files_in_a_long_ledger(tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "SEGMENT_BYTES", 1)
+    writer, reader = (Ledger(tmp_path / "labels", tmp_path / "spare") for _ in range(2))
+    looks, stat, counts = [], os.stat, []
+    monkeypatch.setattr(os, "stat", lambda *a, **k: looks.append(a) or stat(*a, **k))
+    last = writer.append("add_class", name="first")
+    for number in range(30):
+        looks.clear()
+        entry = writer.record([Answer(f"r{number}", "ana", "label", "cat")], "page")
+        assert reader.since(last.number, last.hash) == [entry]
+        last, counts = entry, [*counts, len(looks)]
+    assert counts[-1] == counts[3]
+    assert Ledger(tmp_path / "spare").entries() == writer.entries()
+    assert reader.since(last.number, "another hash") is None
+
+
+def test_only_entries_that_older_code_would_misread_have_the_newer_format(filled, office):
+    office.say("bo", "labeled:a", "dog", review=True)
+    filled.change("rename", by="bo", reason="", names={"dog": "hound"})
+    lines = b"".join(p.read_bytes() for p in sorted(filled.folder.glob("entries/*"))).splitlines()
+    assert [json.loads(line)["format"] for line in lines] == [1, 1, 1, 1, 2, 2]

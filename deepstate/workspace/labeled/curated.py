@@ -64,6 +64,7 @@ class Curated:
 
         Its `label` is missing where the row no longer counts, as after a "cannot tell".
         """
+        self.workspace.first_classes()  # Before the first run, this says what to do.
         parts = [rows.assign(split=name) for name in layout.SPLITS for rows, _ in self._parts(name)]
         rows = concat(parts)
         added = rows.table["folder"].str.startswith(layout.LEDGER).to_numpy(bool)
@@ -125,7 +126,7 @@ class Curated:
 
     def stored(self) -> Stored:
         """What an import is checked against. It is empty where the data is not checked out."""
-        if not self.workspace.base.splits.is_dir():
+        if not (self.workspace.base.splits.is_dir() and self.workspace.base.training.is_file()):
             return Stored()
         table = self._given.table
         labels = table["label"].astype(object).where(table["label"].notna(), None)

@@ -1,0 +1,205 @@
+"""Bringing in rows that were labeled elsewhere. They are stored in the ledger's folder."""
+
+import logging
+import shutil
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate._files import file_hash, read_json
+from deepstate.augment.variants import augment
+from deepstate.datasets.options import DataOptions
+from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.schema import Schema
+from deepstate.datasets.splits import SPLITS, assign_splits, tied_units
+from deepstate.datasets.store import StoredRows, write_rows
+from deepstate.errors import InputError, did_you_mean, some
+from deepstate.labeling import copies
+from deepstate.labeling.entries import GIVEN
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.history import seal
+from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.params import read_settings
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = ["id", "digest", "group", "label", "split"]
+
+
+@dataclass
+class Added:
+    """What became of a file's rows. `splits` counts those that were added, by split.
+
+    `from_pool` of them were in the pool, and will not be asked for. `known` rows were labeled
+    already and keep their label, which for the `disputed` ids is not the file's. `erased` rows
+    stay erased.
+    """
+
+    splits: dict[str, int] = field(default_factory=dict)
+    from_pool: int = 0
+    known: int = 0
+    disputed: list[str] = field(default_factory=list)
+    erased: int = 0
+
+
+def add_rows(
+    workspace: WorkspaceFolder, path: Path, options: DataOptions, *, reason: str, by: str | None
+) -> Added:
+    """Add all of a file's new rows, or none. The caller holds the workspace and has entered it."""
+    curated, summary = Curated(workspace), Added()
+    known = curated.known
+    classes, schema = curated.classes, Schema.from_json(read_json(workspace.base.schema))
+    like = replace(schema, classes=tuple(known.accepted(classes)))
+    chunks = list(read_rows(path, options, labeled=True, like=like))
+    rows = concat([chunk.rows for chunk in chunks])
+    rows = rows.assign(label=rows.table["label"].map(lambda name: known.former.get(name, name)))
+    _check_classes(rows.table, classes, path)
+    erased = rows.table["digest"].isin(known.erased_digests)
+    rows, summary.erased = rows.take(~erased), int(erased.sum())
+
+    given = curated.given().table.reindex(columns=_COLUMNS)
+    pool = _related_pool_rows(workspace, rows.table)
+    pool["label"] = pool["id"].map(known.labels)
+    rows = _without_known(rows, pd.concat([pool.dropna(subset="label"), given]), summary)
+    retired = {key.removeprefix(GIVEN) for key in known.erased}
+    rows, clashes = _without_clashes(rows, pd.concat([given, pool]), retired)
+    problems = sorted([*(problem for chunk in chunks for problem in chunk.problems), *clashes])
+    if options.bad_rows == "stop":
+        stop_on(problems)
+    if problems:
+        log.warning("%d rows were set aside: %s", len(problems), some(problems, 5, "; "))
+    if not len(rows):
+        return summary
+    if rows.values is not None:
+        from deepstate.datasets.validation.checks import validate_input
+
+        # Texts are checked as they are read. Only a suite sees that numbers have another scale.
+        validate_input([rows], schema, labeled=False).raise_if_failed()
+
+    # The pool may be trained on, so whatever is tied to it must not be held out.
+    neighbours = pd.concat([given, pool.assign(split="train")])
+    rows = rows.assign(split=_splits(workspace, rows.table, neighbours))
+    keys = dict(zip(rows.table["digest"], GIVEN + rows.table["id"], strict=True))
+    covers = {row: keys[d] for row, d in zip(pool["id"], pool["digest"], strict=True) if d in keys}
+    summary.splits, summary.from_pool = dict(Counter(rows.table["split"])), len(covers)
+    about = {"source": path.name, "splits": summary.splits, "ids": rows.table["id"].tolist()}
+    _store(workspace, rows, schema, about | {"covers": covers, "by": by, "reason": reason})
+    return summary
+
+
+def _check_classes(table: pd.DataFrame, classes: list[str], path: Path) -> None:
+    unknown = table[~table["label"].isin(classes)].drop_duplicates("label")
+    problems = [
+        Problem(source, line, f'"{label}" is not a class.{did_you_mean(label, classes)}')
+        for source, line, label in unknown[["source", "line", "label"]].head(20).to_numpy()
+    ]
+    if problems:
+        raise InputError(
+            some(problems, 20, "\n") + f"\nNothing was added. Correct {path.name}, or add each "
+            "class that is truly new with `deepstate labels add-class NAME`."
+        )
+
+
+def _related_pool_rows(workspace: WorkspaceFolder, new: pd.DataFrame) -> pd.DataFrame:
+    """The pool rows that share an id, a content or a group with a new row."""
+    wanted = {name: set(new[name].dropna()) - {""} for name in _COLUMNS[:3] if name in new}
+    found = [pd.DataFrame(columns=_COLUMNS)]
+    for round_ in workspace.rounds():
+        for rows in StoredRows(round_.pool) if round_.pool.is_dir() else ():
+            table = rows.table.reindex(columns=_COLUMNS)
+            shared = [table[name].isin(values) for name, values in wanted.items()]
+            found.append(table[np.logical_or.reduce(shared)])
+    return pd.concat(found, ignore_index=True)
+
+
+def _without_known(rows: Rows, labeled: pd.DataFrame, summary: Added) -> Rows:
+    """Leave out the content that is labeled already. A correction is made by a review."""
+    table = rows.table
+    known = table["digest"].isin(labeled["digest"])
+    same = set(zip(labeled["digest"], labeled["label"], strict=True))
+    differing = [
+        d for d, label in table[known][["digest", "label"]].to_numpy() if (d, label) not in same
+    ]
+    summary.known = int(known.sum())
+    summary.disputed = labeled["id"][labeled["digest"].isin(differing)].unique().tolist()
+    return rows.take(~known & ~table.duplicated(["id", "digest", "label"]))
+
+
+def _without_clashes(
+    rows: Rows, others: pd.DataFrame, retired: set[str]
+) -> tuple[Rows, list[Problem]]:
+    """An id names one row for ever, so that answers and corrections cannot go astray."""
+    content = {(row, digest) for row, digest in others[["id", "digest"]].to_numpy()}
+    taken = set(others["id"]) | retired
+    table, faults = rows.table, {}
+    for number, (row, digest) in enumerate(table[["id", "digest"]].to_numpy()):
+        if row in taken and ((row, digest) not in content or row in retired):
+            faults[number] = (
+                f'the id "{row}" is taken by a row with other content; give this one a new id, '
+                'or pass --set data.id_column="" for ids from the content'
+            )
+    for number in np.flatnonzero(table.duplicated("id")).tolist():
+        faults[number] = f'the id "{table["id"][number]}" comes twice, with other content or label'
+    problems = [Problem(table["source"][n], table["line"][n], why) for n, why in faults.items()]
+    return rows.take(~table.index.isin(list(faults))), problems
+
+
+def _splits(workspace: WorkspaceFolder, new: pd.DataFrame, old: pd.DataFrame) -> NDArray[Any]:
+    """Each new row's split: that of the rows it is tied to, else its own, else a drawn one."""
+    table = pd.concat([new.reindex(columns=_COLUMNS), old], ignore_index=True)
+    table = table.assign(unit=tied_units(table), rank=pd.Index(SPLITS).get_indexer(table["split"]))
+    own, others = table[: len(new)], table[len(new) :]
+    tied = others.groupby("unit")["rank"]
+    if (torn := own["unit"].map(tied.nunique()) > 1).any():
+        raise InputError(
+            "By content and by group, these rows belong to rows of different splits, which would "
+            f"leak into each other: {some(own['id'][torn].tolist())}. Nothing was added. Leave "
+            "out the rows whose content is also in the pool or in another group."
+        )
+    stated = own.groupby("unit")["rank"].transform("max")
+    ranks = own["unit"].map(tied.first()).fillna(stated).to_numpy(np.intp, copy=True)
+    if moved := int(((own["rank"] >= 0) & (own["rank"] != ranks)).sum()):
+        log.warning("%d rows go to another split, where their content or group is.", moved)
+    splits, free = np.array(SPLITS)[np.maximum(ranks, 0)], ranks < 0
+
+    settings = read_settings(workspace.base.params)
+    # A handful of rows would give too many of them to the held-out splits.
+    if own["unit"][free].nunique() * min(settings.split.validation, settings.split.test) >= 1:
+        splits[free] = assign_splits(own[free].drop(columns="split"), settings.split, settings.seed)
+        # A held-out split that the user chose gets only the rows that the user puts there.
+        first = [rows.table.get("split", ()) for rows in StoredRows(workspace.base.labeled)]
+        chosen = [name for name in SPLITS if any(name in set(column) for column in first)]
+        splits[free & np.isin(splits, chosen)] = "train"
+    return splits
+
+
+def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[str, Any]) -> None:
+    base, ledger, scratch = workspace.base, workspace.ledger, workspace.local / "adding"
+    settings = read_settings(base.params)
+    shutil.rmtree(scratch, ignore_errors=True)
+    for name in body["splits"]:
+        part, options = rows.take(rows.table["split"] == name), settings.augment
+        if first := len(StoredRows(base.splits / name)):
+            count = len(StoredRows(base.variants / name)) // first
+            options = options.model_copy(update={"variants": count})
+        variants = augment(part, options, seed=settings.seed, schema=schema)
+        write_rows(scratch / name, rows.kind, [part])
+        write_rows(scratch / "variants" / name, rows.kind, [variants])
+    hashes = {name: file_hash(scratch / name) for name in copies.files_in(scratch)}
+    folder = f"rows/{seal(hashes)[:16]}"
+    with ledger.locked():
+        named = {entry.body["folder"] for entry in ledger.entries() if entry.kind == "add_rows"}
+        for leftover in ledger.folder.glob("rows/*"):
+            if f"rows/{leftover.name}" not in named:
+                shutil.rmtree(leftover)
+        (ledger.folder / "rows").mkdir(exist_ok=True)
+        shutil.move(scratch, ledger.folder / folder)
+        files = {f"{folder}/{name}": digest for name, digest in hashes.items()}
+        ledger.change("add_rows", **body, folder=folder, files=files)

@@ -1,0 +1,169 @@
+"""Accidents with real git and DVC."""
+
+import errno
+import shutil
+
+import pytest
+
+from deepstate.labeling import copies
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled import recovery
+from tests.support.workspaces import Driver, program, write_csv
+
+pytestmark = pytest.mark.slow
+
+
+def git(user, *arguments, check=True):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@localhost")
+    return program("git", *identity, *arguments, cwd=user.root, check=check)
+
+
+def dvc(user, *arguments):
+    """In this process, which spares each call a second."""
+    from dvc.cli import main
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(user.root)
+        assert main([*map(str, arguments), "--quiet"]) == 0
+
+
+def commit(user):
+    git(user, "add", "--all")
+    git(user, "commit", "--allow-empty", "-m", "work")
+
+
+def known(user):
+    return WorkspaceFolder(user.root).resolution()
+
+
+def say(user, labeler, labels):
+    path = write_csv(user.root.parent / f"{labeler}.csv", ["id", "label"], labels.items())
+    return user("labels", "import", path, "--labeler", labeler)
+
+
+@pytest.fixture
+def user(released):
+    """Round 2 is half answered, and all of it is committed."""
+    user = released("text-open")
+    user.set("git.commit", False)
+    git(user, "init", "--quiet")
+    commit(user)
+    return user
+
+
+def test_answers_come_back_after_a_hard_reset_and_a_collection(user):
+    first, second = known(user).pending()[:2]
+    say(user, "ana", {first: "music", second: "travel"})
+    before = known(user).labels
+    git(user, "reset", "--hard")
+    dvc(user, "checkout", "--force", "data/labels.dvc")
+    dvc(user, "gc", "--workspace", "--force")
+
+    assert "lacks 2 answers. `deepstate labels restore`" in user("status").err
+    assert "labels restore" in user("verify", status=1).out
+    assert "labels restore" in user("run", "--proceed", status=2).err
+    assert "labels restore" in user("labels", "add-class", "news", status=2).err
+    assert "Restored 2 answers." in user("labels", "restore").out
+    assert known(user).labels == before and known(user).standing(first)[0].labeler == "ana"
+    assert not user("status").err and "intact" in user("verify").out
+    assert "lacks no answer" in user("labels", "restore").out
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_answers_come_back_after_git_clean(user, committed):
+    say(user, "ana", {known(user).pending()[0]: "music"})
+    before = user.json("labels", "list")
+    if not committed:
+        git(user, "read-tree", "--empty")
+    git(user, "clean", "-fdx")
+    assert "labels restore" in user("labels", "list", status=2).err
+    user("labels", "restore")
+    assert user.json("labels", "list") == before
+    assert WorkspaceFolder(user.root).ledger.verify() == []
+
+
+def test_working_on_from_an_old_commit_keeps_the_later_answers_within_reach(user):
+    first, second = known(user).pending()[:2]
+    say(user, "ana", {first: "music"})
+    git(user, "reset", "--hard")
+    dvc(user, "checkout", "--force", "data/labels.dvc")
+    assert "labels join" in user("labels", "restore", "--set-aside").err
+    assert not say(user, "bo", {second: "travel"}).err and first not in known(user).labels
+    (place,) = WorkspaceFolder(user.root).spares.glob("set-aside-*")
+    user("labels", "join", place)
+    assert {first: "music", second: "travel"}.items() <= known(user).labels.items()
+
+
+def test_a_torn_ledger_is_mended_and_kept(user):
+    say(user, "ana", {known(user).pending()[0]: "music"})
+    before = known(user).labels
+    last = max((user.root / "data/labels/entries").iterdir())
+    last.write_bytes(last.read_bytes()[:-20])
+    assert "labels restore" in user("status", status=2).err
+    user("labels", "restore")
+    assert known(user).labels == before
+    assert len(list(WorkspaceFolder(user.root).spares.glob("damaged-*"))) == 1
+
+
+def test_without_a_spare_nothing_is_replaced(user):
+    shutil.rmtree(user.root / "data/labels")
+    head = user.read("ledger.json")
+    assert "dvc pull" in user("labels", "restore", status=2).err
+    assert user.read("ledger.json") == head
+
+
+@pytest.mark.parametrize("way", ["--no-rebase", "--rebase"])
+def test_two_clones_are_joined_with_every_vote_and_its_author(user, tmp_path, way):
+    dvc(user, "remote", "add", "--default", "store", tmp_path / "store")
+    commit(user)
+    dvc(user, "push")
+    git(user, "clone", ".", tmp_path / "clone")
+    other = Driver(user.cli, tmp_path / "clone", user.truth)
+    dvc(other, "pull", "--force")
+    first, second, both = known(user).pending()[:3]
+    for who, name, labels in (
+        (user, "ana", {first: "music", both: "music"}),
+        (other, "bo", {second: "travel", both: "travel"}),
+    ):
+        say(who, name, labels)
+        commit(who)
+    given = known(other).standing(second)[0]
+
+    assert git(other, "pull", way, check=False).returncode
+    assert "labels join" in other("status", status=2).err
+    assert "dvc push" in other("labels", "join", status=2).err
+    dvc(user, "push")
+    assert "Joined 2 answers." in other("labels", "join").out
+    if way == "--rebase":
+        git(other, "-c", "core.editor=true", "rebase", "--continue")
+    else:
+        git(other, "commit", "--no-edit")
+    dvc(other, "push")
+    git(user, "pull", "--no-rebase", other.root)
+    dvc(user, "pull", "--force")
+
+    for who in (user, other):
+        joined = known(who)
+        assert (joined.labels[first], joined.labels[second]) == ("music", "travel")
+        assert {a.labeler: a.label for a in joined.standing(both)} == {
+            "ana": "music",
+            "bo": "travel",
+        }
+        assert joined.standing(second)[0]._replace(entry=0) == given._replace(entry=0)
+        assert "intact" in who("verify").out
+    assert "nothing new" in user("labels", "join", other.root).out
+
+
+def test_a_disk_that_fills_after_the_answers_are_written_is_a_warning(user, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    first, second = known(user).pending()[:2]
+    with monkeypatch.context() as patch:
+        patch.setattr(copies, "mirror", full)
+        patch.setattr(recovery, "version_ledger", full)
+        assert "is recorded, but is not in DVC yet" in say(user, "ana", {first: "music"}).err
+    say(user, "ana", {second: "music"})
+    shutil.rmtree(user.root / "data/labels")
+    user("labels", "restore")
+    assert {first, second} <= set(known(user).labels)
