@@ -9,6 +9,7 @@ import click
 
 from deepstate.api.curating import CuratingMethods
 from deepstate.cli.common import settings_option, workspace_option
+from deepstate.cli.erase import erase
 from deepstate.errors import some
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ def record_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.group("data")
 def command() -> None:
     """Add, export and erase rows."""
+
+
+command.add_command(erase)
 
 
 @command.command()

@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,8 @@ from deepstate.cli.common import (
     workspace_option,
 )
 from deepstate.cli.next_step import echo_next_step
-from deepstate.errors import InputError, some
+from deepstate.cli.serve import serve
+from deepstate.errors import some
 
 if TYPE_CHECKING:
     from deepstate.workspace.folder import WorkspaceFolder
@@ -131,34 +131,7 @@ def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
             click.echo(f"  {share:4.0%}  {name}")
 
 
-@command.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
-@workspace_option
-def serve(workspace: "WorkspaceFolder", port: int) -> None:
-    """Serve the labeling page on this machine, until Ctrl-C."""
-    from deepstate.labeling.page.assignments import Assignments
-    from deepstate.labeling.page.server import serving
-    from deepstate.workspace.batches import open_batches
-    from deepstate.workspace.labeled.recovery import version_labels
-    from deepstate.workspace.layout import PARAMS
-    from deepstate.workspace.params import read_settings
-
-    if not workspace.resolution().batches:
-        raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
-    path = workspace.root / PARAMS
-    options = lru_cache(1)(lambda _content: read_settings(path).labeling)
-    desk = Assignments(
-        workspace.ledger,
-        lambda: options(path.read_bytes()),
-        workspace.classes(),
-        lambda: open_batches(workspace),
-    )
-    with serving(desk, port) as server:
-        click.echo(server.address)
-        log.info("Open this address in a browser. Each answer is saved at once; Ctrl-C ends.")
-        server.serve_until_stopped()
-    version_labels(workspace)
-    echo_next_step(workspace)
+command.add_command(serve)
 
 
 @command.command()

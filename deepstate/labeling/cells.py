@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from deepstate.datasets.classes import match_label
+from deepstate.datasets.classes import labels_in, match_label
 from deepstate.errors import did_you_mean, some
 from deepstate.labeling.entries import Verdict
 
@@ -50,6 +50,11 @@ def read_label(
 
     A class beats a name that one had `former`ly, and both beat our own words.
     """
+    # Labeling tools write a list, even of one class.
+    listed = [] if cell.strip() in classes else labels_in(cell) or []
+    if len(listed) > 1:
+        raise CellError(f"several classes were chosen ({quoted(some(listed))}), not one.")
+    cell = listed[0] if listed else cell
     for names in ({name: name for name in classes}, former or {}):
         for text in (cell, cell.removeprefix("'")):
             if (label := match_label(text, list(names))) is not None:

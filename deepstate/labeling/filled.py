@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from deepstate.datasets.classes import match_label
+from deepstate.datasets.classes import labels_in, match_label
 from deepstate.datasets.readers.formats.tables import Table
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CellError, IdMatcher, quoted, read_label
@@ -107,7 +107,7 @@ def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[st
         if rows.is_erased(cells[id_at], text):
             reading.erased += 1
             continue
-        if not cells[label_at].strip():
+        if labels_in(cells[label_at]) == []:
             beyond = (cell for cell in cells[len(table.columns) :] if match_label(cell, classes))
             reading.problems += [f'line {line}: "{c}" lies past the last column.' for c in beyond]
             continue

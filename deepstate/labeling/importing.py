@@ -82,7 +82,8 @@ def import_file(
     rows = _answerable(ledger, options, stored, review)
     raw = path.read_bytes()
     classes = list(dict.fromkeys([*classes, *rows.known.added_classes]))
-    channel, reading = _read(path, raw, rows, classes, encoding, sheet)
+    control = options.label_studio.control if options else None
+    channel, reading = _read(path, raw, rows, classes, encoding, sheet, control)
     if path.read_bytes() != raw:
         raise InputError(f"{path} is still being written. Import it again once it is saved.")
     if reading.problems and not skip_invalid:
@@ -279,10 +280,11 @@ def _read(
     classes: Sequence[str],
     encoding: str | None,
     sheet: str | None,
+    control: str | None,
 ) -> tuple[Channel, Reading]:
     records = _json_records(path, raw)
     try:
-        if records is None:
+        if records is None or (records and not any(map(_is_studios, records))):
             table = read_table(path, expect=("id", "label"), encoding=encoding, sheet=sheet)
             if table.find("annotation_id") is None or table.find("annotator") is None:
                 return "file", read_filled(path, table, rows, classes)
@@ -291,10 +293,8 @@ def _read(
             found = list(exports.from_flat(zip(cells, table.lines, strict=True)))
         elif any("annotation_id" in record for record in records):
             found = list(exports.from_flat((record, None) for record in records))
-        elif all("data" in record for record in records):
-            found = list(exports.from_tasks(records))
         else:
-            return "file", read_filled(path, _as_table(records), rows, classes)
+            found = list(exports.from_tasks(records))
     except InputError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
@@ -302,8 +302,9 @@ def _read(
             f"{path} looks like an export of Label Studio, but is not laid out like one "
             f"({error!r}). Export it again as JSON, JSON-MIN or CSV."
         ) from None
-    ids = IdMatcher(rows.known.batch_of)
-    return "label_studio", exports.read_annotations(found, ids, rows.known.accepted(classes))
+    ids, accepted = IdMatcher(rows.known.batch_of), rows.known.accepted(classes)
+    control = exports.answered_control(found, accepted, control)
+    return "label_studio", exports.read_annotations(found, ids, accepted, control=control)
 
 
 def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:
@@ -321,10 +322,9 @@ def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:
     return value
 
 
-def _as_table(records: list[dict[str, Any]]) -> Table:
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    rows = [["" if r.get(key) is None else str(r[key]) for key in columns] for r in records]
-    return Table(columns, rows, list(range(1, len(rows) + 1)))
+def _is_studios(record: dict[str, Any]) -> bool:
+    """Other tools have a key "data" too, with the text itself in it."""
+    return "annotation_id" in record or isinstance(record.get("data"), dict)
 
 
 def _refusal(path: Path, reading: Reading) -> str:

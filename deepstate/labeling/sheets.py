@@ -11,10 +11,10 @@ from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash, read_json, write
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.cells import CANNOT_TELL, SKIP, as_text, id_as_text
 from deepstate.labeling.channels import WRITTEN
-from deepstate.labeling.pictures import Painter
 
 _CELL_CHARACTERS = 32_767
-_PICTURE_HEIGHT = 140
+# In pixels: of an image, and of a plot, whose panels need room. A row can have 545 at most.
+_IMAGE_HEIGHT, _PLOT_HEIGHT, _PICTURE_WIDTH = 140, 530, 560
 
 
 def shown_columns(
@@ -44,7 +44,8 @@ def write_sheets(batch: Batch, path: Path, *, show_guess: bool, omit: Collection
     choices = [*batch.classes, *(word for word in (CANNOT_TELL, SKIP) if word not in batch.classes)]
     listing = "".join(f"{choice}\n" for choice in choices).encode()
     _write_once(folder / "classes.txt", lambda to: to.write_bytes(listing))
-    _write_once(path.with_suffix(".xlsx"), lambda to: _write_workbook(to, columns, choices))
+    height = _PLOT_HEIGHT if batch.rows.kind == "series" else _IMAGE_HEIGHT
+    _write_once(path.with_suffix(".xlsx"), lambda to: _write_workbook(to, columns, choices, height))
     # Last, so that whoever finds the CSV finds the rest.
     _write_once(path, lambda to: _write_csv(to, columns))
 
@@ -63,13 +64,12 @@ def _write_pictures(batch: Batch, positions: list[int], folder: Path) -> list[st
     # Named by position, since users' ids may hold anything.
     names = [f"pictures/{position + 1:05d}.png" for position in positions]
     (folder / "pictures").mkdir(parents=True, exist_ok=True)
-    painter = Painter(batch.rows)
     # They can be drawn again, so they are spared the flush to disk that `atomic` waits for.
     temporary = folder / f".picture{PARTIAL_SUFFIX}"
     for position, name in zip(positions, names, strict=True):
         path = folder / name
         if not path.is_file() or not path.stat().st_size:
-            temporary.write_bytes(painter.png(position))
+            temporary.write_bytes(batch.painter.png(position))
             temporary.replace(path)
     return names
 
@@ -82,7 +82,9 @@ def _write_csv(path: Path, columns: dict[str, Sequence[str]]) -> None:
             writer.writerow([id_as_text(row), *map(as_text, cells)])
 
 
-def _write_workbook(path: Path, columns: dict[str, Sequence[str]], choices: list[str]) -> None:
+def _write_workbook(
+    path: Path, columns: dict[str, Sequence[str]], choices: list[str], height: int
+) -> None:
     count, last = len(columns["id"]), len(columns) - 1
     with path.open("wb") as stream, xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
         # A fixed date, so that the same batch gives the same bytes.
@@ -103,7 +105,7 @@ def _write_workbook(path: Path, columns: dict[str, Sequence[str]], choices: list
                 elif name == "picture":
                     # The name under the picture lets an import see whether the ids have slipped.
                     sheet.write_string(row, column, cell, unseen)
-                    _place_picture(sheet, row, column, path.parent / cell)
+                    _place_picture(sheet, row, column, path.parent / cell, height)
                 else:
                     sheet.write_string(row, column, _fit_cell(cell), plain)
         sheet.freeze_panes(1, 0)
@@ -130,10 +132,12 @@ def _fit_cell(text: str) -> str:
     return text[:_CELL_CHARACTERS]
 
 
-def _place_picture(sheet: xlsxwriter.worksheet.Worksheet, row: int, column: int, png: Path) -> None:
+def _place_picture(
+    sheet: xlsxwriter.worksheet.Worksheet, row: int, column: int, png: Path, height: int
+) -> None:
     picture = xlsxwriter.image.Image(png)
-    scale = min(_PICTURE_HEIGHT / picture.height, 4 * _PICTURE_HEIGHT / picture.width)
-    sheet.set_row_pixels(row, _PICTURE_HEIGHT + 8)
+    scale = min(height / picture.height, _PICTURE_WIDTH / picture.width)
+    sheet.set_row_pixels(row, round(picture.height * scale) + 8)
     sheet.set_column_pixels(column, column, round(picture.width * scale) + 8)
     # Wholly inside its cell and tied to it, a picture follows its row through sorts and filters.
     place = {"x_scale": scale, "y_scale": scale, "x_offset": 4, "y_offset": 4, "object_position": 1}

@@ -166,7 +166,7 @@ def test_rows_left_out_come_in_once_their_class_is_added(office, asked):
         ("x.xlsx", b"PK\x03\x04 cut short", "x.xlsx"),
         ("x.json", '[{"id": "r0", "lab', "not whole JSON"),
         ("x.json", "[1, 2]", "no list of tasks"),
-        ("x.json", '[{"data": 1, "annotations": 2}]', "not laid out"),
+        ("x.json", '[{"data": {}, "annotations": 2}]', "not laid out"),
     ],
 )
 def test_a_file_that_is_no_table_of_labels(office, asked, name, content, message):

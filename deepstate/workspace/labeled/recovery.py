@@ -177,7 +177,6 @@ def _revisions(workspace: WorkspaceFolder, named: str | Path | None) -> list[str
 def _fetch(workspace: WorkspaceFolder, commit: str, folder: Path) -> Ledger | None:
     """A commit's ledger, from DVC's cache or remote. None if it has none, or is a part of ours."""
     from dvc.api import DVCFileSystem
-    from dvc.exceptions import DvcException
 
     head = json.loads(_git(workspace, "show", f"{commit}:./{layout.LEDGER_HEAD}") or "{}")
     here, damage = workspace.unchecked_ledger.read()
@@ -188,11 +187,11 @@ def _fetch(workspace: WorkspaceFolder, commit: str, folder: Path) -> Ledger | No
             layout.LEDGER, str(folder), recursive=True
         )
         Ledger(folder).head(head["entries"])
-    except (DvcException, DeepStateError, FileNotFoundError) as error:
+    except Exception as error:  # Each kind of remote fails in its own way.
         raise DeepStateError(
-            f"The labels of commit {commit[:8]} are neither in DVC's cache nor on its remote. "
-            "Nothing was changed. Have `dvc push` run in the other clone, or name its folder: "
-            "`deepstate labels join FOLDER`."
+            f"The labels of commit {commit[:8]} could not be had from DVC's cache or remote "
+            f"({error}). Nothing was changed. Have `dvc push` run in the other clone, or name its "
+            "folder: `deepstate labels join FOLDER`."
         ) from error
     return Ledger(folder)
 
