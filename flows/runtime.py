@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -50,8 +51,6 @@ def prefect_session(
 @contextmanager
 def connected(server: LocalServer | str) -> Iterator[str]:
     """Point Prefect, here and in child processes, at the server, and yield its API's address."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
     from prefect.settings import get_current_settings, temporary_settings
 
     _quiet()
@@ -74,13 +73,22 @@ def connected(server: LocalServer | str) -> Iterator[str]:
         stack.enter_context(temporary_settings(updates))
         stack.enter_context(_explaining(api))
         if isinstance(server, LocalServer):
-            # Exiting with records still queued prints tracebacks and loses them.
             stack.callback(server.settle)
-            stack.callback(APILogWorker.drain_all, timeout=10)
-            stack.callback(EventsWorker.drain_all, timeout=10)
+            stack.callback(_hand_in_records)
         else:
             _check()
         yield api
+
+
+def _hand_in_records() -> None:
+    """Exiting with records still queued prints tracebacks and loses them."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    # In another thread, since under a notebook's event loop these calls would not wait.
+    with ThreadPoolExecutor(1) as pool:
+        for worker in (EventsWorker, APILogWorker):
+            pool.submit(worker.drain_all, timeout=10).result()
 
 
 def _quiet() -> None:

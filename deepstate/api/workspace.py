@@ -2,7 +2,9 @@
 
 from deepstate.api.audit import AuditMethods
 from deepstate.api.creating import CreatingMethods
+from deepstate.api.curating import CuratingMethods
 from deepstate.api.labels import LabelMethods
+from deepstate.api.page import PageMethods
 from deepstate.api.predicting import PredictingMethods
 from deepstate.api.rounds import RoundMethods
 
@@ -12,6 +14,8 @@ class Workspace(
     RoundMethods,
     PredictingMethods,
     LabelMethods,
+    CuratingMethods,
+    PageMethods,
     AuditMethods,
 ):
     """A workspace on disk: `Workspace(path)` opens one, and `Workspace.create` makes one.

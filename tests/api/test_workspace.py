@@ -112,6 +112,7 @@ def test_it_runs_in_an_event_loop_and_leaves_the_caller_as_it_was(tmp_path, monk
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
+    assert "never awaited" not in done.stderr
     logged = (tmp_path / "mine.log").read_text()
     assert "handing off the batch" in logged
     assert "still logging" in logged
