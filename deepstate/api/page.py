@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# So that a page to which the caller keeps no reference is not collected, and thereby stopped.
+_running: set["Page"] = set()
+
 
 class Page:
     """The labeling page at `address`. It is served until `stop`, or the end of a `with` block."""
@@ -24,6 +27,7 @@ class Page:
         self._stack = ExitStack()
         self._server = self._stack.enter_context(_served(workspace, port))
         self.address = self._server.address
+        _running.add(self)
 
     def wait(self) -> None:
         """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
@@ -31,6 +35,7 @@ class Page:
 
     def stop(self) -> None:
         """End the serving, and have DVC version the answers."""
+        _running.discard(self)
         self._stack.close()
 
     def __enter__(self) -> Self:

@@ -27,8 +27,8 @@ def answers(
             answer = known.current(row, name)
         place = queues.find(row) if answer else None
         if answer and place:
-            about = f"{row} {answer.label or answer.verdict} {place.cell('text') or ''}"
-            if not words or all(word in _folded(about) for word in words):
+            about = _folded(f"{row} {answer.label or answer.verdict} {place.cell('text') or ''}")
+            if all(word in about for word in words):
                 found.append((answer, place))
     rows = [
         place.content(plots=visit.plots, small=True)

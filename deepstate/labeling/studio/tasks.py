@@ -63,10 +63,11 @@ def control_in(config: str, classes: Sequence[str], options: LabelingOptions) ->
         for control in ElementTree.fromstring(config).iter()
         if control.tag in ("Choices", "Taxonomy")
     }
-    named = options.label_studio.control
+    if (named := options.label_studio.control) in offered:
+        return str(named)
     # Ours offers "cannot tell", which tells it from a "sure?" where the classes are yes and no.
     ours = {name: values for name, values in offered.items() if CANNOT_TELL in values}
-    return class_control(ours if ours and not named else offered, classes, named)
+    return class_control(ours or offered, classes)
 
 
 def with_classes(

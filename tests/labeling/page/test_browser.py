@@ -178,9 +178,12 @@ def test_typing_ahead_over_a_slow_link_keeps_every_key(office, serve, enter, exp
     page.keyboard.press("ArrowLeft")
     page.keyboard.type("topup\n?1")
     expect(page.locator("#notice")).to_contain_text("1 key that you pressed ahead saved nothing")
-    meant = [*BANKING[:5], "change_pin", "pin_blocked", "top_up"]
-    assert office.known.labels == {f"r{n}": name for n, name in enumerate(meant)}
     assert office.known.state("r8") == "cannot_tell"
+    page.keyboard.press("ArrowLeft")
+    page.keyboard.type("lost card\n", delay=40)
+    expect(page.locator("#saved")).to_have_text("✓ Saved: lost_card")
+    meant = [*BANKING[:5], "change_pin", "pin_blocked", "top_up", "lost_card"]
+    assert office.known.labels == {f"r{n}": name for n, name in enumerate(meant)}
 
 
 @pytest.mark.parametrize(("choice", "meant"), [("Try again", [0, 1, 2, 3]), ("Discard", [0, 3])])

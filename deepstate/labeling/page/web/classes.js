@@ -70,7 +70,7 @@ function clearSearch() {
   if (typed) searchChanged();
   else choose(-1);
   // Enter or Space on a button that kept the focus would answer the next row.
-  if (document.activeElement?.tagName === "BUTTON") document.activeElement.blur();
+  if (document.activeElement?.matches("button:not(.item)")) document.activeElement.blur();
 }
 
 function choose(position) {

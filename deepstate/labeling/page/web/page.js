@@ -137,6 +137,7 @@ async function openRow(id, everyone, text = "") {
   deafUntil = text ? performance.now() + SETTLE_MS : 0;
   if (!found || mine !== turn) return;
   opened = { row: found.row, everyone };
+  document.activeElement.blur();
   clearSearch();
   notice(text || (everyone ? "Your choice here is a review: it sets the row's label." : "Your choice here replaces your earlier answer."));
   show();
@@ -149,6 +150,7 @@ function closeRow(text = "") {
   notice(text);
   show();
   if (listing) refreshList(id);
+  else if (!text) refresh();
 }
 
 function show() {
@@ -173,6 +175,7 @@ function show() {
   showStatus();
   if (row) showRow(row, row.id !== shownId);
   else showFinished();
+  if (!row && !waiting.length) clearSearch();
   shownId = row?.id;
 }
 
@@ -249,7 +252,11 @@ function onKey(event) {
     // A key that is held down must not run through the batch.
     if (!event.repeat) action();
   } else if (event.repeat && key === "Enter") event.preventDefault();
-  else if (!current() || !plain) return;
+  else if (!current() && waiting.length && plain && [...key].length === 1) {
+    // An undo is bringing a row back, and the box cannot take letters until it is on show.
+    $("search").value += key;
+    searchChanged();
+  } else if (!current() || !plain) return;
   else if (key.startsWith("Arrow") && !event.altKey) {
     event.preventDefault();
     move(key);
@@ -304,7 +311,10 @@ onClick($("keep"), (event) => take("label", event));
 onClick($("accept"), (event) => take("suggested", event));
 onClick($("undo"), undo);
 onClick($("back"), () => waiting.length || closeRow());
-onClick($("retry"), save);
+onClick($("retry"), () => {
+  clearSearch();
+  if (stopped) save();
+});
 onClick($("discard"), discard);
 onClick($("open-guide"), () => openGuide(current()));
 for (const id of ["enlarge", "picture", "plot"]) onClick($(id), () => enlarge(current()));
