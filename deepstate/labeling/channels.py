@@ -28,7 +28,8 @@ def hand_off(batch: Batch, folder: Path, ledger: Ledger, options: LabelingOption
     # First, so that no file can exist whose answers the ledger would refuse.
     ledger.ask(batch.round, batch.name, batch.ids)
     path = handoff_path(folder, batch.name)
-    write_sheets(batch, path, show_guess=options.show_guess)
+    erased = resolve(ledger.entries()).erased
+    write_sheets(batch, path, show_guess=options.show_guess, omit=erased)
     if options.channel == "label_studio":
         from deepstate.labeling.studio.channel import push
 
