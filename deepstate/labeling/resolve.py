@@ -154,12 +154,12 @@ class Resolution:
             return
         if self.is_given(answer.id):
             self.curated = answer.entry or 0
-        # An answer from another clone may be older than those that stand, and must not undo them.
-        later = [a for a in self.standing(answer.id) if joined and str(a.time) > str(answer.time)]
-        if any(a.labeler == answer.labeler and (answer.review or not a.review) for a in later):
-            return
-        earlier = [a for a in self._standing.get(answer.id, ()) if a not in later]
-        self._standing[answer.id] = _standing_after(earlier, answer) + later
+        earlier, later = self._standing.get(answer.id, []), []
+        if joined:
+            # An answer from another clone may be older than some here, and must not undo them.
+            later = [a for a in earlier if str(a.time) > str(answer.time)]
+            earlier = [a for a in earlier if a not in later]
+        self._standing[answer.id] = reduce(_standing_after, later, _standing_after(earlier, answer))
 
     def is_given(self, row: str) -> bool:
         """Whether this is the key of a row from the first labeled file or from `data add`."""

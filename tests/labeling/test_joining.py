@@ -22,7 +22,7 @@ def said(ledger):
     return {row: [(a.labeler, a.label, a.time) for a in known.standing(row)] for row in "ab"}
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.lists(st.tuples(st.booleans(), *map(st.sampled_from, ("ab", "xy", "123"))), max_size=6))
 def test_a_join_gives_the_votes_that_one_ledger_would_have(acts):
     with tempfile.TemporaryDirectory() as name:

@@ -23,6 +23,8 @@ from deepstate.datasets.store import StoredRows, write_rows
 from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling import copies
 from deepstate.labeling.entries import GIVEN
+from deepstate.labeling.ledger import Ledger
+from deepstate.workspace.catalog import has_catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import seal
 from deepstate.workspace.labeled.curated import Curated
@@ -64,7 +66,7 @@ def add_rows(
     erased = rows.table["digest"].isin(known.erased_digests)
     rows, summary.erased = rows.take(~erased), int(erased.sum())
 
-    given = curated.given().table.reindex(columns=_COLUMNS)
+    given = curated.given(arrays=False).table.reindex(columns=_COLUMNS)
     pool = _related_pool_rows(workspace, rows.table)
     pool["label"] = pool["id"].map(known.labels)
     rows = _without_known(rows, pd.concat([pool.dropna(subset="label"), given]), summary)
@@ -111,8 +113,8 @@ def _related_pool_rows(workspace: WorkspaceFolder, new: pd.DataFrame) -> pd.Data
     """The pool rows that share an id, a content or a group with a new row."""
     wanted = {name: set(new[name].dropna()) - {""} for name in _COLUMNS[:3] if name in new}
     found = [pd.DataFrame(columns=_COLUMNS)]
-    for round_ in workspace.rounds():
-        for rows in StoredRows(round_.pool) if round_.pool.is_dir() else ():
+    for round_ in filter(has_catalog, workspace.rounds()):
+        for rows in StoredRows(round_.pool):
             table = rows.table.reindex(columns=_COLUMNS)
             shared = [table[name].isin(values) for name, values in wanted.items()]
             found.append(table[np.logical_or.reduce(shared)])
@@ -195,11 +197,18 @@ def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[st
     hashes = {name: file_hash(scratch / name) for name in copies.files_in(scratch)}
     folder = f"rows/{seal(hashes)[:16]}"
     with ledger.locked():
-        named = {entry.body["folder"] for entry in ledger.entries() if entry.kind == "add_rows"}
-        for leftover in ledger.folder.glob("rows/*"):
-            if f"rows/{leftover.name}" not in named:
-                shutil.rmtree(leftover)
-        (ledger.folder / "rows").mkdir(exist_ok=True)
-        shutil.move(scratch, ledger.folder / folder)
-        files = {f"{folder}/{name}": digest for name, digest in hashes.items()}
-        ledger.change("add_rows", **body, folder=folder, files=files)
+        _drop_unrecorded(ledger)
+        try:
+            (ledger.folder / "rows").mkdir(exist_ok=True)
+            shutil.move(scratch, ledger.folder / folder)
+            files = {f"{folder}/{name}": digest for name, digest in hashes.items()}
+            ledger.change("add_rows", **body, folder=folder, files=files)
+        finally:
+            _drop_unrecorded(ledger)
+
+
+def _drop_unrecorded(ledger: Ledger) -> None:
+    named = {entry.body["folder"] for entry in ledger.entries() if entry.kind == "add_rows"}
+    for folder in ledger.folder.glob("rows/*"):
+        if f"rows/{folder.name}" not in named:
+            shutil.rmtree(folder)

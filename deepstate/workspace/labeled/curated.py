@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,14 +59,15 @@ class Curated:
         rows = rows.assign(label=pd.array(np.tile(labels.to_numpy(object), times), dtype="str"))
         return rows if kept.all() else rows.take(np.tile(kept, times))
 
-    def given(self) -> Rows:
+    def given(self, *, arrays: bool = True) -> Rows:
         """Every given row that is not erased, with its `key`, `split` and `origin`.
 
-        Its `label` is missing where the row no longer counts, as after a "cannot tell".
+        Its `label` is missing where the row no longer counts, as after a "cannot tell". Without
+        `arrays`, only the table is read.
         """
         self.workspace.first_classes()  # Before the first run, this says what to do.
-        parts = [rows.assign(split=name) for name in layout.SPLITS for rows, _ in self._parts(name)]
-        rows = concat(parts)
+        parts = ((name, self._parts(name, arrays=arrays)) for name in layout.SPLITS)
+        rows = concat([rows.assign(split=name) for name, own in parts for rows, _ in own])
         added = rows.table["folder"].str.startswith(layout.LEDGER).to_numpy(bool)
         rows = rows.assign(
             label=self._labels(rows),
@@ -128,7 +129,7 @@ class Curated:
         """What an import is checked against. It is empty where the data is not checked out."""
         if not (self.workspace.base.splits.is_dir() and self.workspace.base.training.is_file()):
             return Stored()
-        table = self._given.table
+        table = self.given(arrays=False).table
         labels = table["label"].astype(object).where(table["label"].notna(), None)
         texts = {}
         if "text" in table:
@@ -159,20 +160,21 @@ class Curated:
     def _given(self) -> Rows:
         return self.given()
 
-    def _parts(self, name: str) -> Iterator[tuple[Rows, Path]]:
+    def _parts(self, name: str, *, arrays: bool = True) -> Iterator[tuple[Rows, Path]]:
         """The stored rows of a split under today's class names, and where their variants lie."""
         base, known = self.workspace.base, self.known
-        yield _relabeled(self._load(base.splits / name), known.renames()), base.variants / name
+        load = partial(self._load, arrays=arrays)
+        yield _relabeled(load(base.splits / name), known.renames()), base.variants / name
         for entry in known.additions:
             folder = self.workspace.root / layout.LEDGER / entry.body["folder"]
             if entry.body["splits"].get(name):
                 # Rows that another clone added may have names from before a rename here.
                 names = known.former | known.renames(entry.number)
-                yield _relabeled(self._load(folder / name), names), folder / "variants" / name
+                yield _relabeled(load(folder / name), names), folder / "variants" / name
 
-    def _load(self, folder: Path) -> Rows:
+    def _load(self, folder: Path, *, arrays: bool = True) -> Rows:
         name = self.workspace.relative(folder)
-        shards = enumerate(StoredRows(folder))
+        shards = enumerate(s if arrays else Rows("text", s.table) for s in StoredRows(folder))
         return concat([s.assign(folder=name, shard=n, row=np.arange(len(s))) for n, s in shards])
 
     def _labels(self, rows: Rows) -> "pd.Series[str]":

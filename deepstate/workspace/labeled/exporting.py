@@ -46,7 +46,7 @@ def write_export(rows: Rows, path: Path) -> pd.DataFrame:
         arrays, pictures = path.with_suffix(".npz"), path.with_name(f"{path.stem}-pictures")
         _require_free(arrays)
         channels = rows.values.shape[3:] or (1,)
-        if rows.kind == "image" and rows.values.dtype == np.uint8 and channels[0] <= 4:
+        if rows.kind == "image" and channels[0] <= 4:
             table["picture"] = _write_pictures(rows.values, pictures, replace=arrays.exists())
         _write_arrays(rows, table, arrays)
         table["array"] = arrays.name
@@ -110,6 +110,9 @@ def _write_pictures(images: Any, folder: Path, *, replace: bool) -> list[str]:
     # An earlier export may have had more rows, and among them some that are erased by now.
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    if images.dtype != np.uint8:
+        low, high = min(float(images.min()), 0), float(images.max())
+        images = np.rint((images - np.float32(low)) * (255 / ((high - low) or 1))).astype(np.uint8)
     # Named by position, since users' ids may hold anything.
     names = [f"{folder.name}/{number:06d}.png" for number in range(1, len(images) + 1)]
     for name, image in zip(names, images, strict=True):

@@ -105,7 +105,7 @@ def test_images_are_added_unless_they_are_in_another_scale(unversioned):
     first = curated(user).split("train").take(range(20))
     images, labels = first.values[:, ::-1], first.table["label"].tolist()
     with pytest.raises(DeepStateError, match="scale"):
-        workspace.add_data((images / 255, labels))
+        workspace.add_data((images * 300.0, labels))
     workspace.add_data((images, labels))
     rows = curated(user).labeled()
     added = rows.take(rows.table["origin"] == "added")

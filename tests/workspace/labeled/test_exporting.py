@@ -23,17 +23,16 @@ def test_init_reads_every_kind_of_export_as_the_same_rows(unversioned, tmp_path,
         odd = ['=1+1, "so"\rto say', "@you ☔\nNA"]
         workspace.add_data(pd.DataFrame({"id": ["007", "NA"], "text": odd, "label": "music"}))
     rows = Curated(WorkspaceFolder(user.root)).labeled()
-    assert set(user.json("labels", "list")[0].items()) <= {
-        item for row in rows.table[["id", "label"]].to_dict("records") for item in row.items()
-    }
     for suffix in (".csv", ".jsonl", ".parquet"):
         user("data", "export", tmp_path / f"set{suffix}")
     for path in tmp_path.glob("set.*"):
         assert read_back(path).table[COLUMNS].equals(rows.table[COLUMNS].astype("str")), path
     table = pd.read_parquet(tmp_path / "set.parquet")
-    assert {"labeled", "round 1"} <= set(table["origin"])
+    bought = table[table["origin"].str.startswith("round")]
+    assert dict(bought[["id", "label"]].to_numpy()) == dict(workspace.labels().to_numpy())
     if name == "images-closed":
-        assert (np.asarray(Image.open(tmp_path / table["picture"][3])) == rows.values[3]).all()
+        shown = np.asarray(Image.open(tmp_path / table["picture"][3])) / 255
+        assert np.allclose(shown, rows.values[3] / rows.values.max(), atol=0.01)
 
 
 def test_an_edited_export_comes_back_as_corrections(unversioned, tmp_path):

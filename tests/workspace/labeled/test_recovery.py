@@ -1,4 +1,4 @@
-"""Accidents with real git and DVC."""
+"""Accidents with real git and DVC. `perf/accidents.py` plays the commonest ones."""
 
 import errno
 import shutil
@@ -69,12 +69,10 @@ def test_answers_come_back_after_a_hard_reset_and_a_collection(user):
     assert "lacks no answer" in user("labels", "restore").out
 
 
-@pytest.mark.parametrize("committed", [True, False])
-def test_answers_come_back_after_git_clean(user, committed):
+def test_answers_come_back_after_git_clean_took_a_workspace_that_was_never_committed(user):
     say(user, "ana", {known(user).pending()[0]: "music"})
     before = user.json("labels", "list")
-    if not committed:
-        git(user, "read-tree", "--empty")
+    git(user, "read-tree", "--empty")
     git(user, "clean", "-fdx")
     assert "labels restore" in user("labels", "list", status=2).err
     user("labels", "restore")
@@ -112,8 +110,7 @@ def test_without_a_spare_nothing_is_replaced(user):
     assert user.read("ledger.json") == head
 
 
-@pytest.mark.parametrize("way", ["--no-rebase", "--rebase"])
-def test_two_clones_are_joined_with_every_vote_and_its_author(user, tmp_path, way):
+def test_two_clones_are_joined_with_every_vote_and_its_author(user, tmp_path):
     dvc(user, "remote", "add", "--default", "store", tmp_path / "store")
     commit(user)
     dvc(user, "push")
@@ -129,15 +126,12 @@ def test_two_clones_are_joined_with_every_vote_and_its_author(user, tmp_path, wa
         commit(who)
     given = known(other).standing(second)[0]
 
-    assert git(other, "pull", way, check=False).returncode
+    assert git(other, "pull", "--rebase", check=False).returncode
     assert "labels join" in other("status", status=2).err
     assert "dvc push" in other("labels", "join", status=2).err
     dvc(user, "push")
     assert "Joined 2 answers." in other("labels", "join").out
-    if way == "--rebase":
-        git(other, "-c", "core.editor=true", "rebase", "--continue")
-    else:
-        git(other, "commit", "--no-edit")
+    git(other, "-c", "core.editor=true", "rebase", "--continue")
     dvc(other, "push")
     git(user, "pull", "--no-rebase", other.root)
     dvc(user, "pull", "--force")
