@@ -181,7 +181,7 @@ class _Project:
     def add_classes(self) -> None:
         """A choice from before a rename stays, since annotations hold it, and counts as the new."""
         known, config = self._known, self._project["label_config"]
-        wanted = [c for c in self._classes if c in (*known.added_classes, *known.former.values())]
+        wanted = list(dict.fromkeys([*known.added_classes, *known.former.values()]))
         if config := with_classes(config, self._control, wanted, self._options):
             self._change(label_config=config)
 
