@@ -10,6 +10,9 @@ _DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    # Else the first process to use a GPU takes nearly all of its memory.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     # TensorFlow's start-up chatter is of no use to our users.
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }

@@ -6,6 +6,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
 
 _lock = threading.Lock()
 _users: Counter[str] = Counter()
@@ -40,6 +42,20 @@ def torch_without_tf32() -> Callable[[], None]:
         matmul.allow_tf32, cudnn.allow_tf32 = before
 
     return undo
+
+
+@cache
+def cudnn_clash() -> str | None:
+    """pip lets the builds for two versions of CUDA overwrite each other's files."""
+    names = {str(package.name).replace("_", "-") for package in metadata.distributions()}
+    builds = sorted(name for name in names if name.startswith("nvidia-cudnn-cu"))
+    if len(builds) < 2:
+        return None
+    return (
+        f"{' and '.join(builds)} are installed into one folder, so TensorFlow or PyTorch will fail "
+        "on the GPU. In a new environment, leave out the `gpu` extra and set KERAS_BACKEND=torch, "
+        "or keep it and install PyTorch's build for the CPU."
+    )
 
 
 def visible_gpus() -> list[str]:

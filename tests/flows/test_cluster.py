@@ -1,5 +1,6 @@
 """Shards on a real Dask scheduler with two worker processes."""
 
+import os
 import shutil
 import threading
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+
+from deepstate.flows.cluster import local_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +51,15 @@ def test_the_selection_is_the_same_on_dask_even_when_a_worker_dies(waiting, tmp_
             killer.join()
     assert killed
     pd.testing.assert_frame_equal(picks(remote), picks(waiting))
+
+
+def test_local_workers_share_out_the_gpus(monkeypatch):
+    from distributed import Client
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4, 7")
+    with local_cluster(3) as cluster, Client(cluster) as client:
+        seen = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+    assert sorted(seen.values()) == ["4", "4", "7"]
 
 
 def test_a_count_of_workers_starts_a_local_cluster(waiting):

@@ -59,6 +59,17 @@ def is_inert(node: Node) -> bool:
     return isinstance(node.operation, INERT) or node.operation is with_mask
 
 
+def heeds_mask(node: Node) -> bool:
+    return bool(getattr(node.operation, "_call_has_mask_arg", False))
+
+
+def origin(slot: Slot) -> Slot:
+    """The slot that this one is a mere copy of."""
+    while slot.source is not None and is_inert(slot.source):
+        slot = slot.source.operands[0]
+    return slot
+
+
 def directions(layer: Any) -> list[Any]:
     if isinstance(layer, layers.Bidirectional):
         return [layer.forward_layer, layer.backward_layer]

@@ -3,17 +3,21 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, cast
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.errors import InputError
+from deepstate.models import devices
 from deepstate.models.batches import cores
 
 Tensor = Any
 NAME: str = keras.backend.backend()
+
+_device: ContextVar[str | None] = ContextVar("device", default=None)
 
 
 def hush_mask_warning() -> None:
@@ -40,10 +44,14 @@ def has_gpu() -> bool:
 
 
 def resolve_device(device: str) -> str:
-    """Where work will run: "cpu" or "gpu:0"."""
+    """Where work will run: "cpu" or "gpu:0". Within `running_on`, "auto" is that device."""
     if device not in ("auto", "cpu", "gpu"):
         raise InputError(f'device is "{device}", but must be auto, cpu or gpu.')
+    if device == "auto" and (current := _device.get()):
+        return current
     if device != "cpu" and has_gpu():
+        if clash := devices.cudnn_clash():
+            warnings.warn(clash, stacklevel=1)
         return "gpu:0"
     if device == "gpu":
         raise InputError(
@@ -53,40 +61,46 @@ def resolve_device(device: str) -> str:
     return "cpu"
 
 
+def on_gpu() -> bool:
+    return resolve_device("auto") != "cpu"
+
+
 @contextlib.contextmanager
 def running_on(device: str) -> Iterator[None]:
-    """Place work on a device, for inference. The setting belongs to the calling thread."""
+    """Place work on a device that `resolve_device` named. That holds for the calling thread."""
     hush_mask_warning()
     with contextlib.ExitStack() as stack:
+        stack.callback(_device.reset, _device.set(device))
         if has_gpu():
             stack.enter_context(keras.device("cpu:0" if device == "cpu" else device))
-            stack.enter_context(_full_precision())
-        if NAME == "torch":
-            import torch
-
-            stack.enter_context(torch.no_grad())
+        if device != "cpu":
+            stack.enter_context(full_precision())
         yield
 
 
-@contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
-    # A GPU's TensorFloat-32 products keep three digits, too few to agree with the CPU to 1e-4.
+def without_gradients() -> contextlib.AbstractContextManager[Any]:
+    if NAME != "torch":
+        return contextlib.nullcontext()
+    import torch
+
+    return cast(contextlib.AbstractContextManager[Any], torch.no_grad())
+
+
+def full_precision() -> contextlib.AbstractContextManager[Any]:
+    """A GPU's TensorFloat-32 products keep three digits, too few to agree with the CPU to 1e-4."""
     if NAME == "jax":
         import jax
 
-        with jax.default_matmul_precision("float32"):
-            yield
-    elif NAME == "tensorflow":
-        import tensorflow as tf
+        return cast(contextlib.AbstractContextManager[Any], jax.default_matmul_precision("float32"))
+    return devices.switched(NAME, devices.torch_without_tf32 if NAME == "torch" else _without_tf32)
 
-        before = tf.config.experimental.tensor_float_32_execution_enabled()
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-        try:
-            yield
-        finally:
-            tf.config.experimental.enable_tensor_float_32_execution(before)
-    else:
-        yield
+
+def _without_tf32() -> Callable[[], None]:
+    import tensorflow as tf
+
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    return lambda: tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
@@ -97,7 +111,8 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
 
         # The warning is about Python loops that retrace; ours meets a few fixed shapes.
         tf.get_logger().addFilter(_not_about_retracing)
-        result = tf.function(function, jit_compile=xla, autograph=not xla)
+        # AutoGraph stops at Keras's layers, so it would only rewrite our code, slowly and noisily.
+        result = tf.function(function, jit_compile=xla, autograph=False)
     elif NAME == "jax":
         import jax
 
@@ -118,7 +133,8 @@ def to_tensor(array: NDArray[Any] | Tensor) -> Tensor:
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    return np.asarray(keras.ops.convert_to_numpy(tensor) if NAME == "torch" else tensor)
+    foreign = NAME == "torch" and not isinstance(tensor, np.ndarray)
+    return np.asarray(keras.ops.convert_to_numpy(tensor) if foreign else tensor)
 
 
 def rows_of(table: Tensor, index: Tensor) -> Tensor:

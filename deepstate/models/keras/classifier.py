@@ -17,7 +17,7 @@ from deepstate.models.checks import check_classifier, class_numbers, most_accura
 from deepstate.models.conventions import announce, class_names, likely_recipes, with_one_length
 from deepstate.models.encoders import Encoder
 from deepstate.models.keras import backend, tracing
-from deepstate.models.keras.copying import with_merged_classes
+from deepstate.models.keras.copying import with_merged_classes, with_one_step
 from deepstate.models.keras.graph import as_functional, flatten
 from deepstate.models.keras.io.loading import load_model
 from deepstate.models.keras.io.saving import save_model
@@ -116,6 +116,8 @@ def open_classifier(
     if options.path is None:
         raise InputError("Set model.path to the model's file.")
     model = load_model(options.path, options.custom_objects, options.trust, weights=options.weights)
+    if schema and schema.shape[:1] == (1,):
+        model = with_one_step(model)
     count = None if as_functional(model) is None else class_count(class_output(flatten(model)))
     classes, expected = class_names(count, options, schema), expectations(model)
     recipes = likely_recipes(expected, options, schema)

@@ -15,6 +15,7 @@ from keras.src.saving.serialization_lib import SafeModeScope
 from scipy.linalg import block_diag
 
 from deepstate.errors import DeepStateError
+from deepstate.models.keras import cudnn
 from deepstate.models.keras.backend import hush_mask_warning
 from deepstate.models.keras.graph import as_functional, flatten
 from deepstate.models.keras.merging import Members, with_merger, without_merger
@@ -57,6 +58,8 @@ def _rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None =
         elif isinstance(old, layers.Lambda):
             # Its description holds the code, but not the names that the code refers to.
             new.function = old.function
+    if cudnn.would_fail(copy):
+        cudnn.switch_off(copy)  # Copies are made to be trained, by the user's own function too.
     if loss is not None:
         copy.compile(optimizer="adam", loss=model.loss)
     return copy
@@ -83,6 +86,25 @@ def set_weights(model: keras.Model, weights: list[Any]) -> None:
 def copy_model(model: keras.Model) -> keras.Model:
     """An independent model with the same weights."""
     copy = _rebuild(model)
+    set_weights(copy, model.get_weights())
+    return copy
+
+
+def with_one_step(model: keras.Model) -> keras.Model:
+    """For rows of one step: a model that answers at each of any count of steps, fixed to one."""
+    functional = as_functional(model)
+    if functional is None or any(len(x.shape) < 3 or x.shape[1] for x in functional.outputs):
+        return model
+
+    def fix(item: dict[str, Any]) -> None:
+        if item["class_name"] == "Sequential":
+            item.pop("build_config", None)
+            item["config"].pop("build_input_shape", None)
+        elif item["class_name"] == "InputLayer" and item["config"]["batch_shape"][1] is None:
+            rows, _, *rest = item["config"]["batch_shape"]
+            item["config"]["batch_shape"] = (rows, 1, *rest)
+
+    copy = _rebuild(model, fix)
     set_weights(copy, model.get_weights())
     return copy
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,7 +12,8 @@ from keras import layers, ops, tree
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.ops.numpy import Squeeze
 
-from deepstate.models.keras.backend import Tensor
+from deepstate.errors import InputError
+from deepstate.models.keras.backend import Tensor, to_numpy
 
 
 @dataclass(eq=False)
@@ -194,6 +196,28 @@ def _forgetful(operation: Any) -> Any:
     return twin(operation, stateful=False, _input_spec=None)
 
 
+def _is_constant(states: Any) -> bool:
+    """Whether initial states are numbers, which tie a model to one batch size."""
+    parts = tree.flatten(states)
+    return all(x is not None and not isinstance(x, Slot | keras.KerasTensor) for x in parts)
+
+
+def _shared_rows(states: Any, layer: str) -> list[Any]:
+    arrays = [to_numpy(ops.convert_to_tensor(state)) for state in tree.flatten(states)]
+    if any((array != array[0]).any() for array in arrays):
+        raise InputError(
+            f'The layer "{layer}" has a constant initial state that differs from row to row, so a '
+            "row's answer depends on its place in the batch. Give all rows the same initial state."
+        )
+    return [array[0] for array in arrays]
+
+
+def for_each_row(x: Tensor, state: Any) -> Tensor:
+    """(rows, units): this state once for each row of `x`."""
+    column = x[(slice(None), *[0] * (len(x.shape) - 2), slice(1))]
+    return ops.add(ops.zeros_like(column, "float32"), state)
+
+
 def _inline(functional: Any, inputs: Sequence[Slot], nodes: list[Node]) -> list[Slot]:
     slots = {id(tensor): slot for tensor, slot in zip(functional.inputs, inputs, strict=True)}
 
@@ -211,6 +235,12 @@ def _inline(functional: Any, inputs: Sequence[Slot], nodes: list[Node]) -> list[
             if call.is_input or not call.operation:
                 continue
             args, kwargs = call.arguments.convert(convert)
+            if _is_constant(states := kwargs.get("initial_state")) and args:
+                start = partial(add, for_each_row, kwargs={})
+                kwargs["initial_state"] = [
+                    start((args[0], row), like=[keras.KerasTensor((None, *row.shape))])[0]
+                    for row in _shared_rows(states, call.operation.name)
+                ]
             inner = as_functional(call.operation)
             if inner is None or not args:
                 outputs = add(_forgetful(call.operation), args, kwargs, call.outputs)

@@ -22,6 +22,8 @@ def prepare(model: keras.Model, inputs: Any) -> Inputs:
             f"The model is a {type(model).__module__}.{type(model).__name__}, not a Keras 3 model. "
             "Open its file with deepstate.load_model(path)."
         )
+    if "preprocess" in vars(model) and _are_texts(inputs):
+        inputs = model.preprocess(list(inputs))  # An export brings its own.
     functional = as_functional(model)
     specs = functional.inputs if functional is not None else None
     arrays = as_arrays(
@@ -41,6 +43,11 @@ def prepare(model: keras.Model, inputs: Any) -> Inputs:
         [_conform(array, spec) for array, spec in zip(arrays, specs, strict=True)],
         [np.dtype("O" if spec.dtype == "string" else spec.dtype) for spec in specs],
     )
+
+
+def _are_texts(inputs: Any) -> bool:
+    listed = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", 0) == 1
+    return listed and len(inputs) > 0 and all(isinstance(text, str) for text in inputs)
 
 
 def _parts(inputs: Any, specs: list[Any] | None) -> list[Any]:

@@ -1,17 +1,13 @@
 """When two models may share compiled code. A round loads and copies the same one many times."""
 
 import hashlib
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Hashable
+from typing import Any
 
 import keras
 import numpy as np
 
 from deepstate.models.keras.graph import Graph, Slot
-
-T = TypeVar("T")
 
 # These hold state outside their weights, or code that their settings do not show.
 _OPAQUE = ("Lambda", "Normalization", "TextVectorization", "StringLookup", "IntegerLookup")
@@ -76,21 +72,3 @@ def _essence(config: Any) -> Any:
         if named
         or not (key in ("name", "seed", "shared_object_id") or key.endswith("_initializer"))
     }
-
-
-class Recent(Generic[T]):
-    """The last few things that were built, by key."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._items: OrderedDict[Hashable, T] = OrderedDict()
-        self._lock = threading.RLock()
-
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        with self._lock:
-            if key not in self._items:
-                self._items[key] = build()
-                if len(self._items) > self._size:
-                    self._items.popitem(last=False)
-            self._items.move_to_end(key)
-            return self._items[key]

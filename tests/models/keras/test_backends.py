@@ -12,6 +12,8 @@ TESTS = (
     "test_tracing.py",
     "test_tracing_matrix.py",
     "test_training.py::test_the_seed_alone_decides_the_weights",
+    "test_devices.py",
+    "test_classifier.py::test_a_round_trains_on_any_backend",
     "test_loading.py::test_third_party_files_load_trace_and_retrain[amp_conv1d_lstm.h5]",
 )
 WITHOUT_TENSORFLOW = (

@@ -1,6 +1,7 @@
 """Built-in and users' classifiers on rows: training, opening, checking, storing and export."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -172,6 +173,36 @@ def test_a_misfit_names_its_mend(own_model, settings, rows, message):
         check_classifier(
             open_classifier(ModelOptions(path=own_model, **settings), describe(rows)), rows
         )
+
+
+@pytest.mark.parametrize("wrong", [{"scale": 1}, {"classes": ["grey", "light", "dark"]}])
+def test_the_named_mend_works(own_model, wrong):
+    def opened(settings):
+        return open_classifier(ModelOptions(path=own_model, **settings), describe(IMAGES))
+
+    with pytest.raises(InputError) as caught:
+        check_classifier(opened(wrong), IMAGES)
+    named = re.findall(r"model\.(\w+) to (\[.*\]|\S*\d)", str(caught.value))
+    assert check_classifier(opened({key: json.loads(x) for key, x in named}), IMAGES) == 1
+
+
+def test_a_round_trains_on_any_backend(own_model):
+    old = open_classifier(ModelOptions(path=own_model), describe(IMAGES))
+    turned = IMAGES.assign(label=NAMES[2 - NUMBERS].tolist())
+    options = TrainOptions(epochs=15, learning_rate=0.05)
+    new, _ = old.trained(plain_lesson(turned, old.classes, turned), options, seed=0, device="cpu")
+    assert accuracy(new, turned) > 0.6 > accuracy(old, turned)
+
+
+def test_a_model_that_answers_at_each_step_serves_rows_of_one(tmp_path):
+    stack = [layers.SimpleRNN(8, return_sequences=True), layers.Dense(2, "softmax")]
+    reinitialized(keras.Sequential([keras.Input((None, 4)), *stack]), 0).save(tmp_path / "m.keras")
+    rows = make_rows("image", PIXELS[:, :1], label=NAMES[NUMBERS].tolist())
+    options = ModelOptions(path=str(tmp_path / "m.keras"))
+    old = open_classifier(options, describe(rows.take(NUMBERS < 2)))
+    lesson = plain_lesson(rows, NAMES.tolist(), rows)
+    new, _ = old.trained(lesson, TrainOptions(epochs=25, learning_rate=0.05), seed=0)
+    assert accuracy(new, rows) > 0.9
 
 
 def test_a_poor_model_with_no_mend_is_only_a_warning(own_model, caplog):

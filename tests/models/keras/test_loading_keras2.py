@@ -379,6 +379,87 @@ def test_operations_as_tensorflow_2_1_saved_them(tmp_path):
     np.testing.assert_allclose(output(loaded, x), expected, atol=1e-5)
 
 
+STARTS = {
+    "constants": lambda x: L.LSTM(4)(x, initial_state=[tf.fill((2, 4), 0.5), tf.ones((2, 4))]),
+    "one constant": lambda x: L.GRU(4)(x, initial_state=tf.fill((2, 4), 0.5)),
+    "by the shape": lambda x: L.GRU(4)(x, initial_state=tf.fill((tf.shape(x)[0], 4), 0.5)),
+}
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("start", STARTS)
+def test_constant_initial_states_no_longer_fix_the_batch_size(tmp_path, start):
+    x = k2.Input((6, 3), batch_size=2)
+    model = k2.Model(x, L.Dense(3, "softmax")(STARTS[start](x)))
+    model.save(tmp_path / "model.h5")
+    expected = np.concatenate([model(rows) for rows in np.split(SERIES, 3)])
+    save_model(copy_model(deepstate.load_model(tmp_path / "model.h5")), tmp_path / "again.keras")
+    loaded = deepstate.load_model(tmp_path / "again.keras")
+    np.testing.assert_allclose(output(loaded, SERIES), expected, atol=1e-5)
+    np.testing.assert_allclose(deepstate.trace(loaded, SERIES).probabilities, expected, atol=1e-5)
+
+
+TEXTS = np.array([["Red-Lamp"], ["old kettle"]], object)
+
+
+def reading(**settings):
+    words = L.TextVectorization(output_sequence_length=4, vocabulary=["red", "old"], **settings)
+    head = [L.Embedding(4, 3), L.SimpleRNN(3, unroll=True), L.Dense(3, "softmax")]
+    return k2.Sequential([k2.Input((1,), dtype="string"), words, *head])
+
+
+def tidy(text):
+    return tf.strings.regex_replace(tf.strings.lower(text), "-", " ")
+
+
+def at_dashes(text):
+    return tf.strings.split(text, "-")
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "function"),
+    [
+        ({"standardize": tidy}, "tidy", tidy),
+        ({"standardize": lambda text: tidy(text)}, "standardize", tidy),
+        ({"standardize": "lower", "split": at_dashes}, "at_dashes", at_dashes),
+    ],
+)
+def test_a_vectorizers_own_function_is_named_and_used(tmp_path, settings, name, function):
+    model, path = reading(**settings), tmp_path / "model.keras"
+    model.save(path)
+    with pytest.raises(InputError, match=f'custom function "{name}"'):
+        deepstate.load_model(path)
+    save_model(copy_model(deepstate.load_model(path, {name: function})), path)
+    traces = deepstate.trace(deepstate.load_model(path, {name: function}), TEXTS)
+    np.testing.assert_allclose(traces.probabilities, model(tf.constant(TEXTS)), atol=1e-5)
+
+
+def test_the_advice_for_a_saved_model_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = reading()
+    model.save("folder", save_traces=False)
+    with pytest.raises(InputError, match="convert it once") as caught:
+        deepstate.load_model("folder")
+    eval(str(caught.value).partition("once: ")[2].rstrip("."), {"tf_keras": k2})
+    traces = deepstate.trace(deepstate.load_model("model.keras"), TEXTS)
+    np.testing.assert_allclose(traces.probabilities, model(tf.constant(TEXTS)), atol=1e-5)
+
+    keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]).export("served", verbose=False)
+    with pytest.raises(InputError, match=r"for serving.*cannot be converted.*model\.save"):
+        deepstate.load_model("served")
+
+
+def test_an_unknown_operation_can_be_given_under_the_name_in_the_message(tmp_path):
+    x = k2.Input((6, 3))
+    model = k2.Model(x, L.Dense(3, "softmax")(L.GRU(2)(tf.math.cumsum(x, axis=1))))
+    model.save(tmp_path / "model.h5")
+    with pytest.raises(InputError, match="as the custom object") as caught:
+        deepstate.load_model(tmp_path / "model.h5")
+    name = str(caught.value).split('"')[-2]
+    loaded = deepstate.load_model(tmp_path / "model.h5", {name: keras.ops.cumsum})
+    np.testing.assert_allclose(output(loaded, SERIES), model(SERIES), atol=1e-5)
+
+
 def test_a_setting_that_would_change_predictions_is_refused(tmp_path):
     model = k2.Sequential([L.LSTM(2, time_major=True, input_shape=(6, 3)), L.Dense(2)])
     model.save(tmp_path / "model.h5")

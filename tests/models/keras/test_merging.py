@@ -13,6 +13,8 @@ from deepstate.models.keras.classifier import Classifier, load_classifier, save_
 from deepstate.models.keras.copying import with_more_classes
 from deepstate.models.keras.tracing.session import output_form
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 ROWS = make_rows("image", np.random.default_rng(0).normal(size=(40, 1, 3)).astype("f"))
 AS_IT_IS = Encoder({"kind": "image", "shape": None, "scale": 1, "offset": 0})
 HEADS = {

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from keras import layers
 
 import deepstate
-from deepstate.errors import DeepStateError, InputError
-from deepstate.models.batches import gather, run_batches
+from deepstate.errors import InputError
 from deepstate.models.errors import NotAClassifierError, UntraceableError
-from deepstate.models.keras import backend, tracing
+from deepstate.models.keras import tracing
 from deepstate.models.keras.copying import copy_model
-from deepstate.models.keras.tracing import gates
+from deepstate.models.keras.tracing.xla import gates
 from deepstate.models.keras.training.builtin import build_model
+from deepstate.models.recurrent.switch import without_kernels
 from deepstate.selection.traces import PER_ROW, PER_STEP
 
 X = np.random.default_rng(0).normal(size=(70, 6, 3)).astype(np.float32)
@@ -71,8 +71,13 @@ def test_hidden_states_are_real_steps_first(reader):
     assert not states[:, 2:].any()
 
 
-def test_shared_compiled_code_is_never_stale(lively, own_output):
-    one, other = lively(small(), 1), lively(small(), 2)
+@pytest.mark.parametrize("activation", ["tanh", "softsign"])  # The kernels lack the second.
+def test_shared_compiled_code_is_never_stale(activation, lively, own_output):
+    def build():
+        head = [layers.LayerNormalization(), layers.Dense(3, "softmax")]
+        return stack(layers.Dense(2), layers.SimpleRNN(4, activation), *head)
+
+    one, other = lively(build(), 1), lively(build(), 2)
     for model in (one, other, lively(copy_model(one), 3), one):
         for _ in range(2):
             expected = own_output(model, X)
@@ -88,8 +93,10 @@ def test_a_folded_embedding_follows_its_weights(reader, lively, own_output):
         np.testing.assert_allclose(traced, own_output(model, ids), atol=1e-5)
 
 
+@pytest.mark.usefixtures("uncompiled")
+@without_kernels()
 def test_an_embedding_too_large_to_fold(lively, own_output, monkeypatch):
-    monkeypatch.setattr("deepstate.models.keras.tracing.fused._LARGEST_TABLE", 0)
+    monkeypatch.setattr("deepstate.models.keras.tracing.xla.fused._LARGEST_TABLE", 0)
     model = lively(build_model(input_shape=(4,), classes=3, units=3, vocabulary_size=7, mask=False))
     ids = np.array([[0, 0, 2, 6], [1, 2, 0, 0]])
     traces = deepstate.trace(model, ids)
@@ -168,37 +175,3 @@ def test_inputs_that_do_not_fit(inputs, message):
 def test_a_token_that_the_embedding_lacks(reader):
     with pytest.raises(InputError, match="ids from 1 to 9"):
         deepstate.trace(reader, [[1, 9]])
-
-
-def test_devices():
-    assert deepstate.trace(small(), X, device="cpu").device == "cpu"
-    with pytest.raises(InputError, match="auto, cpu or gpu"):
-        deepstate.trace(small(), X, device="tpu")
-
-
-def test_a_gpu_agrees_with_the_cpu_or_is_reported_absent(lively):
-    model = lively(small())
-    if not backend.has_gpu():
-        with pytest.raises(InputError, match="finds no GPU"):
-            deepstate.trace(model, X, device="gpu")
-        return
-    on_gpu, on_cpu = (deepstate.trace(model, X, device=device) for device in ("gpu", "cpu"))
-    assert on_gpu.device == "gpu:0"
-    np.testing.assert_allclose(on_gpu.support, on_cpu.support, atol=1e-4)
-
-
-@pytest.mark.parametrize("threads", [1, 3])
-def test_the_batch_halves_when_memory_runs_out(threads):
-    def work(rows):
-        if len(rows) > 4 and rows.max() > 20:
-            raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
-        return {"twice": 2 * rows}
-
-    found = gather(run_batches(work, np.arange(50), 16, threads), 50)
-    assert found["twice"].tolist() == list(range(0, 100, 2))
-
-    def never(rows):
-        raise MemoryError
-
-    with pytest.raises(DeepStateError, match="single row"):
-        list(run_batches(never, np.arange(50), 16, threads))

@@ -18,6 +18,8 @@ from keras import ops
 from deepstate.errors import InputError
 from deepstate.models.keras import tracing
 from deepstate.models.keras.tracing.program import Program
+from deepstate.models.recurrent.switch import without_kernels
+from tests.support.traces import assert_traces
 
 STEPS = 5
 SERIES = np.random.default_rng(0).normal(size=(3, STEPS, 3)).astype(np.float32)
@@ -97,21 +99,6 @@ def reference(case, row):
     return np.concatenate([case.read(number(through(case.head, state))) for state in states])
 
 
-def assert_traces(traces, expected):
-    assert traces.lengths.tolist() == [len(steps) for steps in expected]
-    for row, p in enumerate(expected):
-        n = len(p)
-        movement = np.abs(np.diff(p, axis=0, prepend=p[:1])).sum(axis=1) / 2
-        np.testing.assert_allclose(traces.probabilities[row], p[-1], atol=1e-4)
-        np.testing.assert_allclose(traces.confidences[row, :n], p.max(axis=1), atol=1e-4)
-        np.testing.assert_allclose(traces.support[row, :n], p[:, p[-1].argmax()], atol=1e-4)
-        np.testing.assert_allclose(traces.movement[row, :n], movement, atol=1e-4)
-        assert traces.labels[row, :n].tolist() == p.argmax(axis=1).tolist()
-        assert (traces.labels[row, n:] == -1).all()
-        for values in (traces.confidences, traces.support, traces.movement):
-            assert not values[row, n:].any()
-
-
 class LeakyCell(keras.Layer):
     state_size = 4
 
@@ -181,6 +168,9 @@ LAST_STATE = {
     "masking, stacked": lambda: Case(
         L.LSTM(4), [L.Masking(), L.Bidirectional(whole())], x=GAPPED, padded=True
     ),
+    "masked in front": lambda: Case(
+        L.GRU(4, go_backwards=True), [L.Masking(), L.Dense(3)], x=GAPPED
+    ),
     "reshape, convolution, pooling": lambda: Case(
         L.LSTM(4), [L.Reshape((15, 1)), L.Conv1D(3, 2, activation="relu"), L.MaxPooling1D(3)]
     ),
@@ -215,6 +205,12 @@ OVER_TIME = {
     "max": lambda: Case(
         L.Bidirectional(whole(L.GRU)), head=pooled(L.GlobalMaxPooling1D()), **words()
     ),
+    "masked mean": lambda: Case(
+        whole(),
+        [L.Embedding(10, 3, mask_zero=True)],
+        pooled(L.GlobalAveragePooling1D()),
+        TOKENS[:4],
+    ),
     "sum": lambda: Case(whole(), head=pooled(lambda y: ops.sum(y, axis=1)), **words(mask=False)),
     "attention": lambda: Case(whole(L.GRU), head=pooled(Attention()), **words()),
     "convolution after": lambda: Case(
@@ -223,43 +219,64 @@ OVER_TIME = {
 }
 
 
-# Each case compiles for seconds, so those that vary another one wait for the slow suite.
-VARIATIONS = (
-    "bidirectional mul",
-    "bidirectional ave",
-    "stacked cells",
-    "unmasked, stacked",
-    "one step",
-    "hundreds of classes",
-    "many classes, unmasked",
-    "simple, relu, no bias",
-    "masking, stacked",
-    "deep head",
-    "gru",
-    "logits",
-)
-CASES = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name in VARIATIONS))
+# The cases that Keras's layers or XLA must run, since the kernels cannot.
+UNCOMMON = {"own cell", "backwards", "bidirectional None", "many classes, masked"}
+UNCOMMON |= {"mean", "attention", "convolution after"}
+
+
+@pytest.fixture
+def paths(monkeypatch, caplog):
+    """Trace by each path that fits, fastest first. None may claim the model and be wrong."""
+
+    def trace(model, x):
+        taken = {}
+
+        def fresh(model, graph, device):
+            programs.append(Program(model, graph))
+            return programs[-1]
+
+        def run():
+            traces = tracing.trace(model, x)
+            (name,) = programs[-1].load(model, traces.device).chosen.values()
+            taken[name] = traces
+
+        programs = []
+        monkeypatch.setattr("deepstate.models.keras.tracing.session.program_for", fresh)
+        with caplog.at_level(logging.DEBUG, "deepstate"):
+            run()
+            with without_kernels():
+                if "kernels" in taken:
+                    run()
+                if "fused" in taken:
+                    monkeypatch.setattr(Program, "lanes", None)
+                    run()
+        assert "does not fit" not in caplog.text
+        return taken
+
+    return trace
+
+
+# Compiling takes seconds a case, and changes no line of ours that runs.
+COMPILED_QUICKLY = ("masked words", "attention")
+CASES = [pytest.param(name, name in COMPILED_QUICKLY) for name in LAST_STATE | OVER_TIME] + [
+    pytest.param(name, True, marks=pytest.mark.slow)
     for name in LAST_STATE | OVER_TIME
+    if name not in COMPILED_QUICKLY
 ]
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_step_matches_the_reference(name, lively, caplog, monkeypatch):
+@pytest.mark.parametrize(("name", "compiled"), CASES)
+def test_every_step_matches_the_reference(name, compiled, lively, paths, request):
+    if not compiled:
+        request.getfixturevalue("uncompiled")
     case = (LAST_STATE | OVER_TIME)[name]()
     model = lively(case.model())
-    expected = [reference(case, row) for row in case.x]
-    with caplog.at_level(logging.DEBUG, "deepstate"):
-        first = tracing.trace(model, case.x)
-    assert_traces(first, expected)
-    assert "does not fit" not in caplog.text  # The fastest path that claims the model is right.
-
-    if name in LAST_STATE:
-        monkeypatch.setattr(Program, "lanes", property(lambda _: None))
-        monkeypatch.setattr("deepstate.models.keras.tracing.session.program_for", Program)
-        general = tracing.trace(model, case.x)
-        assert_traces(general, expected)
-        np.testing.assert_allclose(general.states, first.states, atol=1e-4)
+    expected, taken = [reference(case, row) for row in case.x], paths(model, case.x)
+    first = next(iter(taken.values()))
+    assert ("kernels" in taken) == (name not in UNCOMMON and first.device == "cpu")
+    for traces in taken.values():
+        assert_traces(traces, expected)
+        np.testing.assert_allclose(traces.states, first.states, atol=1e-4)
 
 
 def on_prefixes(model, x, *sides):
@@ -269,7 +286,8 @@ def on_prefixes(model, x, *sides):
     return np.stack([number(model(keras.tree.map_structure(ops.array, c))) for c in calls], axis=1)
 
 
-@pytest.mark.parametrize("classes", [3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("classes", [3, 100])
+@pytest.mark.usefixtures("uncompiled")
 def test_side_inputs_initial_states_and_cell_states(lively, classes):
     x, side = keras.Input((None, 3), name="x"), keras.Input((4,), name="side")
     _, h, c = L.LSTM(4, return_state=True)(x, initial_state=[side, L.Dense(4)(side)])
@@ -298,6 +316,29 @@ def test_nested_models_pass_their_masks_on(lively):
     nested = [keras.Sequential(case.front), inner, keras.Model(top, case.head[0](top))]
     model = lively(keras.Sequential([keras.Input((STEPS,)), *nested]))
     assert_traces(tracing.trace(model, TOKENS), [reference(case, row) for row in TOKENS])
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("steps", [1, None])
+@pytest.mark.parametrize("head", [(3, "softmax"), (1, "sigmoid"), (3,)])
+def test_an_answer_for_each_step_of_rows_that_have_one(lively, steps, head):
+    model = lively(keras.Sequential([keras.Input((steps, 3)), whole(), L.Dense(*head)]))
+    own = number(model(SERIES[:, :1]))[:, 0]
+    expected = np.c_[1 - own, own] if head[0] == 1 else own if head[1:] else softmax(own)
+    assert_traces(tracing.trace(model, SERIES[:, :1]), expected[:, None])
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_constant_initial_states_serve_any_count_of_rows(lively):
+    def build(state):
+        x = keras.Input((None, 3), batch_size=2)
+        return lively(keras.Model(x, L.Dense(3, "softmax")(L.GRU(4)(x, initial_state=[state]))))
+
+    model = build(ops.full((2, 4), 0.5))
+    expected = [on_prefixes(model, SERIES[[row, row]])[0] for row in range(3)]
+    assert_traces(tracing.trace(model, SERIES), expected)
+    with pytest.raises(InputError, match="constant initial state that differs from row to row"):
+        tracing.trace(build(ops.eye(2, 4)), SERIES)
 
 
 def test_a_subclassed_model(lively):

@@ -19,6 +19,7 @@ from keras.src.saving import saving_lib
 from deepstate._plugins import load_object
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.models.errors import gist
+from deepstate.models.exports import read_export
 from deepstate.models.keras.copying import descriptions
 from deepstate.models.keras.io.legacy.lambdas import load_function
 from deepstate.models.keras.io.legacy.layers import Context
@@ -40,7 +41,8 @@ def load_model(
     """Open a model saved by Keras 2.0 or later, as a Keras 3 model that predicts the same.
 
     Args:
-        path: a `.keras` or `.h5` file, or an architecture's JSON.
+        path: a `.keras` or `.h5` file, an architecture's JSON, or a folder that `deepstate export`
+            wrote. An export's model also has `classes`, and `preprocess(rows)` to make its inputs.
         custom_objects: the classes and functions that the file names and Keras lacks. Either a
             mapping from those names, or the name of a module that defines them.
         trust: let the file run its own code, as Lambda layers do.
@@ -49,24 +51,35 @@ def load_model(
     Raises:
         DeepStateError: with the cause and the mend, if the file cannot be opened.
     """
-    path, custom = Path(path), _custom_objects(custom_objects)
+    path, given = Path(path), custom_objects
+    if export := read_export(path):
+        path = export.folder / "model.keras"
+        if trust and not given and export.custom_objects:
+            given = export.load(export.custom_objects, trust)
+    custom = _custom_objects(given)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about how the file was written, long ago.
-            return _load(path, None if weights is None else Path(weights), custom, trust)
+            model = _load(path, None if weights is None else Path(weights), custom, trust)
     except DeepStateError as error:
+        if export and export.custom_objects and not given:
+            export.require(trust, export.custom_objects)
         raise InputError(f"{path} cannot be opened: {error}.") from error.__cause__
     except Exception as error:
         raise InputError(
             f"{path} cannot be opened ({gist(error)}). It may be damaged or cut short, or need a "
             "custom layer that is written for Keras 3."
         ) from error
+    if export:
+        export.attach(model, trust)
+    return model
 
 
-def _custom_objects(given: Mapping[str, Any] | str | None) -> dict[str, Any]:
+def _custom_objects(given: Any) -> dict[str, Any]:
     found = load_object(given) if isinstance(given, str) else given or {}
     if isinstance(found, Mapping):
-        return dict(found)
+        # Saved again, the model names each object as the object names itself.
+        return {getattr(x, "__name__", name): x for name, x in found.items()} | dict(found)
     if callable(found):
         return {found.__name__: found}
     return {name: value for name, value in vars(found).items() if not name.startswith("__")}
@@ -80,10 +93,15 @@ def _load(path: Path, weights: Path | None, custom: dict[str, Any], trust: bool)
             files = (file for file in path.rglob("*") if file.is_file())
             members = {file.relative_to(path).as_posix(): file.read_bytes() for file in files}
             return _from_archive(members, custom, trust)
+        if (path / "keras_metadata.pb").exists():
+            raise InputError(
+                "it is a SavedModel of Keras 2. Install tf-keras and convert it once: "
+                f"tf_keras.models.load_model({str(path)!r}, compile=False).save('model.keras')"
+            )
         if (path / "saved_model.pb").exists():
             raise InputError(
-                "it is a TensorFlow SavedModel. Convert it once: "
-                "tf_keras.models.load_model(folder).save('model.h5')"
+                "it is a SavedModel that was exported for serving. That holds no Keras layers and "
+                "cannot be converted. Save the original model with model.save('model.keras')"
             )
         raise InputError("it is a folder. Name the model's .keras, .h5 or .json file")
     if h5py.is_hdf5(path):

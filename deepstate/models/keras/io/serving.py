@@ -30,8 +30,7 @@ def predict(rows: Any, lengths: Sequence[int] | None = None) -> Any:
     """(rows, classes) probabilities. `lengths` gives each series' count of real steps."""
     model, recipe = _load()
     scores = model.predict(_encode(recipe, rows, lengths), verbose=0)
-    if isinstance(scores, list | tuple | dict):
-        scores = next(x for x in keras.tree.flatten(scores) if x.ndim <= 2)
+    scores = min(keras.tree.flatten(scores), key=lambda x: max(x.ndim, 2))
     scores = scores.reshape(len(scores), -1)
     if recipe["output"] == "logits":
         return keras.ops.convert_to_numpy(keras.ops.softmax(scores))

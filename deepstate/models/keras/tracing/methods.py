@@ -6,22 +6,29 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
+from deepstate.models.batches import cores
+from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras import backend
-from deepstate.models.keras.backend import Tensor, to_tensor
-from deepstate.models.keras.inputs import Array, Inputs
+from deepstate.models.keras.anatomy import Anatomy
+from deepstate.models.keras.backend import Tensor, to_numpy, to_tensor
+from deepstate.models.keras.graph import Node, Slot, Values
 from deepstate.models.keras.outputs import Form, class_count
-from deepstate.models.keras.tracing.feeding import (
+from deepstate.models.keras.tracing.description import Description
+from deepstate.models.keras.tracing.prefixes import Prefixes, run_to_head
+from deepstate.models.keras.tracing.program import Loaded, Program
+from deepstate.models.keras.tracing.recurrence import recurrent_arguments
+from deepstate.models.keras.tracing.stepwise import trace_states
+from deepstate.models.keras.tracing.tokens import token_slot
+from deepstate.models.keras.tracing.xla.feeding import (
     likely_lengths,
     make_feeds,
     needs_front,
     run_front,
 )
-from deepstate.models.keras.tracing.fused import run_lanes
-from deepstate.models.keras.tracing.prefixes import Prefixes, run_to_head
-from deepstate.models.keras.tracing.program import Loaded, Program
-from deepstate.models.keras.tracing.stepwise import trace_states
+from deepstate.models.keras.tracing.xla.fused import run_lanes
+from deepstate.models.recurrent.switch import kernels_are_on
 
 # Floats in a batch's widest per-step tensor, and in all that a batch holds over its steps.
 _WIDTH = {"cpu": 2**17, "gpu": 2**21}
@@ -30,20 +37,23 @@ _VOLUME = {"cpu": 2**23, "gpu": 2**28}
 
 @dataclass(frozen=True)
 class Method:
-    """`run` takes a batch of inputs. `sort_key` says which rows belong in one batch."""
+    """`run` takes a batch of inputs, and `compiles` if it does so anew for each shape.
+
+    `sort_key` says which rows belong in one batch.
+    """
 
     name: str
     run: Callable[[list[Array]], dict[str, Tensor]]
     batch_size: int
     threads: int = 1
     sort_key: Array | None = None
+    compiles: bool = True
 
 
 def tracing_methods(loaded: Loaded, inputs: Inputs, form: Form) -> Iterator[Method]:
     program = loaded.program
     anatomy, slices = program.anatomy, program.slices
-    if fast := fast_method(loaded, inputs, form, traced=True):
-        yield fast
+    yield from fast_methods(loaded, inputs, form, traced=True)
     if slices is not None:
         body = partial(trace_states, anatomy, slices, form)
         yield compiled_method(loaded, inputs, ("stepwise", form), body)
@@ -57,7 +67,9 @@ def tracing_methods(loaded: Loaded, inputs: Inputs, form: Form) -> Iterator[Meth
     yield Method("prefixes", prefixes, front.batch_size, 1, likely_lengths(anatomy, inputs.arrays))
 
 
-def compiled_method(loaded: Loaded, inputs: Inputs, key: tuple[str, ...], body: Any) -> Method:
+def compiled_method(
+    loaded: Loaded, inputs: Inputs, key: tuple[str, ...], body: Callable[[Values], Tensor]
+) -> Method:
     """A path that runs `body(values)` on Keras's own layers."""
     function = loaded.program.function(key, body)
 
@@ -65,11 +77,72 @@ def compiled_method(loaded: Loaded, inputs: Inputs, key: tuple[str, ...], body: 
         result: dict[str, Tensor] = function(loaded.weights, [to_tensor(x) for x in batch])
         return result
 
-    size = _batch_size(loaded, inputs)
-    return Method(key[0], run, size, min(backend.threads(loaded.device), 2))
+    return Method(key[0], run, _batch_size(loaded, inputs), min(backend.threads(loaded.device), 2))
 
 
-def fast_method(loaded: Loaded, inputs: Inputs, form: Form, *, traced: bool) -> Method | None:
+def fast_methods(loaded: Loaded, inputs: Inputs, form: Form, *, traced: bool) -> Iterator[Method]:
+    """Without `traced`, they give only the final `probabilities`."""
+    for make in (_kernel_method, _fused_method):
+        if method := make(loaded, inputs, form, traced=traced):
+            yield method
+
+
+def _kernel_method(loaded: Loaded, inputs: Inputs, form: Form, *, traced: bool) -> Method | None:
+    program = loaded.program
+    if loaded.device != "cpu" or not kernels_are_on() or (fast := loaded.fast(form)) is None:
+        return None
+    (found, runner), anatomy = fast, program.anatomy
+    masked = found.network.layers[0].masked
+    front = None
+    if found.source not in anatomy.graph.inputs or (masked and found.padding is None):
+        # The compiled function outlives these weights, so it must not hold them.
+        wiring = found.source, found.first if found.padding is None else None
+        front = compiled_method(
+            loaded, inputs, ("kernel front",), partial(_front, anatomy, *wiring)
+        )
+
+    def run(batch: list[Array]) -> dict[str, Tensor]:
+        if front is None:
+            read = {"x": batch[anatomy.graph.inputs.index(found.source)]}
+        else:
+            read = {name: to_numpy(x) for name, x in front.run(batch).items()}
+        with program.using(loaded.weights):
+            fields = runner.run(read["x"], _real(found, read), traced=traced)
+        return fields | {"tokens": read["tokens"]} if traced and "tokens" in read else fields
+
+    name = "kernels" if traced else "kernel answers"
+    if front is not None:
+        return Method(name, run, front.batch_size, backend.threads("cpu"))
+    steps = inputs.arrays[anatomy.graph.inputs.index(found.source)].shape[1]
+    return Method(name, run, runner.batch_size(len(inputs), steps), cores(), compiles=False)
+
+
+def _front(anatomy: Anatomy, source: Slot, first: Node | None, values: Values) -> dict[str, Tensor]:
+    """What Keras's own layers compute for the fast path. With `first`, its padding too."""
+    read = {"x": anatomy.graph.run(values, [source])[0]}
+    if first is not None:
+        anatomy.graph.run(values, first.inputs)
+        if (mask := recurrent_arguments(first, values)[2]) is not None:
+            read["mask"] = mask
+        elif anatomy.marker is not None:
+            read["filled"] = anatomy.filled(values)
+    tokens = token_slot(anatomy.graph)
+    if tokens in values and tokens not in anatomy.graph.inputs:
+        read["tokens"] = ops.cast(values[tokens], "int32")  # Saves vectorizing the texts twice.
+    return read
+
+
+def _real(found: Description, read: dict[str, Array]) -> Array | None:
+    x = read["x"]
+    if found.padding is not None:
+        return np.asarray(x != found.padding).reshape(*x.shape[:2], -1).any(axis=2)
+    if ("mask" in read) != found.network.layers[0].masked:
+        raise ValueError("a mask reaches the recurrent layer otherwise than its wiring shows")
+    real = read.get("mask", read.get("filled"))
+    return real if real is not None and real.shape == x.shape[:2] else None
+
+
+def _fused_method(loaded: Loaded, inputs: Inputs, form: Form, *, traced: bool) -> Method | None:
     program = loaded.program
     anatomy, slices, lanes = program.anatomy, program.slices, program.lanes
     if lanes is None or slices is None or (loaded.device != "cpu" and _suits_cudnn(program)):

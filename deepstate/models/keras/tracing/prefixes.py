@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
-from deepstate.models.keras.anatomy import Anatomy, is_inert, reduction_of
+from deepstate.models.keras.anatomy import Anatomy, heeds_mask, is_inert, reduction_of
 from deepstate.models.keras.backend import Tensor, to_numpy, to_tensor
 from deepstate.models.keras.graph import Node, Slot, Values, mask_of, with_mask
 from deepstate.models.keras.inputs import Array
@@ -153,7 +153,7 @@ class Prefixes:
                 timed.update(node.outputs)
             elif kind := reduction_of(node):
                 x, *given = self.anatomy.graph.run(values, node.inputs)
-                mask = [*given, mask_of(x)][0] if _heeds_mask(node) else None
+                mask = [*given, mask_of(x)][0] if heeds_mask(node) else None
                 total = _accumulate(kind, to_numpy(x), None if mask is None else to_numpy(mask))
                 folded[node.outputs[0]] = to_tensor(total.reshape(-1, total.shape[2]))
             else:
@@ -188,10 +188,6 @@ def _is_pointwise(node: Node) -> bool:
     if isinstance(layer, layers.Concatenate | layers.LayerNormalization):
         return list(np.ravel(layer.axis)) in ([-1], [2])
     return is_inert(node) or type(layer) in _POINTWISE
-
-
-def _heeds_mask(node: Node) -> bool:
-    return bool(getattr(node.operation, "_call_has_mask_arg", False))
 
 
 def _accumulate(kind: str, x: Array, mask: Array | None) -> Array:

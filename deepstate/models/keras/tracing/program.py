@@ -1,20 +1,24 @@
 """The compiled functions of one architecture. Weights are arguments, so nothing goes stale."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
+from cachetools import LRUCache, cached
 
 from deepstate.models.keras import backend
 from deepstate.models.keras.anatomy import Anatomy, dissect
 from deepstate.models.keras.backend import Tensor
 from deepstate.models.keras.graph import Graph, Slot, Values
 from deepstate.models.keras.outputs import Form, class_output
-from deepstate.models.keras.signature import Recent, signature
-from deepstate.models.keras.tracing.fused import Lane, find_lanes
+from deepstate.models.keras.signature import signature
+from deepstate.models.keras.tracing.description import Description, describe_part
 from deepstate.models.keras.tracing.stepwise import last_step_slices
+from deepstate.models.keras.tracing.xla.fused import Lane, find_lanes
+from deepstate.models.recurrent.runner import Runner
 
 
 class Program:
@@ -84,6 +88,7 @@ class Loaded:
     def __init__(self, program: Program, model: keras.Model, device: str) -> None:
         self.program, self.device = program, device
         self.chosen: dict[Hashable, str] = {}
+        self._fast: dict[Form, tuple[Description, Runner] | None] = {}
         self._arrays = [backend.to_numpy(variable.value).copy() for variable in model.weights]
         with backend.running_on(device):
             self.weights = [backend.to_tensor(array) for array in self._arrays]
@@ -94,13 +99,22 @@ class Loaded:
 
     @cached_property
     def tables(self) -> list[Tensor]:
-        """What each lane of the fast path looks its tokens up in."""
+        """What each lane of the fused path looks its tokens up in."""
         with backend.running_on(self.device), self.program.using(self.weights):
             return [lane.table() for lane in self.program.lanes or [] if lane.embedding]
 
+    def fast(self, form: Form) -> tuple[Description, Runner] | None:
+        """None if the model does not fit the fast path."""
+        if form not in self._fast:
+            with self.program.using(self.weights):
+                found = describe_part(self.program.anatomy, form)
+            self._fast[form] = found and (found, Runner(found.network))
+        return self._fast[form]
 
-_programs: Recent[Program] = Recent(8)
+
+_programs: LRUCache[Hashable, Program] = LRUCache(8)
 
 
-def program_for(model: keras.Model, graph: Graph) -> Program:
-    return _programs.get(signature(model, graph), lambda: Program(model, graph))
+@cached(_programs, lambda model, graph, device: (signature(model, graph), device), threading.Lock())
+def program_for(model: keras.Model, graph: Graph, device: str) -> Program:
+    return Program(model, graph)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import keras
@@ -12,21 +13,22 @@ from keras import layers
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.batches import Fields, Index, gather, run_batches
 from deepstate.models.errors import UntraceableError, gist
-from deepstate.models.keras import backend
+from deepstate.models.keras import backend, cudnn
+from deepstate.models.keras.anatomy import is_recurrent, origin
 from deepstate.models.keras.backend import Tensor
 from deepstate.models.keras.graph import Graph, as_functional, flatten
 from deepstate.models.keras.inputs import Array, prepare, refuse_non_finite
 from deepstate.models.keras.outputs import Form, as_probabilities, class_output, form_of, loss_name
-from deepstate.models.keras.tracing.fused import origin
 from deepstate.models.keras.tracing.methods import (
     Method,
     compiled_method,
-    fast_method,
+    fast_methods,
     tracing_methods,
 )
 from deepstate.models.keras.tracing.program import program_for
 from deepstate.models.keras.tracing.stepwise import final_answers, hidden_steps
 from deepstate.models.keras.tracing.tokens import read_tokens
+from deepstate.models.recurrent.switch import kernels_are_on
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,10 @@ class Session:
         self.inputs = prepare(model, inputs)
         self.graph = flatten(model, self.inputs.batch(slice(1)))
         _refuse_unknown_tokens(self.graph, self.inputs.arrays)
-        self.program = program_for(model, self.graph)
+        self.program = program_for(model, self.graph, self.device)
+        with backend.running_on(self.device):
+            if cudnn.would_fail(model):
+                cudnn.bypass(self.graph)  # A new program has this very graph.
 
     @cached_property
     def form(self) -> Form:
@@ -70,11 +75,10 @@ class Session:
         form, loaded = self.form, self.program.load(self.model, self.device)
         body = partial(final_answers, self.program.graph, self.program.output, form, states)
         plain = compiled_method(loaded, self.inputs, ("answers", form, str(states)), body)
-        try:
-            fast = None if states else fast_method(loaded, self.inputs, form, traced=False)
-        except UntraceableError:
-            fast = None
-        return self._checked([fast, plain], self.program.chosen) if fast else self._whole(plain)
+        if states or not any(map(is_recurrent, self.graph.upstream([class_output(self.graph)]))):
+            return self._whole(plain)
+        fast = fast_methods(loaded, self.inputs, form, traced=False)
+        return self._checked(chain(fast, [plain]), self.program.chosen)
 
     def hidden(self) -> Iterator[Fields]:
         loaded = self.program.load(self.model, self.device)
@@ -84,13 +88,14 @@ class Session:
 
     def _checked(self, paths: Iterable[Method], chosen: dict[Hashable, str]) -> Fields:
         """The results of the first path whose last step is the model's own output."""
-        key = self.form, self.device, tuple(x.shape[1:] for x in self.inputs.arrays)
+        key = self.form, kernels_are_on(), tuple(x.shape[1:] for x in self.inputs.arrays)
         reason, cause = "", None
         for path in paths:
-            if key in chosen:
-                if chosen[key] == path.name:
-                    return self._whole(path)
+            if key in chosen and chosen[key] != path.name:
                 continue
+            if key in chosen or path.name == "answers":  # That one is the model itself.
+                chosen[key] = path.name
+                return self._whole(path)
             try:
                 fields = self._whole(path)
             except DeepStateError:
@@ -110,7 +115,7 @@ class Session:
     def _tolerance(self, path: Method) -> float:
         if any("16" in str(layer.compute_dtype) for layer in self.model._flatten_layers()):
             return _HALF_PRECISION_TOLERANCE
-        return _FAST_TOLERANCE if path.name.startswith("fused") else _TOLERANCE
+        return _FAST_TOLERANCE if path.name.startswith(("kernel", "fused")) else _TOLERANCE
 
     @cached_property
     def _sample(self) -> Index:
@@ -128,7 +133,7 @@ class Session:
             with keras.StatelessScope():  # A recurrent layer advances its dropout seed even here.
                 return self.graph.run(values, [class_output(self.graph)])[0]
 
-        with backend.running_on(self.device):
+        with backend.running_on(self.device), backend.without_gradients():
             batch = map(backend.to_tensor, self.inputs.batch(self._sample))
             # Uncompiled, Keras takes a millisecond a step. Compiling takes as long as hundreds.
             long = any(x.ndim > 1 and x.shape[1] > 100 for x in self.inputs.arrays)
@@ -155,11 +160,12 @@ class Session:
         work: Callable[[Index], Fields] = partial(self._run, path)
         size = self.batch_size or path.batch_size
         shape = path.name, size, *(x.shape[1:] for x in self.inputs.arrays)
-        yield from run_batches(work, order, size, path.threads, warm=shape in self.program.warm)
+        warm = shape in self.program.warm or not path.compiles
+        yield from run_batches(work, order, size, path.threads, warm, fill=path.compiles)
         self.program.warm.add(shape)
 
     def _run(self, path: Method, rows: Index) -> Fields:
-        with backend.running_on(self.device):
+        with backend.running_on(self.device), backend.without_gradients():
             result = path.run(self.inputs.batch(rows))
             return {name: backend.to_numpy(value) for name, value in result.items()}
 

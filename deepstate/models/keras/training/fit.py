@@ -4,21 +4,23 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Hashable
 from typing import Any
 
 import keras
 import numpy as np
+from cachetools import LRUCache, cached
 from keras import losses
 from numpy.typing import ArrayLike
 
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.errors import Diverged
-from deepstate.models.keras import backend
+from deepstate.models.keras import backend, cudnn
 from deepstate.models.keras.copying import copy_model, seeded
 from deepstate.models.keras.graph import as_functional, flatten
 from deepstate.models.keras.inputs import Array, Inputs, prepare, refuse_non_finite
-from deepstate.models.keras.outputs import Form, class_count, class_output
-from deepstate.models.keras.signature import Recent, is_plain, signature
+from deepstate.models.keras.outputs import Form, class_count, class_tensor
+from deepstate.models.keras.signature import is_plain, signature
 from deepstate.models.keras.tracing import predict
 from deepstate.models.keras.tracing.session import Session
 from deepstate.models.lessons import History, schedule
@@ -123,16 +125,17 @@ def _score(history: History, probabilities: Array, labels: Array) -> None:
 
 
 def classes_only(model: keras.Model) -> keras.Model:
-    """A model that shares this one's layers, and gives its class scores alone."""
+    """A model that shares this one's layers, to train: it gives the class scores alone."""
     functional = as_functional(model)
     if functional is None:
         raise DeepStateError(
             "A subclassed model cannot be retrained here. Name your own training function "
             "in `train.function`."
         )
-    graph, inputs = flatten(model), functional.inputs
-    output = functional.outputs[graph.outputs.index(class_output(graph))]
-    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, output)
+    if cudnn.would_fail(model):
+        cudnn.switch_off(model)
+    inputs = functional.inputs
+    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, class_tensor(model))
 
 
 def reseed(model: keras.Model, random: np.random.Generator) -> None:
@@ -155,7 +158,7 @@ class _Trainer:
         loss = losses.SparseCategoricalCrossentropy if categorical else losses.BinaryCrossentropy
         self._optimizer = keras.optimizers.Adam(global_clipnorm=1.0)
         # On a GPU Keras knows best: XLA would shut out cuDNN.
-        forced = backend.NAME == "tensorflow" and not backend.has_gpu()
+        forced = backend.NAME == "tensorflow" and not backend.on_gpu()
         self._wrapper.compile(
             self._optimizer,
             loss(from_logits=form in ("logits", "logit")),
@@ -177,12 +180,14 @@ class _Trainer:
         )
 
 
-_trainers: Recent[_Trainer] = Recent(4)
-
-
 def _trainer_for(model: keras.Model, rows: Inputs, form: Form, xla: bool) -> _Trainer:
     """Models of one architecture take turns in one private copy, which compiles once."""
     if not is_plain(model):
         return _Trainer(model, form, xla=False)
-    key = signature(model, flatten(model, rows.batch(slice(1)))), form, xla
-    return _trainers.get(key, lambda: _Trainer(copy_model(model), form, xla))
+    shape = signature(model, flatten(model, rows.batch(slice(1))))
+    return _shared_trainer((shape, form, xla, backend.on_gpu()), model, form, xla)
+
+
+@cached(LRUCache(4), lambda key, *_: key, threading.Lock())
+def _shared_trainer(key: Hashable, model: keras.Model, form: Form, xla: bool) -> _Trainer:
+    return _Trainer(copy_model(model), form, xla)

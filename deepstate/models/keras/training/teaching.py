@@ -51,7 +51,7 @@ def teach(
     network, seen, noticed = classes_only(model), [], time.monotonic()
     with seeded(seed), ThreadPoolExecutor(1) as second_core:
         reseed(model, np.random.default_rng(seed))
-        if backend.NAME == "tensorflow" and is_plain(model) and not backend.has_gpu():
+        if backend.NAME == "tensorflow" and is_plain(model) and not backend.on_gpu():
             step, crop = _in_halves(network, form, second_core), _cropper(network, rows)
         else:
             step, crop = _whole(network, form), lambda batch: batch
@@ -81,7 +81,7 @@ def _loss(form: Form) -> Any:
 
 def _whole(network: keras.Model, form: Form) -> Step:
     optimizer = keras.optimizers.Adam(global_clipnorm=1.0)
-    network.compile(optimizer, _loss(form), jit_compile=False if backend.has_gpu() else "auto")
+    network.compile(optimizer, _loss(form), jit_compile=False if backend.on_gpu() else "auto")
 
     def step(inputs: list[Array], targets: Array, rate: float) -> float:
         optimizer.learning_rate.assign(np.float32(rate))
@@ -124,7 +124,9 @@ def _in_halves(network: keras.Model, form: Form, second_core: ThreadPoolExecutor
     def step(inputs: list[Array], targets: Array, rate: float) -> float:
         def run(side: int) -> Any:
             part = slice(side % len(targets), None, 2)
-            loss, found, states[side] = half([x[part] for x in inputs], targets[part], states[side])
+            with backend.running_on("cpu"):  # The second thread has not been told.
+                batch = [x[part] for x in inputs]
+                loss, found, states[side] = half(batch, targets[part], states[side])
             return loss, found
 
         # Keras's layers cannot be traced in two threads at once.

@@ -26,6 +26,11 @@ _IDLE = frozenset(
     renorm_clipping renorm_momentum trainable value_shape virtual_batch_size
     vocabulary_size""".split()  # noqa: SIM905
 )
+# A TextVectorization takes these, or a function of the user's.
+_OWN_CHOICES = {
+    "standardize": ("lower_and_strip_punctuation", "lower", "strip_punctuation"),
+    "split": ("whitespace", "character"),
+}
 _TRAINING_ONLY = {
     "initializer": keras.initializers,
     "regularizer": keras.regularizers,
@@ -186,6 +191,10 @@ def _setting(key: str, value: Any, context: Context) -> Any:
         return _activation(value, context)
     if key in ("layer", "backward_layer", "cell") and value is not None:
         return context.make(value, context)
+    if key in _OWN_CHOICES:
+        return _text_function(key, value, context)
+    if key == "vocabulary" and isinstance(value, list):
+        return value or None  # Empty where the words lie in a file beside the weights.
     if key == "cells":
         return [make_layer(cell, context) for cell in value]
     if (home := _TRAINING_ONLY.get(key.rpartition("_")[2])) and isinstance(value, dict):
@@ -198,6 +207,16 @@ def _setting(key: str, value: Any, context: Context) -> Any:
     if key == "dtype" and isinstance(value, dict):
         return value["config"]["name"]
     return value
+
+
+def _text_function(key: str, value: Any, context: Context) -> Any:
+    name = value["config"] if isinstance(value, dict) else value
+    if name is None or name in _OWN_CHOICES[key]:
+        return name
+    name = name if isinstance(name, str) else key  # A lambda has no name of its own.
+    if (function := context.find(name)) is None:
+        raise missing("function", name)
+    return function
 
 
 def _activation(value: Any, context: Context) -> Any:

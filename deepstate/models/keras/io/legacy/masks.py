@@ -3,7 +3,7 @@
 Keras 3.16 drops a mask behind a recurrent layer, where all versions before it kept it, and Keras 3
 merges, scales and attends over masked steps otherwise than Keras 2. A model to which that matters
 is wired anew, with each mask as an explicit argument. It then predicts the same wherever it is
-saved and loaded.
+saved and loaded. So is one whose constant initial states tie it to a batch size.
 """
 
 import functools
@@ -19,6 +19,7 @@ from deepstate.models.keras.graph import (
     Slot,
     as_functional,
     flatten,
+    for_each_row,
     join,
     mask_of,
     with_mask,
@@ -41,21 +42,24 @@ def with_masks_of(version: str, model: Any) -> Any:
     """The model itself, or a flat functional one on the same layers."""
     release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
     old, functional = release < (3,), as_functional(model)
-    if release >= (3, 16) or functional is None:
+    if functional is None:
         return model
     graph = flatten(model)
     sources = [node.outputs[0] for node in graph.nodes if _makes_mask(node.operation)]
-    if not any(_differs(node, old) for node in graph.downstream(sources)):
+    differs = release < (3, 16) and any(_differs(x, old) for x in graph.downstream(sources))
+    freed = any(node.operation is for_each_row for node in graph.nodes)
+    if not (differs or freed):
         return model
 
     values = {
-        slot: keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name)
+        slot: keras.Input(x.shape[1:], None if freed else x.shape[0], x.dtype, name=x.name)
         for slot, x in zip(graph.inputs, functional.inputs, strict=True)
     }
     for node in graph.nodes:
         args, kwargs = node.arguments(values)
-        results = tree.flatten(_call(node.operation, args, kwargs, release))
-        values.update(zip(node.outputs, results, strict=True))
+        layer = node.operation
+        results = _call(layer, args, kwargs, release) if differs else layer(*args, **kwargs)
+        values.update(zip(node.outputs, tree.flatten(results), strict=True))
 
     def like(structure: Any, slots: list[Slot]) -> Any:
         return tree.pack_sequence_as(structure, [values[slot] for slot in slots])

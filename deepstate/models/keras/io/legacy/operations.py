@@ -4,11 +4,32 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from deepstate.errors import InputError
+from deepstate.models.keras.graph import for_each_row
 
 Operation = Callable[..., Any]
+
+
+class _Shape:
+    """`tf.shape(x)`, whose first item, the count of rows, it also stands for."""
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
+
+    def __getitem__(self, axis: int) -> Any:
+        return self.x.shape[axis] if axis else self
+
+
+def _fill(dims: Any, value: float) -> Any:
+    rows, units = dims
+    return for_each_row(rows.x, np.full(units, value, np.float32))
+
+
+def _reshape(x: Any, shape: Any) -> Any:
+    return ops.reshape(x, tuple(-1 if isinstance(size, _Shape) else size for size in shape))
 
 
 def _reduction(function: Operation) -> Operation:
@@ -73,9 +94,15 @@ _OPERATIONS: dict[str, Operation] = {
     "stack": lambda values, axis=0: ops.stack(values, axis=axis),
     "expanddims": lambda x, axis: ops.expand_dims(x, axis),
     "squeeze": lambda x, axis=None, squeeze_dims=None: ops.squeeze(x, squeeze_dims or axis),
-    "reshape": lambda x, shape: ops.reshape(x, tuple(shape)),
+    "reshape": _reshape,
     "transpose": lambda x, perm=None, conjugate=False: ops.transpose(x, perm),
     "reverse": lambda x, axis: ops.flip(x, axis),
+    "shape": lambda x, out_type=None: _Shape(x),
+    "fill": _fill,
+    "zeros": lambda shape, dtype=None: _fill(shape, 0),
+    "ones": lambda shape, dtype=None: _fill(shape, 1),
+    "zeroslike": lambda x, dtype=None: ops.zeros_like(x, dtype),
+    "oneslike": lambda x, dtype=None: ops.ones_like(x, dtype),
     "getitem": _getitem,
     "stridedslice": _strided_slice,
 }

@@ -120,6 +120,8 @@ def _functional(config: Mapping[str, Any], context: Context) -> Any:
         if isinstance(made[name], layers.RNN | layers.Bidirectional) and tree.is_nested(args[0]):
             first, *states = args[0]
             args, kwargs = [first], kwargs | ({"initial_state": states} if states else {})
+        if (given := kwargs.get("initial_state")) is not None:
+            kwargs["initial_state"] = _states(given)
         return list(tree.flatten(made[name](*args, **kwargs)))
 
     def resolve(value: Any) -> Any:
@@ -139,6 +141,14 @@ def _functional(config: Mapping[str, Any], context: Context) -> Any:
     model = join(ends[0], ends[1], config.get("name"))
     context.members[id(model)] = members
     return model
+
+
+def _states(given: Any) -> list[Any]:
+    """Keras 2 saves a constant state as lists of numbers."""
+    if isinstance(given, list) and isinstance(given[0], list) and np.isscalar(given[0][0]):
+        given = [given]
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [np.array(x, np.float32) if isinstance(x, list) else x for x in listed]
 
 
 def _is_text(value: Any, *among: str) -> bool:

@@ -1,4 +1,4 @@
-"""The fast path: the last recurrent layers, the head and the reductions in one compiled loop.
+"""The last recurrent layers, the head and the reductions in one compiled loop.
 
 Each direction of each layer is a lane, which reads its inputs from a table by an index that the
 host has made. The index puts real steps first, so the loop ends with the batch's longest row.
@@ -12,15 +12,15 @@ from typing import Any
 from keras import layers, ops
 
 from deepstate.models.keras import backend
-from deepstate.models.keras.anatomy import Anatomy, directions, is_inert
+from deepstate.models.keras.anatomy import Anatomy, directions, origin
 from deepstate.models.keras.backend import Tensor
 from deepstate.models.keras.graph import Node, Slot, Values
 from deepstate.models.keras.outputs import Form, as_probabilities, class_count
-from deepstate.models.keras.tracing import cells
-from deepstate.models.keras.tracing.cells import Carry, Step, keep, loop, put
 from deepstate.models.keras.tracing.recurrence import merge
-from deepstate.models.keras.tracing.step_record import StepRecord
 from deepstate.models.keras.tracing.stepwise import flat_states, is_sequence
+from deepstate.models.keras.tracing.xla import cells
+from deepstate.models.keras.tracing.xla.cells import Carry, Step, keep, loop, put
+from deepstate.models.keras.tracing.xla.step_record import StepRecord
 
 # Bytes of one folded table. A larger embedding is looked up as it is.
 _LARGEST_TABLE = 2**27
@@ -48,7 +48,7 @@ class Lane:
 
 
 def find_lanes(anatomy: Anatomy, slices: dict[Slot, Slot] | None) -> list[Lane] | None:
-    """None if the model does not fit the fast path."""
+    """None if the model does not fit the fused path."""
     if slices is None or backend.NAME == "torch":  # PyTorch would run the loop uncompiled.
         return None
     read = {slot for slot in anatomy.carried if not is_sequence(slot)} | set(slices.values())
@@ -68,13 +68,6 @@ def find_lanes(anatomy: Anatomy, slices: dict[Slot, Slot] | None) -> list[Lane] 
     if len({lane.embedding for lane in lanes}) > 1:
         return [Lane(lane.node, lane.layer, None) for lane in lanes]
     return lanes
-
-
-def origin(slot: Slot) -> Slot:
-    """The slot that this one is a mere copy of."""
-    while slot.source is not None and is_inert(slot.source):
-        slot = slot.source.operands[0]
-    return slot
 
 
 def _embedding(anatomy: Anatomy, core: Node) -> Node | None:

@@ -1,4 +1,4 @@
-"""Feed the fast path: run whatever precedes the last recurrent layers, and index the real steps."""
+"""Feed the fused path: run what precedes the last recurrent layers, and index the real steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,14 +7,14 @@ import numpy as np
 from keras import layers, ops
 
 from deepstate.models.keras import backend
-from deepstate.models.keras.anatomy import Anatomy, directions, is_recurrent
+from deepstate.models.keras.anatomy import Anatomy, directions, is_recurrent, origin
 from deepstate.models.keras.backend import Tensor, to_numpy, to_tensor
 from deepstate.models.keras.graph import Node, Values, with_mask
 from deepstate.models.keras.inputs import Array
-from deepstate.models.keras.tracing import cells
-from deepstate.models.keras.tracing.fused import Lane, origin
 from deepstate.models.keras.tracing.recurrence import merge, recurrent_arguments
 from deepstate.models.keras.tracing.tokens import token_slot
+from deepstate.models.keras.tracing.xla import cells
+from deepstate.models.keras.tracing.xla.fused import Lane
 
 
 def run_front(anatomy: Anatomy, lanes: list[Lane], values: Values) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from keras import layers, ops, tree
 
 from deepstate.models.keras.backend import Tensor
-from deepstate.models.keras.tracing.gates import quick
+from deepstate.models.keras.tracing.xla.gates import quick
 
 # What a direction holds between steps, each (rows, width). The first is its output.
 Carry = list[Tensor]

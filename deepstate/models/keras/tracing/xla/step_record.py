@@ -1,4 +1,4 @@
-"""What the fast path keeps of each step until the final label is known, and its summary."""
+"""What the fused path keeps of each step until the final label is known, and its summary."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,8 @@ from keras import ops
 
 from deepstate.models.keras.backend import Tensor, rows_of
 from deepstate.models.keras.graph import Values
-from deepstate.models.keras.tracing.cells import loop, put
 from deepstate.models.keras.tracing.stepwise import flat_states
+from deepstate.models.keras.tracing.xla.cells import loop, put
 
 # From this many classes on, a sum over one row's classes runs on full vectors.
 _MANY_CLASSES = 64

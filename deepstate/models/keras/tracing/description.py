@@ -1,0 +1,243 @@
+"""As much of a Keras model as is of a common shape, described for the fast path."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import activations, layers
+
+from deepstate.models.errors import UntraceableError
+from deepstate.models.keras.anatomy import (
+    Anatomy,
+    directions,
+    dissect,
+    heeds_mask,
+    is_inert,
+    is_recurrent,
+    origin,
+    reduction_of,
+)
+from deepstate.models.keras.backend import to_numpy, to_tensor
+from deepstate.models.keras.graph import Node, Slot, as_functional, flatten, with_mask
+from deepstate.models.keras.outputs import MERGER, Form, as_probabilities, class_output
+from deepstate.models.recurrent.network import Array, Cell, Dense, Layer, Network
+
+_KINDS: dict[type, Any] = {
+    layers.LSTMCell: "lstm",
+    layers.GRUCell: "gru",
+    layers.SimpleRNNCell: "rnn",
+}
+_NAMES: dict[Any, Any] = {
+    getattr(activations, name): name
+    for name in ("linear", "tanh", "sigmoid", "relu", "hard_sigmoid")
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    """Keras's own layers compute `source`, and the network does the rest.
+
+    Attributes:
+        first: the lowest recurrent layer that the network holds.
+        padding: the value that fills a padded step of `source`, if that is how padding shows.
+    """
+
+    network: Network
+    source: Slot
+    first: Node
+    padding: float | None
+
+
+def describe(model: keras.Model, form: Form) -> Network | None:
+    """The network, if it is all of the model and needs Keras for nothing."""
+    if as_functional(model) is None:
+        return None
+    graph = flatten(model)
+    try:
+        found = describe_part(dissect(graph, class_output(graph)), form)
+    except UntraceableError:
+        return None
+    if found is None or [found.source] != graph.inputs:
+        return None
+    native = all(isinstance(part, Dense) for part in found.network.head)
+    marked = found.padding is not None or not found.network.layers[0].masked
+    return found.network if native and marked else None
+
+
+def describe_part(anatomy: Anatomy, form: Form) -> Description | None:
+    first, *beside = anatomy.cores
+    stack = _layers(first)
+    if beside or stack is None or (network := _with_head(anatomy, stack, form)) is None:
+        return None
+    # All that read a mask must read the same one.
+    masks = {_mask(node) for node in [first, *filter(heeds_mask, anatomy.head)]} - {None}
+    if not masks <= {_mask(first)}:
+        return None
+    source = origin(first.operands[0])
+    while (below := source.source) and is_recurrent(below) and source is below.outputs[0]:
+        lower = _layers(below)
+        if not lower or lower[0].cells[0].backwards or not masks <= {_mask(below)}:
+            break
+        first, source, stack = below, origin(below.operands[0]), [*lower, *stack]
+        masks |= {_mask(first)} - {None}
+    network, maker = replace(network, layers=stack), source.source
+    if maker is None or maker is not anatomy.marker or _mask(first) != _made_by(maker):
+        return Description(network, source, first, None)
+    marked, layer = origin(maker.operands[0]), maker.operation
+    if type(layer) is layers.Masking:
+        return Description(network, marked, first, layer.mask_value)
+    if type(layer) is layers.Embedding and layer.dtype_policy.name == "float32":
+        return Description(replace(network, embedding=_array(layer.embeddings)), marked, first, 0)
+    return Description(network, source, first, None)
+
+
+def _array(weight: Any) -> Array:
+    return to_numpy(keras.ops.convert_to_tensor(weight))
+
+
+def _layers(node: Node) -> list[Layer] | None:
+    """More than one for stacked cells."""
+    layer, parts = node.operation, directions(node.operation)
+    merge: Any = getattr(layer, "merge_mode", "concat")
+    known = (layers.LSTM, layers.GRU, layers.SimpleRNN, layers.RNN, layers.Bidirectional)
+    if (
+        len(node.operands) > 1
+        or merge is None
+        or any(type(x) not in known for x in [layer, *parts])
+    ):
+        return None
+    stacked = type(parts[0].cell) is layers.StackedRNNCells and parts == [layer]
+    levels = [[cell] for cell in layer.cell.cells] if stacked else [[x.cell for x in parts]]
+    masked, holds, found = _mask(node) is not None, not parts[0].zero_output_for_mask, []
+    for level in levels:
+        cells = [_cell(cell, x.go_backwards) for cell, x in zip(level, parts, strict=True)]
+        if None in cells:
+            return None
+        found.append(Layer(list(filter(None, cells)), masked, holds, merge))
+    return found
+
+
+def _cell(cell: Any, backwards: bool) -> Cell | None:
+    if type(cell) not in _KINDS or cell.dtype_policy.name != "float32":
+        return None
+    gate = getattr(cell, "recurrent_activation", activations.sigmoid)
+    if cell.activation not in _NAMES or gate not in _NAMES:
+        return None
+    bias, recurrent_bias, *_ = (
+        *(np.atleast_2d(_array(cell.bias)) if cell.use_bias else []),
+        None,
+        None,
+    )
+    return Cell(
+        _KINDS[type(cell)],
+        _array(cell.kernel),
+        _array(cell.recurrent_kernel),
+        bias,
+        recurrent_bias,
+        backwards,
+        _NAMES[cell.activation],
+        _NAMES[gate],
+        getattr(cell, "reset_after", True),
+    )
+
+
+def _with_head(anatomy: Anatomy, stack: list[Layer], form: Form) -> Network | None:
+    (core,), (slot, *others) = anatomy.cores, anatomy.carried
+    top, layer = stack[-1], core.operation
+    is_state = len(top.cells) == 1 and len(stack) == 1 and core.outputs[1:2] == [slot]
+    if others or not (slot is core.outputs[0] or is_state):
+        return None
+    network, nodes = Network(stack, []), list(anatomy.head)
+
+    def following() -> Node | None:
+        """The next node that does something, if nothing else reads what it reads."""
+        nonlocal slot
+        while (
+            nodes and nodes[0].operands == [slot] and not any(slot in x.inputs for x in nodes[1:])
+        ):
+            if not is_inert(nodes[0]):
+                return nodes[0]
+            slot = nodes.pop(0).outputs[0]
+        return None
+
+    if layer.return_sequences and not is_state:
+        reads: Any = (node := following()) and reduction_of(node)
+        if not node or not reads or top.cells[0].backwards:
+            return None
+        masked = heeds_mask(node) and _mask(node) is not None
+        network = replace(network, reads=reads, reads_padding=not masked)
+        slot = nodes.pop(0).outputs[0]
+    elif top.masked and not top.holds and not is_state:
+        return None
+    head: list[Dense] = []
+    while (node := following()) and (longer := _extended(head, node, len(nodes) == 1)):
+        head, slot = longer, nodes.pop(0).outputs[0]
+    if not nodes and head:
+        return replace(network, head=head)
+    if any(side in node.inputs for node in nodes for side in anatomy.sides):
+        return None
+
+    def rest(x: Array) -> Array:
+        # JAX compiles each operation for each shape, so there are few.
+        filled = np.pad(x, [(0, 2 ** (len(x) - 1).bit_length() - len(x)), (0, 0)])
+        (output,) = anatomy.graph.run({slot: to_tensor(filled)}, [anatomy.output])
+        return to_numpy(as_probabilities(output, form))[: len(x)]
+
+    return replace(network, head=[*head, rest], softmax=False)
+
+
+def _extended(head: list[Dense], node: Node, last: bool) -> list[Dense] | None:
+    """The head with this node, if it can be had. The `last` must leave logits."""
+    layer = node.operation
+    kind, function = type(layer), getattr(layer, "activation", None)
+    if kind is layers.Dense and layer.dtype_policy.name == "float32":
+        head = [*head, Dense(_array(layer.kernel), _array(layer.bias) if layer.use_bias else None)]
+    elif kind is layers.Softmax and layer.axis in (-1, 1):
+        function = activations.softmax
+    elif kind is not layers.Activation:
+        return None
+    if not head or head[-1].activation != "linear" or layer.name.startswith(MERGER):
+        return None
+    if not last:
+        named = function in _NAMES
+        return [*head[:-1], replace(head[-1], activation=_NAMES[function])] if named else None
+    single = head[-1].kernel.shape[1] == 1
+    ends = [activations.sigmoid] if single else [activations.softmax, activations.log_softmax]
+    return head if function in [activations.linear, *ends] else None
+
+
+def _mask(node: Node) -> Hashable:
+    """Equal for layers that get the same mask, and None for one that gets none."""
+    if given := [slot for slot in node.inputs if slot not in node.operands]:
+        return _formula(given[0])
+    maker = node.operands[0].source
+    if maker is None or not (maker.operation is with_mask or _passes_masks(maker.operation)):
+        return None
+    return _made_by(maker) or _mask(maker)
+
+
+def _passes_masks(operation: Any) -> bool:
+    return bool(getattr(operation, "supports_masking", False))
+
+
+def _made_by(node: Node) -> Hashable:
+    """The `_formula` of the mask that an Embedding or a Masking makes."""
+    if isinstance(node.operation, layers.Masking):
+        return "Any", ("NotEqual", origin(node.operands[0]), node.operation.mask_value)
+    if getattr(node.operation, "mask_zero", False):
+        return "NotEqual", origin(node.operands[0]), 0
+    return None
+
+
+def _formula(value: Any) -> Hashable:
+    if not isinstance(value, Slot):
+        return value if np.isscalar(value) else id(value)
+    slot = origin(value)
+    if slot.source is None or (kind := type(slot.source.operation).__name__) not in (
+        "Any",
+        "NotEqual",
+    ):
+        return slot
+    return kind, *map(_formula, slot.source.args)
