@@ -21,6 +21,6 @@ if TYPE_CHECKING:
 @workspace_option
 def command(workspace: "WorkspaceFolder", out: Path | None) -> None:
     """Write the HTML report, and print its path."""
-    from deepstate.reports.report import write_report
+    from deepstate.api.insights import InsightMethods
 
-    click.echo(write_report(workspace, out))
+    click.echo(InsightMethods(workspace.root).report(out))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @workspace_option
 def command(workspace: "WorkspaceFolder", as_json: bool) -> None:
     """Say where the workspace stands, and what to do next."""
+    from deepstate.reports.answers import how_good
     from deepstate.workspace.status import status_of
 
     status = status_of(workspace)
@@ -25,3 +26,5 @@ def command(workspace: "WorkspaceFolder", as_json: bool) -> None:
     click.echo(status.message)
     if status.model is not None:
         click.echo(f"Labels so far: {status.labels:,}. Current model: {status.model}.")
+    if status.labels:
+        click.echo("\n".join(how_good(workspace)))

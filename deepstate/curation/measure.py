@@ -74,20 +74,19 @@ class Interval:
     labels: int
 
 
-def risks(model: Floats, teacher: Floats, labels: Numbers | None = None) -> Guesses:
-    """The model's guesses, from its and the teacher's (rows, classes) probabilities.
+def risks(
+    classes: Numbers, confidence: Floats, support: Floats, labels: Numbers | None = None
+) -> Guesses:
+    """`confidence` and `support` are the model's and the teacher's probability of each guess.
 
-    `labels`, of rows that neither trained on and negative elsewhere, decide whom to believe.
+    `labels`, of rows that neither trained on and `UNKNOWN` elsewhere, decide whom to believe.
     """
-    guess, rows = model.argmax(axis=1), np.arange(len(model))
-    signs = np.column_stack(
-        [np.ones(len(rows)), logit(1 - teacher[rows, guess]), logit(1 - model[rows, guess])]
-    )
+    signs = np.column_stack([np.ones(len(classes)), -logit(support), -logit(confidence)])
     blend = _BLEND
     if labels is not None:
-        known = labels >= 0
-        blend = fit_logistic(signs[known], (labels != guess)[known], _BLEND, _BLEND_SPREAD)
-    return Guesses(guess, sigmoid(signs @ blend))
+        known = labels != UNKNOWN
+        blend = _fit_logistic(signs[known], (labels != classes)[known], _BLEND, _BLEND_SPREAD)
+    return Guesses(classes, sigmoid(signs @ blend))
 
 
 def draw_sample(
@@ -169,7 +168,7 @@ def labels_needed(guesses: Guesses, sample: Sample, width: float = WIDTH) -> int
     return bisect_left(range(len(free)), True, key=is_enough)
 
 
-def fit_logistic(signs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
+def _fit_logistic(signs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
     """Logistic regression with a normal prior, so that it needs no rows at all."""
     weights = prior.copy()
     for _ in range(50):
@@ -230,7 +229,7 @@ def refitted(guesses: Guesses, sample: Sample) -> Floats:
     known = sample.drawn & (sample.labels >= 0)
     wrong = (sample.labels != guesses.classes)[known]
     prior = _REFIT + np.array([centre, 0])
-    level, slope = fit_logistic(signs[known], wrong, prior, _REFIT_SPREAD)
+    level, slope = _fit_logistic(signs[known], wrong, prior, _REFIT_SPREAD)
     return np.asarray(level + min(slope, 1) * signs[:, 1])
 
 

@@ -2,23 +2,25 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from deepstate.curation.measure import wilson
 from deepstate.reports.progress import Outcome
+from deepstate.workspace.traffic.figures import Field
 
-_BLUE, _GREEN, _ORANGE, _GREY = "#2563eb", "#059669", "#ea580c", "#64748b"
+# A picture cannot see the page's theme, so these read on light and on dark.
+_BLUE, _GREEN, _GREY = "#3b82f6", "#10a37f", "#7c8aa0"
 _MOST_BARS = 12
 _TICK_STEPS = (1, 2, 5, 10)
 _STYLE = {
     "axes.axisbelow": True,
-    "axes.edgecolor": "#cbd5e1",
+    "axes.edgecolor": _GREY,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.labelcolor": _GREY,
@@ -26,48 +28,49 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
-    "grid.color": "#e2e8f0",
+    "grid.alpha": 0.25,
+    "grid.color": _GREY,
     "legend.frameon": False,
     "svg.hashsalt": "deepstate",
+    "text.color": _GREY,
     "xtick.color": _GREY,
     "ytick.color": _GREY,
     "ytick.left": False,
 }
 
 
-def accuracy_chart(first: Mapping[str, Any], outcomes: Sequence[Outcome]) -> str:
-    """The current model's accuracy against the labels spent, from the first model's on."""
-    spent = [0, *(outcome.metrics["labels"]["total"] for outcome in outcomes)]
-    serving = [first, *(outcome.serving for outcome in outcomes)]
-    rejected = [o.metrics for o in outcomes if o.candidate and not o.verdict["promoted"]]
-    with _chart("labels spent") as (figure, axes):
-        for name, color in (("clean", _GREEN), ("augmented", _ORANGE), ("mixed", _BLUE)):
-            if name in first:
-                shares = [own[name] for own in serving]
-                width = 2.4 if name == "mixed" else 1.3
-                axes.plot(spent, shares, "o-", color=color, label=name, lw=width, ms=1.5 + width)
-        if rejected:
-            axes.plot(
-                [metrics["labels"]["total"] for metrics in rejected],
-                [metrics["accuracy"]["mixed"] for metrics in rejected],
-                "x",
-                color=_BLUE,
-                label="not promoted",
-            )
-        axes.set_ylim(top=min(axes.get_ylim()[1], 1.002))
+def traffic_chart(first: Field | None, outcomes: Sequence[Outcome], current: int) -> str | None:
+    """Each model's error on the pool, as it was last measured."""
+    fields = [f for f in (first, *(o.field for o in outcomes)) if f and f.error.labels]
+    if not fields:
+        return None
+    served = {0, current, *(outcome.serving for outcome in outcomes)}
+    with _chart("model") as (figure, axes):
+        for name, color, models in (
+            ("in service", _BLUE, {current}),
+            ("served earlier", _GREEN, served - {current}),
+            ("not promoted", _GREY, {field.model for field in fields} - served),
+        ):
+            if own := {field.model: field.error for field in fields if field.model in models}:
+                errors = own.values()
+                axes.vlines(list(own), [e.low for e in errors], [e.high for e in errors], color)
+                axes.plot(list(own), [e.estimate for e in errors], "o", color=color, label=name)
+        axes.set_ylim(bottom=0)
+        axes.set_xlim(-0.5, fields[-1].model + 0.5)
         return _uri(figure)
 
 
-def errors_chart(outcomes: Sequence[Outcome]) -> str:
-    """The share of errors among each round's picks, and in its random sample."""
-    picked = {o.number: o.metrics["batch"] for o in outcomes if "batch" in o.metrics}
-    drawn = {o.number: o.metrics["field_error"] for o in outcomes if "field_error" in o.metrics}
+def errors_chart(outcomes: Sequence[Outcome]) -> str | None:
+    """The share of errors among each round's picks, and in its random share."""
+    outcomes = [outcome for outcome in outcomes if outcome.picked.rows]
+    if not outcomes:
+        return None
+    picked = {o.number: o.picked.errors / o.picked.rows for o in outcomes}
+    drawn = {o.number: o.sampled for o in outcomes if o.sampled.rows}
     with _chart("round") as (figure, axes):
-        found = [batch["bug_detection_rate"] for batch in picked.values()]
-        rates, lows, highs = (
-            [field[key] for field in drawn.values()] for key in ("estimate", "low", "high")
-        )
-        sample = "random sample, with 95% interval" if drawn else None
+        found, rates = list(picked.values()), [errors / rows for errors, rows in drawn.values()]
+        lows, highs = ([wilson(*tally)[side] for tally in drawn.values()] for side in (0, 1))
+        sample = "random rows, with 95% interval" if drawn else None
         if len(outcomes) > _MOST_BARS:
             axes.plot(list(picked), found, ".-", color=_BLUE, label="picked rows")
             axes.plot(list(drawn), rates, ".-", color=_GREY, label=sample)
@@ -75,7 +78,7 @@ def errors_chart(outcomes: Sequence[Outcome]) -> str:
         else:
             places = [number + 0.18 for number in drawn]
             axes.bar([n - 0.18 for n in picked], found, 0.34, color=_BLUE, label="picked rows")
-            axes.bar(places, rates, 0.34, color="#cbd5e1", label=sample)
+            axes.bar(places, rates, 0.34, color=_GREY, alpha=0.4, label=sample)
             axes.plot(places, rates, "o", color=_GREY, ms=3, clip_on=False)
             axes.vlines(places, lows, highs, color=_GREY, lw=1)
         axes.set_ylim(bottom=0)
@@ -97,5 +100,5 @@ def _chart(across: str) -> Iterator[tuple[Figure, Axes]]:
 def _uri(figure: Figure) -> str:
     figure.legend(loc="outside upper left", ncols=4, columnspacing=1.2, handlelength=1.4)
     stream = io.BytesIO()
-    figure.savefig(stream, format="svg", metadata={"Date": None})
+    figure.savefig(stream, format="svg", metadata={"Date": None}, transparent=True)
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()

@@ -25,10 +25,13 @@ class Confusion:
 def confusion_of(workspace: WorkspaceFolder, model: int) -> Confusion | None:
     """On the test rows and their variants. None until a closed round has evaluated the model."""
     for round_ in reversed(workspace.closed_rounds()):
-        if model in (round_.number, read_json(round_.cutoff)["model"]):
-            table = pd.read_parquet(round_.predictions)
-            guesses = table["after" if model == round_.number else "before"]
-            return count_confusion(table["label"], guesses, workspace.classes())
+        cutoff = read_json(round_.cutoff)
+        if round_.predictions.is_file() and model in (round_.number, cutoff["model"]):
+            side = "after" if model == round_.number else "before"
+            table = pd.read_parquet(round_.predictions, columns=["label", side])
+            names = workspace.resolution().renames(cutoff["entries"])
+            table = table.replace(names)
+            return count_confusion(table["label"], table[side], workspace.classes())
     return None
 
 

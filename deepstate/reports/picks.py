@@ -1,7 +1,7 @@
 """A round's best picks, each with what the model made of it step by step."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepstate._files import read_json
 from deepstate.labeling.pictures import COLORS, Painter
+from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.layout import Round
 from deepstate.workspace.tracefiles import StoredTraces, read_array
@@ -46,13 +48,16 @@ class Pick:
     strip: Strip | None
 
 
-def top_picks(round_: Round, labels: Mapping[str, str]) -> list[Pick]:
+def top_picks(round_: Round, known: Resolution) -> list[Pick]:
     table = pd.read_parquet(round_.picks)
-    table = table[~table["sampled"]].head(_PICKS)
+    table = table[~table["sampled"] & ~table["id"].isin(known.erased)]
+    table = table.head(_PICKS)
     if table.empty:
         return []
+    lines = table.index.tolist()
     rows = fetch(round_.root, Catalog(round_).locate(table["candidate"].to_numpy()))
-    traces = StoredTraces(round_)
+    traces, names = StoredTraces(round_), known.renames(read_json(round_.opening)["entries"])
+    classes = [names.get(name, name) for name in traces.classes]
     contents = rows.table["text"].tolist() if rows.kind == "text" else []
     contents = contents or list(map(Painter(rows).data_uri, range(len(rows))))
     return [
@@ -61,9 +66,9 @@ def top_picks(round_: Round, labels: Mapping[str, str]) -> list[Pick]:
             rows.table["operator"].iloc[place] if pick["variant"] else None,
             contents[place],
             pick["reason"],
-            pick["guess"],
-            labels.get(pick["id"]),
-            _strip(round_, place, traces.classes) if traces.traced else None,
+            names.get(pick["guess"], pick["guess"]),
+            known.outcome(pick["id"])[1],
+            _strip(round_, lines[place], classes) if traces.traced else None,
         )
         for place, pick in enumerate(table.to_dict("records"))
     ]

@@ -4,81 +4,151 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from deepstate._files import read_json
-from deepstate.workspace.layout import Round
+import pandas as pd
 
-# The gains have flattened when this many rounds together add less than this much mixed accuracy.
-WINDOW = 3
-LEAST_GAIN = 0.01
+from deepstate._files import read_json
+from deepstate.curation.insights.forecast import (
+    LEAST_BOUGHT,
+    LEAST_RANDOM,
+    Curve,
+    Forecast,
+    Saving,
+    forecast,
+)
+from deepstate.datasets.store import StoredRows
+from deepstate.labeling.resolve import Resolution
+from deepstate.selection.options import budget_count
+from deepstate.workspace import history
+from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.layout import Round
+from deepstate.workspace.traffic.figures import Field, field_of, stored_curve
+
+# A batch is worth its price if it is expected to add this much.
+LEAST_GAIN = 0.005
+
+
+class Tally(NamedTuple):
+    errors: int
+    rows: int
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A closed round."""
+    """A closed round. One that only measured has no `metrics`.
+
+    `picked` and `sampled` count the errors of model `picker` on the rows themselves, not on their
+    variants, by today's labels. `field` is the error of the round's own model.
+    """
 
     number: int
     closed: str
     strategy: str
+    picker: int
+    serving: int
     metrics: dict[str, Any]
     verdict: dict[str, Any]
+    picked: Tally
+    sampled: Tally
+    field: Field | None
 
     @classmethod
-    def of(cls, round_: Round) -> "Outcome":
+    def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: Round) -> "Outcome":
+        record = read_json(round_.record)
         return cls(
             round_.number,
-            read_json(round_.record)["closed"],
+            record["closed"],
             read_json(round_.strategy)["strategy"],
-            read_json(round_.metrics),
+            read_json(round_.opening)["model"],
+            record["current_model"],
+            read_json(round_.metrics) if round_.metrics.is_file() else {},
             read_json(round_.verdict),
+            *errors_found(round_, known),
+            field_of(workspace, known, round_.number),
         )
 
     @property
     def candidate(self) -> dict[str, Any] | None:
-        """The new model's accuracies; None if its training diverged."""
+        """The new model's accuracies on the test rows; None if there is no new model."""
         return self.metrics.get("accuracy")
 
     @property
-    def serving(self) -> dict[str, Any]:
-        """The accuracies of the model that was current when the round closed."""
-        key = "accuracy" if self.verdict["promoted"] else "accuracy_before"
-        return dict(self.metrics[key])
+    def labels(self) -> int:
+        return self.picked.rows + self.sampled.rows
 
 
-class Advice(NamedTuple):
+def errors_found(round_: Round, known: Resolution) -> tuple[Tally, Tally]:
+    """Among the round's labeled picks, and in its random sample."""
+    picks = pd.read_parquet(round_.picks, columns=["id", "sampled"])
+    rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")
+    names = known.renames(read_json(round_.opening)["entries"])
+    wrong: dict[bool, list[bool]] = {False: [], True: []}
+    for row, sampled, guess in rows.itertuples(index=False):
+        if (label := known.outcome(row)[1]) is not None:
+            wrong[sampled].append(label != names.get(guess, guess))
+    return Tally(sum(wrong[False]), len(wrong[False])), Tally(sum(wrong[True]), len(wrong[True]))
+
+
+@dataclass(frozen=True)
+class Advice:
     kind: Literal["early", "continue", "gate", "stop"]
-    title: str
-    reason: str
+    sentences: list[str]
+    forecast: Forecast | None = None
+    saving: Saving | None = None
 
 
-def advise(outcomes: Sequence[Outcome]) -> Advice:
-    """Judge by the last rounds that bought labels and trained a model."""
-    recent = [o for o in outcomes if o.candidate and o.metrics["labels"]["round"]][-WINDOW:]
-    if not recent:
-        return Advice("early", "Too early to tell", "No round has trained on new labels yet.")
-    start = recent[0].metrics["accuracy_before"]["mixed"]
-    gain = recent[-1].serving["mixed"] - start
-    labels = sum(outcome.metrics["labels"]["round"] for outcome in recent)
-    span = "round" if len(recent) == 1 else f"{len(recent)} rounds"
-    fact = f"The last {span} took {labels:,} labels and changed mixed accuracy by {points(gain)}."
-    if gain >= LEAST_GAIN:
-        return Advice("continue", "Keep labeling", fact)
-    best = max(recent, key=lambda outcome: outcome.metrics["accuracy"]["mixed"])
-    held_back = best.metrics["accuracy"]["mixed"] - start
-    if held_back >= LEAST_GAIN and not best.verdict["promoted"]:
-        return Advice(
-            "gate",
-            "Look at the gate before buying more labels",
-            f"{fact} Model {best.number} gained {points(held_back)}, but the gate kept it out.",
+def advice_of(workspace: WorkspaceFolder) -> Advice:
+    known, stored, options = workspace.resolution(), stored_curve(workspace), workspace.settings
+    saving = Saving(**stored["saving"]) if stored["saving"] else None
+    if not stored["curve"]:
+        need = f"a round that closes with {LEAST_BOUGHT} or more picked labels so far"
+        return Advice("early", [f"It is too early to tell. A forecast needs {need}."])
+    closed = workspace.closed_rounds()
+    last = workspace.rounds()[-1]
+    waiting = known.rows(current_batch(last) or "") if not last.closed else []
+    left = read_json(closed[-1].strategy)["pool_rows"] - len(known.asked)
+    batch = len(waiting) or budget_count(options.select.budget, max(left, 0))
+    if not batch:
+        return Advice("stop", ["No: every pool row has been handed out."], saving=saving)
+    model = history.current_model(workspace)
+    field = field_of(workspace, known, model) if options.metric.name == "accuracy" else None
+    ahead = forecast(Curve(**stored["curve"]), batch, field.error.high if field else 1)
+    trained = [r for r in closed if r.training.is_file()]
+    rejected = [r.number for r in trained[-2:] if r.number > model]
+    return advise(ahead, saving, model, str(options.metric), rejected)
+
+
+def advise(
+    ahead: Forecast, saving: Saving | None, model: int, metric: str, rejected: Sequence[int]
+) -> Advice:
+    """`rejected` are those of the last two candidates that came after the model in service."""
+    kind: Literal["continue", "gate", "stop"] = "continue" if ahead.gain >= LEAST_GAIN else "stop"
+    said = [
+        "Yes." if kind == "continue" else "Probably not, unless the pool drifts.",
+        f"The next {ahead.labels:,} labels should add about {100 * ahead.gain:.1f} points "
+        f"({100 * ahead.low:+.1f} to {100 * ahead.high:+.1f}) to model {model}'s {metric} on "
+        "traffic, going by the teacher's learning curve.",
+    ]
+    if len(rejected) > 1:
+        kind, said[0] = "gate", "Look at the gate first."
+        said.append(f"But models {rejected[0]} and {rejected[1]} are not in service.")
+    return Advice(kind, [*said, _saved(saving)], ahead, saving)
+
+
+def _saved(saving: Saving | None) -> str:
+    if saving is None:
+        return (
+            f"What the picks save can be shown once {LEAST_RANDOM} labels from the batches' random "
+            "shares have taught the teacher something."
         )
-    if len(recent) < WINDOW:
-        return Advice(
-            "early", "Too early to tell", f"{fact} It takes {WINDOW} rounds to see a trend."
-        )
-    return Advice(
-        "stop",
-        "Stop labeling for now",
-        f"The gains have flattened. {fact} Start again when the pool drifts or the field error "
-        "rises.",
+    random = f"your {saving.random:,} random labels"
+    if saving.picks is None:
+        return f"The picks have not yet taught the teacher as much as {random} would."
+    most = "more than were bought" if saving.high is None else f"{saving.high:,}"
+    saved = saving.random - saving.picks
+    return (
+        f"The first {saving.picks:,} picks ({saving.low:,} to {most}) taught the teacher as much "
+        f"as {random} would: " + (f"{saved:,} labels saved." if saved > 0 else "no saving so far.")
     )
 
 

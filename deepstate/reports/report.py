@@ -1,35 +1,45 @@
 """The HTML report: one file that needs nothing else."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 import deepstate
 from deepstate._files import read_json, write_text
 from deepstate.errors import InputError
+from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.reports import charts
+from deepstate.reports.answers import how_good, percent, ranged
 from deepstate.reports.confusion import confusion_of
+from deepstate.reports.findings import Findings
 from deepstate.reports.graph import graph_lines
 from deepstate.reports.lineage import counted
 from deepstate.reports.picks import class_colors, top_picks
-from deepstate.reports.progress import Outcome, advise, points
-from deepstate.reports.summary import percent
+from deepstate.reports.progress import Outcome, advice_of, points
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.traffic.figures import field_of
 
 _MOST_DRIFT_CLASSES = 10
 
 
-def write_report(workspace: WorkspaceFolder, path: Path | None = None) -> Path:
-    """Write the report, by default to `report.html` in the workspace, and return its path."""
+def report_path(workspace: WorkspaceFolder, path: Path | None) -> Path:
+    """By default `report.html` in the workspace."""
     path = (path or workspace.root / "report.html").absolute()
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} exists and is not an HTML file. Name another file.")
+    return path
+
+
+def write_report(workspace: WorkspaceFolder, path: Path, findings: Findings | str) -> None:
+    """`findings` is a sentence where the slices could not be searched for."""
     templates = Environment(
         loader=PackageLoader("deepstate.reports"),
         autoescape=True,
@@ -38,13 +48,13 @@ def write_report(workspace: WorkspaceFolder, path: Path | None = None) -> Path:
         lstrip_blocks=True,
     )
     templates.filters.update(percent=percent, points=points, counted=counted, number="{:,}".format)
-    page = templates.get_template("report.html").render(_content(workspace))
+    templates.filters.update(ranged=ranged, with_code=_with_code)
+    page = templates.get_template("report.html").render(_content(workspace, findings))
     # A file's name need not be valid Unicode.
     write_text(path, page.encode(errors="replace").decode())
-    return path
 
 
-def _content(workspace: WorkspaceFolder) -> dict[str, Any]:
+def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, Any]:
     content = {
         "name": workspace.root.name,
         "version": deepstate.__version__,
@@ -52,63 +62,85 @@ def _content(workspace: WorkspaceFolder) -> dict[str, Any]:
         "suites": _suites(workspace),
         "model": None,
     }
-    if not workspace.base.metrics.is_file():
+    if not workspace.base.training.is_file():
         return content
-    resolution, model = workspace.resolution(), history.current_model(workspace)
-    labels, rounds = resolution.labels, workspace.rounds()
-    outcomes = [Outcome.of(round_) for round_ in rounds if round_.closed]
-    first = read_json(workspace.base.metrics)["accuracy"]
+    known, model = workspace.resolution(), history.current_model(workspace)
+    labels, rounds = known.labels, workspace.rounds()
+    outcomes = [Outcome.of(workspace, known, round_) for round_ in rounds if round_.closed]
     # A run may be remaking the files of an open round that has no batch out.
     handed_out = [round_ for round_ in rounds if current_batch(round_)]
     latest = handed_out[-1] if handed_out else None
-    picks = top_picks(latest, labels) if latest else []
+    shown = next((r for r in reversed(handed_out) if _has_picks(r)), None)
+    picks = top_picks(shown, known) if shown else []
     waiting = current_batch(latest) if latest and not latest.closed else None
+    field, metrics = field_of(workspace, known, model), pipeline(workspace.root, model).metrics
     return content | {
         "model": model,
         "kind": read_json(workspace.base.schema)["kind"],
         "classes": workspace.classes(),
-        "first": first,
-        "accuracy": read_json(pipeline(workspace.root, model).metrics)["accuracy"],
+        "accuracy": read_json(metrics).get("accuracy") if metrics.is_file() else None,
         "labels": len(labels),
-        "waiting": resolution.progress(waiting).describe() if waiting else None,
+        "asked": len(known.rows()),
+        "changed": _changed_since_training(workspace, known),
+        "waiting": known.progress(waiting).describe() if waiting else None,
         "outcomes": outcomes,
-        "advice": advise(outcomes),
-        "found": _errors_found(outcomes),
-        "field": next((o for o in reversed(outcomes) if "field_error" in o.metrics), None),
-        "accuracy_chart": charts.accuracy_chart(first, outcomes) if outcomes else None,
-        "errors_chart": charts.errors_chart(outcomes) if outcomes else None,
+        "how_good": how_good(workspace, model),
+        "field": field,
+        "recalls": field.recalls() if field else {},
+        "findings": findings,
+        "advice": advice_of(workspace),
+        "traffic_chart": charts.traffic_chart(field_of(workspace, known, 0), outcomes, model),
+        "errors_chart": charts.errors_chart(outcomes),
         "rollbacks": history.rollbacks(workspace),
         "drift": _drift(handed_out),
         "confusion": confusion_of(workspace, model),
         "latest": latest,
-        "strategy": read_json(latest.strategy) if latest else None,
+        "shown": shown,
+        "picker": read_json(shown.opening)["model"] if shown else None,
+        "strategy": read_json(shown.strategy) if shown else None,
         "picks": picks,
         "colors": class_colors(picks),
-        "graph": graph_lines(workspace, resolution),
+        "graph": graph_lines(workspace, known),
     }
 
 
-def _errors_found(outcomes: list[Outcome]) -> dict[str, dict[str, int]]:
-    """Rows and errors over all rounds, among the picks and in the random samples."""
-    return {
-        kind: {
-            count: sum(o.metrics[kind][count] for o in outcomes if kind in o.metrics)
-            for count in ("rows", "errors")
-        }
-        for kind in ("batch", "field_error")
-    }
+def _has_picks(round_: Round) -> bool:
+    about = read_json(round_.strategy)
+    return bool(about["rows"] > about["sampled"])
+
+
+def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> int:
+    """How many labels have been corrected or withdrawn since a round last trained."""
+    for round_ in reversed(workspace.closed_rounds()):
+        if round_.training.is_file():
+            entries = read_json(round_.cutoff)["entries"]
+            then = resolve(workspace.ledger.entries(entries), workspace.settings.labeling)
+            names, now = known.renames(entries), known.labels | known.corrections
+            before = then.labels | then.corrections
+            before = {row: names.get(label or "", label) for row, label in before.items()}
+            return sum(now.get(row) != before.get(row, "") for row in {*before, *known.corrections})
+    return 0
 
 
 def _drift(rounds: list[Round]) -> dict[str, Any] | None:
     """The drift of the last rows that came in, with the classes whose share moved most."""
     for round_ in reversed(rounds):
         drift = read_json(round_.drift)
-        if drift["new_rows"]:
+        if drift["new_rows"] and "class_shares" in drift:
             shares = sorted(drift["class_shares"].items(), key=lambda s: -abs(s[1][1] - s[1][0]))
             moved = shares[:_MOST_DRIFT_CLASSES]
             top = max(max(pair) for _, pair in moved) or 1
-            return {**drift, "round": round_.number, "moved": moved, "top": top}
+            # Rows that drifted stay in the pool, whatever has come in since.
+            since = next((r.number for r in rounds if read_json(r.drift).get("drifted")), None)
+            model = read_json(round_.opening)["model"]
+            own = {"round": round_.number, "model": model, "since": since}
+            return drift | own | {"moved": moved, "top": top}
     return None
+
+
+def _with_code(sentence: str) -> Markup:
+    """Our own commands, which stand in backticks, as code."""
+    return Markup(re.sub(r"`(deepstate [\w -]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _suites(workspace: WorkspaceFolder) -> list[dict[str, Any]]:

@@ -4,13 +4,11 @@ import re
 from collections.abc import Sequence
 
 from deepstate._files import read_json
+from deepstate.reports.answers import how_good, percent
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 
 _SETS = ("clean", "augmented", "mixed")
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}%"
 
 
 def columns(lines: Sequence[Sequence[str]]) -> str:
@@ -23,54 +21,54 @@ def columns(lines: Sequence[Sequence[str]]) -> str:
 
 
 def round_text(round_: Round) -> str:
-    return "\n".join([columns(_accuracy_lines(round_)), *_findings(round_)])
+    table = [columns(_accuracy_lines(round_))] if round_.metrics.is_file() else []
+    return "\n".join([*table, *_findings(round_)])
 
 
 def round_markdown(round_: Round) -> str:
-    metrics = read_json(round_.metrics)
-    latest = metrics.get("accuracy", metrics["accuracy_before"])["per_class"]
-    classes = [[name, *(percent(own.get(s)) for s in _SETS)] for name, own in latest.items()]
     sentences = [read_json(round_.verdict)["summary"], *_findings(round_)]
-    return "\n\n".join(
-        [
-            f"# Round {round_.number}",
-            *map(_escape, sentences),
-            _markdown_table(_accuracy_lines(round_)),
-            _markdown_table([["Class", *_SETS], *classes]),
-        ]
-    )
+    parts = [f"# Round {round_.number}", *map(escape, sentences)]
+    if round_.metrics.is_file():
+        metrics = read_json(round_.metrics)
+        latest = metrics.get("accuracy", metrics["accuracy_before"])["per_class"]
+        classes = [[name, *(percent(own.get(s)) for s in _SETS)] for name, own in latest.items()]
+        parts += map(markdown_table, (_accuracy_lines(round_), [["Class", *_SETS], *classes]))
+    return "\n\n".join(parts)
 
 
 def _accuracy_lines(round_: Round) -> list[list[str]]:
     metrics = read_json(round_.metrics)
     sides = (("before", metrics["accuracy_before"]), ("after", metrics.get("accuracy", {})))
     return [
-        ["Accuracy", *_SETS],
+        ["Accuracy on test rows", *_SETS],
         *([name, *(percent(own.get(s)) for s in _SETS)] for name, own in sides),
     ]
 
 
 def _findings(round_: Round) -> list[str]:
-    metrics, lines = read_json(round_.metrics), []
-    if batch := metrics.get("batch"):
+    from deepstate.reports.progress import errors_found
+
+    workspace, lines = WorkspaceFolder(round_.root), []
+    picked = errors_found(round_, workspace.resolution())[0]
+    if picked.rows:
         lines.append(
-            f"Errors found by {read_json(round_.strategy)['strategy']}: {batch['errors']:,} in "
-            f"{batch['rows']:,} rows ({percent(batch['bug_detection_rate'])})."
+            f"Errors found by {read_json(round_.strategy)['strategy']}: model "
+            f"{read_json(round_.opening)['model']} had {picked.errors:,} of {picked.rows:,} picked "
+            f"rows wrong ({percent(picked.errors / picked.rows)})."
         )
-    if field := metrics.get("field_error"):
-        lines.append(
-            f"Error in the field, from {field['rows']:,} random rows: {percent(field['estimate'])} "
-            f"({percent(field['low'])} to {percent(field['high'])})."
-        )
-    rates = metrics["validation_bug_detection_rate"]
-    compared = ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
-    return [*lines, f"Bug detection rate on validation data: {compared}."]
+    metrics = read_json(round_.metrics) if round_.metrics.is_file() else {}
+    if rates := metrics.get("validation_bug_detection_rate"):
+        compared = ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
+        lines.append(f"Bug detection rate on validation data: {compared}.")
+    promoted = read_json(round_.verdict)["promoted"]
+    serving = round_.number if promoted else read_json(round_.cutoff)["model"]
+    return [*lines, *how_good(workspace, serving)]
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&!#~])", r"\\\1", " ".join(text.split()))
 
 
-def _markdown_table(lines: Sequence[Sequence[str]]) -> str:
-    rows = ["| " + " | ".join(map(_escape, line)) + " |" for line in lines]
+def markdown_table(lines: Sequence[Sequence[str]]) -> str:
+    rows = ["| " + " | ".join(map(escape, line)) + " |" for line in lines]
     return "\n".join([rows[0], "|---" * len(lines[0]) + "|", *rows[1:]])

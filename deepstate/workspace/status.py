@@ -1,7 +1,7 @@
-"""Where a workspace stands. It reads a few small files and the ledger."""
+"""Where a workspace stands. It reads a few small files and the ledger, and loads no model."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from deepstate._files import read_json
 from deepstate.labeling.channels import edited_files, handoff_path
@@ -9,13 +9,18 @@ from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
+from deepstate.workspace.traffic.figures import field_of
 
 State = Literal["ready", "running", "waiting_for_labels", "done"]
 
 
 @dataclass(frozen=True)
 class Status:
-    """`round` is 0 before the first. `labels` counts the rows resolved over all rounds."""
+    """`round` is 0 before the first. `labels` counts the rows resolved over all rounds.
+
+    `field_error` is the current model's error on the pool: `model`, `estimate`, `low` and `high`
+    at 95%, and the count of random `labels` behind it. It is None before any label.
+    """
 
     round: int
     state: State
@@ -25,6 +30,7 @@ class Status:
     model: int | None
     model_path: str | None
     message: str
+    field_error: dict[str, Any] | None = None
 
 
 def status_of(workspace: WorkspaceFolder) -> Status:
@@ -37,7 +43,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
 
     def exhausted() -> str:
         last = next(iter(workspace.closed_rounds()[-1:]), None)
-        return _LATE if history.is_news(labels, last) else _EXHAUSTED
+        return _LATE if history.is_news(resolution.taught, last) else _EXHAUSTED
 
     state: State = "ready"
     message = "Ready. Run `deepstate run`."
@@ -65,6 +71,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
     elif round_ and round_.strategy.is_file() and not read_json(round_.strategy)["rows"]:
         state, message = "done", exhausted()
     model = history.current_model(workspace) if workspace.base.training.is_file() else None
+    field = None if model is None else field_of(workspace, resolution, model)
     return Status(
         round=len(rounds),
         state=state,
@@ -74,6 +81,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
         model=model,
         model_path=None if model is None else str(pipeline(workspace.root, model).model),
         message=message,
+        field_error=field.to_json() if field else None,
     )
 
 

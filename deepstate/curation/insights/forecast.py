@@ -7,11 +7,12 @@ one fit, since a Gaussian process can forget any of its rows exactly.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from deepstate.curation.features.space import Features
 from deepstate.curation.measure import Floats, Numbers
-from deepstate.curation.teacher import Teacher
+from deepstate.curation.teacher import Teacher, fit_teacher
 
 LEAST_BOUGHT, LEAST_RANDOM = 10, 50
 # A doubling of the labels gains about half of what the one before it did.
@@ -55,10 +56,13 @@ class Saving:
     high: int | None
 
 
-def learning_curve(teacher: Teacher, bought: Numbers, pool: Features) -> Curve | None:
+def learning_curve(
+    teacher: Teacher, bought: Numbers, pool: Features, emphasis: Floats
+) -> Curve | None:
     """`bought` are places among the teacher's rows, oldest first. `pool` has unlabeled rows.
 
     A gain is counted on the pool rows whose guess the labels changed, by the teacher's odds now.
+    `emphasis` is how much a row of each class counts toward the metric.
     """
     if len(bought) < LEAST_BOUGHT or not len(pool):
         return None
@@ -67,8 +71,9 @@ def learning_curve(teacher: Teacher, bought: Numbers, pool: Features) -> Curve |
     together = replace(teacher, coefficients=np.hstack([teacher.coefficients, *earlier]))
     now, *before = np.hsplit(together.scores(pool), 3)
     chances, rows = softmax(teacher.sharpness * now, axis=1), np.arange(len(pool))
-    half, whole = ((chances.max(axis=1) - chances[rows, s.argmax(axis=1)]).mean() for s in before)
-    churn = (before[0].argmax(axis=1) != now.argmax(axis=1)).mean()
+    best, weights = chances.max(axis=1), emphasis[now.argmax(axis=1)]
+    half, whole = (np.mean(weights * (best - chances[rows, s.argmax(axis=1)])) for s in before)
+    churn = float(np.mean(weights**2 * (before[0].argmax(axis=1) != now.argmax(axis=1))))
     # The last doubling alone is a noisy guide, and the whole way a stale one.
     return Curve(len(bought), len(pool), round(float(half * whole) ** 0.5, 4), round(churn, 4))
 
@@ -83,16 +88,20 @@ def forecast(curve: Curve, labels: int, error: float = 1.0) -> Forecast:
 
 
 def labels_saved(
-    teacher: Teacher, labels: Numbers, picks: Numbers, random: Numbers
+    parts: tuple[Features, Features], labels: Numbers, picks: Numbers, random: Numbers
 ) -> Saving | None:
-    """Both are places among the teacher's rows, the picks oldest first; `labels` has all rows'.
+    """`picks`, oldest first, and `random` are places among the labeled rows, given in two parts.
 
     Each side is scored on the random rows, and never on one that it learnt from. None where those
     are too few, or teach too little for anything to be matched.
     """
     if len(random) < LEAST_RANDOM or not len(picks):
         return None
-    # What the other rows leave unknown of these is a small process of its own.
+    grams = None if parts[0].grams is None else sparse.vstack([p.grams for p in parts], "csr")
+    features = replace(parts[0], points=np.vstack([p.points for p in parts]), grams=grams)
+    traffic = np.isin(np.arange(len(labels)), np.concatenate([picks, random]))
+    teacher = fit_teacher(features, labels, labels.max() + 1, traffic)
+    # What the first labeled rows leave unknown of these is a small process of its own.
     rows = np.concatenate([picks, random])
     factor = teacher.inverse_factor[:, rows].astype(float)
     covariance = np.linalg.inv(factor.T @ factor)

@@ -1,9 +1,11 @@
 """Labels that are likely wrong: those that the other labeled rows make improbable."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn.cluster import MiniBatchKMeans
 
@@ -21,31 +23,42 @@ _SUSPECT = 20
 _NEARLY_EQUAL, _NEARER_THAN_USUAL = 0.1, 0.2
 
 
-@dataclass(frozen=True)
-class Suspects:
-    """Places among the rows, likeliest first, with the suggested class of each.
-
-    `scores` are the chances that the labels are wrong, were wrong labels spread evenly.
-    """
-
-    rows: Numbers
-    suggested: Numbers
-    scores: Floats
-
-
-def rank_suspects(probabilities: Floats, labels: Numbers, also: Mask | None = None) -> Suspects:
-    """The rows whose label is not their likeliest class, and those marked in `also`.
+def table(
+    probabilities: Floats,
+    labels: Numbers,
+    classes: Sequence[Any],
+    ids: Sequence[Any],
+    twins: Mapping[int, int],
+) -> pd.DataFrame:
+    """The rows whose label is not their likeliest class or that have a twin, likeliest first.
 
     `probabilities` (rows, classes) must come from a model that did not train on these labels.
+    `score` is the chance that the label is wrong, were wrong labels spread evenly over classes.
     """
     chances, rows = np.asarray(probabilities, float), np.arange(len(labels))
-    own, doubted = chances[rows, labels], chances[rows, labels] < chances.max(axis=1)
-    noise = (np.sum(_SUSPECT * own < chances.max(axis=1)) + 1) / (len(labels) + 2)
-    by_mistake = noise * (1 - own) / max(chances.shape[1] - 1, 1)
+    own, best = chances[rows, labels], chances.max(axis=1)
+    noise = (np.sum(_SUSPECT * own < best) + 1) / (len(labels) + 2)
+    by_mistake = noise * (1 - own) / max(len(classes) - 1, 1)
     scores = by_mistake / (by_mistake + (1 - noise) * own)
-    listed = np.flatnonzero(doubted if also is None else doubted | also)
-    listed = listed[np.argsort(own[listed], kind="stable")]
-    return Suspects(listed, chances[listed].argmax(axis=1), scores[listed])
+    listed = np.flatnonzero((own < best) | np.isin(rows, list(twins)))
+    lines = []
+    for row in listed[np.argsort(own[listed], kind="stable")].tolist():
+        label, twin = classes[labels[row]], twins.get(row)
+        other = chances[row].argmax() if own[row] < best[row] else labels[twins[row]]
+        reason = f'"{classes[other]}" has a chance of {chances[row, other]:.0%}, '
+        reason += f'and "{label}" of {own[row]:.0%}'
+        if twin is not None:
+            reason += f'; {ids[twin]} is the same or nearly, and is "{classes[labels[twin]]}"'
+        conflict = None if twin is None else ids[twin]
+        lines.append((ids[row], label, classes[other], scores[row], reason, conflict))
+    columns = ["id", "label", "suggested", "score", "reason", "conflict"]
+    return pd.DataFrame(lines, columns=columns, dtype=object).astype({"score": float})
+
+
+def confused_pairs(suspects: pd.DataFrame) -> list[dict[str, Any]]:
+    """Pairs of classes, with the count of rows that have one and look like the other."""
+    pairs = Counter(map(tuple, map(sorted, suspects[["label", "suggested"]].to_numpy())))
+    return [{"classes": list(pair), "rows": n} for pair, n in pairs.most_common() if n >= 3]
 
 
 def out_of_fold(features: Features, labels: Numbers, classes: int, traffic: Mask) -> Floats:
@@ -81,14 +94,6 @@ def conflicts(points: Floats, labels: Numbers) -> dict[int, int]:
             for row in np.flatnonzero(clash.any(axis=1)):
                 found[int(rows[row])] = int(rows[places[row, clash[row].argmax()]])
     return found
-
-
-def confused_pairs(labels: Numbers, suggested: Numbers) -> list[tuple[int, int, int]]:
-    """Two classes and the count of rows that have one and look like the other, commonest first."""
-    pairs = Counter(
-        (min(pair), max(pair)) for pair in zip(labels.tolist(), suggested.tolist(), strict=True)
-    )
-    return [(a, b, count) for (a, b), count in pairs.most_common() if a != b and count >= 3]
 
 
 def _judged(features: Features, labels: Numbers, classes: int, traffic: Mask) -> Floats:

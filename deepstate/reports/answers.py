@@ -1,0 +1,69 @@
+"""How good a model is on traffic, in the sentences that every command and page shares."""
+
+from deepstate.curation.measure import WIDTH, Interval
+from deepstate.curation.options import MetricOptions
+from deepstate.workspace import history
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.traffic.figures import Field, field_of
+
+# With fewer random labels than this, the estimate is mostly the teacher's guess.
+_FEW = 30
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}%"
+
+
+def ranged(interval: Interval) -> str:
+    return f"{percent(interval.estimate)} ({percent(interval.low)} to {percent(interval.high)})"
+
+
+def how_good(
+    workspace: WorkspaceFolder, model: int | None = None, width: float = WIDTH
+) -> list[str]:
+    """By default of the model in service. The first sentence can stand alone."""
+    known = workspace.resolution()
+    model = history.current_model(workspace) if model is None else model
+    if field := field_of(workspace, known, model):
+        return _sentences(field, workspace.settings.metric, width)
+    why = "has not been measured" if known.labels else "is unknown until pool rows have labels"
+    return [
+        f"The error of model {model} on traffic {why}.",
+        "The next round measures it, and so does `deepstate run --measure N`.",
+    ]
+
+
+def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
+    error, pool = field.error, f"the {field.rows:,} pool rows of round {field.reading.round.number}"
+    bounds = f"{percent(error.low)} to {percent(error.high)}"
+    said = [
+        f"Model {field.model} is wrong on about {percent(error.estimate)} of {pool} "
+        f"(95% interval: {bounds}, from {error.labels:,} random label{'s' * (error.labels != 1)})."
+    ]
+    if not error.labels and field.unreached:
+        said = [
+            f"Model {field.model} cannot be measured on {pool}: there is no random label that it "
+            f"has not trained on. The teacher guesses an error of {percent(error.estimate)}."
+        ]
+    elif error.high - error.low > width and error.labels < _FEW:
+        said.append("That is too few for a firm figure.")
+    if metric.name != "accuracy":
+        score = field.score(metric, width)
+        said.append(
+            f"Its {metric} there is {ranged(score.interval)}."
+            if score.interval
+            else f"For its {metric} there are too few labels: it needs about {score.needed:,} more."
+        )
+    if field.unanswered:
+        said.append(
+            f"Of the rows handed out, {field.unanswered:,} got no label. The interval allows for "
+            "all of those being right, and for all being wrong."
+        )
+    if field.unreached and error.labels:
+        said.append(f"No sample has reached the newest {field.unreached:,} rows, which widens it.")
+    if error.high - error.low > width and (needed := field.needed(width)):
+        said.append(
+            f"About {needed:,} more labels would narrow the error's interval to {100 * width:g} "
+            f"points: `deepstate run --measure {needed}`."
+        )
+    return said

@@ -1,0 +1,149 @@
+"""Search a workspace for slices, new classes and wrong labels. Nothing found here is stored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from deepstate._files import read_json
+from deepstate.curation.insights import wrong_labels
+from deepstate.curation.insights.neighbours import directions
+from deepstate.curation.insights.new_classes import find_new_classes
+from deepstate.curation.insights.slices import Evidence, find_slices, least_size
+from deepstate.curation.insights.traits import Traits, traits_of
+from deepstate.curation.measure import Floats, Numbers, refitted, sigmoid
+from deepstate.curation.study import luck
+from deepstate.datasets.rows import Rows, concat
+from deepstate.errors import InputError
+from deepstate.reports.findings import Findings, Group
+from deepstate.stages.teaching import features_in
+from deepstate.workspace.batches import current_batch
+from deepstate.workspace.catalog import Catalog, fetch
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.traffic.figures import interval_json
+from deepstate.workspace.traffic.measurement import Reading, reading_of
+
+_MOST_POOL, _MOST_LABELED, _EXAMPLES = 20_000, 10_000, 4
+
+
+def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
+    """In a large pool, on the rows with labels and a fixed sample of the others."""
+    curated, catalog, stored = Curated(workspace), Catalog(reading.round), reading.stored
+    lots = luck(catalog.ids) - (reading.sample.labels >= 0)
+    present = np.flatnonzero(~catalog.ids.isin(curated.known.erased))
+    places = np.sort(present[np.argsort(lots[present], kind="stable")[:_MOST_POOL]])
+    pool = fetch(catalog.root, catalog.locate(catalog.originals[places]))
+
+    labeled = curated.labeled()
+    own = labeled.table
+    checked = pd.Index(stored.checked).get_indexer(own["key"].str.partition(":")[2])
+    checked[own["split"] != "validation"] = -1
+    ranks = pd.Series(luck(own["digest"])).groupby(own["label"]).rank().mask(checked >= 0, 0)
+    kept = np.sort(np.argsort(ranks.to_numpy(), kind="stable")[:_MOST_LABELED])
+    labeled, checked = labeled.take(kept), checked[kept]
+    labels = pd.Index(reading.classes).get_indexer(labeled.table["label"])
+
+    rows = replace(concat([pool, labeled]), channels=labeled.channels)
+    points = directions(features_in(workspace, rows).points)
+    guesses = np.concatenate(
+        [
+            reading.guesses.classes[places],
+            reading.numbers[stored.checked_guesses[checked[checked >= 0]]],
+        ]
+    )
+    searched = np.concatenate([np.arange(len(pool)), len(pool) + np.flatnonzero(checked >= 0)])
+    names = [reading.classes[number] for number in guesses]
+    traits = traits_of(rows.take(searched), names, min(least_size(len(pool)), 5 + len(pool) // 500))
+    evidence = _evidence(reading, places, guesses, labels[checked >= 0], checked[checked >= 0])
+
+    known = curated.known
+    pool = rows.take(np.arange(len(pool))).assign(
+        guess=names[: len(pool)], label=[known.outcome(row)[1] for row in pool.table["id"]]
+    )
+    scale = len(present) / len(pool)
+    slices = [
+        _group(f"slice-{n}", pool, found.rows, found.description, scale)
+        .having(error=interval_json(found.error), rest=round(found.rest, 6))
+        .having(confirmed=found.confirmed)
+        for n, found in enumerate(find_slices(evidence, traits, points[searched]), 1)
+    ]
+    free = np.flatnonzero(pool.table["label"].isna() & ~pool.table["id"].isin(known.covered))
+    new = _new_classes(reading.classes, pool, free, points, labels, traits, scale)
+    return Findings(reading.model, reading.round.number, len(present), len(pool), slices, new)
+
+
+def measured_now(workspace: WorkspaceFolder, model: int) -> Reading:
+    """Loads the model, for want of a round that has measured it."""
+    from deepstate.stages.job import Job, settings_for
+    from deepstate.stages.measure import measure_now
+
+    rounds = [round_ for round_ in workspace.rounds() if round_.closed or current_batch(round_)]
+    if not rounds:
+        raise InputError("No round has taken in the pool yet. Run `deepstate run` first.")
+    last = rounds[-1]
+    position = last.cutoff if last.closed else last.opening
+    stored = measure_now(Job(workspace, last, settings_for(last), position=position), model)
+    since = read_json(position)["entries"]
+    return reading_of(workspace, workspace.resolution(), model, last, stored, since)
+
+
+def _evidence(
+    reading: Reading, places: Numbers, guesses: Numbers, labels: Numbers, checked: Numbers
+) -> Evidence:
+    """For these pool rows, and then the validation rows that have these labels."""
+    stored, sample = reading.stored, reading.sample
+    origin = np.full(len(sample.labels), -1)
+    origin[stored.places] = stored.origin
+    origin[sample.labels < 0] = -1
+    labels = np.concatenate([sample.labels[places], labels])
+    wrong = (labels >= 0) & (labels != guesses)
+    risk = sigmoid(refitted(reading.guesses, sample))[places]
+    origin = np.concatenate([origin[places], np.zeros(len(checked), int)])
+    risk = np.concatenate([risk, stored.checked_risk[checked]])
+    # A row that the model trained on tells nothing of others, but its own outcome is known.
+    risk = np.where((labels >= 0) & (origin < 0), np.where(wrong, 0.99, risk / 2), risk)
+    return Evidence(np.arange(len(labels)) < len(places), risk, origin, wrong)
+
+
+def _new_classes(
+    classes: Sequence[str],
+    pool: Rows,
+    free: Numbers,
+    points: Floats,
+    labels: Numbers,
+    traits: Traits,
+    scale: float,
+) -> list[Group]:
+    own = replace(traits, table=traits.table[free])
+    return [
+        _group(f"cluster-{n}", pool, free[found.rows], found.description, scale).having(
+            nearest_class=classes[found.nearest], remoteness=round(found.remoteness, 2)
+        )
+        for n, found in enumerate(
+            find_new_classes(points[len(pool) :], labels, points[free], own), 1
+        )
+    ]
+
+
+def _group(name: str, pool: Rows, rows: Numbers, description: str, scale: float) -> Group:
+    ids = pool.table["id"].iloc[rows].tolist()
+    return Group(name, description, round(scale * len(ids)), ids, pool.take(rows[:_EXAMPLES]))
+
+
+def audit_labeled(workspace: WorkspaceFolder) -> pd.DataFrame:
+    """`wrong_labels.table` for every labeled row, with its `key`, `split`, `origin` and `text`."""
+    if not workspace.base.splits.is_dir():
+        raise InputError("The labeled rows have not been read yet. Run `deepstate run` first.")
+    rows = Curated(workspace).labeled()
+    if not len(rows):
+        raise InputError("No row has a label yet, so there is nothing to audit.")
+    own, features = rows.table, features_in(workspace, rows)
+    classes, labels = np.unique(own["label"].to_numpy(str), return_inverse=True)
+    traffic = own["origin"].str.startswith("round").to_numpy(bool)
+    probabilities = wrong_labels.out_of_fold(features, labels, len(classes), traffic)
+    twins = wrong_labels.conflicts(features.points, labels)
+    table = wrong_labels.table(probabilities, labels, classes.tolist(), own["id"].tolist(), twins)
+    columns = [name for name in ("id", "key", "split", "origin", "text") if name in own]
+    return table.merge(own[columns], on="id")

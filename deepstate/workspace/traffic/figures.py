@@ -1,0 +1,91 @@
+"""The figures of a model on traffic. `status`, the report and the notices all take them here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deepstate._files import read_json
+from deepstate.curation.insights.by_class import Score, mean_score, recall
+from deepstate.curation.measure import UNANSWERED, WIDTH, Interval, labels_needed, measure
+from deepstate.curation.options import MetricOptions
+from deepstate.labeling.resolve import Resolution
+from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.traffic.measurement import CURVE, Reading, readings
+
+
+@dataclass(frozen=True)
+class Field:
+    """A model's error on the pool as one round had it."""
+
+    reading: Reading
+    error: Interval
+
+    @property
+    def model(self) -> int:
+        return self.reading.model
+
+    @property
+    def rows(self) -> int:
+        return len(self.reading.guesses.classes)
+
+    @property
+    def unanswered(self) -> int:
+        """Rows that were handed out and have no label."""
+        return int((self.reading.sample.labels == UNANSWERED).sum())
+
+    @property
+    def unreached(self) -> int:
+        """Rows that have come in since the last random sample."""
+        sample = self.reading.sample
+        return int(((sample.inclusion == 0) & (sample.weights == 0)).sum())
+
+    def needed(self, width: float = WIDTH) -> int:
+        return labels_needed(self.reading.guesses, self.reading.sample, width)
+
+    def recalls(self, width: float = WIDTH) -> dict[str, Score]:
+        guesses, sample = self.reading.guesses.classes, self.reading.sample
+        classes = enumerate(self.reading.classes)
+        return {name: recall(guesses, sample, number, width) for number, name in classes}
+
+    def score(self, metric: MetricOptions, width: float = WIDTH) -> Score:
+        reading, error = self.reading, self.error
+        if metric.name == "accuracy":
+            right = Interval(1 - error.estimate, 1 - error.high, 1 - error.low, error.labels)
+            return Score(right if error.labels else None, error.labels, self.needed(width))
+        numbers = np.flatnonzero(np.isin(reading.classes, metric.classes or reading.classes))
+        guesses, is_f1 = reading.guesses.classes, metric.name == "macro_f1"
+        return mean_score(guesses, reading.sample, numbers.tolist(), width, f1=is_f1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"model": self.model, **interval_json(self.error)}
+
+
+def interval_json(interval: Interval) -> dict[str, Any]:
+    shares = {key: round(getattr(interval, key), 6) for key in ("estimate", "low", "high")}
+    return shares | {"labels": interval.labels}
+
+
+def field_of(
+    workspace: WorkspaceFolder, known: Resolution, model: int, until: int | None = None
+) -> Field | None:
+    """None before any label, and for a model that only an earlier DeepState has measured.
+
+    `until` leaves out the rounds after that one.
+    """
+    partly = None
+    for reading in readings(workspace, known, model):
+        if reading.round.number <= (until or np.inf) and (reading.sample.labels >= 0).any():
+            field = Field(reading, measure(reading.guesses, reading.sample))
+            # Answers that are still to come would only widen the interval.
+            if reading.round.cutoff.is_file() or not known.pending(current_batch(reading.round)):
+                return field
+            partly = field
+    return partly
+
+
+def stored_curve(workspace: WorkspaceFolder) -> dict[str, Any]:
+    """The newest `curve` and `saving`, each of which may be None."""
+    paths = (round_.measurement / CURVE for round_ in reversed(workspace.closed_rounds()))
+    return next((read_json(p) for p in paths if p.is_file()), {"curve": None, "saving": None})

@@ -1,0 +1,128 @@
+"""A model's guesses on the pool, as a round stores them. Labels join them only when they are read.
+
+So a later correction, a renamed class or a rollback changes the figures with no model at hand.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate._files import atomic, read_json
+from deepstate.curation.measure import UNANSWERED, UNKNOWN, Guesses, Mask, Numbers, Sample
+from deepstate.errors import DeepStateError
+from deepstate.labeling.resolve import Resolution
+from deepstate.workspace.batches import current_batch
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.layout import Round
+
+Array = NDArray[Any]
+
+# In a round's `selection`: each pool row's chance of being drawn, where these differ.
+INCLUSION = "inclusion.npy"
+# In its `measurement`: the learning curve, and the labels that the picks have saved.
+CURVE = "curve.json"
+TRAINED = -1
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Attributes:
+    classes: the names behind the class numbers, as they were at the time.
+    guesses, risk, inclusion: one entry for each pool row, as `curation.measure` has them.
+    asked: the ids of the rows handed out so far, and `places` their numbers in the pool.
+    origin: for each of those, `TRAINED` if the model learnt its label; otherwise twice the
+        number of its round, plus 1 if it was drawn at random.
+    checked: the ids of validation rows, with their `checked_guesses` and `checked_risk`.
+    """
+
+    classes: Array
+    guesses: Array
+    risk: Array
+    inclusion: Array
+    asked: Array
+    places: Array
+    origin: Array
+    checked: Array
+    checked_guesses: Array
+    checked_risk: Array
+
+    @property
+    def drawn(self) -> Mask:
+        return np.asarray((self.origin != TRAINED) & (self.origin % 2 == 1))
+
+    def write(self, folder: Path, model: int) -> None:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        with atomic(_file(folder, model)) as temporary, temporary.open("wb") as stream:
+            np.savez_compressed(stream, allow_pickle=False, **arrays)
+
+    @classmethod
+    def read(cls, path: Path) -> "Measurement":
+        try:
+            with np.load(path) as arrays:
+                return cls(**arrays)
+        except (BadZipFile, EOFError, ValueError) as error:
+            raise DeepStateError(
+                f"{path} is damaged ({error}). Restore it with `dvc checkout`."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A measurement of `round`'s pool, with today's labels and under today's `classes`."""
+
+    model: int
+    round: Round
+    stored: Measurement
+    classes: list[str]
+    # Today's number for each of the stored classes.
+    numbers: Numbers
+    guesses: Guesses
+    sample: Sample
+
+
+def picker_folder(round_: Round) -> Path:
+    """Where a round notes the model that picked its batch."""
+    return round_.selection / "measurement"
+
+
+def readings(workspace: WorkspaceFolder, known: Resolution, model: int) -> Iterator[Reading]:
+    """Every measurement of this model, newest first."""
+    for round_ in reversed(workspace.rounds()):
+        places = [(round_.measurement, round_.cutoff)] if round_.cutoff.is_file() else []
+        places += [(picker_folder(round_), round_.opening)] if current_batch(round_) else []
+        for folder, position in places:
+            if (path := _file(folder, model)).is_file():
+                stored, since = Measurement.read(path), read_json(position)["entries"]
+                yield reading_of(workspace, known, model, round_, stored, since)
+
+
+def reading_of(
+    workspace: WorkspaceFolder,
+    known: Resolution,
+    model: int,
+    round_: Round,
+    stored: Measurement,
+    since: int,
+) -> Reading:
+    """`since` is the count of ledger entries when the classes had their stored names."""
+    renames, rows = known.renames(since), len(stored.guesses)
+    names = [renames.get(name, name) for name in stored.classes.tolist()]
+    classes = list(dict.fromkeys([*known.classes(workspace.first_classes()), *names]))
+    number = {name: n for n, name in enumerate(classes)}
+    numbers = np.array([number[name] for name in names])
+    labels, drawn = np.full(rows, UNKNOWN), np.zeros(rows, bool)
+    answers = (known.outcome(row)[1] for row in stored.asked.tolist())
+    labels[stored.places] = [number.get(label or "", UNANSWERED) for label in answers]
+    drawn[stored.places] = stored.drawn
+    guesses = Guesses(numbers[stored.guesses], stored.risk.astype(float))
+    sample = Sample(labels, drawn, stored.inclusion.astype(float))
+    return Reading(model, round_, stored, classes, numbers, guesses, sample)
+
+
+def _file(folder: Path, model: int) -> Path:
+    return folder / f"model-{model}.npz"
