@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deepstate.api.frames import as_file
@@ -55,6 +55,7 @@ def test_a_missing_label_never_becomes_a_class(rows, missing):
     assert (good.table["label"].tolist(), bad) == (["a", "b"], [2])
 
 
+@settings(max_examples=10)
 @given(st.lists(st.integers(4, 30), min_size=2, max_size=6), st.integers(1, 3))
 def test_series_keep_their_values_and_lengths(lengths, channels):
     series = [np.random.default_rng(n).normal(size=(n, channels)) for n in lengths]

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from deepstate import DeepStateError, Workspace
+from deepstate.cli.common import assigned
 from deepstate.workspace.params import read_settings
-from tests.support.workspaces import texts
+from tests.support.workspaces import QUICK, texts
 
 LABELED = pd.DataFrame(texts(60, 0, "l"), columns=["id", "text", "label"])
 POOL = pd.DataFrame(texts(30, 1, "p"), columns=["id", "text", "label"])[["id", "text"]]
@@ -47,6 +48,22 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(tmp_path, wrong, said):
     with pytest.raises(DeepStateError, match=said):
         Workspace.create(tmp_path / "w", **{"labeled": LABELED, "pool": POOL, **wrong})
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_data_frame_goes_round_the_loop(tmp_path):
+    labeled = pd.DataFrame(texts(150, 0, "l"), columns=["id", "text", "label"])
+    truth = {row: label for row, _, label in texts(30, 1, "p")}
+    quick = assigned(QUICK) | {"select.budget": 6}
+    workspace = Workspace.create(tmp_path, labeled=labeled, pool=POOL, settings=quick)
+    assert workspace.run().state == "waiting_for_labels"
+    answers = {row: truth[row] for row in workspace.batch()["id"]}
+    workspace.label(answers, labeler="simulated")
+    status = workspace.run()
+    assert (status.state, status.round, status.labels) == ("done", 1, 6)
+    assert workspace.labels().set_index("id")["label"].to_dict() == answers
+    workspace.rename_class("music", "songs")
+    assert "music" not in set(workspace.predict(labeled)["label"])
+    assert set(workspace.evaluate(labeled)["per_class"]) == {"songs", "travel", "weather"}
 
 
 def test_a_file_of_the_users_is_not_overwritten(tmp_path):

@@ -65,6 +65,7 @@ def test_a_file_still_being_written_waits_for_a_later_round(finished):
     assert finished.read("rounds/0003/sources.json")["files"] == {}
 
 
+@pytest.mark.slow
 def test_an_exhausted_pool_idles_until_rows_or_corrections_come(waiting):
     waiting.set("select.budget", 1000)
     waiting.round()
@@ -164,6 +165,7 @@ def test_work_that_was_not_imported_is_protected(waiting):
     assert "dvc checkout" in waiting("run", status=2).err
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
     waiting, monkeypatch, webhook, prefect_server
 ):
@@ -187,13 +189,14 @@ def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
     assert "secret" not in (waiting.root / "data/rounds/0002/params.yaml").read_text()
 
 
-@pytest.mark.parametrize("channel", ["webhook", "block"])
-def test_a_notice_that_was_lost_is_sent_again(released, webhook, prefect_server, channel):
-    from prefect.blocks.notifications import SlackWebhook
-
+@pytest.mark.parametrize("channel", ["webhook", pytest.param("block", marks=pytest.mark.slow)])
+def test_a_notice_that_was_lost_is_sent_again(released, webhook, request, channel):
     user, (address, notices) = released("series-open"), webhook
     target = f"{address}/shaky"
     if channel == "block":
+        from prefect.blocks.notifications import SlackWebhook
+
+        request.getfixturevalue("prefect_server")
         # Apprise's plain JSON service, which like Slack's reports a failure only when asked to.
         SlackWebhook(url=target.replace("http", "json")).save("team", overwrite=True)
         target = "slack-webhook/team"

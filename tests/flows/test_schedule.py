@@ -123,7 +123,7 @@ def test_the_schedules_server_drops_old_runs_and_keeps_new_ones(tmp_path, monkey
         {"server.services.db_vacuum.enabled": {"events"}},
     ],
 )
-def test_runs_are_kept_in_the_users_own_database_or_at_their_wish(prefect_server, setting):
+def test_runs_are_kept_in_the_users_own_database_or_at_their_wish(setting):
     from prefect.settings import get_current_settings, temporary_settings
 
     with temporary_settings(setting), dropping_old_runs():
