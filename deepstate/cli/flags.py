@@ -15,9 +15,22 @@ if TYPE_CHECKING:
     from deepstate.datasets.options import DataOptions
     from deepstate.models.options import ModelOptions
 
+
+class _FileOrCode(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from deepstate.models.options import names_code
+
+        return value if names_code(str(value)) else super().convert(value, param, ctx)
+
+
+MODEL = _FileOrCode(exists=True)
+MODEL_HELP = (
+    "A Keras or ONNX file, an export, or the MODULE:FUNCTION that builds a PyTorch module or "
+    "gives probabilities."
+)
 _CODE = "MODULE:NAME"
 _MODEL: dict[str, dict[str, Any]] = {
-    "weights": {"metavar": "PATH", "help": "The weights of an architecture JSON."},
+    "weights": {"metavar": "PATH", "help": "Those of a PyTorch module or architecture JSON."},
     "classes": {"metavar": "A,B,...", "help": "Class names in the model's output order."},
     "tokenizer": {"metavar": "PATH", "help": "A Keras 2 tokenizer's JSON."},
     "vocabulary": {"metavar": "PATH", "help": "A word a line, or JSON of word to id."},
@@ -61,7 +74,7 @@ def model_and_data_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def model_and_data(model: Path, flags: dict[str, Any]) -> "tuple[ModelOptions, DataOptions]":
+def model_and_data(model: str | Path, flags: dict[str, Any]) -> "tuple[ModelOptions, DataOptions]":
     from deepstate.workspace.params import assign, parse_settings
 
     values: dict[str, Any] = {

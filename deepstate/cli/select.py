@@ -7,7 +7,13 @@ from typing import Any
 import click
 
 from deepstate._files import atomic
-from deepstate.cli.flags import model_and_data, model_and_data_flags, outside_a_workspace
+from deepstate.cli.flags import (
+    MODEL,
+    MODEL_HELP,
+    model_and_data,
+    model_and_data_flags,
+    outside_a_workspace,
+)
 from deepstate.errors import InputError
 
 PATH = click.Path(exists=True, path_type=Path)
@@ -30,7 +36,7 @@ def read_budget(text: str) -> int | float:
 
 
 @click.command("select")
-@click.option("--model", required=True, type=PATH, help="A .keras, .h5 or architecture JSON file.")
+@click.option("--model", required=True, type=MODEL, help=MODEL_HELP)
 @click.option("--pool", required=True, type=PATH, help="The unlabeled rows: a file or a folder.")
 @click.option(
     "--budget", required=True, metavar="N", help="A count, or a share such as 0.1 or 10%."
@@ -53,7 +59,7 @@ def read_budget(text: str) -> int | float:
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @model_and_data_flags
 def command(
-    model: Path,
+    model: str,
     pool: Path,
     budget: str,
     out: Path,

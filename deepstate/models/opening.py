@@ -16,6 +16,7 @@ from deepstate.errors import DeepStateError, InputError
 from deepstate.models import checks
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import gist
+from deepstate.models.exports import read_export
 from deepstate.models.generic.classifier import FORMAT, Classifier, Storable, set_up
 from deepstate.models.generic.functions import FunctionPredictor
 from deepstate.models.generic.predictor import EnginePredictor
@@ -61,7 +62,10 @@ def load_model(path: str, custom_objects: Any, trust: bool, weights: str | None)
         case "onnx":
             with needing("onnx"):
                 from deepstate.models.onnx.predictor import load_graph
-            return load_graph(file)
+            model = load_graph(file)
+            if export := read_export(file):
+                export.attach(model, trust)
+            return model
         case "torch":
             with needing("torch"):
                 from deepstate.models.torch.files import whole_module
@@ -80,7 +84,8 @@ def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
 
         return classifier.open_classifier(options, schema, rows)
     model = load_model(options.path, None, options.trust, options.weights)
-    return set_up(_storable(model, options.function), options, schema, rows)
+    export = read_export(Path(options.weights).parent if options.weights else options.file)
+    return set_up(_storable(model, options.function), options, schema, rows, export)
 
 
 def open_checked(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
@@ -184,7 +189,7 @@ def _from_code(reference: str, weights: Path | None, trust: bool) -> Any:
         return model
     with needing("torch"):
         from deepstate.models.torch.files import with_weights
-    return with_weights(model, weights, trust)
+    return with_weights(model, weights, trust, grown=read_export(weights.parent) is not None)
 
 
 def _build(reference: str) -> Any:

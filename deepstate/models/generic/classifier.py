@@ -17,6 +17,7 @@ from deepstate.errors import InputError
 from deepstate.models import conventions
 from deepstate.models.checks import check_vocabulary, most_accurate
 from deepstate.models.encoders import Encoder
+from deepstate.models.exports import Export
 from deepstate.models.generic.functions import FunctionPredictor
 from deepstate.models.generic.padding import with_derived
 from deepstate.models.inputs import Inputs
@@ -111,9 +112,34 @@ def encode(predictor: Storable, encoder: Encoder, rows: Rows) -> Inputs:
     return with_derived(inputs, predictor.roles) if padded else inputs
 
 
-def set_up(predictor: Storable, options: ModelOptions, schema: Schema, rows: Rows) -> Classifier:
+def set_up(
+    predictor: Storable, options: ModelOptions, schema: Schema, rows: Rows, export: Export | None
+) -> Classifier:
     """The preprocessing and class names that agree with the settings, and suit the rows best."""
-    expected, few = predictor.expectations, rows.take(np.arange(min(len(rows), 8)))
+    few = rows.take(np.arange(min(len(rows), 8)))
+    if export:
+        options = options.model_copy(update={"classes": options.classes or export.classes})
+    if export and not (options.preprocess or options.tokenizer or options.vocabulary):
+        recipes = [export.recipe_for(options, schema)]
+    else:
+        recipes = _likely_recipes(predictor, options, schema, few)
+    count = Classifier(predictor, Encoder(recipes[0]), []).predict(few, device="cpu").shape[1]
+    classes = conventions.class_names(count, options, schema)
+    choices = [
+        Classifier(predictor, Encoder(recipe), classes)
+        for recipe in conventions.with_one_length(recipes, rows)
+    ]
+    chosen = most_accurate(choices, rows)
+    if not export:
+        conventions.announce(predictor.expectations, chosen.encoder.recipe, options, rows)
+    return chosen
+
+
+def _likely_recipes(
+    predictor: Storable, options: ModelOptions, schema: Schema, few: Rows
+) -> list[dict[str, Any]]:
+    """What a Keras model shows in its layers is found here by trying a `few` rows."""
+    expected = predictor.expectations
 
     def classifier(recipe: dict[str, Any]) -> Classifier:
         return Classifier(predictor, Encoder(recipe), [])
@@ -137,15 +163,7 @@ def set_up(predictor: Storable, options: ModelOptions, schema: Schema, rows: Row
         if masked or predictor.roles:
             side, told = options.padding or "post", {"reads_padding": not masked, "protect": True}
             recipes = [recipe | told for recipe in recipes if recipe["padding"] == side]
-    count = classifier(recipes[0]).predict(few, device="cpu").shape[1]
-    classes = conventions.class_names(count, options, schema)
-    choices = [
-        Classifier(predictor, Encoder(recipe), classes)
-        for recipe in conventions.with_one_length(recipes, rows)
-    ]
-    chosen = most_accurate(choices, rows)
-    conventions.announce(expected, chosen.encoder.recipe, options, rows)
-    return chosen
+    return recipes
 
 
 def _with(classifier: Classifier, **settings: Any) -> Classifier:

@@ -40,6 +40,10 @@ class EnginePredictor(ABC):
         """Where work will run: "cpu" or "gpu:0"."""
 
     @abstractmethod
+    def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
+        """Ways to write the model as ONNX for inputs like these, best first."""
+
+    @abstractmethod
     def _engine(self, device: str, sample: Batch) -> Engine: ...
 
     @abstractmethod
@@ -96,7 +100,7 @@ class EnginePredictor(ABC):
             named = {name: inputs[name] for name in self.names if name in inputs}
             fits = len(named) == len(inputs)
         else:
-            parts = inputs if self._are_several(inputs) else [inputs]
+            parts = inputs if self.are_several(inputs) else [inputs]
             named, fits = dict(zip(self.names, parts, strict=False)), len(parts) <= len(self.names)
         if not fits or not set(self.required) <= {*named, *self.roles}:
             raise InputError(
@@ -106,7 +110,7 @@ class EnginePredictor(ABC):
             )
         return named
 
-    def _are_several(self, inputs: Any) -> bool:
+    def are_several(self, inputs: Any) -> bool:
         """Whether a list or tuple holds an array for each input, and not the rows of one."""
         if not isinstance(inputs, list | tuple) or not inputs:
             return False

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -27,7 +28,8 @@ class View(Enum):
     STATE = auto()  # The whole inputs and outputs.
     PREFIX = auto()  # Inputs and outputs up to that step.
     OUTPUT_PREFIX = auto()  # The whole inputs, and outputs up to that step.
-    REPEATED = auto()  # The same, repeated to the full length for a head that takes no other.
+    REPEATED = auto()  # A prefix, repeated to the full length for a head that takes no other.
+    OUTPUT_REPEATED = auto()  # The whole inputs, and the outputs repeated in that way.
     SHIFTED = auto()  # Inputs up to that step with zeros in front, for a loop of a fixed length.
 
 
@@ -78,7 +80,8 @@ class Rewinder:
         self.reads_cells = not _agree(self.engine.rerun(self.batch, others), own)
         views = [View.PREFIX] * self.aligned
         if self.layers:
-            views += [View.OUTPUT_PREFIX] * (not self.masked) + [View.REPEATED]
+            views += [View.OUTPUT_PREFIX] * (not self.masked)
+            views += [View.REPEATED] * (self.steps == self._width) + [View.OUTPUT_REPEATED]
         elif not self._lengths:
             views.append(View.SHIFTED)
         expected = self.scores(views)
@@ -124,20 +127,27 @@ class Rewinder:
     def _through(self, view: View, step: int) -> Array:
         kept = slice(step if view in (View.STEP, View.LAST_OUTPUT) else 0, step + 1)
         batch, results = self.batch, {}
+        read: Any = slice(None)
         if view in (View.STEP, View.PREFIX):
-            batch = cut(batch, self._width, kept, self._lengths)
+            batch, read = cut(batch, self._width, kept, self._lengths), kept
         elif view is View.SHIFTED:
             batch = shifted(batch, self._width, step + 1)
+        elif view is View.REPEATED:
+            read = places, rows = self._repeated(step, padding=False)
+            batch = {
+                n: x[rows.T, places.T] if x.shape[1:2] == (self.steps,) else x
+                for n, x in batch.items()
+            }
         for number, layer in self.layers.items():
             x, y, _, c = layer.result
             h = self._state(layer, y, step)
             if c is not None and self.reads_cells:
                 c = self._state(layer, self._cell_states[number], step)
-            if view is View.REPEATED:
-                y = self._repeated(y, step)
+            if view in (View.REPEATED, View.OUTPUT_REPEATED):
+                y = y[self._repeated(step, padding=not self.masked)]
             elif view is not View.STATE:
                 y = y[kept]
-            results[number] = Result(x if batch is self.batch else x[kept], y, h, c)
+            results[number] = Result(x[read], y, h, c)
         return self.engine.rerun(batch, results)
 
     def _state(self, layer: Recurrence, states: Array, step: int) -> Array:
@@ -151,12 +161,15 @@ class Rewinder:
             ]
         )
 
-    def _repeated(self, y: Array, step: int) -> Array:
-        """Later places go round the outputs so far, such that each row ends on this step's."""
+    def _repeated(self, step: int, *, padding: bool) -> tuple[Array, Array]:
+        """An index (steps, rows) that goes round the steps so far, and ends each row on `step`.
+
+        With `padding`, the places behind a row's end get that step too.
+        """
         places, count = np.arange(self.steps)[:, None], np.maximum(step + 1 - self.starts, 1)
         again = step - np.maximum(self.ends - 1 - places, 0) % count
-        filled = y[np.where(places <= step, places, again), np.arange(y.shape[1])]
-        return filled * (places < self.ends)[..., None, None] if self.masked else filled
+        later = (places > step) & (padding | (places < self.ends))
+        return np.where(later, again, places), np.arange(len(self.ends))[None]
 
     @cached_property
     def _cell_states(self) -> dict[int, Array]:

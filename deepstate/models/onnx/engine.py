@@ -81,10 +81,13 @@ def show_all_steps(graph: Graph) -> Graph:
 
 def embedding(graph: Graph, layout: Layout) -> Array | None:
     """The table in which the graph looks up its main input."""
-    gathers = (node for node in graph.nodes if node.op_type == "Gather")
-    reading = (node for node in gathers if graph.origin(node.input[1]) == layout.inputs[0].name)
-    tables = (graph.constant(node.input[0]) for node in reading)
-    return next((table for table in tables if table is not None and table.ndim == 2), None)
+    for node in graph.nodes:
+        table = graph.constant(node.input[0]) if node.op_type == "Gather" else None
+        if table is not None and table.ndim == 2:
+            before = [x for x in graph.upstream(node.input[1:]) if x.op_type != "Shape"]
+            if layout.inputs[0].name in {*node.input, *(name for x in before for name in x.input)}:
+                return table
+    return None
 
 
 def _recurrence(node: Any, values: dict[str, Array]) -> Recurrence:

@@ -20,12 +20,14 @@ _ROWS, _STEPS = 3, 37
 
 @dataclass(frozen=True)
 class Layout:
-    """Attributes:
-    inputs: the one that holds the steps comes first.
-    axes: each input's axis of rows.
-    states: the inputs that take a first hidden state. They get zeros unless they are given.
-    rows: the one batch size that the graph takes, if it takes no other.
-    scores: the name of the value that holds the class scores.
+    """How a graph takes its inputs and gives its scores.
+
+    Attributes:
+        inputs: the one that holds the steps comes first.
+        axes: each input's axis of rows.
+        states: the inputs that take a first hidden state. They get zeros unless they are given.
+        rows: the one batch size that the graph takes, if it takes no other.
+        scores: the name of the value that holds the class scores, `outputs` for each row.
     """
 
     inputs: list[Input]
@@ -33,6 +35,7 @@ class Layout:
     states: frozenset[str]
     rows: int | None = None
     scores: str = ""
+    outputs: int = 0
 
     def row_shape(self, value: Input) -> tuple[int | None, ...]:
         axis = self.axes[value.name]
@@ -103,12 +106,13 @@ def find_layout(graph: Graph) -> Layout:
         if place is None:
             shapes = shapes or [x.shape for x in floats.values()]
             continue
-        layout = replace(layout, scores=list(floats)[place], rows=fixed)
+        name = list(floats)[place]
+        first = floats[name].reshape(fixed or _ROWS, -1)
+        layout = replace(layout, scores=name, outputs=first.shape[1], rows=fixed)
         if fixed:
             # A batch size is often fixed in the graph's heading alone.
             with suppress(Exception):
                 more = part(layout.feeds(layout.trial(fixed + 2)))[layout.scores]
-                first = floats[layout.scores].reshape(fixed, -1)
                 if np.allclose(more.reshape(fixed + 2, -1)[:fixed], first, 1e-4, 1e-6):
                     return replace(layout, rows=None)
         return layout

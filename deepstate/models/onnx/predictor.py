@@ -1,5 +1,6 @@
 """An ONNX graph as a `Predictor`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -34,8 +35,12 @@ class OnnxModel(EnginePredictor):
         self.names = [value.name for value in self.graph.inputs]
         self.required = [name for name in self.names if name not in layout.states]
         recurrent = (node for node in self.graph.nodes if node.op_type in RECURRENT)
-        packed = {self.graph.origin(name) for node in recurrent for name in node.input[4:5]}
-        roles = {x.name: "lengths" if x.name in packed else role_of(x.name) for x in rest}
+        stops = [name for node in recurrent for name in node.input[4:5] if name]
+        packed = {*stops, *(name for node in self.graph.upstream(stops) for name in node.input)}
+        roles = {
+            x.name: "lengths" if x.name in packed and len(x.shape) == 1 else role_of(x.name)
+            for x in rest
+        }
         self.roles = {name: role for name, role in roles.items() if role}
         table = embedding(self.graph, layout)
         # PyTorch keeps the padding's row at zero.
@@ -59,8 +64,8 @@ class OnnxModel(EnginePredictor):
             "workspace on that, or train on the rows that `deepstate data export` writes."
         )
 
-    def onnx_graph(self, inputs: Inputs) -> bytes:
-        return self._stored
+    def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
+        yield self._stored
 
     def save(self, folder: Path) -> dict[str, Any]:
         with atomic(folder / FILE) as temporary:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.overrides import TorchFunctionMode
 
 from deepstate.errors import InputError
 from deepstate.models.batches import is_out_of_memory
@@ -19,6 +20,7 @@ from deepstate.models.errors import gist
 from deepstate.models.generic.engine import Batch
 from deepstate.models.generic.outputs import find_scores, not_a_classifier
 
+BATCH_SIZE = "batch_size"
 _STATE = re.compile(r"(.*_)?(hidden|states?|hx|hc|[hc]_?0|h|c)(_states?)?", re.IGNORECASE)
 
 
@@ -52,12 +54,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 @contextmanager
-def linear_calls(module: nn.Module) -> Iterator[list[tuple[nn.Linear, Tensor, Tensor]]]:
-    """Each linear layer that runs meanwhile, with its input and output."""
-    calls: list[tuple[nn.Linear, Tensor, Tensor]] = []
+def linear_calls(module: nn.Module) -> Iterator[list[tuple[nn.Linear, Tensor]]]:
+    """Each linear layer that runs meanwhile, with its input."""
+    calls: list[tuple[nn.Linear, Tensor]] = []
 
     def note(layer: nn.Linear, given: tuple[Tensor, ...], output: Tensor) -> None:
-        calls.append((layer, given[0], output.clone()))  # A ReLU may follow in place.
+        calls.append((layer, given[0]))
 
     hooks = [x.register_forward_hook(note) for x in module.modules() if isinstance(x, nn.Linear)]
     try:
@@ -114,6 +116,8 @@ class Calling:
             for name, required in list(self.arguments.items())[1:]:
                 if required and is_state(name) and name not in rest:
                     rest[name] = _first_state(module, rows)
+                elif required and name == BATCH_SIZE:
+                    rest[name] = rows
             returned = module(*joined, **rest)
         if self.head:
             # Some modules apply their head to every step, and then keep the last.
@@ -156,8 +160,8 @@ def _fresh(module: nn.Module, rows: int) -> Iterator[None]:
         return
     own = vars(module)
     before = dict(own)
-    if isinstance(own.get("batch_size"), int):
-        own["batch_size"] = rows
+    if isinstance(own.get(BATCH_SIZE), int):
+        own[BATCH_SIZE] = rows
     if "hidden" in own and hasattr(module, "init_hidden"):
         own["hidden"] = _first_state(module, rows)
     try:
@@ -186,6 +190,23 @@ def to_tensors(batch: Batch, module: nn.Module) -> dict[str, Tensor]:
     return tensors
 
 
+class _Ending(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the last linear map's width, and `Engine.squashed` from what follows that."""
+
+    width: int | None = None
+    squashed: bool | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").rstrip("_")
+        if name == "linear":
+            self.width, self.squashed = result.shape[-1], False
+        elif name in ("sigmoid", "special_expit"):
+            self.squashed = True
+        elif name in ("softmax", "exp", "tanh", "hardsigmoid"):
+            self.squashed = None
+        return result
+
+
 def find_calling(
     module: nn.Module, sample: Batch, head: Head | None
 ) -> tuple[Calling, bool | None]:
@@ -194,22 +215,18 @@ def find_calling(
     for calling in _ways(Calling(arguments(module), head=head), sample):
         batch = {name: x[: calling.rows] for name, x in sample.items()}
         try:
-            with linear_calls(module) as calls:
+            with _Ending() as ending:
                 outputs = calling.outputs(module, to_tensors(batch, module))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             failure = failure or error
             continue
-        logits = calls[-1][2] if calls else None
-        rows, width = len(next(iter(batch.values()))), None if logits is None else logits.shape[-1]
-        place = find_scores([x.shape for x in outputs], rows, width)
+        rows = len(next(iter(batch.values())))
+        place = find_scores([x.shape for x in outputs], rows, ending.width)
         if place is not None and not (calling.rows and shapes):
-            squashed = None
-            if logits is not None:
-                squashed = bool(torch.isin(outputs[place], torch.sigmoid(logits)).all())
-                squashed = squashed or (False if torch.isin(outputs[place], logits).all() else None)
-            elif isinstance(module, torch.jit.ScriptModule) and outputs[place].numel() == rows:
+            squashed = False if head else ending.squashed
+            if isinstance(module, torch.jit.ScriptModule) and outputs[place].numel() == rows:
                 squashed = "aten::sigmoid" in str(module.inlined_graph)
             return replace(calling, place=place), squashed
         shapes = shapes or (rows, [tuple(x.shape) for x in outputs])

@@ -1,7 +1,7 @@
 """Run a copy of a module, with its recurrent layers watched or their results put in for them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
+from deepstate.models.devices import switched, torch_without_tf32
 from deepstate.models.generic.engine import Batch, Recurrence, Result, Run
 from deepstate.models.generic.outputs import find_scores
 from deepstate.models.inputs import Array
@@ -46,7 +47,7 @@ class TorchEngine:
 
     def run(self, batch: Batch) -> Run:
         scores, recurrences, calls = self._watch(batch)
-        read = [x for _, x, _ in calls if find_scores([x.shape], len(scores), None) is not None]
+        read = [x for _, x in calls if find_scores([x.shape], len(scores), None) is not None]
         if not read:
             return Run(scores, None, recurrences)
         return Run(
@@ -70,7 +71,7 @@ class TorchEngine:
         tables = [x.weight for x in self._module.modules() if isinstance(x, nn.Embedding)]
         denses = [
             Dense(_array(layer.weight).T, None if layer.bias is None else _array(layer.bias))
-            for layer, _, _ in self._watch(batch)[2]
+            for layer, _ in self._watch(batch)[2]
         ]
         return _array(tables[0]) if len(tables) == 1 else None, denses
 
@@ -106,7 +107,8 @@ class TorchEngine:
         state = torch.get_rng_state()
         torch.default_generator.manual_seed(0)
         try:
-            with torch.no_grad(), full_precision(self.device):
+            exact = nullcontext() if self.device == "cpu" else switched("torch", torch_without_tf32)
+            with torch.no_grad(), exact:
                 yield
         finally:
             torch.set_rng_state(state)
@@ -208,16 +210,6 @@ class _Layers:
 
 def torch_device(device: str) -> str:
     return device.replace("gpu", "cuda")
-
-
-@contextmanager
-def full_precision(device: str) -> Iterator[None]:
-    """cuDNN's TensorFloat-32 products keep three digits, too few to agree with the CPU to 1e-4."""
-    if device == "cpu":
-        yield
-    else:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield
 
 
 def _loops(module: nn.Module) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,9 @@ from deepstate.models.inputs import Array, Inputs
 from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import TrainOptions
 from deepstate.models.predictor import Expectations
-from deepstate.models.torch.calling import Head, arguments, is_state, private_copy
+from deepstate.models.torch.calling import BATCH_SIZE, Head, arguments, is_state, private_copy
 from deepstate.models.torch.engine import TorchEngine
-from deepstate.models.torch.export import onnx_graph
+from deepstate.models.torch.export import onnx_graphs
 from deepstate.models.torch.files import PICKLE, WEIGHTS, save_weights, whole_module, with_weights
 from deepstate.models.torch.growing import add_words, word_embedding
 from deepstate.models.torch.training import Trainee
@@ -42,7 +42,7 @@ class TorchPredictor(EnginePredictor):
             module = getattr(module, "_orig_mod", None) or module.module
         self.module, self.head = module, head
         taken = arguments(module)
-        first, *rest = taken
+        first, *rest = (name for name in taken if name != BATCH_SIZE)
         # A `forward` with one argument may take a pair, or a packed sequence.
         self.names = [first, *(rest or ["lengths"])]
         self.required = [first, *(name for name in rest if taken[name] and not is_state(name))]
@@ -97,8 +97,8 @@ class TorchPredictor(EnginePredictor):
         result.head, result.groups = trainee.calling.head, trainee.reading.groups
         return result, encoder, history
 
-    def onnx_graph(self, inputs: Inputs) -> bytes:
-        return onnx_graph(self.module, self.session(inputs, "cpu"))
+    def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
+        return onnx_graphs(self.module, self.session(inputs, "cpu"))
 
     def save(self, folder: Path) -> dict[str, Any]:
         if self.function:

@@ -1,0 +1,180 @@
+"""Write a model as a folder that serves without DeepState."""
+
+import logging
+import runpy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deepstate._plugins import importable
+from deepstate.datasets.rows import Rows
+from deepstate.errors import DeepStateError, InputError
+from deepstate.models.errors import gist
+from deepstate.models.exports import write_export
+from deepstate.models.generic.classifier import Classifier
+from deepstate.models.generic.outputs import Reading
+from deepstate.models.generic.predictor import EnginePredictor
+from deepstate.models.onnx import serving
+from deepstate.models.opening import needing
+from deepstate.models.protocol import Model
+
+log = logging.getLogger(__name__)
+
+# Runtimes differ by rounding, which a long row adds up. A fault shows as far more.
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class _Converted:
+    """A graph, its preprocessing, how to read its scores, and where each input comes from.
+
+    Attributes:
+        keys: an input's place or name in what the preprocessing gives.
+        several: whether the preprocessing gives a list of arrays.
+        roles: for each other input, what the padding is to yield for it.
+    """
+
+    graph: bytes
+    recipe: dict[str, Any]
+    reading: Reading
+    keys: Mapping[str, int | str]
+    several: bool
+    roles: Mapping[str, str]
+    padding_id: int = 0
+
+
+def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> None:
+    """With no `format`, in the model's own. An ONNX export is checked on `rows`."""
+    predictor = model.predictor if isinstance(model, Classifier) else None
+    if predictor is not None and not isinstance(predictor, EnginePredictor):
+        raise InputError(f"The model is the function {predictor.function}, so serve that itself.")
+    own = "keras" if predictor is None else "torch" if predictor.backend == "torch" else "onnx"
+    format = format or own
+    if format not in (own, "onnx"):
+        formats = " or ".join(dict.fromkeys([own, "onnx"]))
+        raise InputError(f"This model cannot be exported as {format}. Choose {formats}.")
+    if format == "keras":
+        from deepstate.models.keras.classifier import Classifier as KerasClassifier
+        from deepstate.models.keras.io.export import export_classifier
+
+        assert isinstance(model, KerasClassifier)
+        export_classifier(model, folder)
+        return
+    with needing("onnx"):
+        import onnx  # noqa: F401 - asked for before the work begins
+    if format == "onnx":
+        _export_onnx(model, folder, rows, [])
+        return
+    assert isinstance(model, Classifier)
+    try:
+        _export_onnx(model, folder, rows, [model.predictor.function])
+    except DeepStateError as error:
+        log.warning("%s The export holds the PyTorch weights, and no serve.py.", error)
+        write_export(
+            folder, model.classes, model.encoder.recipe, serving, [model.predictor.function]
+        )
+        for name in ("model.onnx", "serve.py"):
+            (folder / name).unlink(missing_ok=True)
+    model.predictor.save(folder)
+
+
+def _export_onnx(model: Model, folder: Path, rows: Rows, modules: list[str | None]) -> None:
+    """Write the first conversion that answers as the model does."""
+    ways = _from_engine(model, rows) if isinstance(model, Classifier) else _from_keras(model, rows)
+    failures = []
+    for converted in ways:
+        try:
+            _write(model, converted, folder, modules)
+            _check(model, folder, rows)
+        except DeepStateError as error:
+            failures.append(error)
+        else:
+            return
+    raise DeepStateError(f"The model cannot be exported as ONNX. {failures[0]}") from failures[0]
+
+
+def _write(model: Model, converted: _Converted, folder: Path, modules: list[str | None]) -> None:
+    import onnx
+
+    from deepstate.models.onnx.predictor import FILE, OnnxModel
+    from deepstate.models.onnx.writing import with_probabilities
+
+    opened = OnnxModel(onnx.load_from_string(converted.graph))
+    layout, recipe = opened.layout, converted.recipe
+    inputs = [
+        {"name": x.name, "type": x.dtype.name, "axis": layout.axes[x.name]}
+        | {"shape": layout.row_shape(x)}
+        | (
+            {"key": converted.keys[x.name]}
+            if x.name in converted.keys
+            else {"role": converted.roles.get(x.name, "state")}
+        )
+        for x in layout.inputs
+    ]
+    feeding = {"inputs": inputs, "rows": layout.rows, "several": converted.several}
+    about = {"output": "softmax", "onnx": feeding | {"padding": converted.padding_id}} | recipe
+    write_export(folder, model.classes, about, serving, [recipe.get("function"), *modules])
+    served = with_probabilities(opened.graph, layout, converted.reading)
+    (folder / FILE).write_bytes(served.SerializeToString())
+
+
+def _from_engine(model: Classifier, rows: Rows) -> Iterator[_Converted]:
+    predictor, given, inputs = model.predictor, model.encoder(rows), model.encode(rows)
+    assert isinstance(predictor, EnginePredictor)
+    names, several = predictor.prepare(given).names, predictor.are_several(given)
+    keys = {n: n if isinstance(given, Mapping) else predictor.names.index(n) for n in names}
+    reading = predictor.session(inputs, "cpu").reading
+    for graph in predictor.onnx_graphs(inputs):
+        yield _Converted(
+            graph, model.encoder.recipe, reading, keys, several, predictor.roles, inputs.padding_id
+        )
+
+
+def _from_keras(model: Any, rows: Rows) -> Iterator[_Converted]:
+    from deepstate.models.keras.inputs import prepare
+    from deepstate.models.keras.io.converting import on_token_ids, onnx_graph
+    from deepstate.models.keras.tracing.description import describe
+    from deepstate.models.keras.tracing.session import Session
+    from deepstate.models.onnx.writing import OPSET, network_graph
+
+    session = Session(model.model, model.encoder(rows))
+    form, count = session.form, len(session.inputs.arrays)
+    if any(dtype.kind == "O" for dtype in session.inputs.dtypes):
+        model = on_token_ids(model)
+    given, recipe = model.encoder(rows), model.encoder.recipe
+    inputs = prepare(model.model, given)
+    keys = [x.name for x in model.model.inputs] if isinstance(given, Mapping) else range(count)
+    several = isinstance(given, list | tuple) and np.ndim(given[0]) == inputs.arrays[0].ndim
+    named = {f"input_{number}": key for number, key in enumerate(keys)}
+    # Our own graph has ONNX's recurrent nodes, where the converter often writes a slower loop.
+    network = describe(model.model, form)
+    if graph := network and network_graph(network, model.expectations):
+        yield _Converted(graph.SerializeToString(), recipe, Reading("logits"), named, several, {})
+    with needing("onnx"):
+        converted = onnx_graph(model.model, inputs, OPSET).SerializeToString()
+    reading = Reading("logits" if form in ("logits", "logit") else "probabilities")
+    yield _Converted(converted, recipe, reading, named, several, {})
+
+
+def _check(model: Model, folder: Path, rows: Rows) -> None:
+    """Run the folder's own serve.py, on many rows and on one."""
+    gaps = []
+    for part in (rows, rows.take([len(rows) - 1])):
+        given = part.table["text"].tolist() if part.values is None else part.values.copy()
+        lengths = part.table["length"].tolist() if "length" in part.table else None
+        expected = model.predict(part, device="cpu")
+        try:
+            with importable(folder):
+                found = runpy.run_path(str(folder / "serve.py"))["predict"](given, lengths)
+            gaps.append(np.abs(found.reshape(expected.shape) - expected).max())
+        except Exception as error:
+            raise DeepStateError(f"Its graph fails on the labeled rows ({gist(error)}).") from error
+    if not np.max(gaps) <= _TOLERANCE:
+        raise DeepStateError(
+            f"Its graph's probabilities are off by up to {np.max(gaps):.2g}, so the model does "
+            "something that the conversion does not keep."
+        )
+    log.info("On %d rows, the export is within %.1g of the model.", len(rows), np.max(gaps))

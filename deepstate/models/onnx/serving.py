@@ -1,0 +1,94 @@
+"""Classify with the model in this folder. Needs ONNX Runtime and NumPy, and not DeepState.
+
+    from serve import CLASSES, predict
+    probabilities = predict(rows)    # texts, or an array as it was in the labeled data
+    names = [CLASSES[number] for number in probabilities.argmax(axis=1)]
+
+An export holds this file as `serve.py`.
+"""
+
+import functools
+import importlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+_HERE = Path(__file__).parent
+# Rows that run at once, so that memory does not grow with a request.
+_BATCH_ROWS = 64
+
+
+def __getattr__(name: str) -> Any:
+    if name == "CLASSES":
+        return _read("classes.json")
+    raise AttributeError(name)
+
+
+def predict(rows: Any, lengths: Sequence[int] | None = None) -> Any:
+    """(rows, classes) probabilities. `lengths` gives each series' count of real steps."""
+    if isinstance(rows, str):
+        raise TypeError("predict takes a list of texts, even for one.")
+    if not len(rows):
+        return np.zeros((0, len(_read("classes.json"))), np.float32)
+    session, recipe = _load()
+    arrays, fixed = _inputs(recipe, rows, lengths), recipe["onnx"]["rows"]
+    size, parts = fixed or _BATCH_ROWS, []
+    for start in range(0, len(rows), size):
+        batch = np.arange(start, min(start + size, len(rows)))
+        filled = np.resize(batch, fixed or len(batch))
+        feeds = {
+            spec["name"]: np.moveaxis(array[filled], 0, spec["axis"]).astype(spec["type"], "C")
+            for spec, array in zip(recipe["onnx"]["inputs"], arrays, strict=True)
+        }
+        parts.append(session.run(None, feeds)[0][: len(batch)])
+    return np.concatenate(parts)
+
+
+@functools.cache
+def _load() -> tuple[Any, dict[str, Any]]:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # Its warnings are about how the graph was written.
+    session = onnxruntime.InferenceSession(_HERE / "model.onnx", options, ["CPUExecutionProvider"])
+    return session, _read("preprocessing.json")
+
+
+def _inputs(recipe: dict[str, Any], rows: Any, lengths: Sequence[int] | None) -> list[Any]:
+    """An array for each of the graph's inputs, rows first."""
+    given, specs = _encode(recipe, rows, lengths), recipe["onnx"]["inputs"]
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given if recipe["onnx"]["several"] else [given]))
+    arrays: list[Any] = []
+    for spec in specs:
+        if "key" in spec:
+            array = np.asarray(given[spec["key"]])
+            array = array.swapaxes(0, 1) if len(array) != len(rows) else array
+            arrays.append(array[..., None] if array.ndim == len(spec["shape"]) else array)
+        elif spec["role"] == "state":
+            arrays.append(np.zeros((len(rows), *(size or 1 for size in spec["shape"]))))
+        else:
+            steps = arrays[0].reshape(*arrays[0].shape[:2], -1)
+            real = (steps != recipe["onnx"]["padding"]).any(axis=2)
+            real[~real.any(axis=1), 0] = True
+            ends = real.shape[1] - real[:, ::-1].argmax(axis=1)
+            arrays.append({"lengths": ends, "mask": real, "padding": ~real}[spec["role"]])
+    return arrays
+
+
+def _encode(recipe: dict[str, Any], rows: Any, lengths: Sequence[int] | None) -> Any:
+    if recipe["kind"] == "function":
+        module, _, name = recipe["function"].partition(":")
+        return getattr(importlib.import_module(module), name)(rows)
+    if recipe["kind"] == "strings":
+        return np.array(rows, object)
+    preprocessing = importlib.import_module("deepstate_preprocessing")
+    if recipe["kind"] == "text":
+        return preprocessing.encode_texts(recipe, rows)
+    return preprocessing.encode_arrays(recipe, rows, lengths)
+
+
+def _read(name: str) -> Any:
+    return json.loads((_HERE / name).read_bytes())

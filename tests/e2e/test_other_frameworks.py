@@ -1,0 +1,96 @@
+"""Whole rounds on a model that is not Keras's."""
+
+import csv
+import subprocess
+import sys
+
+import pytest
+
+import deepstate
+from tests.support.workspaces import FILLER, WORDS, Driver, text_data
+
+pytestmark = pytest.mark.slow
+
+VOCABULARY = ["<pad>", "<unk>", *FILLER, *(word for words in WORDS.values() for word in words)]
+CODE = f"""
+def build():
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words = torch.nn.Embedding({len(VOCABULARY)}, 8, padding_idx=0)
+            self.rnn, self.out = torch.nn.GRU(8, 12), torch.nn.Linear(12, 3)
+
+        def forward(self, text, lengths):
+            return self.out(self.rnn(pack_padded_sequence(self.words(text), lengths))[1][-1])
+
+    torch.manual_seed(0)
+    return Net()
+
+def chances(texts):
+    counts = [[1 + sum(w in words for w in text.split()) for words in {list(WORDS.values())}]
+              for text in texts]
+    return [[count / sum(row) for count in row] for row in counts]
+"""
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nets.py").write_text(CODE)
+    (tmp_path / "words.txt").write_text("\n".join(VOCABULARY))
+    return text_data(tmp_path / "input")
+
+
+def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnx")
+    exec(CODE, scope := {})
+    torch.save(scope["build"]().state_dict(), "weights.pt")
+    options = ["--model", "nets:build", "--weights", "weights.pt", "--vocabulary", "words.txt"]
+    settings = ["train.epochs=8", "train.learning_rate=0.03"]
+    user = Driver.init(cli, tmp_path / "torch", data, *settings, options=options)
+    user("run")
+    answers = {row: user.truth[row] for row in user.ids()}
+    path = tmp_path / "answers.csv"
+    path.write_text("id,label\n" + "".join(f"{row},{label}\n" for row, label in answers.items()))
+    path.write_text(path.read_text().replace(",music", ",songs", 2))
+    user("labels", "import", path, "--new-classes")
+    user("run")
+    workspace = deepstate.Workspace(user.root)
+    assert user.status()["model"] == 1
+    assert (
+        workspace.evaluate(data[0])["accuracy"]
+        > 0.7
+        > 0.5
+        > (workspace.evaluate(data[0], model=0)["accuracy"])
+    )
+    user("verify")
+    folder = user("export", "--format", "onnx").out.strip()
+    assert deepstate.load_model(folder).classes == [*WORDS, "songs"]
+
+    served = Driver.init(cli, tmp_path / "onnx", data, options=["--model", folder])
+    assert "An ONNX graph cannot be retrained" in served.round().err
+    assert served.status()["model"] == 0
+    assert len(deepstate.Workspace(served.root).labels()) == 20
+
+
+def test_a_function_picks_in_a_workspace(cli, data, tmp_path):
+    options = ["--model", "nets:chances"]
+    user = Driver.init(cli, tmp_path / "own", data, "select.strategy=auto", options=options)
+    assert "cannot be retrained here" in user.round().err
+    assert "serve that itself" in user("export", status=2).err
+    user("labels", "audit")
+
+
+def test_select_imports_no_tensorflow_for_another_model(data, tmp_path):
+    pytest.importorskip("torch")
+    code = "import sys; from deepstate.cli.main import main; status = main(sys.argv[1:])"
+    code += "; sys.exit(status or 'keras' in sys.modules or 'tensorflow' in sys.modules)"
+    given = ["--model", "nets:build", "--vocabulary", "words.txt", "--labeled", data[0]]
+    rest = ["--pool", data[1], "--budget", "7", "--out", "picked.csv"]
+    subprocess.run([sys.executable, "-c", code, "select", *given, *rest], check=True)
+    with (tmp_path / "picked.csv").open() as stream:
+        assert len(list(csv.DictReader(stream))) == 7
