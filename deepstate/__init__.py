@@ -13,16 +13,26 @@ if TYPE_CHECKING:
     from deepstate.api.models import load_model, trace
     from deepstate.api.select import select
     from deepstate.api.workspace import Workspace
+    from deepstate.api.wrong_labels import audit_labels
     from deepstate.selection.sequences import rank_label_sequences
 
 __version__ = "0.1.0"
-__all__ = ["DeepStateError", "Workspace", "load_model", "rank_label_sequences", "select", "trace"]
+__all__ = [
+    "DeepStateError",
+    "Workspace",
+    "audit_labels",
+    "load_model",
+    "rank_label_sequences",
+    "select",
+    "trace",
+]
 
 _environment.configure()
 
 # Resolved on first use, so that `import deepstate` loads neither NumPy nor a Keras backend.
 _HOMES = {
     "Workspace": "deepstate.api.workspace",
+    "audit_labels": "deepstate.api.wrong_labels",
     "load_model": "deepstate.api.models",
     "rank_label_sequences": "deepstate.selection.sequences",
     "select": "deepstate.api.select",

@@ -13,6 +13,7 @@ from pathlib import Path
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.labeling.channels import collect, handoff_path
+from deepstate.reports.tracking import log_rounds
 from deepstate.tasks.notify import Event, channels, notify
 from deepstate.workspace import plan
 from deepstate.workspace.batches import current_batch
@@ -42,6 +43,7 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
         for mark in (workspace.local / "told").glob("run_failed*"):
             mark.unlink()
         _announce_batch(workspace)
+        log_rounds(workspace)
         if settings.git.commit:
             message = f"Record round {len(workspace.rounds())} of DeepState"
             git.commit(workspace.root, message, user_code(settings))

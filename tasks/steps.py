@@ -12,6 +12,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from deepstate._files import read_json
+from deepstate.reports.answers import how_good
 from deepstate.reports.summary import round_markdown
 from deepstate.stages import steps
 from deepstate.stages.job import Runner
@@ -96,5 +97,6 @@ def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], No
     close()
     if read_json(round_.record)["promoted"]:
         message = f"Round {round_.number}. {read_json(round_.verdict)['summary']}"
+        message += f" {how_good(workspace)[0]}"
         for channel in channels(workspace):
             notify(workspace, channel, "model_promoted", message)

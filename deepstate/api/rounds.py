@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from pathlib import Path
 
 from deepstate._progress import progress_unless_logged
 from deepstate.api.base import WorkspaceBase
@@ -22,12 +21,6 @@ class RoundMethods(WorkspaceBase):
     def status(self) -> Status:
         """Where the workspace stands. The attributes are the keys of `status --json`."""
         return status_of(self._folder())
-
-    def report(self, out: str | Path | None = None) -> Path:
-        """Write the HTML report, by default as report.html in the workspace."""
-        from deepstate.reports.report import write_report
-
-        return write_report(self._folder(), Path(out).expanduser() if out else None)
 
     def schedule(
         self,

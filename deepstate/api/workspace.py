@@ -1,8 +1,11 @@
 """`deepstate.Workspace`: every command as a method."""
 
 from deepstate.api.audit import AuditMethods
+from deepstate.api.checking import CheckMethods
 from deepstate.api.creating import CreatingMethods
 from deepstate.api.curating import CuratingMethods
+from deepstate.api.exporting import ExportMethods
+from deepstate.api.insights import InsightMethods
 from deepstate.api.labels import LabelMethods
 from deepstate.api.page import PageMethods
 from deepstate.api.predicting import PredictingMethods
@@ -16,7 +19,10 @@ class Workspace(
     LabelMethods,
     CuratingMethods,
     PageMethods,
+    InsightMethods,
     AuditMethods,
+    ExportMethods,
+    CheckMethods,
 ):
     """A workspace on disk: `Workspace(path)` opens one, and `Workspace.create` makes one.
 
