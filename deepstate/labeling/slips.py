@@ -44,7 +44,7 @@ class Content:
             return None
         if other := self._by_form.get(_letters(text)):
             return f"the id is {name}, but the text is that of {quoted(other.removeprefix(GIVEN))}."
-        words = [set(_WORD.findall(cell.casefold())) for cell in (text, self._texts[row])]
+        words = [set(_WORD.findall(_folded(cell))) for cell in (text, self._texts[row])]
         if min(map(len, words)) >= 3 and words[0].isdisjoint(words[1]):
             return f"the text is not that of row {name}, which is {quoted(self._texts[row])}."
         return None
@@ -61,8 +61,12 @@ def _forms(text: str) -> set[str]:
     return set(map(_letters, (text, *shown)))
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _letters(text: str) -> str:
-    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = _folded(text)
     return re.sub(r"[\W_]+", "", plain) or plain.strip().removeprefix("'")
 
 
