@@ -54,18 +54,10 @@ class LabelMethods(WorkspaceBase):
         your login. `review` makes the labels final, and lets them correct any labeled row.
         """
         from deepstate.labeling.importing import import_labels
-        from deepstate.workspace.labeled.curated import Curated
 
         workspace = self._folder()
         done = import_labels(
-            _pairs(labels),
-            workspace.ledger,
-            workspace.classes(),
-            labeler=labeler,
-            options=workspace.settings.labeling,
-            review=review,
-            reason=reason,
-            stored=Curated(workspace).stored(),
+            _pairs(labels), **_target(workspace), labeler=labeler, review=review, reason=reason
         )
         _version(workspace)
         return done
@@ -84,22 +76,18 @@ class LabelMethods(WorkspaceBase):
     ) -> "Imported":
         """Import a filled-in file or an export of Label Studio, as `deepstate labels import`."""
         from deepstate.labeling.importing import import_file
-        from deepstate.workspace.labeled.curated import Curated
 
         workspace = self._folder()
         done = import_file(
             self._beside(file),
-            workspace.ledger,
-            workspace.classes(),
+            **_target(workspace),
             labeler=labeler,
-            options=workspace.settings.labeling,
             review=review,
             reason=reason,
             skip_invalid=skip_invalid,
             again=again,
             encoding=encoding,
             sheet=sheet,
-            stored=Curated(workspace).stored(),
         )
         _version(workspace)
         return done
@@ -237,6 +225,18 @@ class LabelMethods(WorkspaceBase):
         return self.path / path if not path.exists() and (self.path / path).exists() else path
 
 
+def _target(workspace: "WorkspaceFolder") -> dict[str, Any]:
+    """Where an import goes, and what it is checked against."""
+    from deepstate.workspace.labeled.curated import Curated
+
+    return {
+        "ledger": workspace.ledger,
+        "classes": workspace.classes(),
+        "options": workspace.settings.labeling,
+        "stored": Curated(workspace).stored(),
+    }
+
+
 def _pairs(labels: Any) -> list[tuple[str, str]]:
     import pandas as pd
 
@@ -246,7 +246,8 @@ def _pairs(labels: Any) -> list[tuple[str, str]]:
         raise InputError(
             'Give labels by id, as in {"a17": "PlayMusic"}, or as columns id and label.'
         )
-    return [(str(row), "" if pd.isna(v) is True else str(v)) for row, v in labels.items()]
+    pairs: list[tuple[Any, Any]] = list(labels.items())
+    return [(str(row), "" if pd.isna([label]).all() else str(label)) for row, label in pairs]
 
 
 def _names(given: Iterable[Any]) -> list[str]:

@@ -16,6 +16,7 @@ from deepstate.cli.common import (
     named_folder,
     workspace_option,
 )
+from deepstate.cli.labels_audit import command as audit
 from deepstate.cli.next_step import echo_next_step
 from deepstate.cli.serve import serve
 from deepstate.errors import some
@@ -131,6 +132,7 @@ def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
             click.echo(f"  {share:4.0%}  {name}")
 
 
+command.add_command(audit)
 command.add_command(serve)
 
 

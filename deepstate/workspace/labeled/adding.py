@@ -156,7 +156,8 @@ def _without_clashes(
 def _splits(workspace: WorkspaceFolder, new: pd.DataFrame, old: pd.DataFrame) -> NDArray[Any]:
     """Each new row's split: that of the rows it is tied to, else its own, else a drawn one."""
     table = pd.concat([new.reindex(columns=_COLUMNS), old], ignore_index=True)
-    table = table.assign(unit=tied_units(table), rank=pd.Index(SPLITS).get_indexer(table["split"]))
+    named = pd.Index(SPLITS).get_indexer(pd.Index(table["split"]))
+    table = table.assign(unit=tied_units(table), rank=named)
     own, others = table[: len(new)], table[len(new) :]
     tied = others.groupby("unit")["rank"]
     if (torn := own["unit"].map(tied.nunique()) > 1).any():

@@ -109,7 +109,7 @@ class Curated:
             labels = [self.known.outcome(row)[1] for row in rows.table["id"]]
             parts.append(rows.assign(label=pd.array(labels, dtype="str")))
         rows = concat(parts)
-        order = pd.Index(rows.table["id"]).get_indexer(pd.Index(keys, dtype="str"))
+        order = pd.Index(rows.table["id"]).get_indexer(pd.Index(list(keys), dtype="str"))
         return self._named(rows.take(order[order >= 0]))
 
     def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:

@@ -33,7 +33,7 @@ def check_target(workspace: WorkspaceFolder, path: Path) -> None:
         raise InputError(f"Name a .csv, .parquet or .jsonl file, such as {path.stem}.csv.")
     settings = workspace.settings
     inputs = filter(None, (settings.labeled.path, settings.pool.path))
-    for name in (*inputs, layout.LEDGER, layout.ROUNDS, workspace.base.folder, layout.HANDOFF):
+    for name in (*inputs, layout.LEDGER, layout.ROUNDS, str(workspace.base.folder), layout.HANDOFF):
         if path.is_relative_to((workspace.root / Path(name).expanduser()).resolve()):
             raise InputError(f"{path} is among the workspace's own files. Name another place.")
     _require_free(path)

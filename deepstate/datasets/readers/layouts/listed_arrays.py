@@ -29,7 +29,7 @@ def read_listed(
     arrays: Path, table: TableStream, roles: ColumnRoles, reading: Reading
 ) -> Iterator[Chunk]:
     """The table says which rows count, and has the last word on their labels and splits."""
-    meta = {role: roles.meta[role] for role in ("id", "group", "split") if role in roles.meta}
+    meta = {role: column for role, column in roles.meta.items() if role != "answer"}
     if reading.labeled:
         meta["label"] = roles.label_column([])
     parts = list(blocks(table, roles.source, reading.shard_rows))
