@@ -41,6 +41,8 @@ def check_target(workspace: WorkspaceFolder, path: Path) -> None:
 
 def write_export(rows: Rows, path: Path) -> pd.DataFrame:
     """Returns the table. It is written last, and names the files beside it."""
+    if not len(rows):
+        raise InputError("No row has a label yet, so there is nothing to export.")
     table = table_of(rows)
     if rows.values is not None:
         arrays, pictures = path.with_suffix(".npz"), path.with_name(f"{path.stem}-pictures")

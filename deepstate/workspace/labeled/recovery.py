@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from deepstate._files import read_json, write_json, write_text
+from deepstate._files import read_json, write_json
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling import copies, joining
 from deepstate.labeling.entries import BOOKKEEPING, ORIGIN, Entry
@@ -28,7 +28,8 @@ _POINTERS = (layout.LEDGER_HEAD, f"{layout.LEDGER}.dvc")
 def version_labels(workspace: WorkspaceFolder) -> None:
     """Put new entries in DVC. They are on disk by now, so a failure here is only a warning."""
     try:
-        write_text(_kept_settings(workspace), (workspace.root / layout.PARAMS).read_text("utf-8"))
+        # The settings too, so that `revive` can make a workspace around the spare.
+        copies.mirror(workspace.root, workspace.spares.parent, [layout.PARAMS])
         version_ledger(workspace)
     except (OSError, sqlite3.Error, DeepStateError) as error:
         log.warning(
@@ -40,10 +41,10 @@ def version_labels(workspace: WorkspaceFolder) -> None:
 def revive(folder: Path) -> None:
     """Make `folder` a workspace again, if `git clean` took one that was never committed."""
     workspace = WorkspaceFolder(folder)
-    settings, kept = workspace.root / layout.PARAMS, _kept_settings(workspace)
-    if not (workspace.root / layout.MARKER).exists() and kept.is_file():
-        if not settings.exists():
-            write_text(settings, kept.read_text("utf-8"))
+    kept = workspace.spares.parent
+    if not (workspace.root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
+        if not (workspace.root / layout.PARAMS).exists():
+            copies.mirror(kept, workspace.root, [layout.PARAMS])
         write_json(workspace.root / layout.MARKER, {"format": layout.FORMAT})
 
 
@@ -200,10 +201,6 @@ def _git(workspace: WorkspaceFolder, *arguments: str) -> str:
     """What git prints; empty if it fails."""
     command = ["git", "-C", str(workspace.root), *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-
-
-def _kept_settings(workspace: WorkspaceFolder) -> Path:
-    return workspace.spares.with_name(layout.PARAMS)
 
 
 def _free_place(workspace: WorkspaceFolder, kind: str) -> Path:
