@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from deepstate.datasets.store import StoredRows
 from tests.support.workspaces import Driver, image_data, program, write_csv
-
-pytestmark = pytest.mark.usefixtures("prefect_server")
 
 KERAS_2 = """
 import sys, pandas as pd, tf_keras as k
@@ -70,6 +69,43 @@ def test_pendigits_from_a_long_table(cli, tmp_path, shared):
     metrics = user.read("rounds/0001/metrics.json")
     assert metrics["batch"]["bug_detection_rate"] > 1 - metrics["accuracy_before"]["mixed"]
     assert len(list(user.root.glob("handoff/**/*.png"))) == 60
+
+
+def joined_recordings(shared, people):
+    """A recording a person, of 25 steps a second, with its first 8 windows of each activity."""
+    sensed = dict(np.load(shared / "data/motionsense/windows.npz"))
+    tables = []
+    for person in people:
+        own = np.flatnonzero(sensed["person"] == person)
+        own = pd.Series(own).groupby(sensed["y"][own]).head(8).to_numpy()
+        table = pd.DataFrame(np.concatenate(sensed["x"][own]) / 50).add_prefix("axis_")
+        labels = sensed["y"][own].repeat(64)
+        tables.append(table.assign(recording=f"p{person}", time=table.index / 25, label=labels))
+    return pd.concat(tables)
+
+
+@pytest.mark.slow
+def test_recordings_from_time_ranges_to_predicted_times(cli, tmp_path, shared):
+    labeled, pool = joined_recordings(shared, range(1, 15)), joined_recordings(shared, [20, 21, 22])
+    ranges = labeled.groupby(["recording", "label"])["time"].agg(start="min", end="max")
+    ranges.to_csv(tmp_path / "ranges.csv")
+    for name, table in (("labeled", labeled), ("pool", pool)):
+        table.drop(columns="label").to_csv(tmp_path / f"{name}.csv", index=False)
+    middles = pool[(pool.index % 32 == 0) & (pool.index > 0)]
+    truth = {f"{row.recording}@{row.Index - 32}+64": row.label for row in middles.itertuples()}
+    settings = ["data.window=64", "data.stride=32", f"data.labels_path={tmp_path / 'ranges.csv'}"]
+    data = (tmp_path / "labeled.csv", tmp_path / "pool.csv", truth)
+    user = Driver.init(cli, tmp_path / "ws", data, *settings, "model.epochs=15")
+    assert "Round 1 is done" in user.round().out
+
+    splits = [StoredRows(folder).load().table for folder in user.root.glob("data/base/splits/*/")]
+    assert (len(splits), sum(split["recording"].nunique() for split in splits)) == (3, 14)
+    user("predict", tmp_path / "pool.csv", "--out", tmp_path / "predicted.csv")
+    predicted = pd.read_csv(tmp_path / "predicted.csv")
+    assert np.allclose(predicted["end"] - predicted["start"], 63 / 25)
+    found = predicted.merge(pool, left_on=["recording", "start"], right_on=["recording", "time"])
+    assert len(found) == len(predicted) > 250
+    assert (found["label_x"] == found["label_y"]).mean() > 0.5
 
 
 @pytest.mark.slow
