@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import keras
@@ -97,12 +98,13 @@ def with_one_step(model: keras.Model) -> keras.Model:
         return model
 
     def fix(item: dict[str, Any]) -> None:
-        if item["class_name"] == "Sequential":
-            item.pop("build_config", None)
-            item["config"].pop("build_input_shape", None)
-        elif item["class_name"] == "InputLayer" and item["config"]["batch_shape"][1] is None:
-            rows, _, *rest = item["config"]["batch_shape"]
-            item["config"]["batch_shape"] = (rows, 1, *rest)
+        holders = [item["config"], item.get("build_config")]
+        if item["class_name"] in ("InputLayer", "Sequential"):
+            for holder, key in product(
+                holders, ("batch_shape", "build_input_shape", "input_shape")
+            ):
+                if (shape := (holder or {}).get(key)) and shape[1] is None:
+                    holder[key] = (shape[0], 1, *shape[2:])
 
     copy = _rebuild(model, fix)
     set_weights(copy, model.get_weights())
