@@ -93,10 +93,15 @@ class AuditMethods(WorkspaceBase):
         return event
 
     def erase(
-        self, ids: str | Iterable[str], *, reason: str = "", dry_run: bool = False
+        self,
+        ids: str | Iterable[str],
+        *,
+        reason: str = "",
+        by: str | None = None,
+        dry_run: bool = False,
     ) -> "Erasure":
         """Remove rows and their content for good, without asking. `dry_run` only says what goes."""
         from deepstate.workspace.erasure.erase import erase
 
         names = [ids] if isinstance(ids, str) else [str(row) for row in ids]
-        return erase(self._folder(), names, reason=reason, dry_run=dry_run)
+        return erase(self._folder(), names, by=by, reason=reason, dry_run=dry_run)

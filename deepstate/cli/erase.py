@@ -19,9 +19,12 @@ _MOST_LINES = 30
 @click.command("erase")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@click.option("--reason", default="", help="Why, for the record. Name no person in it.")
+@click.option("--reason", default="", help="Why, for the record. Keep personal data out.")
+@click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
 @workspace_option
-def erase(workspace: "WorkspaceFolder", ids: tuple[str, ...], yes: bool, reason: str) -> None:
+def erase(
+    workspace: "WorkspaceFolder", ids: tuple[str, ...], yes: bool, reason: str, by: str | None
+) -> None:
     """Remove rows and their content from the workspace, for good."""
     methods = AuditMethods(workspace.root)
     if not yes:
@@ -32,7 +35,7 @@ def erase(workspace: "WorkspaceFolder", ids: tuple[str, ...], yes: bool, reason:
             agreed = False
         if not agreed:
             raise InputError("Nothing was erased. Answer y, or add --yes.")
-    done = methods.erase(ids, reason=reason)
+    done = methods.erase(ids, reason=reason, by=by)
     click.echo(
         f"Erased {some([row['id'] for row in done.rows], _MOST_LINES)}. Files blanked: "
         f"{len(done.blanked):,}; deleted: {len(done.deleted):,}; removed from DVC's cache: "

@@ -46,12 +46,14 @@ class Erasure:
     out_of_reach: list[str]
 
 
-def erase(workspace: WorkspaceFolder, ids: Sequence[str], *, reason: str, dry_run: bool) -> Erasure:
+def erase(
+    workspace: WorkspaceFolder, ids: Sequence[str], *, by: str | None, reason: str, dry_run: bool
+) -> Erasure:
     with workspace.locked(), versions(workspace) as dvc, workspace.ledger.locked():
         plan = _Plan(workspace, ids)
         if not dry_run:
             _forget_rewordings(workspace)
-            plan.record(reason)
+            plan.record(by, reason)
             dvc.recover()
             _write_handoffs(workspace)
             git.record(workspace, "Erase rows")
@@ -89,7 +91,7 @@ class _Plan:
             list(out_of_reach(workspace, targets, {path.name for path in self.rewrites})),
         )
 
-    def record(self, reason: str) -> None:
+    def record(self, by: str | None, reason: str) -> None:
         """Stage the changes and write the entry, after which the journal sees them through."""
         workspace, journal = self.workspace, Journal(self.workspace)
         for path, write in self.rewrites.items():
@@ -109,7 +111,7 @@ class _Plan:
         objects = map(self.cache.path, self.objects.difference(new.values()))
         ledger.change(
             "erase",
-            by=None,
+            by=by,
             reason=reason,
             ids=self.targets.keys,
             digests=sorted(self.targets.digests),
