@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from deepstate._files import file_hash, read_json, write_json, write_text
 from deepstate._plugins import importable
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import GIVEN
+from deepstate.models.recurrent.switch import without_kernels
 from deepstate.stages.job import run_stage, settings_for
 from deepstate.workspace import layout, params
 from deepstate.workspace.audit.erasures import erasures
@@ -63,7 +65,8 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                     )
                 else:
                     log.info("replaying %s: %s", copy, stages[name].doing)
-                    run_stage(scratch, copy, stages[name])
+                    with _rounding_of(round_, name):
+                        run_stage(scratch, copy, stages[name])
                     differing = _compare(workspace.root, scratch.root, outputs, _CODE in changed)
                     if differing and not blanked.isdisjoint([*inputs, *outputs]):
                         result.notes.append(
@@ -76,6 +79,13 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                 # Each stage starts from the stored inputs, so that one difference is told once.
                 _copy(workspace.root, scratch.root, outputs)
     return result
+
+
+def _rounding_of(round_: Round, stage: str) -> AbstractContextManager[None]:
+    """A stage whose record names no Numba traced without the kernels, which round otherwise."""
+    record = read_json(round_.provenance)
+    then = record["environments"].get(record["stages"].get(stage, {}).get("environment"))
+    return without_kernels() if then and "numba" not in then["packages"] else nullcontext()
 
 
 def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:

@@ -61,7 +61,7 @@ def _write_without(source: Path, rows: pd.DataFrame, found: np.ndarray, to: Path
     table = pd.read_parquet(source)
     going = table.index.isin(lines[found])
     # A series in a long table has a line a step, and all of them carry its id.
-    for _, column in table.select_dtypes(exclude="object").astype("str").items():
+    for _, column in table.loc[:, table.dtypes.map(str) != "object"].astype("str").items():
         if len(table) > len(rows) and column.iloc[lines].tolist() == rows["id"].tolist():
             going |= column.isin(rows["id"][found])
     table[~going].to_parquet(to, index=False)

@@ -18,6 +18,7 @@ _PACKAGES = (
     "jax",
     "keras",
     "nlpaug",
+    "numba",
     "numpy",
     "pandas",
     "prefect",

@@ -9,11 +9,14 @@ import pandas as pd
 import pytest
 
 from deepstate import DeepStateError, Workspace
+from deepstate._files import write_json
+from deepstate.api import frames
+from deepstate.datasets.options import DataOptions
 from deepstate.datasets.store import StoredRows
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
-from tests.support.workspaces import QUICK, program, texts, write_csv
+from tests.support.workspaces import program, texts, write_csv
 
 
 def plain(path):
@@ -243,20 +246,20 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
     assert not any("had rows" in note for note in Workspace(user.root).verify(replay=3).notes)
 
 
-@pytest.mark.slow
-def test_rows_given_in_memory_leave_the_files_that_we_wrote(tmp_path):
-    labeled, pool = (
-        pd.DataFrame(texts(90, n, "lp"[n]), columns=["id", "text", "label"]) for n in (0, 1)
-    )
-    settings = dict(setting.split("=") for setting in QUICK)
-    workspace = Workspace.create(
-        tmp_path / "w", labeled=labeled, pool=pool[["id", "text"]], budget=5, settings=settings
-    )
-    workspace.run()
-    secrets = [labeled["text"][4].encode(), pool["text"][7].encode()]
-    assert "source files" not in str(workspace.erase(["l004", "p007"]).out_of_reach)
-    assert holders(workspace.path, secrets) == set()
-    assert len(pd.read_parquet(workspace.path / "input/labeled.parquet")) == 89
-    workspace.run()
-    assert workspace.verify()
-    assert holders(workspace.path, secrets) == set()
+@pytest.mark.parametrize("form", ["texts", "arrays", "long table"])
+def test_rows_given_in_memory_leave_the_file_that_we_wrote(released, form):
+    user = released("text-open" if form == "texts" else "series-open")
+    pool = StoredRows(Round(user.root, 1).pool).load()
+    ids, rows = pool.table["id"].tolist(), pool.table[["id", *["text"] * (form == "texts")]]
+    if form == "arrays":
+        rows = {"ids": ids, "x": pool.values, "lengths": pool.table["length"]}
+    elif form == "long table":
+        series = zip(ids, pool.values, pool.table["length"], strict=True)
+        lines = [(row, t, *values[t]) for row, values, steps in series for t in range(steps)]
+        rows = pd.DataFrame(lines, columns=["id", "step", "a", "b"])
+    file = frames.store(rows, user.root / "input/ours", DataOptions())
+    marker = {"format": 1, "stored_inputs": [f"input/{file.name}"]}
+    write_json(user.root / "data/workspace.json", marker)
+    Workspace(user.root).erase(ids[7])
+    left = np.load(file)["ids"] if form == "arrays" else pd.read_parquet(file)["id"].unique()
+    assert list(left) == ids[:7] + ids[8:]
