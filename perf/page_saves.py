@@ -7,6 +7,7 @@ take turns, over HTTP, so that the machine's load weighs on both alike.
 """
 
 import argparse
+import shutil
 import statistics
 import tempfile
 import time
@@ -48,8 +49,8 @@ def open_page(stack: ExitStack, answered: int, saves: int, needed: int) -> httpx
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     ids = [f"row-{number}" for number in range(answered + saves + 1)]
     batch = Batch("batch", 1, make_rows("text", [f"text of {row}" for row in ids], id=ids), CLASSES)
-    for name in ("labels", "spare"):
-        write_ledger(folder / name, ids, answered)
+    write_ledger(folder / "labels", ids, answered)
+    shutil.copytree(folder / "labels", folder / "spare")
     ledger = Ledger(folder / "labels", folder / "spare")
     options = LabelingOptions(answers_per_row=needed)
     assignments = Assignments(ledger, lambda: options, CLASSES, lambda: [batch])
