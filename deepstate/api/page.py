@@ -58,8 +58,9 @@ class PageMethods(WorkspaceBase):
 def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
     from deepstate.labeling.page.assignments import Assignments
     from deepstate.labeling.page.server import serving
-    from deepstate.workspace.batches import open_batches, other_rows
+    from deepstate.workspace.batches import open_batches
     from deepstate.workspace.labeled.recovery import version_labels
+    from deepstate.workspace.labeled.unbatched import unbatched_rows
     from deepstate.workspace.layout import PARAMS
     from deepstate.workspace.params import read_settings
 
@@ -81,7 +82,7 @@ def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
         lambda: options(path.read_bytes()),
         workspace.first_classes(),
         partial(open_batches, workspace),
-        partial(other_rows, workspace),
+        partial(unbatched_rows, workspace),
     )
     with serving(assignments, port) as server:
         yield server

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
     from deepstate.labeling.pictures import Painter, Surroundings
 
+# In a batch's folder: the hash of each file as we wrote it.
+WRITTEN = ".written.json"
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
+from deepstate.labeling.batch import WRITTEN as WRITTEN
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.resolve import resolve
-
-# In a batch's folder: the hash of each file as we wrote it.
-WRITTEN = ".written.json"
 
 
 def handoff_path(folder: Path, batch_name: str) -> Path:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from deepstate._files import read_json, write_json
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
-from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
 
@@ -88,18 +87,6 @@ def open_batches(workspace: WorkspaceFolder) -> list[Batch]:
     return [load_batch(round_, name, classes) for round_, name in named if name]
 
 
-def other_rows(workspace: WorkspaceFolder, known: Resolution) -> list[Batch]:
-    """The rows that came with a label, and those answered in a withdrawn batch, by their keys."""
-    from deepstate.workspace.labeled.curated import Curated
-
-    curated = Curated(workspace, known)
-    given = curated.given()
-    given = given.assign(id=given.table["key"])
-    withdrawn = [row for row in known.rows() if known.batch_of[row] in known.withdrawn]
-    parts = [given, *(replace(r, channels=given.channels) for r in curated.pool_rows(withdrawn))]
-    return [Batch("", 0, rows, [], None, _among(rows)) for rows in parts]
-
-
 def _in_the_pool(round_: Round, rows: "Rows") -> "Surroundings":
     """The pool is read once for the whole batch, and only if a window is drawn."""
     from deepstate.datasets.store import StoredRows
@@ -112,13 +99,6 @@ def _in_the_pool(round_: Round, rows: "Rows") -> "Surroundings":
         return surroundings(rows, (shard for pool in pools for shard in pool))
 
     return lambda position: found()[rows.table["id"].iloc[position]]
-
-
-def _among(rows: "Rows") -> "Surroundings":
-    from deepstate.datasets.windows import surroundings
-
-    ids = rows.table["id"]
-    return lambda position: surroundings(rows.take([position]), [rows])[ids.iloc[position]]
 
 
 def _rows(round_: Round) -> "Rows":
