@@ -8,9 +8,8 @@ from pathlib import Path
 import xlsxwriter
 
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash, read_json, write_json
-from deepstate.labeling.batch import Batch
+from deepstate.labeling.batch import WRITTEN, Batch
 from deepstate.labeling.cells import CANNOT_TELL, SKIP, as_text, id_as_text
-from deepstate.labeling.channels import WRITTEN
 
 _CELL_CHARACTERS = 32_767
 # In pixels: of an image, and of a plot, whose panels need room. A row can have 545 at most.
