@@ -10,6 +10,7 @@ from deepstate import _environment
 from deepstate.errors import DeepStateError
 
 if TYPE_CHECKING:
+    from deepstate.api.checking import check
     from deepstate.api.models import load_model, trace
     from deepstate.api.select import select
     from deepstate.api.workspace import Workspace
@@ -21,6 +22,7 @@ __all__ = [
     "DeepStateError",
     "Workspace",
     "audit_labels",
+    "check",
     "load_model",
     "rank_label_sequences",
     "select",
@@ -34,6 +36,7 @@ _HOMES = {
     "Workspace": "deepstate.api.workspace",
     "audit_labels": "deepstate.api.wrong_labels",
     "load_model": "deepstate.api.models",
+    "check": "deepstate.api.checking",
     "rank_label_sequences": "deepstate.selection.sequences",
     "select": "deepstate.api.select",
     "trace": "deepstate.api.models",

@@ -34,7 +34,7 @@ def demo_settings(dataset: DemoData = "digits", data_dir: Path | None = None) ->
         "labeled": {"path": f"{SAMPLE}/labeled.{suffix}"},
         "pool": {"path": f"{SAMPLE}/pool.{suffix}", "keep_traces": True},
         "split": {"test_path": f"{SAMPLE}/test.{suffix}"},
-        "select": {"budget": _BUDGETS[dataset]},
+        "select": {"budget": _BUDGETS.get(dataset, 1)},
         "model": {"units": 64} if dataset == "digits" else {},
         "demo": {"dataset": dataset, "data_dir": data_dir and str(data_dir.resolve())},
     }

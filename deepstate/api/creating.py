@@ -47,6 +47,7 @@ class CreatingMethods(WorkspaceBase):
             settings: any of params.yaml, as in `{"model.units": 32}`.
             show: is given the preview of what was read.
         """
+        from deepstate.models.exports import take_over
         from deepstate.stages.preflight import preflight
         from deepstate.workspace import creation
 
@@ -63,6 +64,7 @@ class CreatingMethods(WorkspaceBase):
             stored = _place(root, inputs, values, undo)
             creation.anchor_paths(values, root)
             parsed = params.parse_settings(values, "the options")
+            parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
             preview = preflight(root, parsed)
             creation.create(root, parsed, stored)
             undo.pop_all()
