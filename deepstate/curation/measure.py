@@ -230,7 +230,11 @@ def refitted(guesses: Guesses, sample: Sample) -> Floats:
     wrong = (sample.labels != guesses.classes)[known]
     prior = _REFIT + np.array([centre, 0])
     level, slope = _fit_logistic(signs[known], wrong, prior, _REFIT_SPREAD)
-    return np.asarray(level + min(slope, 1) * signs[:, 1])
+    if slope > 1:
+        # Sharper risks would undo the floor.
+        slope, held = 1, np.array([_REFIT_SPREAD[0], 1e-3])
+        level = _fit_logistic(signs[known], wrong, prior, held)[0]
+    return np.asarray(level + slope * signs[:, 1])
 
 
 def _score_bound(odds: Floats, wrong: Mask, weights: Floats, side: int) -> float:

@@ -22,10 +22,11 @@ MOST_SLICES = 5
 # "Much worse" is both of these against the rest of the pool.
 LEAST_GAP, LEAST_ODDS = 0.2, 4.0
 # The chance, over all candidates together, that labels confirm a slice by luck.
-_FALSE_ALARM = 0.02
-# How far labels may move a slice's log-odds: where they confirm it, and where they do not.
+_FALSE_ALARM, _LEAST_LABELS = 0.05, 5
+# How far labels may move a slice's log-odds: where they confirm or refute it, and elsewhere.
 _SPREAD_CONFIRMED, _SPREAD = 2.5, 0.7
 _CLUSTERS, _BALLS, _ANCHORS, _REFINED = (8, 20, 50), (0.015, 0.04, 0.1), 60, 12
+_PURITY = 1.5
 _GRID = np.linspace(-9, 9, 37)
 
 
@@ -80,10 +81,12 @@ def find_slices(evidence: Evidence, traits: Traits, places: Floats) -> list[Slic
     least = least_size(int(evidence.in_pool.sum()))
     if evidence.in_pool.sum() < 3 * least:
         return []
+    described, traits = traits, traits.of_data()
     table = sparse.hstack([traits.table, *_clusters(evidence, places)], "csc", dtype=np.float32)
     names: list[str | None] = [*traits.names, *[None] * (table.shape[1] - len(traits.names))]
     everyone = np.ones(len(places), bool)
-    for best in np.argsort(-_rate(table, evidence, everyone).score)[:_REFINED]:
+    plain = table.shape[1]
+    for best in np.argsort(-_rate(table, plain, evidence, everyone).score)[:_REFINED]:
         both = sparse.csc_array(traits.table.multiply(table[:, [best]]))
         sizes = both.T @ evidence.in_pool.astype(float)
         kept = np.flatnonzero((sizes >= least) & (sizes < 0.8 * table[:, [best]].sum()))
@@ -92,9 +95,9 @@ def find_slices(evidence: Evidence, traits: Traits, places: Floats) -> list[Slic
     # One trait is easier to act on than two, or than a cluster, so those must do clearly better.
     handicap = np.where(np.arange(len(names)) < len(traits.names), 1, 0.85)
 
-    whole, left, found = _rate(table, evidence, everyone), everyone.copy(), []
+    whole, left, found = _rate(table, plain, evidence, everyone), everyone.copy(), []
     while len(found) < MOST_SLICES:
-        rating = _rate(table, evidence, left) if found else whole
+        rating = _rate(table, plain, evidence, left) if found else whole
         fresh = table.T @ left.astype(float) >= 0.5 * table.sum(axis=0)
         scores = rating.score * handicap * (rating.stands & whole.stands & fresh)
         if not scores.any():
@@ -102,7 +105,7 @@ def find_slices(evidence: Evidence, traits: Traits, places: Floats) -> list[Slic
         best = scores.argmax()
         members = table[:, [best]].toarray().ravel() > 0
         left &= ~members
-        found.append(_slice(evidence, traits, members, names[best], whole, int(best)))
+        found.append(_slice(evidence, described, members, names[best], whole, int(best)))
     return found
 
 
@@ -142,8 +145,11 @@ def _clusters(evidence: Evidence, places: Floats) -> list[Any]:
     return parts
 
 
-def _rate(table: Any, evidence: Evidence, counted: Mask) -> _Rating:
-    """Every candidate's error against that of the rest, on the counted rows."""
+def _rate(table: Any, plain: int, evidence: Evidence, counted: Mask) -> _Rating:
+    """Every candidate's error against that of the rest, on the counted rows.
+
+    The first `plain` are no pairs.
+    """
     pool, known = evidence.in_pool & counted, (evidence.origin >= 0) & counted
     # Rows are binned by their log-odds, so that a shift costs the same for any size of slice.
     bins = np.abs(logit(evidence.risk)[:, None] - _GRID).argmin(axis=1)
@@ -157,9 +163,14 @@ def _rate(table: Any, evidence: Evidence, counted: Mask) -> _Rating:
         alike = known & (evidence.origin == origin)
         usual[alike] = (evidence.wrong[alike].sum() + 0.5) / (alike.sum() + 1)
     luck = binom.sf(errors - 1, labels.round().astype(int), table.T @ usual / labels.clip(1))
-    confirmed = luck < _FALSE_ALARM / max(int((labels >= 4).sum()), 1)
+    # Pairs are many, and would use up the allowance for luck if they had an equal part in it.
+    tested, is_plain = labels >= _LEAST_LABELS, np.arange(len(size)) < plain
+    tests = np.where(is_plain, 1.25 * (tested & is_plain).sum(), 5 * tested.sum())
+    confirmed = tested & (luck * tests < _FALSE_ALARM)
+    expected = labeled @ sigmoid(_GRID) / labels.clip(1)
+    refuted = binom.cdf(errors, labels.round().astype(int), expected) < _FALSE_ALARM
 
-    spread, shift = np.where(confirmed, _SPREAD_CONFIRMED, _SPREAD), np.zeros(len(size))
+    spread, shift = np.where(confirmed | refuted, _SPREAD_CONFIRMED, _SPREAD), np.zeros(len(size))
     for _ in range(10):
         chance = sigmoid(_GRID + shift[:, None])
         precision = (labeled * chance * (1 - chance)).sum(axis=1) + spread**-2
@@ -172,7 +183,12 @@ def _rate(table: Any, evidence: Evidence, counted: Mask) -> _Rating:
     )
     total = sigmoid(_GRID)[bins][pool].sum()
     rest = ((total - guessed * size) / (pool.sum() - size).clip(1)).clip(1e-3, 1 - 1e-3)
-    score = size * (rel_entr(error, rest) + rel_entr(1 - error, 1 - rest)) * (error > rest)
+    surprise, foreseen = (
+        size * (rel_entr(own, rest) + rel_entr(1 - own, 1 - rest)) * (own > rest)
+        for own in (error, guessed)
+    )
+    # Surprise alone would prefer a wide slice that merely holds the bad one.
+    score = surprise * (error - rest).clip(0) ** _PURITY
     stands = (
         (size >= least_size(int(evidence.in_pool.sum())))
         & (size <= 0.6 * evidence.in_pool.sum())
@@ -180,6 +196,6 @@ def _rate(table: Any, evidence: Evidence, counted: Mask) -> _Rating:
         & (logit(error) - logit(rest) >= np.log(LEAST_ODDS))
         & (low > rest)
         # Errors that fall at random also crowd into some of so many candidates.
-        & (confirmed | (score > np.log(len(size) / _FALSE_ALARM)))
+        & (confirmed | (foreseen > np.log(len(size) / _FALSE_ALARM)))
     )
     return _Rating(error, low, high, rest, labels, confirmed, score, stands)

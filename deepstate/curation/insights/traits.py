@@ -13,7 +13,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from deepstate.curation.measure import Floats, Mask
 from deepstate.datasets.rows import Rows
 
-_TAILS = (0.02, 0.05, 0.1, 0.2, 0.35)
+_TAILS = (0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.22, 0.35)
+_GUESSED = "are predicted as"
 _MOST_WORDS, _MOST_CHANNELS = 3000, 32
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 # A character of a script without spaces, a word, or a lone symbol such as an emoji.
@@ -28,6 +29,12 @@ class Traits:
     # Traits of one family, such as two ranges of one channel, say much the same.
     families: list[str]
     table: Any
+
+    def of_data(self) -> "Traits":
+        """Without the model's guesses, which would split a slice by the mistakes made in it."""
+        kept = [n for n, family in enumerate(self.families) if family != _GUESSED]
+        names, families = ([values[n] for n in kept] for values in (self.names, self.families))
+        return Traits(names, families, self.table[:, kept])
 
     def describe(self, members: Mask, most: int = 3) -> str:
         """A cluster in words: the traits that best set it apart, and the share that has each."""
@@ -44,7 +51,7 @@ class Traits:
 
 def traits_of(rows: Rows, guesses: list[str], least: int) -> Traits:
     """The traits that at least `least` of the rows have. `guesses` are the model's classes."""
-    found = [*_values("are predicted as", pd.Series(guesses))]
+    found = [*_values(_GUESSED, pd.Series(guesses))]
     for column, verb in (("source", "come from"), ("group", "are in the group")):
         if column in rows.table:
             found += _values(verb, rows.table[column], least)
