@@ -20,10 +20,12 @@ _PACKAGES = (
     "nlpaug",
     "numba",
     "numpy",
+    "onnxruntime",
     "pandas",
     "prefect",
     "scikit-learn",
     "tensorflow",
+    "tokenizers",
     "torch",
     "transformers",
 )

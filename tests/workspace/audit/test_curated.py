@@ -1,0 +1,70 @@
+"""Lineage, verify and replay after each kind of change to the labeled data."""
+
+import pandas as pd
+import pytest
+
+from deepstate import Workspace
+from deepstate._files import read_json
+from deepstate.workspace.layout import Round
+from tests.compatibility import surface
+from tests.support.workspaces import FORMAT1, texts, write_csv
+
+
+@pytest.fixture
+def curated(released):
+    """Round 1 is closed. Then rows were added, labels corrected, and classes renamed and merged."""
+    user = released("text-open")
+    added = write_csv(user.root.parent / "more.csv", ["id", "text", "label"], texts(30, 9, "x"))
+    user("data", "add", added, "--by", "first", "--reason", "a second study")
+    wrong = write_csv(added.with_name("wrong.csv"), ["id", "label"], [["l000", "travel"]])
+    user("labels", "import", wrong, "--review", "--labeler", "second")
+    user("classes", "rename", "travel", "trips", "--reason", "shorter")
+    user("classes", "merge", "other", "weather", "--into", "rest")
+    return user
+
+
+def test_a_row_shows_its_whole_history(curated):
+    (row,) = curated.json("lineage", "l000")["rows"]
+    assert (row["first_label"], row["label"]) == ("music", "trips")
+    assert [(a["labeler"], a["review"], a["stands"]) for a in row["answers"]] == [
+        ("second", True, True)
+    ]
+    assert [change["names"] for change in row["changes"]] == [{"travel": "trips"}]
+
+    (row,) = curated.json("lineage", "x001")["rows"]
+    assert [(change["kind"], change["reason"]) for change in row["changes"]] == [
+        ("add_rows", "a second study"),
+        ("rename", "shorter"),
+    ]
+    assert curated.json("lineage", row["variants"][0]["id"])["rows"] == [row]
+    text = curated("lineage", "x001").out
+    assert text.index("by first, from more.csv") < text.index("travel to trips")
+    assert set(curated.json("lineage")["labels"]) == {"music", "travel", "weather"}
+    curated("verify")
+
+
+def test_a_guess_is_shown_as_a_guess(released):
+    user = released("text-open")
+    path, row = Round(user.root, 1).manifest, user.ids()[0]
+    manifest = pd.read_parquet(path)
+    guessed = manifest.head(1).assign(id=row, origin=row, role="guess", label=None, guess="music")
+    pd.concat([manifest, guessed]).to_parquet(path)
+    model = user.json("lineage", "--model", 1)
+    assert model["guesses"] == [{"id": row, "guess": "music", "model": 1}]
+    assert row not in {listed["id"] for listed in model["rows"]}
+    assert "taught as a guess (music) to model 1" in user("lineage", row).out
+
+
+@pytest.mark.slow
+def test_rounds_replay_before_and_after_the_changes(curated):
+    curated.answer()
+    curated("run")
+    # The first release closed round 1, on a machine that may round otherwise.
+    alike = surface.arithmetic() == read_json(FORMAT1 / "public.json")["arithmetic"]
+    for number in (1, 2) if alike else (2,):
+        replay = Workspace(curated.root).verify(replay=number)
+        assert (replay.damage, replay.differences) == ([], [])
+        assert {"select", "retrain", "promote"} <= set(replay.replayed)
+    model = curated.json("lineage", "--model", 2)
+    assert {"role": "added", "path": "more.csv"} in model["sources"]
+    assert {row["source"] for row in model["rows"] if row["id"][0] == "x"} == {"more.csv"}
