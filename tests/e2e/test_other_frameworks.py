@@ -53,11 +53,8 @@ def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp
     settings = ["train.epochs=8", "train.learning_rate=0.03"]
     user = Driver.init(cli, tmp_path / "torch", data, *settings, options=options)
     user("run")
-    answers = {row: user.truth[row] for row in user.ids()}
-    path = tmp_path / "answers.csv"
-    path.write_text("id,label\n" + "".join(f"{row},{label}\n" for row, label in answers.items()))
-    path.write_text(path.read_text().replace(",music", ",songs", 2))
-    user("labels", "import", path, "--new-classes")
+    user("labels", "add-class", "songs")
+    user.answer({row: user.truth[row] for row in user.ids()} | {user.ids()[0]: "songs"})
     user("run")
     workspace = deepstate.Workspace(user.root)
     assert user.status()["model"] == 1

@@ -70,20 +70,24 @@ class Rewinder:
         """The count of steps that a trace has room for."""
         return self._width if self.aligned else self.steps
 
+    @property
+    def views(self) -> list[View]:
+        """The views that suit any head, best first."""
+        views = [View.PREFIX] * self.aligned
+        if not self.layers:
+            return views + [View.SHIFTED] * (not self._lengths)
+        views += [View.OUTPUT_PREFIX] * (not self.masked)
+        return [*views, *[View.REPEATED] * (self.steps == self._width), View.OUTPUT_REPEATED]
+
     def plan(self) -> tuple[list[View], bool]:
-        """The views to try at each step, best first, and whether the head reads a cell state."""
+        """The `views` behind a short cut if one serves, and whether the head reads a cell state."""
         whole = {number: layer.result for number, layer in self.layers.items()}
         own = self.engine.scores(self.batch)
         if not _agree(self.engine.rerun(self.batch, whole), own):
             raise UntraceableError("its last step differs from its own output")
         others = {n: r if r.c is None else r._replace(c=r.c + 1) for n, r in whole.items()}
         self.reads_cells = not _agree(self.engine.rerun(self.batch, others), own)
-        views = [View.PREFIX] * self.aligned
-        if self.layers:
-            views += [View.OUTPUT_PREFIX] * (not self.masked)
-            views += [View.REPEATED] * (self.steps == self._width) + [View.OUTPUT_REPEATED]
-        elif not self._lengths:
-            views.append(View.SHIFTED)
+        views = self.views
         expected = self.scores(views)
         for view in _SHORT_CUTS if self.layers else ():
             with suppress(UntraceableError):

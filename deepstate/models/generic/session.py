@@ -84,8 +84,7 @@ class Session:
             traces = fast.trace(*self._fast_inputs(slice(None)), self._batch_size)
             fields = {name: getattr(traces, name) for name in self._sample_trace}
         else:
-            self._plan  # noqa: B018 - a model that cannot be traced fails here, on a few rows
-            fields = self._whole(self._trace)
+            fields = self._whole(partial(self._trace, *self._probe.plan()))
         _finite(fields["probabilities"])
         return fields
 
@@ -108,9 +107,9 @@ class Session:
             states = stand_in_states(probabilities)
         return {"probabilities": probabilities, "states": states.astype(np.float32)}
 
-    def _trace(self, rows: Index) -> Fields:
+    def _trace(self, views: list[View], reads_cells: bool, rows: Index) -> Fields:
         rewinder = self._rewinder(rows)
-        views, rewinder.reads_cells = self._plan
+        rewinder.reads_cells = reads_cells
         steps = self.reading(rewinder.scores(views, spare=not self.engine.rows))
         fields = summarize(np.nan_to_num(steps), rewinder.ends - rewinder.starts)
         return fields | self._answers(rewinder.run)
@@ -125,12 +124,8 @@ class Session:
         return self._rewinder(self.longest_first(np.resize(rows, self.engine.rows or len(rows))))
 
     @cached_property
-    def _plan(self) -> tuple[list[View], bool]:
-        return self._probe.plan()
-
-    @cached_property
     def _sample_trace(self) -> Fields:
-        return self._whole(self._trace, self._sample)
+        return self._whole(partial(self._trace, self._probe.views, True), self._sample)
 
     def _fast_runner(self) -> "Runner | None":
         """The fast path, if there is enough work for it and it gives the sample's whole trace."""
