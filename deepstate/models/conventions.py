@@ -9,6 +9,7 @@ from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import BYTE_SCALE, Schema
 from deepstate.errors import InputError, did_you_mean, some
 from deepstate.models.encoders import Encoder
+from deepstate.models.exports import read_export
 from deepstate.models.options import ModelOptions
 from deepstate.models.predictor import Expectations
 from deepstate.models.vocabularies import read_tokenizer, read_vocabulary
@@ -23,6 +24,8 @@ def class_names(count: int | None, options: ModelOptions, schema: Schema | None)
 
     `count` is None for a model that shows no output until it runs.
     """
+    if options.classes is None and (export := read_export(options.source)):
+        options = options.model_copy(update={"classes": export.classes})
     seen = list(schema.classes) if schema else []
     count = len(options.classes or seen) if count is None else count
     numbers = [str(number) for number in range(count)]
@@ -56,6 +59,8 @@ def likely_recipes(
     """The ways of preprocessing that agree with the settings, the most usual first."""
     if options.preprocess:
         return [{"kind": "function", "function": options.preprocess}]
+    if not (options.tokenizer or options.vocabulary) and (export := read_export(options.source)):
+        return [export.recipe_for(options, schema)]
     if model.inputs > 1:
         raise InputError(
             f"The model has {model.inputs} inputs. Set model.preprocess to a `module:function` "

@@ -84,8 +84,7 @@ def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
 
         return classifier.open_classifier(options, schema, rows)
     model = load_model(options.path, None, options.trust, options.weights)
-    export = read_export(Path(options.weights).parent if options.weights else options.file)
-    return set_up(_storable(model, options.function), options, schema, rows, export)
+    return set_up(_storable(model, options.function), options, schema, rows)
 
 
 def open_checked(options: ModelOptions, schema: Schema, rows: Rows) -> Model:

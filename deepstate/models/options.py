@@ -1,6 +1,7 @@
 """The `model` and `train` sections of the settings."""
 
 import re
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -81,6 +82,11 @@ class ModelOptions(Options):
     def file(self) -> str | None:
         """`path`, if it is a file."""
         return None if self.function else self.path
+
+    @property
+    def source(self) -> str | None:
+        """Where an export would lie that the model comes from: for a module, around its weights."""
+        return str(Path(self.weights).parent) if self.function and self.weights else self.file
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -17,7 +17,7 @@ from deepstate.errors import InputError
 from deepstate.models import conventions
 from deepstate.models.checks import check_vocabulary, most_accurate
 from deepstate.models.encoders import Encoder
-from deepstate.models.exports import Export
+from deepstate.models.exports import read_export
 from deepstate.models.generic.functions import FunctionPredictor
 from deepstate.models.generic.padding import with_derived
 from deepstate.models.inputs import Inputs
@@ -112,17 +112,10 @@ def encode(predictor: Storable, encoder: Encoder, rows: Rows) -> Inputs:
     return with_derived(inputs, predictor.roles) if padded else inputs
 
 
-def set_up(
-    predictor: Storable, options: ModelOptions, schema: Schema, rows: Rows, export: Export | None
-) -> Classifier:
+def set_up(predictor: Storable, options: ModelOptions, schema: Schema, rows: Rows) -> Classifier:
     """The preprocessing and class names that agree with the settings, and suit the rows best."""
     few = rows.take(np.arange(min(len(rows), 8)))
-    if export:
-        options = options.model_copy(update={"classes": options.classes or export.classes})
-    if export and not (options.preprocess or options.tokenizer or options.vocabulary):
-        recipes = [export.recipe_for(options, schema)]
-    else:
-        recipes = _likely_recipes(predictor, options, schema, few)
+    recipes = _likely_recipes(predictor, options, schema, few)
     count = Classifier(predictor, Encoder(recipes[0]), []).predict(few, device="cpu").shape[1]
     classes = conventions.class_names(count, options, schema)
     choices = [
@@ -130,8 +123,7 @@ def set_up(
         for recipe in conventions.with_one_length(recipes, rows)
     ]
     chosen = most_accurate(choices, rows)
-    if not export:
-        conventions.announce(predictor.expectations, chosen.encoder.recipe, options, rows)
+    conventions.announce(predictor.expectations, chosen.encoder.recipe, options, rows)
     return chosen
 
 
@@ -150,6 +142,8 @@ def _likely_recipes(
         numbers = options.tokenizer or options.vocabulary or schema.kind != "text"
         expected = Expectations(strings=not numbers)
     recipes = conventions.likely_recipes(expected, options, schema)
+    if read_export(options.source) and not (options.tokenizer or options.vocabulary):
+        return recipes
     if "ids" in recipes[0]:
         ids = recipes[0]["ids"]
         pad = next((ids[word] for word in _PADS if word in ids), expected.padding_id)
