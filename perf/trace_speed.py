@@ -1,7 +1,8 @@
-"""Tracing and selection against `predict`, the matrix-product floor and scikit-activeml.
+"""Tracing against Keras, PyTorch, ONNX Runtime, the matrix-product floor and scikit-activeml.
 
-Run: python perf/trace_speed.py [--json FILE] [--device gpu] [SUBJECT ...]
-Needs the `benchmark` extra for scikit-activeml. KERAS_BACKEND chooses the backend.
+Run: python perf/trace_speed.py [--json FILE] [--device gpu] [--selection] [SUBJECT ...]
+Needs the `torch` and `onnx` extras, and `benchmark` for --selection. It goes on where the JSON
+file ends, so delete that to measure afresh. KERAS_BACKEND chooses the backend.
 
 The models have the subjects' shapes and random weights, on which speed does not depend. Images are
 noise, and texts have the lengths of the real sets. All contenders take turns within one run.
@@ -9,11 +10,11 @@ noise, and texts have the lengths of the real sets. All contenders take turns wi
 
 import argparse
 import json
-import os
 import platform
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,13 +27,19 @@ import deepstate  # Before Keras, to quieten TensorFlow.
 
 # isort: split
 import keras
+import torch
+import trace_rivals
+from threadpoolctl import threadpool_limits
 
+from deepstate._files import write_json
 from deepstate.benchmark.subjects import IMAGES, TEXT_STEPS, TEXTS
+from deepstate.models.batches import cores
 from deepstate.models.keras import backend
+from deepstate.models.keras.tracing.description import describe
 from deepstate.models.keras.training.builtin import build_model
-from deepstate.selection.choose import Candidates, Labeled, choose
+from deepstate.selection.choose import Candidates, choose
 
-ROUNDS = 4
+ROUNDS, ROWS = 3, 4096
 CLASSES = {"mnist": 10, "fashion": 10, "snips": 7, "agnews": 4}
 WORDS = {"snips": (9.0, 3.3), "agnews": (39.4, 11.2)}  # Mean and deviation of a text's length.
 VOCABULARY, EMBEDDING = 20_000, 256
@@ -53,10 +60,12 @@ def make_case(name: str, scale: int) -> Case:
     random = np.random.default_rng(0)
     if name == "long-lstm":
         model = build_model(input_shape=(500, 8), classes=10)
-        return Case("LSTM, 500 steps", model, random.random((1024 * scale, 500, 8), np.float32))
+        return Case(
+            "LSTM, 500 steps", model, random.random((ROWS // 8 * scale, 500, 8), np.float32)
+        )
     if name == "many-classes":
         model = build_model(input_shape=(28, 28), classes=200, architecture="gru", units=64)
-        return Case("GRU 64, 200 classes", model, random.random((8192 * scale, 28, 28), np.float32))
+        return Case("GRU 64, 200 classes", model, random.random((ROWS * scale, 28, 28), np.float32))
     (subject,) = (subject for subject in (*IMAGES, *TEXTS) if subject.name == name)
     build = partial(
         build_model,
@@ -65,10 +74,10 @@ def make_case(name: str, scale: int) -> Case:
         dense=subject.dense,
     )
     if subject.data not in WORDS:
-        images = random.random((8192 * scale, 28, 28), np.float32)
+        images = random.random((ROWS * scale, 28, 28), np.float32)
         return Case(subject.title, build(input_shape=(28, 28)), images)
     steps = TEXT_STEPS[subject.data]
-    rows = 8192 * scale
+    rows = ROWS * scale
     lengths = random.normal(*WORDS[subject.data], rows).round().clip(1, steps)
     ids = (VOCABULARY ** random.random((rows, steps))).astype(np.int32)  # Zipf's law.
     ids[np.arange(steps) < steps - lengths[:, None]] = 0
@@ -76,11 +85,14 @@ def make_case(name: str, scale: int) -> Case:
     return Case(subject.title, build(input_shape=(steps,), embeddings=vectors, mask=False), ids)
 
 
+clock = time.perf_counter
+
+
 def seconds(job: Callable[[], object]) -> float:
-    time.sleep(0.1)  # The last job's threads spin for a while.
-    start = time.perf_counter()
+    time.sleep(0.05)  # The last job's threads spin for a while.
+    start = clock()
     job()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def best_seconds(jobs: Jobs, rounds: int = ROUNDS) -> dict[str, float]:
@@ -88,13 +100,58 @@ def best_seconds(jobs: Jobs, rounds: int = ROUNDS) -> dict[str, float]:
     return {name: min(taken[name] for taken in times) for name in jobs}
 
 
-def predictors(case: Case, sizes: list[int]) -> Jobs:
-    """`predict` at each batch size, compiled. All take every turn, so that none wins by luck."""
+def in_batches(predict: trace_rivals.Predict, size: int, streams: int, x: Array) -> Array:
+    with ThreadPoolExecutor(streams) as pool:
+        batches = np.split(x, range(size, len(x), size))
+        return np.concatenate(list((pool.map if streams > 1 else map)(predict, batches)))
+
+
+def ways(case: Case, device: str) -> dict[str, dict[str, Callable[[Array], Array]]]:
+    """For each rival, the settings to try. One batch may use all cores, or each core a batch."""
+    network = describe(case.model, "softmax")
+    assert network is not None
+    module, rows = trace_rivals.Classifier(network).eval(), len(case.inputs)
+    sizes = [32, 128, 512] if device == "cpu" else [1024, 8192, 32_768]
+    threads = dict.fromkeys([(cores(), 1), (1, cores())] if device == "cpu" else [(1, 1)])
+    engines = {}
+    if device == "cpu":
+        graph = trace_rivals.as_onnx(module, case.inputs[:2])
+        engines["ONNX Runtime"] = partial(trace_rivals.in_onnx_runtime, graph)
+    if device == "cpu" or torch.cuda.is_available():
+        place = "cpu" if device == "cpu" else "cuda"
+        engines["PyTorch"] = partial(trace_rivals.in_pytorch, module.to(place), device=place)
+    found: dict[str, dict[str, Callable[[Array], Array]]] = {
+        name: {
+            f"{streams} x {size} rows x {count} threads": partial(in_batches, run, size, streams)
+            for count, streams in threads
+            for run in [engine(count)]
+            for size in sizes
+            if size * streams <= rows
+        }
+        for name, engine in engines.items()
+    }
+    found["Keras"] = {
+        f"{size} rows": partial(case.model.predict, batch_size=size, verbose=0)
+        for size in ([256, 1024, 4096] if device == "cpu" else sizes)
+        if size <= rows
+    }
+    return found
+
+
+def best_ways(case: Case, device: str, expected: Array) -> tuple[Jobs, dict[str, str]]:
+    """Each rival at its best setting, which must give the same answers as the trace."""
     jobs: Jobs = {}
-    for size in (size for size in sizes if size <= len(case.inputs)):
-        case.model.predict(case.inputs[:size], batch_size=size, verbose=0)
-        jobs[f"predict {size}"] = partial(case.model.predict, case.inputs, size, verbose=0)
-    return jobs
+    chosen = {}
+    for name, settings in ways(case, device).items():
+        x = case.inputs if name == "Keras" or device != "cpu" else case.inputs[: ROWS // 4]
+        if name == "Keras":
+            case.model.predict(x[:2], verbose=0)  # After two shapes it compiles for any.
+        tries = {setting: partial(run, x) for setting, run in settings.items()}
+        np.testing.assert_allclose(next(iter(tries.values()))(), expected[: len(x)], atol=1e-3)
+        taken = best_seconds(tries, rounds=1 if name == "Keras" else 2)
+        chosen[name] = min(taken, key=taken.__getitem__)
+        jobs[name] = partial(settings[chosen[name]], case.inputs)
+    return jobs, chosen
 
 
 def floor(case: Case, size: int, device: str) -> Callable[[], None]:
@@ -166,51 +223,33 @@ def rivals(case: Case, size: int, labeled: tuple[Array, Array]) -> dict[str, flo
 
 
 def measure(name: str, device: str) -> dict[str, Any]:
-    on_cpu = backend.resolve_device(device) == "cpu"
-    case = make_case(name, scale=1 if on_cpu else 32)
-    model, x = case.model, case.inputs
-    trace = partial(deepstate.trace, model, x, device=device)
+    case = make_case(name, scale=1 if device == "cpu" else 64)
+    trace = partial(deepstate.trace, case.model, case.inputs, device=device)
     first = seconds(trace)
-    predicts = predictors(case, [256, 1024, 4096] if on_cpu else [1024, 8192, 32_768])
-    budget = len(x) // 10
+    jobs, settings = best_ways(case, device, trace().probabilities)
+    floors: Jobs = {f"floor {size}": floor(case, size, device) for size in (512, 4096)}
+    taken = best_seconds({"trace": trace} | jobs | floors)
+    taken["floor"] = min(taken.pop(key) for key in floors)
+    result = {"subject": case.title, "rows": len(case.inputs), "seconds": taken}
+    return result | {"settings": settings, "first_call_seconds": max(first - taken["trace"], 0)}
 
+
+def measure_selection(name: str, size: int) -> dict[str, float]:
+    """Whole selections, the paper's way to trace, and ordering a million rows."""
+    case = make_case(name, scale=1)
+    trace = partial(deepstate.trace, case.model, case.inputs)
     traces = trace()
-    known = traces.take(slice(1000))
-    labels = known.probabilities.argmax(axis=1)
-    unsure = known.probabilities.max(axis=1) < np.quantile(known.probabilities.max(axis=1), 0.2)
-    labels[unsure] = (labels[unsure] + 1) % known.probabilities.shape[1]
-    labeled = Labeled(known, labels, np.arange(len(labels)))
-    calibrated = partial(choose, budget=budget, strategy="calibrated", labeled=labeled)
-    calibrated(Candidates([known]))  # The fit is kept with `labeled`.
-
-    def sort() -> Array:
-        top = np.sort(traces.probabilities, axis=1)
-        return np.argsort(top[:, -1] - top[:, -2])[:budget]
-
-    jobs: Jobs = {
-        "trace": trace,
-        **predicts,
-        "select": partial(deepstate.select, model, x, budget, "deepstate"),
-        "sort": sort,
-        "calibrated": lambda: calibrated(Candidates([trace()])),
-    }
-    jobs |= {f"floor {n}": floor(case, n, "cpu" if on_cpu else "gpu") for n in (512, 4096)}
-    taken = best_seconds(jobs)
-    size = int(min(predicts, key=taken.__getitem__).split()[1])
-    taken["predict"], taken["floor"] = (
-        taken[f"predict {size}"],
-        min(taken["floor 512"], taken["floor 4096"]),
-    )
-    taken["predict and sort"] = taken["predict"] + taken["sort"]
-    result = {"subject": case.title, "rows": len(x), "predict_batch_size": size, "seconds": taken}
-    result["compile_seconds"] = max(first - taken["trace"], 0)
-    if name in WITH_RIVALS:
-        result["row_by_row"] = row_by_row(case)
-        result["rivals"] = rivals(case, size, (x[:1000], labels))
-        shards = [traces] * -(-1_000_000 // len(x))  # Repeats, so every rate is tied many times.
-        ordering = seconds(partial(choose, Candidates(shards), 100_000, strategy="deepstate"))
-        result["ordering_share"] = ordering / (taken["trace"] * len(shards))
-    return result
+    known = traces.probabilities[:1000]
+    labels = known.argmax(axis=1)
+    unsure = known.max(axis=1) < np.quantile(known.max(axis=1), 0.2)
+    labels[unsure] = (labels[unsure] + 1) % known.shape[1]
+    taken = rivals(case, size, (case.inputs[:1000], labels))
+    found = {f"Pick 204 of 2,048 rows, s: {key}": value for key, value in taken.items()}
+    found["The paper's row-by-row trace, rows/s"] = row_by_row(case)
+    shards = [traces] * -(-1_000_000 // len(traces))  # Repeats, so every rate is tied many times.
+    ordering = seconds(partial(choose, Candidates(shards), 100_000, strategy="deepstate"))
+    found["Ordering a million rows / tracing them"] = ordering / (seconds(trace) * len(shards))
+    return found
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -218,39 +257,32 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def report(results: list[dict[str, Any]], machine: str) -> str:
-    rows = []
-    for result in results:
-        taken = result["seconds"]
-        rows.append(
-            [
-                result["subject"],
-                *(f"{result['rows'] / taken[key]:,.0f}" for key in ("trace", "predict", "floor")),
-                f"{taken['predict'] / taken['trace']:.2f}",
-                f"{taken['floor'] / taken['trace']:.0%}",
-                f"{taken['predict and sort'] / taken['select']:.2f}",
-                f"{taken['calibrated'] / taken['predict and sort']:.2f}",
-                f"{result['compile_seconds']:.1f}",
-            ]
-        )
-    header = ["Subject", "`trace`, rows/s", "Best `predict`", "Floor", "`trace` / `predict`"]
-    header += ["Share of floor", "`select` speed / `predict` and sort"]
-    header += ["`calibrated` time / `predict` and sort", "Compile, s"]
-    parts = [machine, table(header, rows)]
-    if detailed := [result for result in results if "rivals" in result]:
-        rows = [
-            [f"Pick 204 of 2,048 rows, s: {key}", *(f"{r['rivals'][key]:.2f}" for r in detailed)]
-            for key in detailed[0]["rivals"]
+def report(results: dict[str, dict[str, Any]], machine: str) -> str:
+    measured = list(results.values())
+    others = [x for x in ("ONNX Runtime", "PyTorch", "Keras") if x in measured[0]["seconds"]]
+    rows = [
+        [
+            result["subject"],
+            *(f"{result['rows'] / taken[key]:,.0f}" for key in ("trace", *others, "floor")),
+            *(f"{taken[key] / taken['trace']:.2f}" for key in others),
+            f"{taken['floor'] / taken['trace']:.0%}",
+            f"{result['first_call_seconds']:.1f}",
         ]
-        rows.append(
-            ["The paper's row-by-row trace, rows/s", *(f"{r['row_by_row']:.1f}" for r in detailed)]
+        for result in measured
+        for taken in [result["seconds"]]
+    ]
+    header = ["Subject", "`trace`, rows/s", *others, "Floor", *(f"`trace` / {x}" for x in others)]
+    parts = [machine, table([*header, "Share of floor", "First call, extra s"], rows)]
+    if papers := [results[x.name]["seconds"] for x in (*IMAGES, *TEXTS) if x.name in results]:
+        ratios = [taken[others[0]] / taken["trace"] for taken in papers]
+        parts.append(
+            f"On {len(ratios)} of the paper's subjects, `trace` is at least {min(ratios):.2f} "
+            f"times as fast as {others[0]}, and {np.exp(np.log(ratios).mean()):.2f} times in the "
+            "geometric mean."
         )
-        rows.append(
-            [
-                "Ordering a million rows / tracing them",
-                *(f"{r['ordering_share']:.1%}" for r in detailed),
-            ]
-        )
+    if detailed := [result for result in measured if "selection" in result]:
+        keys = detailed[0]["selection"]
+        rows = [[key, *(f"{r['selection'][key]:.2f}" for r in detailed)] for key in keys]
         parts.append(table(["", *(result["subject"] for result in detailed)], rows))
     return "\n\n".join(parts)
 
@@ -259,7 +291,7 @@ def describe_machine(device: str) -> str:
     info = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
     models = (line.partition(":")[2].strip() for line in info if line.startswith("model name"))
     return (
-        f"{next(models, platform.processor())}, {os.cpu_count()} cores; Keras {keras.__version__} "
+        f"{next(models, platform.processor())}, {cores()} cores; Keras {keras.__version__} "
         f"on {backend.NAME}, device {backend.resolve_device(device)}."
     )
 
@@ -270,15 +302,25 @@ def main() -> None:
     parser.add_argument("subjects", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
     parser.add_argument("--json", type=Path, default=Path("trace_speed.json"))
+    parser.add_argument("--selection", action="store_true", help="time whole selections too")
+    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     arguments = parser.parse_args()
-    results = []
-    with backend.running_on(backend.resolve_device(arguments.device)):
+    if arguments.cpu_time:
+        global clock
+        clock = time.process_time
+    device, machine = backend.resolve_device(arguments.device), describe_machine(arguments.device)
+    machine += " By CPU time." * arguments.cpu_time
+    stored = json.loads(arguments.json.read_text()) if arguments.json.exists() else {}
+    results = stored["results"] if stored.get("machine") == machine else {}
+    with backend.running_on(device), threadpool_limits(cores()):
         for name in arguments.subjects:
             print(f"Measuring {name}", file=sys.stderr)
-            results.append(measure(name, arguments.device))
-    machine = describe_machine(arguments.device)
+            result = results[name] = results.get(name) or measure(name, device[:3])
+            if arguments.selection and name in WITH_RIVALS and "selection" not in result:
+                size = int(result["settings"]["Keras"].split()[0])
+                result["selection"] = measure_selection(name, size)
+            write_json(arguments.json, {"machine": machine, "results": results})
     print(report(results, machine))
-    arguments.json.write_text(json.dumps({"machine": machine, "results": results}, indent=2))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,12 @@ def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
 
 def splitter(recipe: Recipe) -> Any:
     """The function that turns one text into its tokens."""
+    if recipe["split"] == "ascii":
+        # Exactly as a TextVectorization, which like `bytes` knows only ASCII's case and spaces.
+        marks = recipe["filters"].encode()
+        return lambda text: [
+            x.decode() for x in text.encode().lower().translate(None, marks).split()
+        ]
     return words if recipe["split"] == "words" else _keras_splitter(recipe)
 
 
