@@ -12,7 +12,8 @@ from deepstate.flows.advance import advance, import_libraries
 from deepstate.flows.runtime import prefect_session
 from deepstate.labeling.importing import import_file
 from deepstate.labeling.resolve import resolve
-from deepstate.reports.summary import columns, percent
+from deepstate.reports.answers import percent
+from deepstate.reports.summary import columns
 from deepstate.stages.choosing import Chooser
 from deepstate.stages.job import Job, settings_for
 from deepstate.workspace import creation, layout

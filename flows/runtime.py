@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -56,7 +56,7 @@ def connected(server: LocalServer | str) -> Iterator[str]:
     _quiet()
     settings, api = get_current_settings(), server if isinstance(server, str) else server.api
     # A 409 is two requests that met in the server's database.
-    codes = settings.client.retry_extra_codes | {HTTPStatus.CONFLICT.value}
+    codes = cast("set[int]", settings.client.retry_extra_codes) | {HTTPStatus.CONFLICT.value}
     updates: dict[Any, Any] = {"api.url": api, "client.retry_extra_codes": codes}
     with ExitStack() as stack:
         # Else each log record that the server cannot store, as on a full disk, prints its error.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from deepstate.stages.predicting import Predictor
 
+_TEXTS = ("id", "label", "recording")
 _HEADERS = (b"id,label,confidence", b"id,label,confidence,recording,start,end")
 
 
@@ -51,7 +52,7 @@ class PredictingMethods(WorkspaceBase):
         count, header = 0, True
         with _opened(out) as stream, self._predictor(rows, model, settings) as predictor:
             for table in predictor.predictions():
-                texts = {name: table[name].map(id_as_text) for name in table.select_dtypes("str")}
+                texts = {name: table[name].map(id_as_text) for name in _TEXTS if name in table}
                 cells = table.assign(confidence=table["confidence"].round(6), **texts)
                 cells.to_csv(stream, header=header, index=False, lineterminator="\n")
                 count, header = count + len(table), False

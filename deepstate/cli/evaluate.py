@@ -26,7 +26,8 @@ def command(
 ) -> None:
     """Score the current model on a labeled file or folder."""
     from deepstate.api.workspace import Workspace
-    from deepstate.reports.summary import columns, percent
+    from deepstate.reports.answers import percent
+    from deepstate.reports.summary import columns
 
     found = Workspace(workspace.root).evaluate(
         file, model=model, settings=common.assigned(assignments)
