@@ -13,6 +13,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # The keys under which labeling tools keep a class's name.
 _NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
+_MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
 _NO_LABEL = re.compile(r"(?i)nan|null|none|<?na>?|#?n/a|[?-]|unlabell?ed|unsup|todo|tbd")
 
 
@@ -22,7 +23,7 @@ def labels_in(cell: str) -> list[str] | None:
     None when it holds some other structure, such as spans.
     """
     cell = cell.strip()
-    if not cell.startswith(("[", "{")):
+    if not cell.startswith(("[", "{", "('", "()")):
         return [cell] if cell else []
     # NumPy writes a list with no commas.
     for parse, text in ((json.loads, cell), (ast.literal_eval, cell[:9999].replace("' '", "','"))):
@@ -44,10 +45,12 @@ def _names(value: object) -> Iterator[str]:
             # A taxonomy's choice is a path, which ends in the class.
             found = value[keys[0]]
             yield from _names([path[-1] for path in found] if keys[0] == "taxonomy" else found)
-        elif all(re.fullmatch(r"[01](\.0)?|True|False|true|false", str(v)) for v in value.values()):
-            yield from (str(name) for name, mark in value.items() if str(mark)[0] in "1Tt")
+        elif all(str(mark) in _MARKS for mark in value.values()):
+            yield from (str(name) for name, mark in value.items() if _MARKS[str(mark)])
         else:
             raise LookupError
+    elif isinstance(value, list) and len(value) > 2 and all(str(v) in _MARKS for v in value):
+        yield from (str(place) for place, mark in enumerate(value) if _MARKS[str(mark)])
     elif isinstance(value, list | tuple | set | dict):
         for item in value:
             if isinstance(item, list | tuple):

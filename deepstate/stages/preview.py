@@ -10,13 +10,13 @@ from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import some
 
-_ROWS, _CLASSES = 3, 100
+_CLASSES = 100
 
 
 def preview(title: str, rows: Rows, count: str) -> str:
     """The shape of the rows, the first, the middle and the last of them, and each class's count."""
     lines = [f"{title}: {count} {_form(rows)}"]
-    for at in np.unique(np.linspace(0, len(rows) - 1, _ROWS).astype(int)):
+    for at in sorted({0, (len(rows) - 1) // 2, len(rows) - 1}):
         row = rows.table.iloc[at]
         label = [f"{_shown(row['label'], 24):<12}"] if "label" in row else []
         lines.append("  ".join(["", _shown(row["id"], 24), *label, _content(rows, at)]))

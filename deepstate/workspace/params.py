@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
         self._depth = self._values = 0
         self._sizes: dict[int, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         before, mark, alias = self._values, self.get_mark(), self.check_event(yaml.AliasEvent)
         self._depth += 1
         if self._depth > _DEEPEST:
@@ -45,7 +45,7 @@ class _Loader(yaml.SafeLoader):
         if self._values > _MOST_VALUES:
             problem = f"with its aliases written out, it has over {_MOST_VALUES:,} values"
             raise yaml.MarkedYAMLError(None, None, problem, mark)
-        if node and node.tag.endswith(":timestamp"):
+        if node.tag.endswith(":timestamp"):
             node.tag = _TEXT
         return node
 

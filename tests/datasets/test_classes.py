@@ -53,6 +53,8 @@ def test_rows_and_their_schema_survive_storage(tmp_path):
         ('{"taxonomy": [["top", "a"]]}', ["a"]),
         *((two, ["a", "b"]) for two in ('["a", "b"]', "['a' 'b']")),
         *((other, None) for other in ('[[0, 4, "PER"]]', '{"rating": 3}', '{"a": 0.3, "b": 0.7}')),
+        ("('a',)", ["a"]),
+        ("[0, 0, 1]", ["2"]),
         ("[noise]", ["[noise]"]),
     ],
 )

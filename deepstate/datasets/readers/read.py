@@ -109,15 +109,15 @@ def _chunks(files: Sequence[Path], reading: Reading) -> Iterator[Chunk]:
 
     by_folder = reading.labeled and not reading.options.labels_path
     classed = folders.class_folders(others, reading) if by_folder else {}
+    if reading.like is None and len({cells["label"] for cells in classed.values()}) < 2:
+        # One folder around the files is no class.
+        classed = {}
     for file in others:
         split = None
         if reading.labeled and reading.root.is_dir() and reading.named("split") is None:
             split = names.split_in(reading.source(file))
-        for chunk in (
-            read_arrays(file, reading)
-            if sorts[file] == "array"
-            else _table(file, classed.get(file, {}), reading)
-        ):
+        given = classed.get(file, {})
+        for chunk in (read_arrays if sorts[file] == "array" else _table)(file, reading, given):
             window, rows = reading.options.window, chunk.rows
             if window and len(rows) and describe(rows).shape[:1] != (window,):
                 raise InputError(
@@ -151,7 +151,7 @@ def _other_kind(source: str, found: str, reading: Reading) -> InputError:
     return InputError(f"{source} holds {found}, but {said} {wanted}. Check the path.")
 
 
-def _table(file: Path, given: dict[str, str], reading: Reading) -> Iterator[Chunk]:
+def _table(file: Path, reading: Reading, given: dict[str, str]) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
     source, options, like = reading.source(file), reading.options, reading.like
     labels_inside = reading.labeled and not options.labels_path

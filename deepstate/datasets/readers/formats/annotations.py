@@ -26,7 +26,7 @@ def as_row(item: Any) -> Any:
             for question, found in item["responses"].items()
         }
         return _answered({"id": item.get("id"), "fields": item["fields"]}, answers)
-    if "_task_hash" in item or "_input_hash" in item:
+    if "_task_hash" in item or "_input_hash" in item or {"accept", "answer"} <= item.keys():
         # The options of a choice are what was offered, and `accept` is what was chosen.
         item = {"label": item.get("label"), **item, "options": None, "config": None}
         item["label"] = item.pop("accept", item["label"])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import arff
 
+from deepstate.datasets.files import sort_of
 from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.delimited import Record
 from deepstate.datasets.readers.names import LABEL, name_key
@@ -16,9 +17,15 @@ _TAG = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ,)?(?!\S)")
 _UNREAD = {
     "YAML": r"(?m)\A(#.*\n|\s)*(---\n)?(version: .*\n\s*)?nlu:$",
     "Rasa's Markdown": r"\s*## intent:",
+    "a PDF": r"%PDF-",
+    "rich text": r"\{\\rtf",
     "XML": r"\s*<\?xml ",
     "LIBSVM data": r"(\S+( \d+:[-\d.eE+]+)+ ?\n){2}",
     "CoNLL, which labels single words": r"\s*(-DOCSTART-|# sent_id)",
+}
+_BY_ENDING = {
+    **{ending: ending.upper() for ending in ("yaml", "toml", "xml", "html", "sql", "srt", "vtt")},
+    **{"yml": "YAML", "htm": "HTML", "conll": "CoNLL", "conllu": "CoNLL", "eml": "an e-mail"},
 }
 
 
@@ -28,17 +35,19 @@ def corpus_records(
     """The records, with the names as record 0; None if the file's `start` shows another format."""
     if re.match(r"(?i)(\s*%.*\n)*\s*@relation\s", start):
         return _arff(lines, name)
-    if re.match(r"(?i)(\s*[#%].*\n)*\s*@problemname\s", start):
+    if re.match(r"(?i)(\s*[#%].*\n)*\s*@(problemname|timestamps|univariate|classlabel)\s", start):
         return _ts(lines, name)
     filled = [line for line in start.splitlines() if line.strip()]
     if sum("\t" not in line and bool(_TAG.search(line)) for line in filled) > len(filled) / 2:
         return _fasttext(lines)
-    for form, pattern in _UNREAD.items():
-        if re.match(pattern, start) or (form == "YAML" and name.endswith((".yml", ".yaml"))):
-            raise InputError(
-                f"{name} is {form}, which DeepState does not read. "
-                "Convert it to CSV or JSON Lines, with one row a line and a column of labels."
-            )
+    form = next((form for form, pattern in _UNREAD.items() if re.match(pattern, start)), None)
+    if sort_of(name) is None:
+        form = form or _BY_ENDING.get(name.rpartition(".")[2].lower())
+    if form:
+        raise InputError(
+            f"{name} is {form}, which DeepState does not read. "
+            "Convert it to CSV or JSON Lines, with one row a line."
+        )
     return None
 
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from statistics import mean
 
 from clevercsv import Detector
 
@@ -106,9 +107,10 @@ def _separator(
     def names(rows: Sample) -> int:
         """How many known names the header has. "Hi, question" is none: rows lack its columns."""
         start = named_header(rows, expect)
-        widths = [len(cells) > 1 for cells in rows[start.row :]] if start else [False]
-        sure = start and widths[0] and (start.score > 1 or sum(widths) > 0.7 * len(widths))
-        return start.score if start and sure and start.score > plain else 0
+        if not start or len(rows[start.row]) == 1 or (plain and (start.score < 2 or start.row > 3)):
+            return 0
+        divided = mean(len(cells) > 1 for cells in rows[start.row :]) > 0.7
+        return start.score if divided or (start.score > 1 and not plain) else 0
 
     text = "".join(top)
     samples = {mark: sample(mark) for mark in "\t;|," if mark in text}
@@ -142,10 +144,13 @@ def _has_columns(
     tight = sum(line.count(mark) > line.count(f"{mark} ") for line in top) >= 0.9 * len(body)
     if mark == "\t" or (tight and not (plain and classes is not None)):
         return len(regular) >= (0.9 if plain else 0.6) * len(body)
+    if len(regular) < max(0.9 * len(body), 3):
+        return False
     # Otherwise only a column of numbers or of labels tells a table from prose.
-    for column in zip(*regular, strict=True) if len(regular) >= max(0.9 * len(body), 3) else ():
-        values = {cell.strip() for cell in column[1:]}
-        few = len(values) <= len(column) / 2 and all(len(value.split()) == 1 for value in values)
-        if all(map(is_number, values)) or (few if classes is None else values <= {*classes}):
-            return True
-    return False
+    columns = [{cell.strip() for cell in column[1:]} for column in zip(*regular, strict=True)]
+    numbers = [all(map(is_number, values)) for values in columns]
+    if classes is not None:
+        # A text may well end in "1,200", so numbers count only as ids, or as most of the table.
+        return numbers[0] or sum(numbers) > width / 2 or any(c <= {*classes} for c in columns)
+    few = (values for values in columns if len(values) <= len(regular) / 2)
+    return any(numbers) or any(all(" " not in value for value in values) for values in few)

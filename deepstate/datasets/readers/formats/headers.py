@@ -97,8 +97,9 @@ def _names_columns(sample: Sample) -> bool:
     """Whether the first row differs from the rest as a header does."""
     first = [cell.strip() for cell in sample[0]]
     names = [cell for cell in first if cell]
-    if len(names) > 2 and names == [str(number) for number in range(len(names))]:
-        return True
+    if names == [str(number) for number in range(len(names))]:
+        # pandas numbers the columns that have no names.
+        return len(names) > 2 or not all(is_number(c) for row in sample[1:2] for c in row)
     if any(is_number(name) for name in names):
         # Such as "label,0,1,2": a word above a column of numbers, then numbered columns.
         numbers = [name for name in names if is_number(name)]

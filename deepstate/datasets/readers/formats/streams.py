@@ -20,9 +20,10 @@ _SURE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp
 # What Windows-1252 can decode and Western text seldom has: runs of accented letters, symbols
 # inside words, where Mac and DOS keep their accents, and the accents and quotes of UTF-8.
 _FOREIGN = re.compile(
-    rb"[\x80-\xff]{3,}|(?<=[a-z])[\x82-\x84\x86-\x8b\x8e\x9f\xa1-\xa7\xb1\xb3\xb9\xbf](?=[a-z])"
+    rb"[\x80-\xff]{4,}|[\xc0-\xff]{3}"
+    rb"|(?<=[a-z])[\x82-\x84\x86-\x8b\x8e\x9f\xa1-\xa7\xb1\xb3\xb9\xbf](?=[a-z])"
 )
-_UTF_8 = re.compile(rb"\xc3[\xa0-\xba]|\xe2\x80[\x90-\xa6]")
+_UTF_8 = re.compile(rb"\xc3[\xa1-\xaa\xad-\xba]|\xe2\x80[\x90-\xa6]")
 _BLOCK = 1 << 17
 _NAME_IT = "Save it as UTF-8, or name its encoding in data.encoding."
 # How the files start that stand in for data, or that are never opened.

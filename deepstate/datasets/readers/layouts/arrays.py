@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deepstate.datasets.files import without_ending
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
@@ -17,8 +18,17 @@ from deepstate.datasets.readers.reading import Reading, text_chunk
 from deepstate.errors import InputError
 
 
-def read_arrays(file: Path, reading: Reading) -> Iterator[Chunk]:
+def read_arrays(
+    file: Path, reading: Reading, given: Mapping[str, str] | None = None
+) -> Iterator[Chunk]:
+    """`given` has the label and split of a file in a class folder."""
     arrays = open_arrays(file, reading.options.max_unpacked_gb)
+    whole = given or (reading.like and reading.like.whole_files and reading.kind == "series")
+    single = "" in arrays and len(arrays[""].shape) in (1, 2) and arrays[""].dtype.kind in "iuf"
+    single = single and arrays[""].size > 0
+    if whole and single and not side_files(file, reading.neighbours, labeled=reading.labeled):
+        yield _one_series(arrays[""], reading.source(file), given or {}, reading)
+        return
     keys = value_keys(arrays, file.name, reading)
     first = 1
     for key in keys:
@@ -38,6 +48,16 @@ def read_arrays(file: Path, reading: Reading) -> Iterator[Chunk]:
         )
         yield from _chunks(values, reading.source(file), first, columns, lengths, hint, reading)
         first += count
+
+
+def _one_series(
+    array: StoredArray, source: str, given: Mapping[str, str], reading: Reading
+) -> Chunk:
+    turned = shapes.channels_first(array.shape, reading, source)
+    shapes.check_size("series", array.shape[:: -1 if turned else 1], reading, source)
+    values = array.load().T if turned else array.load()
+    columns = {role: [cell] for role, cell in {**given, "id": without_ending(source)}.items()}
+    return shapes.series_chunk(reading, values.reshape(1, len(values), -1), source, [0], columns)
 
 
 def _columns(

@@ -177,9 +177,11 @@ def _columns(
             )
         guess = f"the channels are {roles.title(channels)}. data.channel_columns names others."
         reading.tell(roles.source, guess)
+    # Beside a column that could hold the labels, the folder may as well be a day's or a site's.
+    by_folder = "label" in given and (series is None or not {*roles.worded} - {series})
     if not reading.labeled:
         meta.pop("split", None)
-    elif roles.has_labels() or not (reading.options.labels_path or "label" in given):
+    elif roles.has_labels() or not (reading.options.labels_path or by_folder):
         meta["label"] = roles.label_column([*channels, *meta.values()])
     return meta, channels
 

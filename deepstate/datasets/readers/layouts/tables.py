@@ -79,6 +79,14 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
 
 def read_texts(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
     content = roles.text_columns()
+    if not reading.labeled and not roles.top.header and reading.like and reading.like.classes:
+        others = [c for c in roles.worded if c not in content and roles.repeats(c)]
+        if lost := [c for c in others if not {*roles.cells(c)} & {*reading.like.classes}]:
+            doubt = (
+                f"the column {roles.title(lost)}, with no class in it, is left out of the text. "
+                "If it belongs there, list it in data.text_column."
+            )
+            reading.tell(roles.source, doubt, logging.WARNING)
     for block, columns in _labeled_blocks(table, roles, reading, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]

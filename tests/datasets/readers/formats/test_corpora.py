@@ -56,6 +56,8 @@ def test_bad_rows_are_named_by_line(write, read_with_problems):
         ("nlu.yml", "nlu:\n- intent: greet\n", "is YAML"),
         ("a.txt", '<?xml version="1.0"?>\n<rows/>\n', "is XML"),
         ("a.txt", "1 1:0.5 2:3\n-1 2:1\n", "is LIBSVM"),
+        ("a.txt", "%PDF-1.4\n1 0 obj\n", "is a PDF"),
+        ("a.sql", "INSERT INTO t VALUES (1);\n", "is SQL"),
         ("a.csv", "<!DOCTYPE html>\n<html lang=en>\n", "web page"),
         ("w.ts", TS, "lists of numbers, but the labeled data holds texts"),
         ("w.ts", TS.replace("@data", "@timeStamps true\n@data"), "time stamps"),

@@ -73,6 +73,25 @@ def test_a_file_a_recording(write, read, tmp_path, ending, header, line):
     assert listed.table["label"].tolist() == ["run", "sit"]
 
 
+def test_a_folder_around_tables_is_no_class(write, read, tmp_path):
+    write("ucr/Waves/w.tsv", "".join(f"{n % 2}\t0.5\t{n}.5\t2.5\n" for n in range(9)))
+    assert describe(read(tmp_path / "ucr")).classes == ("0", "1")
+    for day in ("monday", "tuesday"):
+        steps = (f"{day}{n // 2},{n},{n}.5,{'ab'[n // 2]}\n" for n in range(4))
+        write(f"long/{day}/steps.csv", "id,time,x,mode\n" + "".join(steps))
+    assert describe(read(tmp_path / "long")).classes == ("a", "b")
+
+
+def test_an_array_a_recording(read, tmp_path):
+    for name, values in (("run", VALUES), ("sit", VALUES[:4])):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", values)
+    rows = read(tmp_path)
+    assert rows.table[["label", "length"]].values.tolist() == [["run", 6], ["sit", 4]]
+    pool = read(tmp_path / "run", labeled=False, like=describe(rows))
+    assert np.array_equal(pool.values, [VALUES])
+
+
 def test_a_folder_of_unread_types_is_named(write, read, tmp_path):
     for name in ("yes/1.wav", "no/2.wav", "README.md"):
         write(name, "RIFF")

@@ -34,6 +34,7 @@ def lines(form, header=""):
         lines("{text},{label}", "Anfrage,Thema"),
         lines("2024-01-0{n},5,{text},{label}", "date,stars,review,sentiment"),
         lines("{text},{label}"),
+        lines("{text},{label}", "0,1"),
         lines("{label}\t{text}"),
         lines("{text}, {label}"),
         lines('{{"body": "{text}", "target": "{label}"}}'),
@@ -197,6 +198,8 @@ GREETED = [f"{('Hello', 'Sorry')[n % 2]}, {text}" for n, text in enumerate(TEXTS
         ("p.txt", [f"{text};please" for text in TEXTS]),
         ("p.txt", ["Hello", *TEXTS, "Hello", "a\ttab", '"quoted"']),
         ("p.txt", ["Hi, question", *GREETED]),
+        ("p.txt", [f"{text} for 1,200" for text in TEXTS]),
+        ("p.txt", [*TEXTS, "date, time", *GREETED]),
         ("seq.in", GREETED),
     ],
 )
@@ -232,6 +235,14 @@ def test_two_unnamed_columns_of_prose_are_not_joined(write, read):
         read(write("p.tsv", lines("about topic {n}\t{text} now")), labeled=False)
 
 
+def test_a_pool_says_when_it_leaves_words_out(write, read, caplog):
+    like = describe(read(write("labeled.csv", lines("{text},{label}", "text,label"))))
+    read(write("p.tsv", lines("{label}\t{text}")), labeled=False, like=like)
+    assert "left out of the text" not in caplog.text
+    read(write("p.tsv", lines("Hello\t{text}")), labeled=False, like=like)
+    assert "left out of the text" in caplog.text
+
+
 def test_texts_and_labels_in_two_files(write, read, read_with_problems):
     labels = str(write("labels.txt", "\n".join(LABELS)))
     rows = read(write("texts.txt", "\n".join(GREETED)), labels_path=labels)
@@ -245,7 +256,7 @@ def test_texts_and_labels_in_two_files(write, read, read_with_problems):
 
 
 def test_windows_1252_that_is_in_part_valid_utf_8(write, read):
-    texts = ["zu groß… für mich", "die Farbe „weiß“", "»CAFÉ« à la carte"]
+    texts = ["zu groß… für mich", "die Farbe „weiß“", "»CAFÉ« à la carte", "«É» a IRMÃ«"]
     path = write("d.csv", "\n".join(["text", *texts]).encode("cp1252"))
     assert read(path, labeled=False).table["text"].tolist() == texts
     with pytest.raises(InputError, match="only partly UTF-8"):
