@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +26,18 @@ _MOST_INSERTIONS = 5
 _SUMMARY_MIN_WORDS = 12
 _SUMMARY_TOKENS = 50
 _TRANSLATION_MAX_WORDS = 150
+
+_setting = ContextVar("device", default="auto")
+
+
+@contextmanager
+def placed_on(device: str) -> Iterator[None]:
+    """Within it, the operators follow this value of the setting `device`."""
+    token = _setting.set(device)
+    try:
+        yield
+    finally:
+        _setting.reset(token)
 
 
 def model_operator(
@@ -42,7 +55,7 @@ def model_operator(
 
 def _insert(options: TextOptions, texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
     def candidates(gapped: list[str]) -> list[str]:
-        model = _masked_model(options.insert_model)
+        model = _masked_model(options.insert_model, _device())
         masked = [text.replace(_GAP, model.get_tokenizer().mask_token) for text in gapped]
         with _quiet():
             # nlpaug's own `predict` feeds its pipeline one text at a time.
@@ -90,7 +103,7 @@ def _back_translate(options: TextOptions, texts: Sequence[str], _: Sequence[int]
     models = (options.translation_model, options.back_translation_model)
 
     def translate(batch: list[str]) -> list[str]:
-        augmenter = _translators(*models, options.batch_size)
+        augmenter = _translators(*models, options.batch_size, _device())
         with _quiet():
             return list(augmenter.substitute(batch))
 
@@ -104,7 +117,7 @@ def _summarize(options: TextOptions, texts: Sequence[str], _: Sequence[int]) -> 
     # nlpaug's `AbstSummAug` is of no use in batches: it drops a summary that lacks a full stop,
     # which gives the rest to the wrong rows, and lets the longest text set every summary's length.
     def summarize(batch: list[str]) -> list[str]:
-        tokenizer, model = _summarizer(options.summary_model)
+        tokenizer, model = _summarizer(options.summary_model, _device())
         prompts = [
             f"summarize: {text}" if "t5" in model.config.model_type else text for text in batch
         ]
@@ -135,7 +148,7 @@ def _replaced(texts: Sequence[str], asked: Sequence[str], answers: Sequence[str]
 
 
 @cache
-def _masked_model(name: str) -> Any:
+def _masked_model(name: str, device: str) -> Any:
     from nlpaug.augmenter.word import ContextualWordEmbsAug
 
     with _loading(name, "insert_model"):
@@ -145,33 +158,33 @@ def _masked_model(name: str) -> Any:
             model_type="bert",
             action="insert",
             top_k=4 * _CANDIDATES,
-            device=_device(),
+            device=device,
             force_reload=True,
             use_custom_api=False,
         ).model
 
 
 @cache
-def _translators(there: str, back: str, batch_size: int) -> Any:
+def _translators(there: str, back: str, batch_size: int, device: str) -> Any:
     from nlpaug.augmenter.word import BackTranslationAug
 
     with _loading(f"{there} or {back}", "translation_model and back_translation_model"):
-        return BackTranslationAug(there, back, device=_device(), batch_size=batch_size)
+        return BackTranslationAug(there, back, device=device, batch_size=batch_size)
 
 
 @cache
-def _summarizer(name: str) -> tuple[Any, Any]:
+def _summarizer(name: str, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
     with _loading(name, "summary_model"):
-        model = AutoModelForSeq2SeqLM.from_pretrained(name).to(_device())
+        model = AutoModelForSeq2SeqLM.from_pretrained(name).to(device)
         return AutoTokenizer.from_pretrained(name), model.eval()
 
 
 def _device() -> str:
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda" if _setting.get() != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from deepstate._plugins import importable
+from deepstate.augment.language_models import placed_on
 from deepstate.augment.options import AugmentOptions
 from deepstate.augment.text import idle_operators
 from deepstate.augment.variants import augment
@@ -42,7 +43,8 @@ def augment_splits(job: Job[Base]) -> None:
                     "augment.text.keyboard to your layout, or name your own augment.function.",
                     ", ".join(idle),
                 )
-        variants = augment(rows, options, seed=job.settings.seed, schema=schema)
+        with placed_on(job.settings.device):
+            variants = augment(rows, options, seed=job.settings.seed, schema=schema)
         write_rows(job.where.variants / name, rows.kind, [variants])
         parents += rows.table["id"].tolist()
     shards = chain.from_iterable(StoredRows(job.where.variants / name) for name in SPLITS)
@@ -66,7 +68,7 @@ def augment_pool(job: Job[Round]) -> None:
         write_index(folder, schema.kind, [size * options.variants for size in part.sizes])
         shard_of = partial(_augment_shard, job.root, part.pool, folder, options, job.settings.seed)
         missing = (n for n in range(len(part.sizes)) if not (folder / f"{n:05d}.parquet").exists())
-        work += [partial(shard_of, schema, shard) for shard in missing]
+        work += [partial(shard_of, job.settings.device, schema, shard) for shard in missing]
         parts[parts.index(part)] = replace(
             part,
             variants=name(round_.variants / folder.name),
@@ -88,9 +90,10 @@ def _augment_shard(
     folder: Path,
     options: AugmentOptions,
     seed: int,
+    device: str,
     schema: Schema,
     shard: int,
 ) -> None:
-    with importable(root):
+    with importable(root), placed_on(device):
         rows = StoredRows(root / pool).shard(shard)
         write_shard(folder, shard, augment(rows, options, seed=seed, schema=schema))
