@@ -3,7 +3,6 @@
 import textwrap
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets.rows import Rows
