@@ -125,8 +125,25 @@ def with_variants(
 
 
 @dataclass(frozen=True)
+class Advice:
+    """What a teacher makes of some of the pool's rows.
+
+    Attributes:
+        rows: (advised,), their positions among the candidates.
+        probabilities: (advised, classes), with the model's classes first.
+        emphasis: (classes,), how much a row of each class counts.
+        covariance: for places in `rows`, how far what is unknown of one holds for another.
+    """
+
+    rows: Indices
+    probabilities: NDArray[Any]
+    emphasis: NDArray[Any]
+    covariance: Callable[[Indices], NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
 class Request:
-    """One call for `budget` rows. The last three fields are the settings of `deepstate`."""
+    """One call for `budget` rows. `confidence`, `similarity` and `weighted` are the paper's."""
 
     candidates: Candidates
     budget: int
@@ -136,6 +153,7 @@ class Request:
     confidence: float = 0.5
     similarity: float = 0.5
     weighted: bool = True
+    advice: Advice | None = None
 
 
 @dataclass(frozen=True)
