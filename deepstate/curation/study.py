@@ -18,11 +18,15 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
 from deepstate.models.checks import class_numbers
 from deepstate.models.protocol import Model
+from deepstate.selection.options import budget_count
 
 Array = NDArray[Any]
 
 _MOST_HELD_OUT = 2000
 _FEW_LABELS = 3
+_PROBE_SHARE, _MOST_PROBED = 0.1, 1500
+# The teacher's shift at which the validation rows count half in saying how good the model is.
+_HALVING_SHIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Study:
         all that are held out. `features`, `alone` and `probabilities` have a line for each.
     alone: (rows, classes), the teacher's own probabilities.
     probabilities: the same, blended with the model's as far as the model has earned it.
+    is_probe: (rows,), true for the unlabeled ones that training leaves out, to judge by.
+    validation: labeled rows that it did not learn from. `checked` has its probabilities for them.
     emphasis: (classes,), how much a row of each class counts toward the metric.
     """
 
@@ -44,6 +50,9 @@ class Study:
     features: Features
     alone: Array
     probabilities: Array
+    is_probe: NDArray[np.bool_]
+    validation: Rows
+    checked: Array
     emphasis: Array
 
 
@@ -57,9 +66,9 @@ def studied_rows(data: Data, settings: LoopSettings) -> tuple[Rows, Rows, NDArra
     labeled = concat([train.assign(traffic=False), bought.assign(traffic=True)])
     unlabeled = data.answers.isna() & ~data.pool.ids.isin(list(data.erased)) & ~data.is_held
     sample = np.argsort(luck(data.pool.ids) + ~unlabeled.to_numpy(), kind="stable")
-    rows = np.union1d(
-        sample[: min(unlabeled.sum(), settings.teacher.pool_rows)], np.flatnonzero(data.is_held)
-    )
+    budget = budget_count(settings.select.budget, int(unlabeled.sum()))
+    count = min(max(settings.teacher.pool_rows, 2 * budget), unlabeled.sum())
+    rows = np.union1d(sample[:count], np.flatnonzero(data.is_held))
     return labeled, _some_of_each_class(data.split("validation"), _MOST_HELD_OUT), rows
 
 
@@ -78,30 +87,32 @@ def study(model: Model, data: Data, settings: LoopSettings) -> Study:
     )
     traffic, numbers = labeled.table["traffic"].to_numpy(bool), class_numbers(classes, labeled)
     teacher = fit_teacher(known, numbers, len(classes), traffic)
-    scores = teacher.scores(unknown)
+    scores, on_validation = teacher.scores(unknown), teacher.scores(checked, traffic=False)
     alone = probabilities = softmax(teacher.sharpness * scores, axis=1)
-
     if function := settings.teacher.function:
-        people = labeled.take(range(len(labeled) - len(names)))
+        people = labeled.take(np.arange(len(labeled) - len(names)))
         alone = probabilities = _their_guesses(function, people, pool, classes)
     elif len(validation):
 
         def odds(rows: Rows) -> Array:
             return _log_odds(model.predict(rows, device=settings.device), len(classes))
 
-        own = [teacher.scores(checked, traffic=False), odds(validation)]
-        labels, usual = class_numbers(classes, validation), [teacher.sharpness, 0.0]
-        sharpness, trust = fit_blend(own, labels, np.ones(len(labels)), usual)
+        labels, usual = class_numbers(classes, validation), np.array([teacher.sharpness, 0.0])
+        fitted = fit_blend([on_validation, odds(validation)], labels, usual)
         # The validation rows vouch for the model only as far as traffic is like them.
-        trust *= _NOT_SHIFTED / (_NOT_SHIFTED + teacher.shift)
-        sharpness += (teacher.sharpness - sharpness) * teacher.shift / (_NOT_SHIFTED + teacher.shift)
-        probabilities = softmax(sharpness * scores + trust * odds(pool), axis=1)
+        blend = usual + (fitted - usual) / (1 + teacher.shift / _HALVING_SHIFT)
+        probabilities = softmax(blend[0] * scores + blend[1] * odds(pool), axis=1)
+
+    chance = luck("probe " + data.pool.ids.iloc[rows])
+    is_probe = (chance < min(_PROBE_SHARE, _MOST_PROBED / max(len(rows), 1))) & ~data.is_held[rows]
     shares = (probabilities.sum(axis=0) + 1e-3) / (len(rows) + 1e-3 * len(classes))
-    weights = emphasis(shares, classes, settings.metric)
-    return Study(classes, labeled, teacher, rows, unknown, alone, probabilities, weights)
-
-
-_NOT_SHIFTED = 0.1
+    return Study(
+        *(classes, labeled, teacher, rows, unknown, alone, probabilities),
+        is_probe=is_probe & (settings.gate.evidence == "traffic"),
+        validation=validation,
+        checked=softmax(teacher.sharpness * on_validation, axis=1),
+        emphasis=emphasis(shares, classes, settings.metric),
+    )
 
 
 def luck(ids: "pd.Series[str]") -> NDArray[np.float64]:

@@ -81,30 +81,27 @@ def fit_teacher(
     kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE)
     inverse = _inverse_factor(kernel)
     coefficients, left_out = _solve(inverse, targets)
-    sharpness = fit_blend([left_out], labels, np.ones(len(labels)), [8.0])[0]
+    sharpness = float(fit_blend([left_out], labels, np.array([8.0]))[0])
     return Teacher(features, traffic, shift, noise, inverse, coefficients, left_out, sharpness)
 
 
-def fit_blend(
-    scores: list[Array], labels: Array, weights: Array, usual: list[float]
-) -> list[float]:
+def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
     """The factors, none below 0, by which a sum of these scores best gives the labels' log odds.
 
     With few labels they stay near the `usual` ones.
     """
-    stacked, start = np.array(scores, np.float64), np.array(usual)
+    stacked = np.array(scores, np.float64)
     truth = stacked[:, np.arange(len(labels)), labels]
-    pull = 4 * np.maximum(start, 0.5) ** -2
+    pull = 4 * np.maximum(usual, 0.5) ** -2
 
     def loss(factors: Array) -> tuple[float, Array]:
         odds = np.tensordot(factors, stacked, 1)
-        totals = special.logsumexp(odds, axis=1)
-        slope = ((stacked * np.exp(odds - totals[:, None])).sum(axis=2) - truth) @ weights
-        away = factors - start
-        return (totals - factors @ truth) @ weights + pull @ away**2 / 2, slope + pull * away
+        totals, away = special.logsumexp(odds, axis=1), factors - usual
+        slope = ((stacked * np.exp(odds - totals[:, None])).sum(axis=2) - truth).sum(axis=1)
+        return (totals - factors @ truth).sum() + pull @ away**2 / 2, slope + pull * away
 
-    found = optimize.minimize(loss, start, jac=True, bounds=[(0, None)] * len(start))
-    return [round(float(factor), 3) for factor in found.x]
+    found = optimize.minimize(loss, usual, jac=True, bounds=[(0, None)] * len(usual))
+    return np.asarray(found.x.round(3))
 
 
 def _tune(kernel: Array, targets: Array, traffic: NDArray[np.bool_]) -> tuple[float, float]:

@@ -4,12 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.selection.sequences import label_sequences
-from deepstate.selection.strategies.uncertainty import gini
 from deepstate.selection.traces import Traces
 
 Matrix = NDArray[np.float32]
 
 _CHECKPOINTS = np.array([0.25, 0.5, 0.7, 0.85])
+
+
+def gini(traces: Traces) -> NDArray[np.float64]:
+    """1 - sum(p^2), the score of DeepGini (Feng et al. 2020)."""
+    shares = traces.probabilities.astype(np.float64)
+    # Summed from the other classes, so that rows whose top probability rounds to 1 keep an order.
+    shares[np.arange(len(shares)), shares.argmax(axis=1)] = 0
+    rest = shares.sum(axis=1)
+    return np.asarray(rest * (2 - rest) - np.einsum("ij,ij->i", shares, shares))
 
 
 def gini_log_odds(traces: Traces) -> NDArray[np.float64]:

@@ -51,6 +51,14 @@ class Traces:
         return replace(self, **{name: getattr(self, name)[index] for name in ARRAYS})
 
 
+def halved(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """One array of traces, in half precision where that is enough: for features and distances."""
+    if name not in ("states", "support", "movement"):
+        return array
+    limit = np.finfo(np.float16).max
+    return array.clip(-limit, limit).astype(np.float16)
+
+
 def blank_traces(rows: int) -> Traces:
     """Rows with no classes and no steps, for a strategy that reads neither."""
     nothing = np.zeros((rows, 0), np.float32)

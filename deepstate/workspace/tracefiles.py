@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from deepstate._files import atomic, read_json, write_json
-from deepstate.selection.traces import ARRAYS, Traces
+from deepstate.selection.traces import ARRAYS, Traces, halved
 from deepstate.workspace.layout import Round
 
 FORMAT = 1
@@ -19,13 +19,9 @@ def write_traces(folder: Path, traces: Traces) -> None:
     """The folder is whole once `has_traces` says so."""
     few_classes = traces.probabilities.shape[1] <= np.iinfo(np.int8).max
     for name in ARRAYS:
-        array = getattr(traces, name)
+        array = halved(name, getattr(traces, name))
         if name == "labels" and few_classes:
             array = array.astype(np.int8)
-        elif name in ("states", "support", "movement"):
-            # Only features and distances come from these, and three digits are enough for both.
-            limit = np.finfo(np.float16).max
-            array = array.clip(-limit, limit).astype(np.float16)
         with atomic(folder / f"{name}.npy") as temporary, temporary.open("wb") as stream:
             np.save(stream, array, allow_pickle=False)
     write_json(folder / "device.json", traces.device)

@@ -8,7 +8,7 @@ from deepstate.selection.calibration.chances import Ranker, calibrate
 from deepstate.selection.calibration.logistic import Array
 from deepstate.selection.request import Picks, Request, Strategy
 from deepstate.selection.sequences import label_sequences
-from deepstate.selection.strategies import calibrated, diverse, published, uncertainty
+from deepstate.selection.strategies import calibrated, diverse, needed, published, uncertainty
 
 _RESAMPLES = 60
 _FEWEST_ERRORS = 10
@@ -58,6 +58,8 @@ def _contest(request: Request, ranker: Ranker) -> tuple[str, str]:
     winner = max(["gini", *clear], key=lambda name: results[name][0])
     table = ", ".join(f"{name} {result[0]:.2f}" for name, result in results.items())
     verdict = f"{winner} finds errors best" if clear else "no lead over gini is beyond chance"
+    if clear and (leader := max(results, key=lambda name: results[name][0])) != winner:
+        verdict = f"{winner} clearly beats gini, while the lead of {leader} could be chance"
     return winner, f"in cross-validation {verdict} (average precision: {table})"
 
 
@@ -68,6 +70,9 @@ def _explained(picks: Picks, why: str) -> Picks:
 def pick(request: Request) -> Picks:
     teach = request.aim == "improve_model"
     aim = "the aim is to improve the model, and " if teach else ""
+    if advice := request.advice:
+        picks = needed.pick(request, advice) if teach else calibrated.pick(request)
+        return _explained(picks, f"{aim}there is a teacher to ask")
     if request.labeled is None:
         picks = diverse.by_ranker(request, None) if teach else uncertainty.pick_by_gini(request)
         return _explained(picks, f"{aim}there are no labeled rows to learn from")

@@ -2,14 +2,18 @@
 
 import logging
 
+import numpy as np
+from scipy.special import expit, logit
+
 from deepstate.selection.calibration.chances import Ranker, calibrate
-from deepstate.selection.request import Picks, Request, highest
+from deepstate.selection.request import Picks, Request, Scores, highest
 from deepstate.selection.strategies import uncertainty
 
 log = logging.getLogger(__name__)
 
 PHRASE = "{:.0%} likely to be wrong"
 _NOVELTY_WORTH_A_WORD = 0.15
+_SAY_OF_THE_TEACHER = 0.75
 
 
 def learnt_from(ranker: Ranker) -> str:
@@ -28,13 +32,37 @@ def learnt_from(ranker: Ranker) -> str:
     return words
 
 
-def by_ranker(request: Request, ranker: Ranker) -> Picks:
-    scores = request.candidates.scores(ranker)
-    return highest(request, scores, "calibrated", learnt_from(ranker), PHRASE)
+def with_advice(request: Request, chances: Scores) -> Scores:
+    """(rows,): the chances of an error, joined in log odds with the teacher's disagreement.
+
+    A variant is held to the teacher's answer for its parent.
+    """
+    advice, candidates = request.advice, request.candidates
+    if advice is None:
+        return chances
+    parents = np.arange(len(chances)) if candidates.parents is None else candidates.parents
+    places = np.full(parents.max() + 1, -1)
+    places[parents[advice.rows]] = np.arange(len(advice.rows))
+    rows = np.flatnonzero(places[parents] >= 0)
+    guesses = candidates.scores(lambda traces: traces.probabilities.argmax(axis=1)).astype(int)
+    backing = advice.probabilities[places[parents[rows]], guesses[rows]]
+    odds = logit(np.clip([1 - backing, chances[rows]], 1e-6, 1 - 1e-6))
+    joined = chances.copy()
+    joined[rows] = expit(_SAY_OF_THE_TEACHER * odds[0] + (1 - _SAY_OF_THE_TEACHER) * odds[1])
+    return joined
+
+
+def by_ranker(request: Request, ranker: Ranker | None) -> Picks:
+    """Without a ranker, DeepGini stands in for the chance of an error."""
+    scores = with_advice(request, request.candidates.scores(ranker or uncertainty.gini))
+    how = [learnt_from(ranker)] if ranker else []
+    how += ["The teacher's disagreement with the model counts most."] * bool(request.advice)
+    return highest(request, scores, "calibrated", " ".join(how), PHRASE)
 
 
 def pick(request: Request) -> Picks:
-    if request.labeled is None:
+    labeled = request.labeled
+    if labeled is None and request.advice is None:
         log.warning("The strategy calibrated has no labeled rows to learn from, so gini picks.")
         return uncertainty.pick_by_gini(request)
-    return by_ranker(request, calibrate(request.labeled, request.candidates, request.seed))
+    return by_ranker(request, labeled and calibrate(labeled, request.candidates, request.seed))

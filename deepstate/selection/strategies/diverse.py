@@ -46,6 +46,8 @@ def by_ranker(request: Request, ranker: Ranker | None) -> Picks:
     candidates = request.candidates
     parts = [_assess(traces, ranker) for traces in candidates]
     chances, values, classes, marks = map(np.concatenate, zip(*parts, strict=True))
+    if request.advice:
+        chances = values = calibrated.with_advice(request, chances)
     rows = _shortlist(request, values, classes, marks)
     project = fit_projection(candidates.take(rows[:_FEWEST_SHORTLISTED]).states)
     points = np.empty((len(rows), project.axes.shape[1]), dtype=np.float32)

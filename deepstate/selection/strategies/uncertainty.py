@@ -5,17 +5,11 @@ Each score takes traces and returns (rows,); higher is less sure.
 
 import numpy as np
 
+from deepstate.selection.features import gini
 from deepstate.selection.request import Picks, Request, Scores, highest
 from deepstate.selection.traces import Traces
 
-
-def gini(traces: Traces) -> Scores:
-    """1 - sum(p^2), the score of DeepGini (Feng et al. 2020)."""
-    shares = traces.probabilities.astype(np.float64)
-    # Summed from the other classes, so that rows whose top probability rounds to 1 keep an order.
-    shares[np.arange(len(shares)), shares.argmax(axis=1)] = 0
-    rest = shares.sum(axis=1)
-    return np.asarray(rest * (2 - rest) - np.einsum("ij,ij->i", shares, shares))
+__all__ = ["entropy", "gini", "margin", "pick_by_entropy", "pick_by_gini", "pick_by_margin"]
 
 
 def margin(traces: Traces) -> Scores:

@@ -1,0 +1,1 @@
+"""The gate: is the candidate better than the model in service?"""
