@@ -15,6 +15,7 @@ from deepstate.labeling.resolve import resolve
 from deepstate.reports.answers import percent
 from deepstate.reports.summary import columns
 from deepstate.stages.choosing import Chooser
+from deepstate.stages.enabling import with_teacher
 from deepstate.stages.job import Job, settings_for
 from deepstate.workspace import creation, layout
 from deepstate.workspace.catalog import Catalog
@@ -37,9 +38,10 @@ def demo_settings(dataset: DemoData = "digits", data_dir: Path | None = None) ->
         "split": {"test_path": f"{SAMPLE}/test.{suffix}"},
         "select": {"budget": _BUDGETS.get(dataset, 1)},
         "model": {"units": 64} if dataset == "digits" else {},
+        "teacher": {"encoder": None},
         "demo": {"dataset": dataset, "data_dir": data_dir and str(data_dir.resolve())},
     }
-    return parse_settings(values, "the demo")
+    return parse_settings(with_teacher(values), "the demo")
 
 
 def run_demo(root: Path, settings: Settings, rounds: int) -> WorkspaceFolder:

@@ -28,7 +28,7 @@ class CreatingMethods(WorkspaceBase):
         cls,
         path: str | Path,
         *,
-        labeled: Any,
+        labeled: Any = None,
         pool: Any,
         model: Any = None,
         budget: float | None = None,
@@ -38,8 +38,10 @@ class CreatingMethods(WorkspaceBase):
     ) -> Self:
         """Make a workspace on your data, and check your model against it.
 
+        For English text this downloads a sentence encoder, unless `teacher.encoder` is None.
+
         Args:
-            labeled: a path, a DataFrame, or (rows, labels).
+            labeled: a path, a DataFrame, or (rows, labels). With none, name the `classes`.
             pool: a path, a DataFrame, a list of texts, or an array.
             model: a model's file, `module:function`, or a Keras model. Default: a new LSTM.
             budget: labels a round: a count, or a share such as 0.05.
@@ -48,6 +50,7 @@ class CreatingMethods(WorkspaceBase):
             show: is given the preview of what was read.
         """
         from deepstate.models.exports import take_over
+        from deepstate.stages.enabling import settle_encoder, with_teacher
         from deepstate.stages.preflight import preflight
         from deepstate.workspace import creation
 
@@ -58,14 +61,16 @@ class CreatingMethods(WorkspaceBase):
             values: dict[str, Any] = {"labeled": {"path": ""}, "pool": {"path": ""}}
             merge(values, {key: value for key, value in given.items() if value is not None})
             merge(values, settings or {})
-            inputs = {"labeled": labeled, "pool": pool} | (
-                {} if model is None else {"model": model}
-            )
+            offered = {"labeled": labeled, "pool": pool, "model": model}
+            inputs = {name: given for name, given in offered.items() if given is not None}
+            if labeled is None:
+                values["labeled"]["path"] = None
             stored = _place(root, inputs, values, undo)
             creation.anchor_paths(values, root)
-            parsed = params.parse_settings(values, "the options")
+            parsed = params.parse_settings(with_teacher(values), "the options")
             parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
             preview = preflight(root, parsed)
+            parsed = parsed.model_copy(update={"teacher": settle_encoder(root, parsed)})
             creation.create(root, parsed, stored)
             undo.pop_all()
             if preview:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from numbers import Integral
 
 from deepstate._progress import progress_unless_logged
 from deepstate.api.base import WorkspaceBase
@@ -10,11 +11,18 @@ from deepstate.workspace.status import Status, status_of
 
 
 class RoundMethods(WorkspaceBase):
-    def run(self, *, proceed: bool = False) -> Status:
-        """Go on until the round waits for labels, or is done. `proceed` stops the wait."""
-        from deepstate.flows.advance import advance
+    def run(self, *, proceed: bool = False, measure: int | None = None) -> Status:
+        """Go on until the round waits for labels, or is done. `proceed` stops the wait.
 
-        with progress_unless_logged():
+        With `measure`, the batch is so many rows drawn to measure the model, and trains nothing.
+        """
+        from deepstate.flows.advance import advance
+        from deepstate.workspace.requests import requesting
+
+        if measure is not None and not (isinstance(measure, Integral) and measure > 0):
+            raise InputError(f"measure is {measure!r}. Give a count of labels, such as 100.")
+        request = {} if measure is None else {"measure": int(measure)}
+        with progress_unless_logged(), requesting(self._folder(), request):
             advance(self._folder(), proceed=proceed)
         return self.status()
 

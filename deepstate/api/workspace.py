@@ -10,11 +10,13 @@ from deepstate.api.labels import LabelMethods
 from deepstate.api.page import PageMethods
 from deepstate.api.predicting import PredictingMethods
 from deepstate.api.rounds import RoundMethods
+from deepstate.api.teaching import TeachingMethods
 
 
 class Workspace(
     CreatingMethods,
     RoundMethods,
+    TeachingMethods,
     PredictingMethods,
     LabelMethods,
     CuratingMethods,

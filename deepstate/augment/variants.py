@@ -45,6 +45,12 @@ def augment(
     return parts[0] if len(parts) == 1 else concat(parts)
 
 
+def for_held_out(options: AugmentOptions, rows: int) -> AugmentOptions:
+    """With few held-out rows, more variants of each steady both calibration and the gate."""
+    enough = min(6000 // max(rows, 1), 4) if options.variants else 0
+    return options.model_copy(update={"variants": max(options.variants, enough)})
+
+
 def augment_array(
     values: Sequence[str] | NDArray[Any], kind: Kind, options: AugmentOptions, *, seed: int
 ) -> NDArray[Any]:

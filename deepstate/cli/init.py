@@ -12,7 +12,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 
 @click.command("init")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--labeled", type=_EXISTING, required=True, help="Rows that have labels.")
+@click.option("--labeled", type=_EXISTING, help="Rows that have labels. With none, give --classes.")
 @click.option("--pool", type=_EXISTING, required=True, help="Rows without: a file or a folder.")
 @click.option(
     "--model",
@@ -30,7 +30,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @settings_option
 def command(
     folder: Path,
-    labeled: Path,
+    labeled: Path | None,
     pool: Path,
     model: str | None,
     budget: str | None,
@@ -41,7 +41,10 @@ def command(
     assignments: tuple[str, ...],
     **files: Path | None,
 ) -> None:
-    """Make a workspace on your data, and check your model against it."""
+    """Make a workspace on your data, and check your model against it.
+
+    For English text this downloads a sentence encoder. --set teacher.encoder=null stops that.
+    """
     from deepstate.api.workspace import Workspace
 
     own = {"trust": trust, "preprocess": preprocess, "custom_objects": custom_objects, **files}

@@ -26,6 +26,7 @@ COMMANDS = (
     "evaluate",
     "insights",
     "select",
+    "teacher",
     "compare",
     "benchmark",
     "schedule",

@@ -45,8 +45,8 @@ class Data:
     """Attributes:
     classes: every class that a label may have.
     labels: what people have answered, by the id of the pool row.
-    held: the ids that were drawn at random to judge by, each with the count of pool rows
-        that it stands for. Nothing trains on them.
+    held: the ids that were drawn at random to judge by, each with a weight that evens out
+        its odds of being drawn. Nothing trains on them.
     erased: the ids of pool rows whose content is gone.
     vectors: gives the teacher's featurizer, which may take time to set up.
     """

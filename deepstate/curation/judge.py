@@ -94,16 +94,18 @@ def _on_the_teacher(
     """What the user should know of the teacher, going by people's labels alone."""
     if study.teacher.noise > 1:
         yield "The bought labels fit neither each other nor the first file. Check the answers."
-    right = [traffic.truth[np.arange(len(traffic.truth)), s] for s in (traffic.teacher, traffic.after)]
+    right = [
+        traffic.truth[np.arange(len(traffic.truth)), s] for s in (traffic.teacher, traffic.after)
+    ]
     leads = (right[0] - right[1])[traffic.is_labeled]
     if not settings.teacher.function:
         labels = study.validation.table["label"].to_numpy()
         theirs = np.array(study.classes)[study.checked.argmax(axis=1)] == labels
         ours = guesses_of(candidate, study.validation, settings.device).to_numpy() == labels
         leads = np.concatenate([leads, theirs.astype(int) - ours])
-    if len(leads) and (lead := paired_change(leads, settings.gate.confidence)).low > 0:
-        if lead.mean >= _CLEAR_LEAD:
-            yield (
-                f"The teacher alone beats the new model by {lead} on {len(leads):,} held-out "
-                "labels. A larger pool, or more train.epochs, may narrow the gap."
-            )
+    lead = paired_change(leads, settings.gate.confidence) if len(leads) else None
+    if lead and lead.low > 0 and lead.mean >= _CLEAR_LEAD:
+        yield (
+            f"The teacher alone beats the new model by {lead} on {len(leads):,} held-out labels. "
+            "A larger pool, or more train.epochs, may narrow the gap."
+        )

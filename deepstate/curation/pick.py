@@ -20,10 +20,12 @@ class Batch:
     """Attributes:
     selection: the strategy's rows, best first, then those drawn at random.
     inclusion: for each, the probability with which it was drawn; NaN for the strategy's.
+    order: the order in which labelers see them, so that they cannot tell the two apart.
     """
 
     selection: Selection
     inclusion: NDArray[np.float64]
+    order: NDArray[np.intp]
 
     @property
     def sampled(self) -> NDArray[np.bool_]:
@@ -66,18 +68,21 @@ def pick(
         classes=classes,
         traced=traced,
     )
-    return with_sample(chosen, pool.originals[sample], np.full(count, count / max(free.sum(), 1)))
+    inclusion = np.full(count, count / max(free.sum(), 1))
+    return with_sample(chosen, pool.originals[sample], inclusion, rng)
 
 
-def rank(
-    candidates: Candidates, budget: int, options: SelectOptions, **evidence: Any
-) -> Selection:
+def rank(candidates: Candidates, budget: int, options: SelectOptions, **evidence: Any) -> Selection:
     """The strategy's own picks. `evidence` is what `choose` takes beside the settings."""
-    settings = options.model_dump(include={"strategy", "aim", "confidence", "similarity", "weighted"})
+    settings = options.model_dump(
+        include={"strategy", "aim", "confidence", "similarity", "weighted"}
+    )
     return choose(candidates, budget, **settings | evidence)
 
 
-def with_sample(chosen: Selection, drawn: NDArray[Any], inclusion: NDArray[Any]) -> Batch:
+def with_sample(
+    chosen: Selection, drawn: NDArray[Any], inclusion: NDArray[Any], rng: np.random.Generator
+) -> Batch:
     """The picks, followed by candidates that were drawn with these probabilities."""
     selection = replace(
         chosen,
@@ -85,7 +90,8 @@ def with_sample(chosen: Selection, drawn: NDArray[Any], inclusion: NDArray[Any])
         scores=np.concatenate([chosen.scores, np.zeros(len(drawn))]),
         reasons=[*chosen.reasons, *[_SAMPLED] * len(drawn)],
     )
-    return Batch(selection, np.concatenate([np.full(len(chosen), np.nan), inclusion]))
+    inclusion = np.concatenate([np.full(len(chosen), np.nan), inclusion])
+    return Batch(selection, inclusion, rng.permutation(len(selection)))
 
 
 def takes_advice(options: SelectOptions) -> bool:

@@ -8,7 +8,15 @@ import numpy as np
 from deepstate.errors import InputError
 from deepstate.selection.options import UNTRACED, Aim, check_strategy
 from deepstate.selection.reasons import reasons
-from deepstate.selection.request import Advice, Candidates, Indices, Labeled, Request, Scores, Strategy
+from deepstate.selection.request import (
+    Advice,
+    Candidates,
+    Indices,
+    Labeled,
+    Request,
+    Scores,
+    Strategy,
+)
 from deepstate.selection.strategies import (
     auto,
     badge,
@@ -102,7 +110,9 @@ def choose(
     ):
         nothing = np.empty(0, dtype=np.int64)
         return Selection(nothing, np.empty(0), [], own.name_of(strategy), "No row was picked.")
-    request = Request(candidates, budget, aim, labeled, seed, confidence, similarity, weighted, advice)
+    request = Request(
+        candidates, budget, aim, labeled, seed, confidence, similarity, weighted, advice
+    )
     picks = pick(request)
     words = reasons(request, picks, classes)
     return Selection(picks.indices, picks.scores, words, picks.strategy, picks.explanation)

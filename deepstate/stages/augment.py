@@ -12,7 +12,7 @@ from deepstate._plugins import importable
 from deepstate.augment.language_models import placed_on
 from deepstate.augment.options import AugmentOptions
 from deepstate.augment.text import idle_operators
-from deepstate.augment.variants import augment
+from deepstate.augment.variants import augment, for_held_out
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows, write_index, write_rows, write_shard
 from deepstate.datasets.validation.checks import validate_augmented
@@ -24,17 +24,12 @@ from deepstate.workspace.layout import SPLITS, Base, Round
 
 log = logging.getLogger(__name__)
 
-# With few held-out rows, more variants of each steady both calibration and the gate.
-_HELD_OUT_VARIANTS = 6000
-
 
 def augment_splits(job: Job[Base]) -> None:
     schema, parents = job.schema(), []
     for name in SPLITS:
         rows, options = job.split(name), job.settings.augment
-        if name != "train" and options.variants:
-            enough = min(_HELD_OUT_VARIANTS // len(rows), 4)
-            options = options.model_copy(update={"variants": max(options.variants, enough)})
+        options = options if name == "train" else for_held_out(options, len(rows))
         if name == "train" and rows.kind == "text" and options.variants and not options.function:
             texts = rows.table["text"].tolist()
             if idle := idle_operators(texts[:: len(texts) // 100 + 1], options.text):

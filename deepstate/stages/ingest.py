@@ -36,7 +36,7 @@ def read_labeled(settings: Settings) -> tuple[Rows, Schema, list[Problem]]:
         problems.extend(problem for chunk in chunks for problem in chunk.problems)
         return concat([chunk.rows for chunk in chunks])
 
-    rows = read(settings.labeled.path, None)
+    rows = read(str(settings.labeled.path), None)
     own = {"validation": settings.split.validation_path, "test": settings.split.test_path}
     for split, path in own.items():
         if path and len(rows):

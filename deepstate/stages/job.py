@@ -59,8 +59,7 @@ class Job(Generic[Where]):
 
     @property
     def seed(self) -> int:
-        """Differs from round to round."""
-        return (self.settings.seed + 1_000_003 * self.where.number) % 2**31
+        return self.settings.seed_of(self.where.number)
 
     def rng(self) -> "np.random.Generator":
         import numpy as np

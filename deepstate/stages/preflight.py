@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from deepstate.curation.metrics import check_metric
 from deepstate.datasets.files import list_files, sort_of, unread_types
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.columns import NoLabelsError
@@ -16,6 +17,7 @@ from deepstate.datasets.splits import assign_splits
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.stages.ingest import read_labeled
 from deepstate.stages.preview import preview
+from deepstate.stages.start import first_pool_rows
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import code_references, user_code
@@ -59,7 +61,11 @@ def _bring_code(root: Path, settings: Settings) -> list[Path]:
 
 def _check(settings: Settings) -> str:
     user_code(settings)
+    if settings.labeled.path is None:
+        first_pool_rows(settings)
+        return f"Labeled: none yet\n{_pool(settings, None, None)[1]}"
     rows, schema = _labeled(settings)
+    check_metric(settings.metric, [*schema.classes, *(settings.model.classes or ())])
     shown = [preview("Labeled", rows, f"{len(rows):,}"), _pool(settings, schema, rows)[1]]
     if settings.model.path:
         from deepstate.models.opening import open_checked
@@ -77,7 +83,7 @@ def _labeled(settings: Settings) -> tuple[Rows, Schema]:
         except DeepStateError:
             raise error from None
         raise InputError(
-            f"{Path(settings.labeled.path).name} has no labels, and the pool has. "
+            f"{Path(str(settings.labeled.path)).name} has no labels, and the pool has. "
             "Are --labeled and --pool swapped?"
         ) from None
     _report(problems)

@@ -34,4 +34,4 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
     dvc.add_ledger()
     if not workspace.settings.pool.keep_traces:
         dvc.discard(round_, round_.candidate_traces)
-    history.close(workspace, round_, resolution_at_cutoff(workspace, round_).labels)
+    history.close(workspace, round_, resolution_at_cutoff(workspace, round_).taught)

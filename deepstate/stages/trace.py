@@ -28,11 +28,13 @@ def trace_pool(job: Job[Round]) -> None:
     key = model_key(model)
     classifier, validation = job.model(model), job.split("validation", variants=True)
     names = job.curated.renames(model)
+    # With no labels yet, a pool row shows whether the model can be traced.
+    tried = validation if len(validation) else catalog.take(np.arange(1))
     try:
-        held_out, traced = classifier.trace(validation, device=device), True
+        held_out, traced = classifier.trace(tried, device=device), True
     except UntraceableError as error:
         log.warning("%s", error)
-        held_out, traced = classifier.single_step_traces(validation, device=device), False
+        held_out, traced = classifier.single_step_traces(tried, device=device), False
 
     shard_rows = job.settings.pool.shard_rows
     inputs = fingerprint([round_.pool, round_.variants])
@@ -83,5 +85,6 @@ def _measure_drift(job: Job[Round], catalog: Catalog, validation: np.ndarray) ->
     before = (guesses[:old], confidences[:old])
     if not old:
         before = (validation.argmax(axis=1), validation.max(axis=1))
-    measured = drift(before, (guesses[old:], confidences[old:]), traces.classes)
+    new = slice(old, None if len(before[0]) else 0)
+    measured = drift(before, (guesses[new], confidences[new]), traces.classes)
     write_json(job.where.drift, {"against": "earlier pool" if old else "validation", **measured})

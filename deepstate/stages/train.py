@@ -2,17 +2,14 @@
 
 import logging
 from dataclasses import asdict
-
-import pandas as pd
+from typing import Any
 
 from deepstate._files import read_json, write_json
 from deepstate.errors import some
-from deepstate.models.errors import Diverged
-from deepstate.models.lessons import plain_lesson
+from deepstate.models.errors import Diverged, NotTrainableError
 from deepstate.models.opening import open_checked, placement, train_first
-from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job
-from deepstate.workspace.catalog import fetch
+from deepstate.stages.merge import stored_lesson
 from deepstate.workspace.layout import Base, Round
 
 log = logging.getLogger(__name__)
@@ -33,24 +30,26 @@ def first_model(job: Job[Base]) -> None:
 
 
 def retrain_model(job: Job[Round]) -> None:
-    round_, manifest = job.where, pd.read_parquet(job.where.manifest)
-    rows = fetch(job.root, manifest).assign(label=manifest["label"])
-    # A class joins the head with its first label, and not before.
-    taught = set(manifest["label"])
-    parent, device = classifier_in(round_.parent_model), job.settings.device
-    added = [c for c in read_json(round_.classes) if c in taught and c not in parent.classes]
-    lesson = plain_lesson(rows, parent.classes + added, job.split("validation", variants=True))
-    about = {"rows": len(rows), **placement(parent, device)}
+    round_, device = job.where, job.settings.device
+    if round_.measures:
+        said = f"Its labels measure model {read_json(round_.opening)['model']}, and train none."
+        write_json(round_.training, {"rows": 0, "failure": said})
+        write_json(round_.model / "failure.json", {"rows": 0, "failure": said})
+        return
+    parent = job.model(round_.parent_model)
+    lesson = stored_lesson(job, parent)
+    about: dict[str, Any] = {"rows": len(lesson.rows), **placement(parent, device)}
     try:
         candidate, history = parent.trained(
             lesson, job.settings.train, seed=job.seed, device=device
         )
-    except Diverged as error:
+    except (Diverged, NotTrainableError) as error:
         # The round goes on to a verdict, so that an unattended workspace is not stuck here.
         log.warning("%s", error)
         about["failure"] = str(error)
         write_json(round_.model / "failure.json", about)
     else:
         candidate.save(round_.model)
+        added = candidate.classes[len(parent.classes) :]
         about |= {"classes": candidate.classes, "added_classes": added, "history": asdict(history)}
     write_json(round_.training, about)

@@ -97,6 +97,11 @@ class Catalog:
         kinds = np.array([piece.is_variant for piece in self.pieces], dtype=bool)
         return np.flatnonzero(~np.repeat(kinds, [piece.size for piece in self.pieces]))
 
+    def take(self, candidates: NDArray[Any]) -> Rows:
+        """These candidates, each with the `folder`, `shard` and `row` at which it is stored."""
+        places = self.locate(candidates)
+        return fetch(self.root, places).assign(**{name: places[name] for name in places})
+
     def locate(self, candidates: NDArray[Any]) -> pd.DataFrame:
         """The `folder`, `shard` and `row` at which each of these candidates is stored."""
         starts = np.cumsum([0, *(piece.size for piece in self.pieces)])
@@ -119,6 +124,16 @@ def fetch(root: Path, places: pd.DataFrame) -> Rows:
         parts.append(StoredRows(root / folder).shard(int(shard)).take(rows[members]))
         positions.append(members)
     return concat(parts).take(np.argsort(np.concatenate(positions)))
+
+
+def held_out_rows(rounds: Iterable[Round]) -> dict[str, float]:
+    """The ids that these rounds drew to judge by, each with a weight that evens out the odds."""
+    held: dict[str, float] = {}
+    for round_ in rounds:
+        if round_.picks.is_file() and "held" in (picks := pd.read_parquet(round_.picks)):
+            weights = 1 / picks[picks["held"]].set_index("id")["inclusion"]
+            held.update(zip(weights.index, weights / weights.mean(), strict=True))
+    return held
 
 
 def group_pieces(pieces: Sequence[Piece], rows: int) -> list[list[Piece]]:

@@ -47,6 +47,9 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
     write_json(root / layout.MARKER, {"format": layout.FORMAT} | (ours if stored else {}))
     with workspace.entered():
         pipelines.write_pipeline(workspace.base, base_stages(workspace.base, settings))
+    if settings.teacher.revision:
+        with dvc.versions(workspace) as versions:
+            versions.add_encoders()
     return workspace
 
 
@@ -65,8 +68,11 @@ def anchor_paths(values: dict[str, Any], root: Path) -> None:
         for key in keys:
             if isinstance(own, dict) and isinstance(own.get(key), str) and not _is_code(own, key):
                 own[key] = WorkspaceFolder(root).relative(Path(own[key]).expanduser().resolve())
+    teacher = values.get("teacher")
+    if isinstance(teacher, dict) and (folder := Path(str(teacher.get("encoder")))).is_dir():
+        teacher["encoder"] = WorkspaceFolder(root).relative(folder.resolve())
     for section in ("labeled", "pool"):
-        path = root / values[section]["path"]
+        path = root / (values[section]["path"] or layout.PARAMS)
         if (root / layout.MARKER).is_relative_to(path):
             raise InputError(
                 f"{path} would hold the workspace's own files, which would then be read as data. "

@@ -1,6 +1,7 @@
 """Where everything lies in a workspace."""
 
 from pathlib import Path
+from typing import Any
 
 from deepstate._files import read_json
 
@@ -9,6 +10,7 @@ PARAMS = "params.yaml"
 MARKER = "data/workspace.json"
 LEDGER = "data/labels"
 LEDGER_HEAD = "data/ledger.json"
+ENCODERS = "data/encoders"
 ROLLBACKS = "data/rollbacks.json"
 ROUNDS = "data/rounds"
 SAMPLE = "data/sample"
@@ -47,6 +49,8 @@ class Base(Pipeline):
         self.labeled = self.folder / "labeled"
         self.schema = self.folder / "schema.json"
         self.splits = self.folder / "splits"
+        # With no labeled file, the first pool rows.
+        self.reference = self.folder / "reference"
 
     def __str__(self) -> str:
         return "base"
@@ -67,6 +71,7 @@ class Round(Pipeline):
         self.pool = folder / "pool"
         self.traces = folder / "traces"
         self.candidate_traces = folder / "candidate-traces"
+        self.features = folder / "features"
         self.drift = folder / "drift.json"
         self.selection = folder / "selection"
         self.picks = self.selection / "picks.parquet"
@@ -76,6 +81,7 @@ class Round(Pipeline):
         self.labels = folder / "labels.parquet"
         self.classes = folder / "classes.json"
         self.manifest = folder / "manifest.parquet"
+        self.targets = folder / "targets.npz"
         self.predictions = folder / "predictions.parquet"
         self.confusion = folder / "confusion.csv"
         self.verdict = folder / "verdict.json"
@@ -91,6 +97,17 @@ class Round(Pipeline):
     @property
     def closed(self) -> bool:
         return self.record.is_file()
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """What was asked for in place of the strategy's batch: `measure` rows, or these `ids`."""
+        opening = read_json(self.opening) if self.opening.is_file() else {}
+        return {key: opening[key] for key in ("measure", "ids") if key in opening}
+
+    @property
+    def measures(self) -> bool:
+        """Whether the round's labels only measure the model, so that nothing is trained."""
+        return "measure" in self.request
 
     @property
     def picking_model(self) -> Path:

@@ -12,7 +12,7 @@ from typing import Any
 from deepstate._files import read_json, write_json, write_text
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.channels import edited_files, hand_off, unimported_files
-from deepstate.workspace import batches, history, params, sources
+from deepstate.workspace import batches, history, params, requests, sources
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, Base, Round
 from deepstate.workspace.settings import Settings
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # Rounds are comparable, and test rows stay out of training, only while these stay as they were.
 _BASE_SECTIONS = ("labeled", "split", "model", "demo")
 _READING_SECTIONS = ("pool", "data")
-_PICKING_SECTIONS = (*_READING_SECTIONS, "augment", "select", "seed")
+_PICKING_SECTIONS = (*_READING_SECTIONS, "augment", "select", "teacher", "seed")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def steps(workspace: WorkspaceFolder, dvc: Versions, *, proceed: bool) -> Iterat
     is_open = bool(rounds) and not rounds[-1].closed
     round_ = rounds[-1] if is_open else Round(workspace.root, len(rounds) + 1)
     fixed = is_open and batches.batch_is_fixed(workspace, round_)
-    base_fixed = fixed or bool(round_.previous) or _has_lost_inputs(workspace, round_)
+    base_fixed = fixed or bool(round_.previous or workspace.resolution().additions)
+    base_fixed = base_fixed or _has_lost_inputs(workspace, round_)
     if is_open and not round_.cutoff.exists() and batches.current_batch(round_):
         if fixed and not round_.batch.is_dir():
             raise DeepStateError(
@@ -65,7 +66,10 @@ def steps(workspace: WorkspaceFolder, dvc: Versions, *, proceed: bool) -> Iterat
         if not round_.batch.is_dir() or not batches.matches_selection(workspace, round_):
             _withdraw(workspace, round_)
             fixed = False
-        elif not fixed and _is_outdated(workspace, dvc, round_, base_fixed=base_fixed):
+        elif not fixed and (
+            requests.pending(workspace)
+            or _is_outdated(workspace, dvc, round_, base_fixed=base_fixed)
+        ):
             _withdraw(workspace, round_)
 
     if base_fixed:
@@ -101,10 +105,20 @@ def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator
         if not (files or round_.opening.exists() or _worth_opening(workspace, round_)):
             return False
         taken = batches.withdrawn_rows(workspace) | batches.handed_out(round_)
-        write_json(round_.sources, {"files": files, "handed_out": taken})
-    write_json(round_.opening, _position(workspace))
+        curated = workspace.resolution().curated
+        seen = {"entries": curated} if curated else {}
+        write_json(round_.sources, {"files": files, "handed_out": taken} | seen)
+    write_json(
+        round_.opening, _position(workspace) | (requests.pending(workspace) or round_.request)
+    )
+    requests.clear(workspace)
     yield from _stale(dvc, round_, _prepare_round(workspace, round_, fixed=False))
     if not read_json(round_.strategy)["rows"]:
+        if round_.request:
+            write_json(round_.opening, _position(workspace))
+            raise InputError(
+                "No row is left to ask for: each was asked for before, or has a label."
+            )
         return False
     yield HandOff(round_)
     return True
@@ -124,7 +138,8 @@ def _stale(dvc: Versions, where: Base | Round, stages: list[Stage]) -> Iterator[
 def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
     """The current model and the ledger's end. Stages read the ledger only up to here."""
     count, digest = workspace.ledger.head()
-    return {"model": history.current_model(workspace), "entries": count, "hash": digest}
+    position = {"model": history.current_model(workspace), "entries": count, "hash": digest}
+    return position | ({"curated": n} if (n := workspace.resolution().curated) else {})
 
 
 def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
@@ -152,8 +167,9 @@ def _prepare_round(workspace: WorkspaceFolder, round_: Round, *, fixed: bool) ->
 
 
 def _snapshot(where: Base | Round, settings: Settings) -> None:
-    # A webhook's address is a secret, and shapes no data.
-    public = settings.model_copy(update={"notify": type(settings.notify)()})
+    # Addresses may hold secrets, and shape no data.
+    blank = {name: type(getattr(settings, name))() for name in ("notify", "tracking")}
+    public = settings.model_copy(update=blank)
     write_text(where.params, params.render(public, comments=False))
 
 
@@ -219,11 +235,11 @@ def _may_go_on(workspace: WorkspaceFolder, round_: Round, *, proceed: bool) -> b
 
 def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
     """Whether the labels have changed since the last training, or the settings it failed by."""
-    if (last := round_.previous) and not read_json(last.record)["promoted"]:
+    if (last := round_.previous) and not (read_json(last.record)["promoted"] or last.measures):
         tried = params.read_settings(last.params)
-        if tried.taking(workspace.settings, "train", "gate") != tried:
+        if tried.taking(workspace.settings, "train", "gate", "teacher", "metric") != tried:
             return True
-    return history.is_news(workspace.resolution().labels, round_.previous)
+    return history.is_news(workspace.resolution().taught, round_.previous)
 
 
 def _worth_opening(workspace: WorkspaceFolder, round_: Round) -> bool:

@@ -1,8 +1,8 @@
 """Every setting of `params.yaml`. Most sections are defined beside the code that reads them."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from deepstate._options import Options
 from deepstate.augment.options import AugmentOptions
@@ -16,7 +16,9 @@ DemoData = Literal["digits", "mnist", "fashion", "snips"]
 
 
 class LabeledOptions(Options):
-    path: str = Field(description="The file or folder of rows that already have labels.")
+    path: str | None = Field(
+        description="The file or folder of rows that already have labels. Empty starts with none."
+    )
 
 
 class PoolOptions(Options):
@@ -95,6 +97,16 @@ class Settings(Options):
                 f"{dask!r} is neither a count of workers nor an address such as tcp://host:8786"
             )
         return dask
+
+    @model_validator(mode="after")
+    def _can_start(self) -> Self:
+        if self.labeled.path is None and len(self.model.classes or ()) < 2:
+            raise ValueError("with no labeled rows, name two classes or more, with --classes A,B")
+        return self
+
+    def seed_of(self, round_: int) -> int:
+        """Differs from round to round."""
+        return (self.seed + 1_000_003 * round_) % 2**31
 
     def taking(self, other: "Settings", *sections: str) -> "Settings":
         """These settings, with some sections taken from `other`."""

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from deepstate._files import read_json
 from deepstate._plugins import source_file
+from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.layout import SAMPLE, Base, Round
 from deepstate.workspace.settings import Settings
 
@@ -33,6 +36,22 @@ class Stage:
 
 def base_stages(base: Base, settings: Settings) -> list[Stage]:
     model, split = settings.model, settings.split
+    own_model = [
+        *_files(base, model.file, model.weights, model.tokenizer, model.vocabulary),
+        *_model_code(settings),
+    ]
+    if settings.labeled.path is None:
+        start = Stage(
+            "start",
+            "start:start_without_labels",
+            "starting with no labels",
+            deps=own_model,
+            params=["pool.path", "data", "model", "seed"],
+            outs=[base.reference, base.labeled, base.splits, base.variants, base.model],
+            notes=[base.schema, base.training],
+            metrics=[base.metrics],
+        )
+        return [start]
     labeled = _files(base, settings.labeled.path, split.validation_path, split.test_path)
     beside = [file for path in labeled for file in _companions(path, settings)]
     sample = Stage(
@@ -82,12 +101,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "model",
             "train:first_model",
             "opening your model" if model.path else "training the first model",
-            deps=[
-                base.splits,
-                base.schema,
-                *_files(base, model.path, model.weights, model.tokenizer, model.vocabulary),
-                *_model_code(settings),
-            ],
+            deps=[base.splits, base.schema, *own_model],
             params=["model", "seed"],
             outs=[base.model],
             notes=[base.training],
@@ -107,7 +121,17 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
     base = Base(round_.root)
     # The round before lists all earlier parts of the pool, so these lists never grow.
     earlier = [round_.previous.variants] if round_.previous else []
-    strategy = settings.select.strategy
+    strategy, teacher = settings.select.strategy, _teacher(round_, settings)
+    # Corrections and added rows are in the ledger, which stages read up to the position noted here.
+    curated = _if_curated(round_.opening)
+    features = Stage(
+        "features",
+        "teaching:store_features",
+        "describing the rows for the teacher",
+        deps=[round_.opening, round_.pool, round_.variants, base.splits, *teacher.inputs],
+        params=["teacher", "select.budget", "seed"],
+        outs=[round_.features],
+    )
     return [
         Stage(
             "ingest",
@@ -150,11 +174,13 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 base.splits,
                 base.variants,
                 *_model_code(settings),
+                *curated,
             ],
             params=["device", "pool.shard_rows"],
             outs=[round_.traces, round_.candidate_traces],
             notes=[round_.drift],
         ),
+        *[features] * settings.teacher.enabled,
         Stage(
             "select",
             "select:select_batch",
@@ -166,8 +192,9 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.pool,
                 round_.variants,
                 *_code(strategy if ":" in strategy else None),
+                *teacher.deps,
             ],
-            params=["select", "seed"],
+            params=["select", "seed", *teacher.params, *["gate.evidence"] * bool(teacher.params)],
             outs=[round_.selection],
             notes=[round_.validation("selection")],
         ),
@@ -180,7 +207,12 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
         return []
     base = Base(round_.root)
     parent = round_.parent_model
-    rows = [base.splits, base.variants, *_model_code(settings)]
+    rows = [base.splits, base.variants, *_model_code(settings), *_if_curated(round_.cutoff)]
+    teacher, trains = _teacher(round_, settings), not round_.measures
+    taught = [round_.targets] * (
+        trains and settings.teacher.enabled and not settings.train.function
+    )
+    shaping = [*teacher.params, *["gate.evidence", "train.function"] * bool(teacher.params)]
     return [
         Stage(
             "labels",
@@ -195,16 +227,23 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "merge",
             "merge:merge_rows",
             "gathering the rows to train on",
-            deps=[round_.labels, round_.pool, round_.variants, parent, *rows],
-            params=["select.free_budget", "train.mode", "train.replay", "seed"],
-            outs=[round_.manifest],
-            notes=[round_.validation("training")],
+            deps=[round_.labels, round_.pool, round_.variants, parent, *rows, *teacher.deps],
+            params=["select.free_budget", "train.mode", "train.replay", "seed", *shaping],
+            outs=[round_.manifest, *taught],
+            notes=[round_.validation("training")] * trains,
         ),
         Stage(
             "retrain",
             "train:retrain_model",
             "retraining",
-            deps=[round_.manifest, round_.classes, parent, *rows, *_code(settings.train.function)],
+            deps=[
+                round_.manifest,
+                *taught,
+                round_.classes,
+                parent,
+                *rows,
+                *_code(settings.train.function),
+            ],
             params=["train", "seed"],
             outs=[round_.model],
             notes=[round_.training],
@@ -223,11 +262,39 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "promote",
             "promote:judge_candidate",
             "comparing the two models",
-            deps=[round_.predictions, round_.training, round_.labels, round_.selection],
-            params=["gate"],
+            deps=[
+                round_.predictions,
+                round_.training,
+                round_.labels,
+                round_.selection,
+                *teacher.deps,
+            ],
+            params=["gate", *teacher.params],
             notes=[round_.verdict],
         ),
     ]
+
+
+class _Teacher(NamedTuple):
+    """What a stage that asks the teacher depends on. `inputs` are what its features come from."""
+
+    inputs: list[Path]
+    deps: list[Path]
+    params: list[str]
+
+
+def _teacher(round_: Round, settings: Settings) -> _Teacher:
+    options = settings.teacher
+    if not options.enabled and settings.gate.evidence == "test":
+        return _Teacher([], [], [])
+    encoder = encoder_folder(round_.root, options)
+    inputs = [*([encoder] if encoder else []), *_code(options.features)]
+    deps = [*[round_.features] * options.enabled, *inputs, *_code(options.function)]
+    return _Teacher(inputs, deps, ["teacher", "metric"])
+
+
+def _if_curated(position: Path) -> list[Path]:
+    return [position] if position.is_file() and "curated" in read_json(position) else []
 
 
 def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:
@@ -239,8 +306,9 @@ def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:
 def code_references(settings: Settings) -> list[str]:
     """Every `module:function` of the user's that the settings name."""
     model, strategy = settings.model, settings.select.strategy
-    named = (model.preprocess, model.custom_objects, settings.augment.function)
-    return list(filter(None, (*named, settings.train.function, strategy * (":" in strategy))))
+    named = (model.function, model.preprocess, model.custom_objects, settings.augment.function)
+    teaching = (settings.train.function, settings.teacher.features, settings.teacher.function)
+    return list(filter(None, (*named, *teaching, strategy * (":" in strategy))))
 
 
 def user_code(settings: Settings) -> list[Path]:
@@ -262,4 +330,5 @@ def _code(*references: str | None) -> list[Path]:
 
 
 def _model_code(settings: Settings) -> list[Path]:
-    return _code(settings.model.preprocess, settings.model.custom_objects)
+    model = settings.model
+    return _code(model.function, model.preprocess, model.custom_objects)

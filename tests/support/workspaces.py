@@ -22,7 +22,13 @@ WORDS = {
     "weather": ["rain", "sunny", "forecast", "cold", "storm", "wind", "snow", "cloud"],
 }
 FILLER = ["please", "the", "today", "some", "for", "me", "now", "a", "what", "about"]
-QUICK = ("model.units=16", "model.epochs=4", "train.epochs=3", "select.strategy=deepstate")
+QUICK = (
+    "model.units=16",
+    "model.epochs=4",
+    "train.epochs=3",
+    "select.strategy=deepstate",
+    "teacher.enabled=false",
+)
 # For commands run as programs: `dvc repro` must find `deepstate`.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -26,7 +26,9 @@ def predictions_of(split: Splits, device: str, **models: Model) -> pd.DataFrame:
     return table.assign(**{name: guesses_of(model, rows, device) for name, model in models.items()})
 
 
-def judge_on_test_rows(predictions: pd.DataFrame, gate: GateOptions, untested: list[str]) -> Verdict:
+def judge_on_test_rows(
+    predictions: pd.DataFrame, gate: GateOptions, untested: list[str]
+) -> Verdict:
     """`untested` are classes with new labels that the test rows lack."""
     gains, changes = _changes(predictions, gate)
     mixed, clean = changes["mixed"], changes["clean"]

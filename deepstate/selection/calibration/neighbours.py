@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from deepstate.selection.features import Matrix
+from deepstate.selection.features import Matrix, gini
 from deepstate.selection.geometry import closeness
 from deepstate.selection.request import Indices, Labeled
-from deepstate.selection.strategies.uncertainty import gini
 
 # How many of the features say what the neighbours' labels are. The rest describe the region.
 VOTES = 4

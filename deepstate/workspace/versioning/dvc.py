@@ -89,22 +89,30 @@ class Versions:
 
     def add_ledger(self) -> None:
         """`dvc add` the ledger, if it has grown."""
-        from dvc.stage import Stage, create_stage
-
         ledger, root = self._workspace.ledger, self._workspace.root
         with ledger.locked():
             if _ledger_is_versioned(self._workspace):
                 return
-            path = ledger.folder.with_suffix(".dvc")
-            stage = create_stage(
-                Stage, self._repo, str(path), wdir=str(path.parent), outs=[ledger.folder.name]
-            )
-            self._store(stage)
-            write_text(path, lockfiles.dump({"outs": [out.dumpd() for out in stage.outs]}))
+            self._add(ledger.folder)
             count, digest = ledger.head()
             # A join keeps this, so `verify` can tell if a merge has dropped somebody's work.
             work = [e.identity for e in ledger.entries() if e.kind not in BOOKKEEPING][-1:]
             write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest, "work": work})
+
+    def add_encoders(self) -> None:
+        """`dvc add` the teacher's encoders, if there are any."""
+        if (folder := self._workspace.root / layout.ENCODERS).is_dir():
+            self._add(folder)
+
+    def _add(self, folder: Path) -> None:
+        from dvc.stage import Stage, create_stage
+
+        path = folder.with_suffix(".dvc")
+        stage = create_stage(
+            Stage, self._repo, str(path), wdir=str(path.parent), outs=[folder.name]
+        )
+        self._store(stage)
+        write_text(path, lockfiles.dump({"outs": [out.dumpd() for out in stage.outs]}))
 
     def recover(self) -> None:
         """Finish the journal if the ledger has its entry, or drop it; then mend the locks."""

@@ -11,6 +11,7 @@ _FOLDERS = ("data/base", layout.ROUNDS)
 HASHED = (
     "dvc.lock",
     "dvc.yaml",
+    f"{layout.ENCODERS}.dvc",
     f"{layout.LEDGER}.dvc",
     layout.LEDGER_HEAD,
     layout.MARKER,
@@ -45,8 +46,12 @@ _RULES = {
     ],
     ".gitattributes": [f"{pattern} -text" for pattern in _patterns(HASHED)],
     # DVC leaves an ignored file out of the folder that it versions, without a word.
-    ".dvcignore": [f"!/{name}{end}" for name in (layout.LEDGER, *_FOLDERS) for end in ("", "/**")],
-    "data/.gitignore": ["/labels", "/sample", "/.*.lock", f"*{PARTIAL_SUFFIX}"],
+    ".dvcignore": [
+        f"!/{name}{end}"
+        for name in (layout.ENCODERS, layout.LEDGER, *_FOLDERS)
+        for end in ("", "/**")
+    ],
+    "data/.gitignore": ["/encoders", "/labels", "/sample", "/.*.lock", f"*{PARTIAL_SUFFIX}"],
     # DVC writes this one itself only where it works with git.
     ".dvc/.gitignore": ["/config.local", "/tmp", "/cache"],
 }

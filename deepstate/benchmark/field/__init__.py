@@ -1,0 +1,1 @@
+"""Whole rounds in memory, on a pool whose labels are known: `compare --pool` and the scenarios."""

@@ -1,0 +1,89 @@
+"""Give a workspace its teacher: when it is made, or when `deepstate teacher` asks."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from deepstate.curation.features.sentences import sentence_features
+from deepstate.curation.options import TeacherOptions
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows
+from deepstate.workspace import encoders
+from deepstate.workspace.settings import Settings
+
+log = logging.getLogger(__name__)
+
+AUTO = "auto"
+# What a workspace with a teacher starts with. A setting's own default is what stored ones get.
+TAUGHT: dict[str, Any] = {
+    "teacher": {"enabled": True, "encoder": AUTO},
+    "gate": {"evidence": "traffic", "min_gain": -0.1},
+}
+
+
+def with_teacher(values: dict[str, Any]) -> dict[str, Any]:
+    """These settings, over those of a new workspace, unless they turn the teacher off."""
+    own = {name: values.get(name) or {} for name in TAUGHT}
+    if not all(isinstance(section, dict) for section in own.values()):
+        return values
+    if own["teacher"].get("enabled") is False:
+        return values
+    return values | {name: TAUGHT[name] | own[name] for name in TAUGHT}
+
+
+def settle_encoder(root: Path, settings: Settings) -> TeacherOptions:
+    """Fetch the encoder that the settings name, or that `auto` finds fit, and pin its revision."""
+    options = settings.teacher
+    if not options.enabled:
+        return options
+    rows, name, revision = _first_rows(root, settings), options.encoder, None
+    if rows is None or rows.kind != "text" or options.features:
+        name = None
+    elif name is None:
+        log.info("The teacher learns from character n-grams, since teacher.encoder is empty.")
+    elif name == AUTO and not encoders.is_english(rows.table["text"].tolist()):
+        name = None
+        log.warning(
+            "The texts do not look English, so the teacher learns from character n-grams. "
+            "`deepstate teacher --encoder NAME` gives it a sentence encoder for your language."
+        )
+    elif name == AUTO:
+        try:
+            name, revision = encoders.ENGLISH, _fetch(root, encoders.ENGLISH, options, rows)
+        except encoders.NoEncoderError as error:
+            name = None
+            log.warning(
+                "%s\nThe teacher learns from character n-grams instead, which is usually some "
+                "points worse. `deepstate teacher` tries again.",
+                error,
+            )
+    else:
+        revision = _fetch(root, name, options, rows)
+    return options.model_copy(update={"encoder": name, "revision": revision})
+
+
+def _fetch(root: Path, name: str, options: TeacherOptions, rows: Rows) -> str:
+    revision = encoders.fetch_encoder(root, name, options.revision)
+    folder = encoders.encoder_folder(root, TeacherOptions(encoder=name, revision=revision))
+    assert folder is not None
+    try:
+        sentence_features(folder)(rows.take([0]))
+    except Exception as error:
+        shutil.rmtree(folder)
+        raise encoders.NoEncoderError(
+            f"{name} does not run as a sentence encoder: {error}"
+        ) from error
+    return revision
+
+
+def _first_rows(root: Path, settings: Settings) -> Rows | None:
+    from deepstate.datasets.store import StoredRows
+    from deepstate.workspace.layout import Base
+
+    base, labeled = Base(root), settings.labeled.path
+    if (stored := base.splits / "train" if labeled else base.reference).is_dir():
+        return StoredRows(stored).shard(0)
+    path = root / Path(labeled or settings.pool.path).expanduser()
+    chunks = read_rows(path, settings.data, labeled=bool(labeled), shard_rows=2000)
+    return next((chunk.rows for chunk in chunks if len(chunk.rows)), None)

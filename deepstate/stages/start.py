@@ -1,0 +1,52 @@
+"""The base of a workspace that has no labels yet: empty splits, and an untrained model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from deepstate._files import write_json
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.schema import describe
+from deepstate.datasets.store import write_rows
+from deepstate.errors import InputError
+from deepstate.models.opening import open_classifier, placement, train_first
+from deepstate.stages.job import Job
+from deepstate.workspace.layout import SPLITS, Base
+from deepstate.workspace.settings import Settings
+
+_REFERENCE_ROWS = 20_000
+
+
+def first_pool_rows(settings: Settings) -> Rows:
+    """They stand in for labeled rows in setting the schema, the preprocessing and the features."""
+    path = Path(settings.pool.path).expanduser()
+    for chunk in read_rows(path, settings.data, labeled=False, shard_rows=_REFERENCE_ROWS):
+        if len(chunk.rows):
+            return chunk.rows
+    raise InputError(f"The pool {path} has no rows, and there are no labeled ones to start from.")
+
+
+def start_without_labels(job: Job[Base]) -> None:
+    base, settings, known = job.where, job.settings, job.workspace.resolution()
+    rows = first_pool_rows(settings)
+    rows = rows.take(~rows.table["digest"].isin(known.erased_digests))
+    classes = list(settings.model.classes or ())
+    schema = replace(describe(rows), classes=tuple(classes))
+
+    write_json(base.schema, schema.to_json())
+    write_rows(base.reference, rows.kind, [rows])
+    none = rows.take([]).assign(label=pd.array([], dtype="str"))
+    write_rows(base.labeled, rows.kind, [none])
+    for name in SPLITS:
+        write_rows(base.splits / name, rows.kind, [none.assign(split=pd.array([], dtype="str"))])
+        write_rows(base.variants / name, rows.kind, [none.assign(parent=pd.array([], dtype="str"))])
+    if settings.model.path:
+        model = open_classifier(settings.model, schema)
+    else:
+        model = train_first(rows, none, schema, settings.model, job.seed, settings.device)
+    model.save(base.model)
+    about = {"classes": model.classes, "rows": 0}
+    write_json(base.training, about | placement(model, settings.device))
+    write_json(base.metrics, {})
