@@ -61,6 +61,7 @@ class InsightMethods(WorkspaceBase):
         """
         from deepstate.flows.advance import advance
         from deepstate.selection.options import budget_count
+        from deepstate.workspace.requests import requesting
         from deepstate.workspace.status import status_of
 
         workspace = self._folder()
@@ -73,8 +74,8 @@ class InsightMethods(WorkspaceBase):
             raise InputError(f"Every row of {name} has been handed out already.")
         count = min(budget_count(workspace.settings.select.budget, findings.rows), len(free))
         ids = [free[n * len(free) // count] for n in range(count)]
-        with progress_unless_logged():
-            advance(workspace, request={"ids": ids})
+        with progress_unless_logged(), requesting(workspace, {"ids": ids}):
+            advance(workspace)
         return status_of(self._folder())
 
     def audit_labels(self, *, top: int | None = None, review: bool = False) -> "pd.DataFrame":

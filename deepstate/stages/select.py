@@ -15,6 +15,7 @@ from deepstate.selection.choose import Candidates, Selection
 from deepstate.selection.options import budget_count
 from deepstate.stages.choosing import Chooser
 from deepstate.stages.job import Job
+from deepstate.stages.measure import draw_measuring_sample, record_picker
 from deepstate.stages.teaching import study_of
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.layout import Round
@@ -66,6 +67,8 @@ def select_batch(job: Job[Round]) -> None:
     }
     write_json(round_.strategy, summary)
     log.info("  %s of %s rows. %s", f"{len(picks):,}", f"{left:,}", chosen.explanation)
+    if budget:
+        record_picker(job)
 
 
 def _batch(
@@ -79,8 +82,6 @@ def _batch(
         chosen = Selection(rows, np.zeros(len(rows)), ["asked for"] * len(rows), "request", why)
         return with_sample(chosen, nothing, np.empty(0), job.rng())
     if "measure" in request:
-        from deepstate.stages.measure import draw_measuring_sample
-
         rows, inclusion = draw_measuring_sample(job, free, min(request["measure"], int(free.sum())))
         why = "The batch is drawn to measure the model."
         chosen = Selection(nothing, np.empty(0), [], "measure", why)

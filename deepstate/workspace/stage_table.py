@@ -272,6 +272,22 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             params=["gate", *teacher.params],
             notes=[round_.verdict],
         ),
+        Stage(
+            "measure",
+            "measure:measure_models",
+            "measuring them on traffic",
+            deps=[
+                round_.model,
+                round_.manifest,
+                round_.labels,
+                round_.selection,
+                parent,
+                *rows,
+                *teacher.deps,
+            ],
+            params=["seed", *teacher.params],
+            outs=[round_.measurement],
+        ),
     ]
 
 

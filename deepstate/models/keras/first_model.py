@@ -59,6 +59,7 @@ def train_first(
         epochs=options.epochs or epochs_for(len(train), batch_size, steps=900, least=4),
         batch_size=batch_size,
         learning_rate=options.learning_rate,
+        quick=True,
         seed=seed,
     )
     return classifier

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Hashable
+from contextlib import ExitStack
 from typing import Any
 
 import keras
@@ -23,7 +24,9 @@ from deepstate.models.keras.outputs import Form, class_count, class_tensor
 from deepstate.models.keras.signature import is_plain, signature
 from deepstate.models.keras.tracing import predict
 from deepstate.models.keras.tracing.session import Session
+from deepstate.models.keras.training.shapes import shape_of
 from deepstate.models.lessons import History, schedule
+from deepstate.models.recurrent.training.trainer import Shape, Trainer
 
 __all__ = ["Diverged", "History", "copy_model", "fit"]
 
@@ -47,6 +50,7 @@ def fit(
     sample_weight: ArrayLike | None = None,
     seed: int = 0,
     decay: bool = True,
+    quick: bool = False,
 ) -> History:
     """Train with Adam. The same seed gives the same weights.
 
@@ -56,6 +60,8 @@ def fit(
             the loss, that score is not ruled by a few confident mistakes.
         learning_rate: the peak, reached after a short warm-up. With `decay` it then falls to zero.
         patience: stop after this many epochs with no better score.
+        quick: use our own trainer if it can take the model. Its weights differ from those of
+            Keras, with which stored rounds must replay.
 
     Raises:
         Diverged: if the loss is not finite. The model then keeps the weights that it came with.
@@ -72,7 +78,11 @@ def fit(
     random = np.random.default_rng(seed)
     history, noticed = History(), time.monotonic()
 
-    trainer = _trainer_for(model, rows, session.form, epochs * steps >= _STEPS_WORTH_XLA)
+    trainer: _Trainer | _OwnTrainer
+    if shape := quick and shape_of(model, session.form):
+        trainer = _OwnTrainer(model, shape, classes)
+    else:
+        trainer = _trainer_for(model, rows, session.form, epochs * steps >= _STEPS_WORTH_XLA)
     with trainer.lock, seeded(seed):
         best = original = model.get_weights()
         trainer.reset(original, random)
@@ -86,7 +96,7 @@ def fit(
                 total += trainer.step(rows.batch(batch), targets[batch], weight, next(rates))
                 if not math.isfinite(total):
                     break
-            current = trainer.model.get_weights()
+            current = trainer.weights()
             if not (math.isfinite(total) and all(np.isfinite(w).all() for w in current)):
                 model.set_weights(original)
                 raise Diverged(
@@ -146,6 +156,25 @@ def reseed(model: keras.Model, random: np.random.Generator) -> None:
             state.assign(np.array([random.integers(2**31 - 1), 0], state.dtype))
 
 
+class _OwnTrainer:
+    """The same calls, around the trainer that needs no framework. Leaving `lock` stops it."""
+
+    def __init__(self, model: keras.Model, shape: Shape, classes: int) -> None:
+        self.model, self._shape, self._classes, self.lock = model, shape, classes, ExitStack()
+
+    def reset(self, weights: list[Array], random: np.random.Generator) -> None:
+        self._trainer = Trainer(self._shape, weights, int(random.integers(2**31)))
+        self._step = self.lock.enter_context(self._trainer.running())
+
+    def weights(self) -> list[Array]:
+        self.model.set_weights(self._trainer.weights)
+        return list(self.model.get_weights())
+
+    def step(self, inputs: list[Array], targets: Array, weights: Array, rate: float) -> float:
+        wanted = (targets[:, None] == np.arange(self._classes)) * weights[:, None]
+        return self._step(inputs[0], wanted, rate)
+
+
 class _Trainer:
     """A compiled training step around `model`, which leaves the model's own `compile` alone."""
 
@@ -171,6 +200,9 @@ class _Trainer:
         for variable in self._optimizer.variables:
             variable.assign(np.zeros(variable.shape, variable.dtype))
         reseed(self.model, random)
+
+    def weights(self) -> list[Array]:
+        return list(self.model.get_weights())
 
     def step(self, inputs: list[Array], targets: Array, weights: Array, rate: float) -> float:
         self._optimizer.learning_rate.assign(np.float32(rate))

@@ -1,0 +1,1 @@
+"""Train a recurrent classifier of a common shape on a CPU, with no framework and no padding."""

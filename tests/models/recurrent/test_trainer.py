@@ -1,0 +1,62 @@
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from deepstate.models.keras.copying import copy_model
+from deepstate.models.keras.training.builtin import build_model
+from deepstate.models.keras.training.shapes import shape_of
+from deepstate.models.recurrent.training.trainer import Trainer
+
+RANDOM = np.random.default_rng(0)
+REAL = RANDOM.random((7, 5)) < np.linspace(0, 1.2, 7)[:, None]  # With gaps, and an empty row.
+TOKENS = (RANDOM.integers(1, 9, (7, 5)) * REAL).astype(np.int32)
+SERIES = (RANDOM.normal(size=(7, 5, 3)) * REAL[..., None]).astype(np.float32)
+TARGETS = RANDOM.dirichlet(np.ones(4), 7).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("x", "settings"),
+    [
+        (TOKENS, {"architecture": "bilstm", "vocabulary_size": 9, "embedding_width": 3}),
+        (SERIES, {"architecture": "gru", "mask_value": 0.0, "dense": 6}),
+        (SERIES, {"architecture": "lstm"}),
+    ],
+)
+def test_three_steps_give_the_weights_that_keras_gives(x, settings):
+    model = build_model(input_shape=x.shape[1:], classes=4, units=5, **settings)
+    model.set_weights([RANDOM.normal(0, 0.8, w.shape) for w in model.get_weights()])
+    trainer = Trainer(shape_of(model, "softmax"), model.get_weights(), seed=0)
+    optimizer = keras.optimizers.Adam(0.05, global_clipnorm=1.0)
+    model.compile(optimizer, "categorical_crossentropy", run_eagerly=True)
+    with trainer.running() as step:
+        losses = [step(x, TARGETS, 0.05) for _ in range(3)]
+    assert losses[0] == pytest.approx(model.train_on_batch(x, TARGETS), rel=1e-4)
+    model.train_on_batch(x, TARGETS), model.train_on_batch(x, TARGETS)
+    for ours, theirs in zip(trainer.weights, model.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda: [layers.LSTM(4, return_sequences=True), layers.LSTM(4)],
+        lambda: [layers.LSTM(4, activation="relu")],
+        lambda: [layers.LSTM(4, go_backwards=True)],
+        lambda: [layers.GRU(4, reset_after=False)],
+        lambda: [layers.LSTM(4, kernel_regularizer="l2")],
+        lambda: [layers.LSTM(4, trainable=False)],
+        lambda: [layers.LSTM(4), layers.Dense(4, "tanh")],
+        lambda: [layers.Bidirectional(layers.LSTM(4), merge_mode="sum")],
+    ],
+)
+def test_what_the_trainer_does_not_know_is_left_to_keras(middle):
+    model = keras.Sequential([keras.Input((5, 3)), *middle(), layers.Dense(4, "softmax")])
+    assert shape_of(model, "softmax") is None
+
+
+def test_an_operation_between_the_layers_is_left_to_keras():
+    x = keras.Input((5, 3))
+    head = layers.Dense(4, "softmax")
+    assert shape_of(copy_model(keras.Model(x, head(layers.GRU(4)(x)))), "softmax")
+    assert shape_of(keras.Model(x, head(layers.GRU(4)(x * 2))), "softmax") is None
