@@ -1,6 +1,6 @@
 # The labeled data.
 labeled:
-  # The file or folder of rows that already have labels.
+  # The file or folder of rows that already have labels. Empty starts with none.
   path: data/sample/labeled.npz
 
 # The unlabeled data.
@@ -20,6 +20,13 @@ device: auto
 
 # Augment and trace on Dask: a count of local workers, or a scheduler address.
 dask: null
+
+# What matters.
+metric:
+  # accuracy, macro_f1, or recall (the mean over `classes`).
+  name: accuracy
+  # The classes whose recall matters.
+  classes: []
 
 # Picking rows.
 select:
@@ -53,12 +60,16 @@ labeling:
   deadline: null
   # Show labelers the model's guess, which biases them.
   show_guess: false
+  # What each class means, for labelers, such as {refund: Asks for money back}.
+  descriptions: {}
   # For the `label_studio` channel.
   label_studio:
     # Where Label Studio runs. Its token comes from LABEL_STUDIO_API_KEY.
     url: "http://127.0.0.1:8080"
     # How the title of each batch's project starts.
     title: "DeepState"
+    # The name of the control that holds the classes, if several could.
+    control: null
 
 # Reading your files.
 data:
@@ -80,8 +91,18 @@ data:
   split_column: null
   # The array of an .npz that holds the images or series.
   values_key: null
-  # A separate file with the labels of an array or of pictures.
+  # A separate file with the labels, or with labeled time ranges.
   labels_path: null
+  # Labels that mean unlabeled, such as -1. Such rows are left out.
+  missing_labels: []
+  # What one text is in .txt files: each line, or the whole file.
+  txt: auto
+  # Whether arrays of series are rows x channels x steps.
+  channels_first: null
+  # Cut recordings into windows of this many steps.
+  window: null
+  # The steps from one window's start to the next. Default: window.
+  stride: null
   # [height, width] or [height, width, channels]: pictures are resized to it, and flat rows are
   # folded into it.
   image_shape: null
@@ -182,11 +203,12 @@ augment:
 
 # The first model.
 model:
-  # Your model: .keras, .h5 or architecture JSON. Empty trains a built-in.
+  # Your model: a Keras or ONNX file, or `module:function` that builds a PyTorch module or gives
+  # probabilities. Empty trains a built-in.
   path: null
-  # The weights that go with an architecture JSON.
+  # The weights for an architecture JSON or a PyTorch module.
   weights: null
-  # Let the model's file run its own code (Lambda layers).
+  # Let the model's file run its own code (Lambda layers, pickles).
   trust: false
   # A module that defines the custom layers, or `module:name` of a dict.
   custom_objects: null
@@ -221,6 +243,24 @@ model:
   # The built-in model's peak rate (Adam).
   learning_rate: 0.005
 
+# Learning from the unlabeled pool.
+teacher:
+  # Learn from the unlabeled pool, through a teacher.
+  enabled: true
+  # For text: the sentence encoder, as a Hugging Face name or a folder. Empty uses character n-grams
+  # alone. After a change, run `deepstate teacher`.
+  encoder: null
+  # The encoder's commit on Hugging Face.
+  revision: null
+  # `module:function` that turns a list of texts, or an array, into one vector a row, in place of
+  # our features.
+  features: null
+  # `module:function` that guesses in our teacher's place: f(labeled, labels, rows, classes) gives
+  # probabilities.
+  function: null
+  # The most pool rows that the teacher looks at in a round.
+  pool_rows: 20000
+
 # Retraining.
 train:
   # Go on from the current weights, or start from new ones.
@@ -240,11 +280,14 @@ train:
 
 # Promoting a new model.
 gate:
+  # traffic judges on pool rows that training left out, with the test rows as a guard. test judges
+  # on the test rows alone.
+  evidence: traffic
   # The level of the paired intervals.
   confidence: 0.95
-  # The least that the lower end of the mixed gain's interval may be. 0 demands a significant gain.
-  min_gain: -0.01
-  # The most that clean accuracy may fall.
+  # The least that the lower end of the gain's interval may be. 0 demands a significant gain.
+  min_gain: -0.1
+  # The most that accuracy on the test rows may fall.
   max_clean_drop: 0.01
   # The most that one class may fall, beyond chance.
   max_class_drop: 0.05
@@ -255,6 +298,13 @@ notify:
   webhook: null
   # A notification block saved in Prefect, such as slack-webhook/team.
   block: null
+
+# Logging rounds to MLflow.
+tracking:
+  # An MLflow server that each round is logged to.
+  uri: null
+  # The experiment there. Empty is the name of the workspace's folder.
+  experiment: null
 
 # Committing.
 git:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.errors import NotAClassifierError, UntraceableError
-from deepstate.models.inputs import Inputs, refuse_non_finite
+from deepstate.models.inputs import Inputs, refuse_non_finite, repeats_in
 from deepstate.models.opening import adopt
 from deepstate.models.predictor import Predictor
 from deepstate.models.protocol import Model
@@ -45,7 +45,7 @@ def select(
             returns probabilities, or the probabilities (rows, classes) themselves.
         inputs: what the model takes, rows first: an array, or a tuple or dict of arrays. With
             probabilities, none are needed.
-        budget: a count (int) or a share (float). A count above that of the rows picks them all.
+        budget: a count (int) or a share (float). Equal rows are picked once at most.
         strategy: a strategy's name, or a function that takes traces and returns one score a row.
         labeled: inputs that the model was not trained on, and their labels as class numbers or
             one-hot rows. `auto` and the calibrated strategies learn from them. With probabilities
@@ -88,10 +88,12 @@ def select(
                 evidence = with_variants(traces, numbers, copy_groups(known, numbers))
         candidates = Candidates(
             shards,
+            # Equal probabilities are no sign of equal rows.
+            parents=None if model is None else repeats_in(rows),
             hidden=partial(predictor.hidden_states, rows),
             training_hidden=None if known is None else partial(predictor.hidden_states, known),
         )
-        return choose(
+        picked = choose(
             candidates,
             picks_for(budget, len(rows)),
             strategy=strategy,
@@ -100,6 +102,9 @@ def select(
             seed=seed,
             traced=tracer.traced,
         )
+    if len(picked) < budget_count(budget, len(rows)):
+        log.warning("Only %d rows are picked: the rest are repeats of them.", len(picked))
+    return picked
 
 
 class Tracer:

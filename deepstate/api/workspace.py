@@ -2,6 +2,7 @@
 
 from deepstate.api.audit import AuditMethods
 from deepstate.api.checking import CheckMethods
+from deepstate.api.comparing import ComparingMethods
 from deepstate.api.creating import CreatingMethods
 from deepstate.api.curating import CuratingMethods
 from deepstate.api.exporting import ExportMethods
@@ -17,6 +18,7 @@ class Workspace(
     CreatingMethods,
     RoundMethods,
     TeachingMethods,
+    ComparingMethods,
     PredictingMethods,
     LabelMethods,
     CuratingMethods,

@@ -1,34 +1,41 @@
 """`deepstate compare`."""
 
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from deepstate.cli.common import echo_json, folder_option, json_option, named_folder
-from deepstate.cli.flags import model_and_data, model_and_data_flags, outside_a_workspace
+from deepstate.cli.flags import (
+    MODEL,
+    flag_values,
+    model_and_data,
+    model_and_data_flags,
+    outside_a_workspace,
+)
 from deepstate.cli.select import PATH, read_budget
 from deepstate.errors import InputError
 
-if TYPE_CHECKING:
-    from deepstate.datasets.rows import Rows
-    from deepstate.models.keras.classifier import Classifier
-    from deepstate.workspace.folder import WorkspaceFolder
-
 
 @click.command("compare")
-@click.option("--model", type=PATH, help="Your model. Default: the workspace's current one.")
-@click.option("--labeled", type=PATH, help="Labeled rows that the model was not trained on.")
-@click.option("--budget", default="10%", show_default=True, help="A count, or a share of the pool.")
+@click.option("--model", type=MODEL, help="Your model. Default: the workspace's, or a new LSTM.")
+@click.option("--labeled", type=PATH, help="Labeled rows: held-out ones, or the first file.")
+@click.option("--pool", type=PATH, help="Unlabeled rows with ids, to play whole rounds on.")
+@click.option("--truth", type=PATH, help="The pool's ids and labels: what people would answer.")
+@click.option("--future", type=PATH, help="Later labeled rows, on which each round is scored.")
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--budget", help="A count, or a share of the pool. Default: 10%; for rounds, 100.")
 @click.option(
     "--strategy",
     "strategies",
     multiple=True,
-    help="A name or module:object; may be repeated. Default: all but the coverage baselines.",
+    help="A name or module:object; may be repeated. Default: all but the coverage baselines; "
+    "for rounds, auto, margin and random.",
 )
-@click.option("--repeats", type=click.IntRange(2), default=10, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option(
+    "--repeats", "--seeds", "repeats", type=click.IntRange(1), help="Default: 10; for rounds, 3."
+)
+@click.option("--seed", type=click.IntRange(0), help="The first seed. Default: 0.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -39,66 +46,101 @@ if TYPE_CHECKING:
 @json_option
 @model_and_data_flags
 def command(
-    model: Path | None,
+    model: str | None,
     labeled: Path | None,
-    budget: str,
+    rounds: int,
+    budget: str | None,
     strategies: tuple[str, ...],
-    repeats: int,
-    seed: int,
+    repeats: int | None,
+    seed: int | None,
     out: Path | None,
     folder: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Replay labeling on your labeled rows, to see which strategy finds the most errors.
+    """See what each strategy would have done on your data, before anyone labels a row.
 
-    Give --model and --labeled, or run it in a workspace to use its model and held-out rows.
+    With --pool, --truth and --future it plays whole rounds in memory, and scores each on the
+    future file. --set then takes any setting. Without them it replays labeling on held-out rows,
+    and counts the errors found: give --model and --labeled. In a workspace, give neither.
     """
-    from deepstate.selection.choose import find_strategy
-    from deepstate.workspace.folder import WorkspaceFolder
-
-    amount, out = read_budget(budget), out and out.resolve()
-    if (model is None) != (labeled is None) or (model is None and any(flags.values())):
+    files = {name: path for name in ("pool", "truth", "future") if (path := flags.pop(name))}
+    amount, own = budget and read_budget(budget), model or labeled or any(flags.values())
+    if not files and (repeats == 1 or (own and not (model and labeled))):
         raise InputError(
-            "Give both --model and --labeled. In a workspace, give no flag for model or data."
+            "Give at least 2 repeats."
+            if repeats == 1
+            else "Give both --model and --labeled. In a workspace, give no flag for model or data."
         )
-    with ExitStack() as stack:
-        if model is None:
-            workspace = WorkspaceFolder.find(named_folder(folder))
-            stack.enter_context(workspace.entered())
-        else:
-            stack.enter_context(outside_a_workspace())
-        for strategy in strategies:
-            find_strategy(strategy)
+    if not own:
+        from deepstate.api.workspace import Workspace
 
+        result = Workspace(named_folder(folder)).compare(
+            rounds=rounds,
+            strategies=strategies,
+            budget=amount or None,
+            repeats=repeats,
+            seed=seed,
+            out=out,
+            **files,
+        )
+    elif files:
+        from deepstate.api.comparing import compare_files
+        from deepstate.stages.enabling import with_teacher
+        from deepstate.workspace.params import assign, parse_settings
+
+        if "pool" not in files or not (labeled or flags["classes"]):
+            raise InputError("Outside a workspace, give --pool, and --labeled or --classes.")
+        values = flag_values(model, flags) | {
+            "seed": seed or 0,
+            "select": {"budget": amount or 100},
+        }
+        values |= {"labeled": {"path": labeled and str(labeled)}, "pool": {"path": "."}}
+        for assignment in flags["assignments"]:
+            assign(values, assignment)
+        with outside_a_workspace():
+            settings = parse_settings(with_teacher(values), "Flags")
+            result = compare_files(
+                settings, files, strategies, rounds, repeats or 3, (out or Path()).resolve()
+            )
+    else:
+        from deepstate.api.backtesting import compare
         from deepstate.api.select_files import open_with_labels
-        from deepstate.benchmark.comparison import compare
 
-        if model is None or labeled is None:
-            classifier, rows = _held_out(workspace)
-        else:
-            classifier, rows = open_with_labels(*model_and_data(model, flags), labeled)
-        result = compare(
-            classifier, rows, strategies, amount, repeats=repeats, seed=seed, out=out or Path.cwd()
-        )
-    (echo_json if as_json else _show)(result)
-
-
-def _held_out(workspace: "WorkspaceFolder") -> "tuple[Classifier, Rows]":
-    from deepstate.datasets.rows import concat
-    from deepstate.datasets.store import StoredRows
-    from deepstate.models.keras.classifier import load_classifier
-    from deepstate.workspace.history import check_model, current_model
-    from deepstate.workspace.layout import pipeline
-
-    number = check_model(workspace, current_model(workspace))
-    parts = [StoredRows(workspace.base.splits / name).load() for name in ("validation", "test")]
-    rows = concat(parts)
-    classifier = load_classifier(pipeline(workspace.root, number).model)
-    return classifier, rows.take(~rows.table["digest"].duplicated())
+        assert model and labeled
+        with outside_a_workspace():
+            opened = open_with_labels(*model_and_data(model, flags), labeled)
+            result = compare(
+                *opened,
+                strategies,
+                amount or 0.1,
+                repeats=repeats or 10,
+                seed=seed or 0,
+                out=(out or Path()).resolve(),
+            )
+    if as_json:
+        echo_json(result)
+    else:
+        (_show_curves if files else _show_errors)(result)
+        click.echo(f"\n{result['verdict']}\nThe plot is {result['plot']}.")
 
 
-def _show(result: dict[str, Any]) -> None:
+def _show_curves(result: dict[str, Any]) -> None:
+    from deepstate.reports.summary import columns
+
+    click.echo(
+        f"The model in service: {result['metric']} on {result['future_rows']:,} future rows. "
+        f"Means of {result['seeds']} seeds, with 95% intervals.\n"
+    )
+    lines: dict[str, list[str]] = {}
+    for point in result["curves"]:
+        margin = "" if point["margin"] is None else f" ± {point['margin']:.3f}"
+        lines.setdefault(point["strategy"], []).append(f"{point['score']:.3f}{margin}")
+    labels = {point["round"]: f"{point['labels']:,.0f} labels" for point in result["curves"]}
+    click.echo(columns([["", *labels.values()], *([name, *own] for name, own in lines.items())]))
+
+
+def _show_errors(result: dict[str, Any]) -> None:
     click.echo(
         f"Labeling {result['budget']:,} of {result['pool_rows']:,} rows, of which the model gets "
         f"{result['errors_in_pool']:,.0f} wrong. Means of {result['repeats']} replays, with 95% "
@@ -110,4 +152,3 @@ def _show(result: dict[str, Any]) -> None:
         found = f"{line['errors_found']:,.1f} ± {line['errors_found_margin']:.1f}"
         saved = f"{round(line['labels_saved']):,} ± {line['labels_saved_margin']:,.0f}"
         click.echo(f"{line['strategy']:{width}}  {found:>16}  {saved:>28}")
-    click.echo(f"\n{result['verdict']}\nThe plot is {result['plot']}.")

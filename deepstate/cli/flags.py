@@ -74,16 +74,22 @@ def model_and_data_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def model_and_data(model: str | Path, flags: dict[str, Any]) -> "tuple[ModelOptions, DataOptions]":
-    from deepstate.workspace.params import assign, parse_settings
-
+def flag_values(model: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The `model` and `data` sections that the flags, apart from `--set`, amount to."""
     values: dict[str, Any] = {
         section: {name: flags[name] for name in names if flags[name] is not None}
         for section, names in (("model", _MODEL), ("data", _DATA))
     }
-    values["model"]["path"] = str(model)
+    values["model"]["path"] = model and str(model)
     if flags["classes"] is not None:
         values["model"]["classes"] = [name.strip() for name in flags["classes"].split(",")]
+    return values
+
+
+def model_and_data(model: str | Path, flags: dict[str, Any]) -> "tuple[ModelOptions, DataOptions]":
+    from deepstate.workspace.params import assign, parse_settings
+
+    values = flag_values(model, flags)
     for assignment in flags["assignments"]:
         if not assignment.startswith(("model.", "data.")):
             raise InputError(f'--set takes model and data settings, and "{assignment}" is neither.')

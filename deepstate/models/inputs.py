@@ -35,6 +35,19 @@ class Inputs:
         return [np.asarray(array[rows], dtype) for array, dtype in pairs]
 
 
+def repeats_in(inputs: Inputs) -> NDArray[np.int64] | None:
+    """(rows,), a number that equal rows share. None if all rows differ."""
+
+    def key(row: Any) -> object:
+        row = np.asarray(row)
+        return str(row.tolist()) if row.dtype == object else row.tobytes()
+
+    hashes = [hash(tuple(map(key, row))) for row in zip(*inputs.arrays, strict=True)]
+    numbers: dict[int, int] = {}
+    parents = np.array([numbers.setdefault(own, len(numbers)) for own in hashes])
+    return parents if len(numbers) < len(parents) else None
+
+
 def refuse_non_finite(inputs: Inputs) -> None:
     """Name the rows that hold NaN or infinity, if any do."""
     for array in inputs.arrays:

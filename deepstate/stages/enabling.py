@@ -63,6 +63,30 @@ def settle_encoder(root: Path, settings: Settings) -> TeacherOptions:
     return options.model_copy(update={"encoder": name, "revision": revision})
 
 
+def encoder_at_hand(options: TeacherOptions, rows: Rows, scratch: Path) -> Path | None:
+    """For rounds in memory, which download nothing: an encoder that this machine already has."""
+    name = options.encoder
+    if not (options.enabled and name) or options.features or rows.kind != "text":
+        return None
+    if (stored := encoders.encoder_folder(Path.cwd(), options)) and stored.is_dir():
+        return stored
+    if name != AUTO or encoders.is_english(rows.table["text"][:2000].tolist()):
+        name = encoders.ENGLISH if name == AUTO else name
+        source = str(Path(name).resolve()) if Path(name).is_dir() else name
+        try:
+            revision = encoders.fetch_encoder(scratch, source, options.revision, download=False)
+            log.info("The teacher uses the sentence encoder %s.", name)
+            return encoders.encoder_folder(scratch, TeacherOptions(encoder=name, revision=revision))
+        except encoders.NoEncoderError:
+            if options.encoder != AUTO:
+                raise
+    log.warning(
+        "The teacher learns from character n-grams, since this machine has no sentence encoder for "
+        "these texts and this command downloads none. For English, `deepstate init` fetches one."
+    )
+    return None
+
+
 def _fetch(root: Path, name: str, options: TeacherOptions, rows: Rows) -> str:
     revision = encoders.fetch_encoder(root, name, options.revision)
     folder = encoders.encoder_folder(root, TeacherOptions(encoder=name, revision=revision))

@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from deepstate._files import atomic, file_hash
@@ -52,11 +53,14 @@ def stored_encoder(root: Path, options: TeacherOptions) -> Path | None:
     return folder
 
 
-def fetch_encoder(root: Path, name: str, revision: str | None) -> str:
-    """Copy an encoder into the workspace, from a folder or Hugging Face. Returns its revision."""
+def fetch_encoder(root: Path, name: str, revision: str | None, *, download: bool = True) -> str:
+    """Copy an encoder into the workspace, from a folder or Hugging Face. Returns its revision.
+
+    Without `download`, only Hugging Face's cache on this machine is looked in.
+    """
     source = root / Path(name).expanduser()
     local = source.is_dir()
-    source = source if local else _download(name, revision)
+    source = source if local else _from_hub(name, revision, download)
     model = next((source / file for file in _MODELS if (source / file).is_file()), None)
     if model is None or not (source / "tokenizer.json").is_file():
         raise NoEncoderError(f"{name} needs a tokenizer.json, and one of {', '.join(_MODELS)}.")
@@ -68,16 +72,18 @@ def fetch_encoder(root: Path, name: str, revision: str | None) -> str:
     return revision
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _from_hub(name: str, revision: str | None, download: bool) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    log.warning("Downloading the sentence encoder %s from Hugging Face, once.", name)
+    if download:
+        log.warning("Downloading the sentence encoder %s from Hugging Face, once.", name)
+    get = partial(hf_hub_download, name, revision=revision, local_files_only=not download)
     try:
-        folder = Path(hf_hub_download(name, "tokenizer.json", revision=revision)).parent
+        folder = Path(get("tokenizer.json")).parent
         for file in _MODELS:
             try:
-                hf_hub_download(name, file, revision=revision)
+                get(file)
             except EntryNotFoundError:
                 continue
             break

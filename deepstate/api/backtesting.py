@@ -1,4 +1,4 @@
-"""What `deepstate compare` does and writes."""
+"""`deepstate compare` on held-out rows: which strategy finds the most errors?"""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ from deepstate.benchmark import plots
 from deepstate.benchmark.backtest import DEFAULT, Replay, mean_and_margin, replay, verdict
 from deepstate.benchmark.store import write_csv
 from deepstate.datasets.rows import Rows
-from deepstate.models.keras.classifier import Classifier
+from deepstate.models.checks import class_numbers
+from deepstate.models.protocol import Model
+from deepstate.selection.choose import find_strategy
 from deepstate.selection.options import UNTRACED
 from deepstate.selection.request import with_variants
 
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def compare(
-    classifier: Classifier,
+    classifier: Model,
     rows: Rows,
     strategies: Sequence[str],
     budget: int | float,
@@ -33,12 +35,14 @@ def compare(
     out: Path,
 ) -> dict[str, Any]:
     """Write compare.csv and compare.png to `out`, and return the result as plain values."""
+    for strategy in strategies:
+        find_strategy(strategy)
     tracer = Tracer(classifier, "auto")
     traces = trace_with_copies(tracer, rows, seed)
     names = strategies or [name for name in DEFAULT if tracer.traced or name in UNTRACED]
     log.info("Replaying labeling %d times on %s rows.", repeats, f"{len(rows):,}")
     result = replay(
-        with_variants(traces, classifier.numbers(rows)),
+        with_variants(traces, class_numbers(classifier.classes, rows)),
         list(dict.fromkeys(["random", *names])),
         budget,
         repeats=repeats,

@@ -1,0 +1,191 @@
+"""What would these rounds have done? Learning curves for several strategies and seeds."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from deepstate.benchmark import plots
+from deepstate.benchmark.field.rounds import begin, play, remembering
+from deepstate.benchmark.store import write_csv
+from deepstate.benchmark.summary import interval
+from deepstate.curation.data import Data
+from deepstate.curation.features.sentences import sentence_features
+from deepstate.curation.gate.guard import guesses_of
+from deepstate.curation.metrics import score_guesses
+from deepstate.curation.options import MetricOptions
+from deepstate.datasets.problems import stop_on
+from deepstate.datasets.readers.formats.tables import read_table
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.schema import Schema, describe
+from deepstate.errors import InputError, some
+from deepstate.models.protocol import Model
+from deepstate.workspace.settings import Settings
+
+log = logging.getLogger(__name__)
+
+DEFAULT = ("auto", "margin", "random")
+_MOST_POOL_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`truth` has what people would answer, by id. `future` is only ever scored."""
+
+    labeled: Rows | None
+    pool: Rows
+    truth: Mapping[str, str]
+    future: Rows
+
+
+def read_scenario(
+    labeled: Path | None, pool: Path, truth: Path, future: Path, settings: Settings
+) -> Scenario:
+    def read(path: Path, like: Schema | None, *, labels: bool) -> Rows:
+        options = settings.data.model_copy(update={"labels_path": None} if like else {})
+        chunks, count = [], 0
+        for chunk in read_rows(path, options, labeled=labels, like=like):
+            chunks.append(chunk)
+            if (count := count + len(chunk.rows)) > _MOST_POOL_ROWS:
+                raise InputError(f"{path} has over {_MOST_POOL_ROWS:,} rows. Compare on a sample.")
+        if options.bad_rows == "stop":
+            stop_on([problem for chunk in chunks for problem in chunk.problems])
+        if not count:
+            raise InputError(f"{path} has no rows.")
+        return concat([chunk.rows for chunk in chunks])
+
+    first = labeled and read(labeled, None, labels=True)
+    unlabeled = read(pool, first and describe(first), labels=False)
+    answers, ids = read_truth(truth), unlabeled.table["id"]
+    if not (known := ids.isin(list(answers))).any():
+        raise InputError(
+            f"No id of {truth.name} is in the pool, whose ids are {some(ids.tolist(), 3)}. "
+            "Both files need the same column of ids."
+        )
+    if not known.all():
+        log.warning("%s pool rows are not in %s, and get no answer.", (~known).sum(), truth.name)
+    return Scenario(
+        first, unlabeled, answers, read(future, describe(first or unlabeled), labels=True)
+    )
+
+
+def read_truth(path: Path) -> dict[str, str]:
+    table = read_table(path, expect=("id", "label"))
+    ids, labels = table.find("id"), table.find("label")
+    if ids is None or labels is None:
+        raise InputError(f"{path} needs the columns id and label. It has {some(table.columns)}.")
+    answers: dict[str, str] = {}
+    for cells, line in zip(table.rows, table.lines, strict=True):
+        row, label = cells[ids].strip(), cells[labels].strip()
+        if label and answers.setdefault(row, label) != label:
+            raise InputError(f'{path}, line {line}: the id "{row}" has another label above.')
+    return answers
+
+
+def curve(
+    model: Model, data: Data, scenario: Scenario, settings: Settings, rounds: int
+) -> Iterator[dict[str, Any]]:
+    """A line for model 0 and for each round, scored on the future rows."""
+
+    def scores(one: Model) -> dict[str, float]:
+        labels, guesses = scenario.future.table["label"], guesses_of(one, scenario.future)
+        metrics = {"score": settings.metric, "accuracy": MetricOptions()}
+        metrics["macro_f1"] = MetricOptions(name="macro_f1")
+        return {name: score_guesses(labels, guesses, metric) for name, metric in metrics.items()}
+
+    served = scores(model)
+    yield {"round": 0, "labels": 0, **served}
+    for number, played in enumerate(islice(play(model, data, scenario.truth, settings), rounds), 1):
+        own, verdict = played.candidate and scores(played.candidate), played.verdict
+        served = own if own and verdict.promoted else served
+        log.info("  round %d: %s %.3f", number, settings.metric, served["score"])
+        line = {"round": number, "labels": len(played.data.labels), **served}
+        estimate = verdict.changes.get("traffic")
+        yield line | {
+            "candidate": own and own["score"],
+            "promoted": verdict.promoted,
+            "estimated_gain": estimate and estimate.mean,
+        }
+
+
+def compare_rounds(
+    scenario: Scenario,
+    settings: Settings,
+    strategies: Sequence[str],
+    *,
+    rounds: int,
+    seeds: int,
+    encoder: Path | None,
+    out: Path,
+) -> dict[str, Any]:
+    """Write compare.csv and compare.png to `out`, and return the result as plain values.
+
+    Under one seed, all strategies start from the same splits and model 0.
+    """
+    lines, vectors = [], encoder and remembering(sentence_features(encoder))
+    for seed in range(settings.seed, settings.seed + seeds):
+        seeded = settings.model_copy(update={"seed": seed})
+        log.info("Seed %d: model 0", seed)
+        model, data = begin(scenario.labeled, scenario.pool, seeded, vectors)
+        for name in strategies:
+            log.info("Seed %d: %s", seed, name)
+            select = seeded.select.model_copy(update={"strategy": name})
+            own = curve(model, data, scenario, seeded.model_copy(update={"select": select}), rounds)
+            lines += [{"strategy": name, "seed": seed, **line} for line in own]
+            write_csv(out / "compare.csv", pd.DataFrame(lines))
+    runs = pd.DataFrame(lines)
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    draw_curves(figure.subplots(), runs, str(settings.metric))
+    plots.save(figure, out / "compare.png")
+    means = summarize(runs)
+    return {
+        "metric": str(settings.metric),
+        "seeds": seeds,
+        "future_rows": len(scenario.future),
+        "curves": means.astype(object).where(means.notna(), None).to_dict("records"),
+        "verdict": _verdict(runs, str(settings.metric)),
+        "plot": str(out / "compare.png"),
+    }
+
+
+def summarize(runs: pd.DataFrame) -> pd.DataFrame:
+    """For each strategy and round, the mean over seeds. `margin` is half the 95% interval."""
+    grouped = runs.groupby(["strategy", "round"], sort=False)
+    means = grouped[["labels", "score", "accuracy", "macro_f1"]].mean()
+    return means.assign(margin=grouped["score"].agg(lambda own: interval(own)[1])).reset_index()
+
+
+def draw_curves(axes: Any, runs: pd.DataFrame, metric: str) -> None:
+    for name, own in summarize(runs).groupby("strategy", sort=False):
+        (line,) = axes.plot(
+            own["labels"], own["score"], "o-", color=plots.COLOURS.get(str(name)), label=name
+        )
+        low, high = own["score"] - own["margin"], own["score"] + own["margin"]
+        axes.fill_between(
+            own["labels"], low.clip(0), high.clip(upper=1), color=line.get_color(), alpha=0.12, lw=0
+        )
+    axes.set(xlabel="Labels bought", ylabel=f"{metric[0].upper()}{metric[1:]} on the future rows")
+    axes.legend(frameon=False, fontsize=8)
+    plots.tidy(axes)
+
+
+def _verdict(runs: pd.DataFrame, metric: str) -> str:
+    last = runs[runs["round"] == runs["round"].max()]
+    ends = last.pivot(index="seed", columns="strategy", values="score")
+    best, *others = ends.mean().sort_values(ascending=False, kind="stable").index
+    start = runs["score"][runs["round"] == 0].mean()
+    said = (
+        f"With {best}, {last['labels'].mean():,.0f} labels take {metric} from {start:.3f} to "
+        f"{ends[best].mean():.3f}."
+    )
+    for other in others[:1]:
+        lead, margin = interval(ends[best] - ends[other])
+        sure = "is beyond chance" if lead > margin else "could be chance"
+        said += f" Its lead of {100 * lead:.1f} points over {other} {sure}."
+    return said

@@ -1,0 +1,109 @@
+"""Rounds in a workspace that has a teacher."""
+
+import shutil
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deepstate import Workspace
+from deepstate.benchmark.field.comparison import read_scenario
+from deepstate.benchmark.field.rounds import begin, play
+from deepstate.workspace.params import read_settings
+from tests.conftest import run_cli
+from tests.support.workspaces import Driver, text_data, write_csv
+
+TAUGHT = ("teacher.enabled=true", "teacher.encoder=null", "select.strategy=auto")
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    root = tmp_path_factory.mktemp("taught") / "workspace"
+    data = text_data(root / "input", pool=400)
+    user = Driver.init(run_cli, root, data, *TAUGHT, "model.epochs=1", "train.epochs=6")
+    user.round(), user.round()
+    return user
+
+
+@pytest.fixture
+def taught(played, tmp_path):
+    return Driver(run_cli, shutil.copytree(played.root, tmp_path / "copy"), played.truth)
+
+
+def table(user, name):
+    return pd.read_parquet(user.root / "data/rounds" / name)
+
+
+def test_rounds_in_memory_pick_and_judge_as_the_workspace_does(played, tmp_path):
+    settings, inputs = read_settings(played.root / "params.yaml"), played.root / "input"
+    truth = write_csv(tmp_path / "truth.csv", ["id", "label"], played.truth.items())
+    labeled = inputs / "labeled.csv"
+    scenario = read_scenario(labeled, inputs / "pool", truth, labeled, settings)
+    model, data = begin(scenario.labeled, scenario.pool, settings)
+    for number, round_ in enumerate(islice(play(model, data, scenario.truth, settings), 2), 1):
+        assert round_.ids == table(played, f"000{number}/selection/picks.parquet")["id"].tolist()
+        assert round_.verdict.to_json() == played.read(f"rounds/000{number}/verdict.json")
+    assert played.read("rounds/0001/verdict.json")["promoted"]
+
+
+def test_a_guess_is_never_a_label_and_held_out_rows_never_train(played):
+    manifest = table(played, "0002/manifest.parquet")
+    picks = pd.concat(table(played, f"000{n}/selection/picks.parquet") for n in (1, 2))
+    guessed = manifest[manifest["role"].str.startswith("guess")]
+    assert guessed["label"].isna().all() and guessed["guess"].notna().all()
+    assert 280 < guessed["origin"].nunique() < 350  # All but the labeled rows and the probe.
+    assert picks["held"].sum() == 4
+    assert set(picks["id"]) & set(manifest["origin"]) == set(picks["id"][~picks["held"]])
+    assert set(Workspace(played.root).labels()["id"]) == set(picks["id"])
+
+
+def test_a_taught_round_replays(played):
+    assert "differs" not in played("verify", "--replay", "2").out
+
+
+def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
+    model = taught.status()["model"]
+    taught("run")
+    taught("run", "--measure", "30")  # It replaces the batch that nobody has begun.
+    measured = set(taught.ids())
+    assert len(measured) == 30
+    taught.answer({row: taught.truth[row] for row in sorted(measured)[:1]})
+    assert "have begun" in taught("run", "--measure", "5", status=2).err
+    taught.answer()
+    taught("run")
+    status = taught.status()
+    assert (status["model"], status["state"]) == (model, "done")
+    assert status["field_error"]["labels"] >= 30
+    taught.round()
+    assert measured.isdisjoint(table(taught, "0004/manifest.parquet")["origin"])
+    taught("verify"), taught("lineage"), taught("report")
+
+
+def test_a_workspace_starts_with_no_labels(tmp_path):
+    _, pool, truth = text_data(tmp_path / "input", pool=200)
+    assert "--classes" in run_cli("init", tmp_path / "w", "--pool", pool).err
+    settings = {"teacher.encoder": None, "model.units": 16, "train.epochs": 15}
+    classes = ["music", "travel", "weather"]
+    workspace = Workspace.create(
+        tmp_path / "w", pool=pool, classes=classes, budget=30, settings=settings
+    )
+    workspace.run()
+    answers = {row: truth[row] for row in workspace.batch()["id"]}
+    assert set(answers.values()) == set(classes)
+    workspace.label(answers)
+    status = workspace.run()
+    assert status.model == 1 and "cannot be judged yet" in status.message
+    guesses = workspace.predict(pool / "first.csv")
+    assert np.mean(guesses["label"].to_numpy() == list(truth.values())) > 0.7
+    user = Driver(run_cli, workspace.path, truth)
+    user("verify"), user("lineage"), user("report"), user("insights"), user("run")
+
+
+def test_a_stored_workspace_gets_a_teacher_when_asked(released):
+    user = released("text-rolled-back")
+    path = user.root / "params.yaml"
+    path.write_text(f"# Mine.\n{path.read_text()}")
+    assert not read_settings(path).teacher.enabled
+    user("teacher", "--no-download")
+    assert path.read_text().startswith("# Mine.") and read_settings(path).gate.evidence == "traffic"
