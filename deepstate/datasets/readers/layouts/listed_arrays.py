@@ -49,7 +49,8 @@ def read_listed(
         columns = {role: own[role].tolist() for role in meta}
         lengths = rows.table["length"].to_numpy() if rows.kind == "series" else None
         lines = own["line"].tolist()
-        read = reading.chunk(rows.kind, rows.values, roles.source, lines, columns, {}, lengths)
+        content = rows.table["text"].tolist() if rows.values is None else rows.values
+        read = reading.chunk(rows.kind, content, roles.source, lines, columns, {}, lengths)
         yield Chunk(read.rows, [*problems, *chunk.problems, *read.problems])
         problems = []
     if missing:
