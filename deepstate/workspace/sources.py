@@ -19,6 +19,16 @@ def pool_path(workspace: WorkspaceFolder) -> Path:
     return workspace.root / Path(workspace.settings.pool.path).expanduser()
 
 
+def lack_of_files(workspace: WorkspaceFolder) -> str | None:
+    """What to tell the user of a pool folder that has nothing to read."""
+    pool = pool_path(workspace)
+    if not pool.is_dir() or list_files(pool):
+        return None
+    return (
+        str(no_data(pool)) if unread_types(pool) else f"The pool {pool} is empty. Add rows to it."
+    )
+
+
 def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
     """The hash of each pool file that no closed round has read, by its stored name."""
     closed = workspace.closed_rounds()
