@@ -45,7 +45,7 @@ def _metrics(workspace: WorkspaceFolder, model: int) -> Iterator[str]:
     # How to buy more labels is nothing to the card's reader.
     yield escape(" ".join(s for s in how_good(workspace, model) if "`deepstate" not in s))
     where = pipeline(workspace.root, model)
-    if accuracy := where.metrics.is_file() and read_json(where.metrics).get("accuracy"):
+    if accuracy := read_json(where.metrics).get("accuracy"):
         rows = len(StoredRows(workspace.base.splits / "test"))
         if isinstance(where, Round):
             rows = int(pd.read_parquet(where.predictions, columns=["clean"])["clean"].sum())

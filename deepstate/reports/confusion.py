@@ -26,7 +26,8 @@ def confusion_of(workspace: WorkspaceFolder, model: int) -> Confusion | None:
     """On the test rows and their variants. None until a closed round has evaluated the model."""
     for round_ in reversed(workspace.closed_rounds()):
         cutoff = read_json(round_.cutoff)
-        if round_.predictions.is_file() and model in (round_.number, cutoff["model"]):
+        tested = "accuracy_before" in read_json(round_.metrics)
+        if tested and model in (round_.number, cutoff["model"]):
             side = "after" if model == round_.number else "before"
             table = pd.read_parquet(round_.predictions, columns=["label", side])
             names = workspace.resolution().renames(cutoff["entries"])

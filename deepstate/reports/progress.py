@@ -35,7 +35,7 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """A closed round. One that only measured has no `metrics`.
+    """A closed round.
 
     `picked` and `sampled` count the errors of model `picker` on the rows themselves, not on their
     variants, by today's labels. `field` is the error of the round's own model.
@@ -44,6 +44,7 @@ class Outcome:
     number: int
     closed: str
     strategy: str
+    measures: bool
     picker: int
     serving: int
     metrics: dict[str, Any]
@@ -51,6 +52,7 @@ class Outcome:
     picked: Tally
     sampled: Tally
     field: Field | None
+    has_model: bool
 
     @classmethod
     def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: Round) -> "Outcome":
@@ -59,17 +61,19 @@ class Outcome:
             round_.number,
             record["closed"],
             read_json(round_.strategy)["strategy"],
+            round_.measures,
             read_json(round_.opening)["model"],
             record["current_model"],
-            read_json(round_.metrics) if round_.metrics.is_file() else {},
+            read_json(round_.metrics),
             read_json(round_.verdict),
             *errors_found(round_, known),
             field_of(workspace, known, round_.number),
+            "failure" not in read_json(round_.training),
         )
 
     @property
     def candidate(self) -> dict[str, Any] | None:
-        """The new model's accuracies on the test rows; None if there is no new model."""
+        """The new model's accuracies on the test rows; None without either."""
         return self.metrics.get("accuracy")
 
     @property
@@ -113,7 +117,7 @@ def advice_of(workspace: WorkspaceFolder) -> Advice:
     model = history.current_model(workspace)
     field = field_of(workspace, known, model) if options.metric.name == "accuracy" else None
     ahead = forecast(Curve(**stored["curve"]), batch, field.error.high if field else 1)
-    trained = [r for r in closed if r.training.is_file()]
+    trained = [r for r in closed if not r.measures]
     rejected = [r.number for r in trained[-2:] if r.number > model]
     return advise(ahead, saving, model, str(options.metric), rejected)
 

@@ -62,7 +62,7 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
         "suites": _suites(workspace),
         "model": None,
     }
-    if not workspace.base.training.is_file():
+    if not workspace.base.metrics.is_file():
         return content
     known, model = workspace.resolution(), history.current_model(workspace)
     labels, rounds = known.labels, workspace.rounds()
@@ -78,7 +78,7 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
         "model": model,
         "kind": read_json(workspace.base.schema)["kind"],
         "classes": workspace.classes(),
-        "accuracy": read_json(metrics).get("accuracy") if metrics.is_file() else None,
+        "accuracy": read_json(metrics).get("accuracy"),
         "labels": len(labels),
         "asked": len(known.rows()),
         "changed": _changed_since_training(workspace, known),
@@ -112,7 +112,7 @@ def _has_picks(round_: Round) -> bool:
 def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> int:
     """How many labels have been corrected or withdrawn since a round last trained."""
     for round_ in reversed(workspace.closed_rounds()):
-        if round_.training.is_file():
+        if not round_.measures:
             entries = read_json(round_.cutoff)["entries"]
             then = resolve(workspace.ledger.entries(entries), workspace.settings.labeling)
             names, now = known.renames(entries), known.labels | known.corrections

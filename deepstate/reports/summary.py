@@ -21,19 +21,23 @@ def columns(lines: Sequence[Sequence[str]]) -> str:
 
 
 def round_text(round_: Round) -> str:
-    table = [columns(_accuracy_lines(round_))] if round_.metrics.is_file() else []
+    table = [columns(_accuracy_lines(round_))] if _was_tested(round_) else []
     return "\n".join([*table, *_findings(round_)])
 
 
 def round_markdown(round_: Round) -> str:
     sentences = [read_json(round_.verdict)["summary"], *_findings(round_)]
     parts = [f"# Round {round_.number}", *map(escape, sentences)]
-    if round_.metrics.is_file():
+    if _was_tested(round_):
         metrics = read_json(round_.metrics)
         latest = metrics.get("accuracy", metrics["accuracy_before"])["per_class"]
         classes = [[name, *(percent(own.get(s)) for s in _SETS)] for name, own in latest.items()]
         parts += map(markdown_table, (_accuracy_lines(round_), [["Class", *_SETS], *classes]))
     return "\n\n".join(parts)
+
+
+def _was_tested(round_: Round) -> bool:
+    return not round_.measures and "accuracy_before" in read_json(round_.metrics)
 
 
 def _accuracy_lines(round_: Round) -> list[list[str]]:
@@ -56,8 +60,7 @@ def _findings(round_: Round) -> list[str]:
             f"{read_json(round_.opening)['model']} had {picked.errors:,} of {picked.rows:,} picked "
             f"rows wrong ({percent(picked.errors / picked.rows)})."
         )
-    metrics = read_json(round_.metrics) if round_.metrics.is_file() else {}
-    if rates := metrics.get("validation_bug_detection_rate"):
+    if rates := read_json(round_.metrics).get("validation_bug_detection_rate"):
         compared = ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
         lines.append(f"Bug detection rate on validation data: {compared}.")
     promoted = read_json(round_.verdict)["promoted"]

@@ -78,13 +78,13 @@ def _log_round(client: Any, experiment: str, workspace: WorkspaceFolder, round_:
         metrics=[Metric(key, value, now, round_.number) for key, value in metrics.items()],
         params=[Param(key, str(value)) for key, value in _flat(settings).items()],
     )
-    if round_.training.is_file() and "failure" not in read_json(round_.training):
+    if "failure" not in read_json(round_.training):
         client.log_artifacts(run.info.run_id, str(round_.model), "model")
     client.set_terminated(run.info.run_id)
 
 
 def _metrics(workspace: WorkspaceFolder, round_: Round, serving: int) -> dict[str, float]:
-    stored = read_json(round_.metrics) if round_.metrics.is_file() else {}
+    stored = read_json(round_.metrics)
     # The round's own key is about the model that picked the batch.
     stored.pop("field_error", None)
     known = workspace.resolution()

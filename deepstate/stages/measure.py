@@ -53,7 +53,7 @@ def measure_models(job: Job[Round]) -> None:
     round_ = job.where
     view = _View(job, study_of(job), _handed_out(round_))
     numbers = [read_json(round_.cutoff)["model"]]
-    if round_.training.is_file() and "failure" not in read_json(round_.training):
+    if "failure" not in read_json(round_.training):
         numbers.append(round_.number)
     for number in numbers:
         predicted = view.predicted(job.model(pipeline(job.root, number).model))

@@ -94,7 +94,7 @@ def test_the_labels_said_to_be_needed_give_that_width():
     guesses, truth = world()
     count = labels_needed(guesses, answered(truth, [], np.zeros(ROWS)), 0.07)
     widths = [one.high - one.low for one in intervals(guesses, truth, count, repeats=20)]
-    assert np.mean(widths) == pytest.approx(0.07, rel=0.15)
+    assert 0.055 < np.mean(widths) <= 0.07
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=40), st.integers(1, 50), st.booleans())

@@ -1,17 +1,19 @@
 import json
 import re
-import shutil
 import sys
+from html import unescape
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from deepstate import Workspace
+from deepstate.datasets.store import StoredRows
 from deepstate.workspace.layout import Round
 from tests.labeling.conftest import browser  # noqa: F401
 from tests.support.workspaces import Driver, program, text_data
 
-SECTIONS = "advice field-error accuracy errors picks confusion drift gate lineage validation"
+SECTIONS = "field-error fails advice recall errors picks confusion drift gate lineage validation"
 MARKUP = "<script>document.title=1</script><img src=x>$\\frac$"
 
 
@@ -20,7 +22,7 @@ def page(user):
 
 
 def words(html):
-    return " ".join(re.sub(r"<style>.*?</style>|<[^>]+>", " ", html, flags=re.S).split())
+    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", html, flags=re.S)).split())
 
 
 def update(path, **changes):
@@ -40,23 +42,37 @@ def with_markup(user):
         )
 
 
-def test_it_has_every_section_with_the_stored_figures(finished):
-    html = page(finished)
+def test_it_has_every_section_and_agrees_with_status(finished):
+    html, status = page(finished), finished.status()
     assert all(f'id="{name}"' in html for name in SECTIONS.split())
     assert not re.search(r"https?:|src=\"(?!data:)|href=|@import", html)
     text, errors = words(html), 0
-    for number in (1, 2):
-        metrics = finished.read(f"rounds/{number:04d}/metrics.json")
-        batch, field = metrics["batch"], metrics["field_error"]
-        errors += batch["errors"]
-        clean = 100 * metrics["accuracy"]["clean"]
-        assert f"20 {batch['errors']} of 18 {field['errors']} of 2 {clean:.1f}%" in text
+    field = {key: f"{100 * value:.1f}%" for key, value in status["field_error"].items()}
+    # Without a teacher the random share is trained on, so only an earlier model has labels.
+    assert re.search(
+        rf"How good is it\? Model {status['model']} .{{0,160}}{field['estimate']}", text
+    )
+    for round_ in (Round(finished.root, 1), Round(finished.root, 2)):
+        shown = StoredRows(round_.batch).load().table.set_index("id")["guess"]
+        picks = pd.read_parquet(round_.picks).query("not sampled")["id"]
+        wrong = sum(shown[row] != finished.truth[row] for row in picks)
+        assert f"errors in picked rows {wrong} of 18" in text
+        errors += wrong
+        for check in json.loads(round_.verdict.read_text())["checks"]:
+            assert check["rule"] in text and check["reason"] in text
     assert f"Errors found {errors} " in text
-    assert f"of 2 random rows in round 2: {100 * field['estimate']:.1f}%" in text
-    assert "Labels spent 40 of a pool of 120 rows" in text
+    assert "Labels so far 40 for 40 rows handed out" in text
     assert html.count('class="strip"') == 8
-    for check in finished.read("rounds/0002/verdict.json")["checks"]:
-        assert check["reason"] in text
+
+
+def test_it_tells_of_a_later_correction_and_of_an_old_drift(finished):
+    row = pd.read_parquet(Round(finished.root, 1).picks)["id"][0]
+    Workspace(finished.root).label({row: "cannot tell"}, review=True)
+    update(Round(finished.root, 1).drift, drifted=True)
+    text = words(page(finished))
+    assert "1 label changed after the last training" in text
+    assert "Labels so far 39 for 40 rows" in text and "19 labels, by" in text
+    assert "The pool drifted in round 1" in text
 
 
 def test_it_loads_no_heavy_library(finished, tmp_path):
@@ -98,20 +114,17 @@ def test_a_diverged_round_and_an_untraceable_model(finished):
     pd.read_parquet(round_.predictions).drop(columns="after").to_parquet(round_.predictions)
     update(round_.traces / "traces.json", traced=False)
     html = page(finished)
-    assert "round 2 diverged Failed: The loss became NaN" in words(html)
+    assert re.search("Round 2 no new model .* Failed: The loss became NaN", words(html))
     assert "cannot be traced" in html
     assert 'class="strip"' not in html
 
 
-def test_fifty_flat_rounds_end_in_advice_to_stop(finished):
-    last = Round(finished.root, 2)
-    metrics = finished.read("rounds/0002/metrics.json")
-    update(last.metrics, accuracy=metrics["accuracy_before"])
-    for number in range(3, 51):
-        shutil.copytree(last.folder, Round(finished.root, number).folder)
-    text = words(page(finished))
-    assert "Stop labeling for now" in text
-    assert "Model 50" in text
+def test_a_stored_workspace_says_what_it_lacks(released):
+    user = released("text-rolled-back")
+    text = words(page(user))
+    assert user.status()["field_error"] is None
+    assert "The error of model 1 on traffic has not been measured" in text
+    assert "from model 2 to model 1: complaints" in text
 
 
 def test_users_text_stays_text(finished):
@@ -140,8 +153,13 @@ def test_in_a_browser(finished, browser):  # noqa: F811
     tab.on("console", asked.append)
     tab.goto(address)
     assert [url for url in asked if not str(url).startswith("data:")] == [address]
-    assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+    assert set(tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)")) == {True}
     assert MARKUP in tab.locator("#picks").inner_text()
     for width in (1200, 400):
         tab.set_viewport_size({"width": width, "height": 800})
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        assert tab.evaluate("rounds.scrollWidth <= rounds.clientWidth")
+    shade = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
+    light = tab.evaluate(shade)
+    tab.emulate_media(color_scheme="dark")
+    assert tab.evaluate(shade) < 50 < 200 < light

@@ -62,8 +62,9 @@ def traits_of(rows: Rows, guesses: list[str], least: int) -> Traits:
     columns = [sparse.csc_array(trait[2][:, None]) for trait in found]
     if rows.kind == "text":
         words, table = _words(rows.table["text"], least)
-        families, names = families + words, names + [f'contain "{word}"' for word in words]
-        columns.append(table)
+        # First, so that a word wins a tie with a range.
+        families, names = words + families, [f'contain "{word}"' for word in words] + names
+        columns.insert(0, table)
     table = sparse.hstack([sparse.csc_array((len(rows), 0)), *columns], "csc", dtype=np.float32)
     return Traits(names, families, table)
 

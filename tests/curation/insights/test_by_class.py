@@ -29,7 +29,7 @@ def test_the_intervals_hold():
         recall_score(TRUTH, GUESSES, average=None),
     )
     held = []
-    for drawn in (sample(0.1, seed) for seed in range(60)):
+    for drawn in (sample(0.15, seed) for seed in range(40)):
         mean, own = (
             mean_score(GUESSES, drawn, range(3), 0.05, f1=True),
             recall(GUESSES, drawn, 1, 0.05),

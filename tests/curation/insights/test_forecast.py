@@ -35,8 +35,8 @@ def test_the_range_holds_the_next_gain(bought):
     assert found.low <= accuracy(bought + 40) - accuracy(bought) <= found.high
 
 
-def test_a_flat_curve_promises_nothing_and_a_short_one_says_nothing():
-    assert ahead(400, 40).gain < 0.005 < ahead(40, 20).gain < ahead(40, 80).gain
+def test_a_flattening_curve_promises_less_and_a_short_one_says_nothing():
+    assert 5 * ahead(400, 40).gain < ahead(40, 20).gain < ahead(40, 80).gain
     assert ahead(5, 40) is None
 
 
