@@ -18,7 +18,7 @@ from deepstate.workspace.layout import Round
 
 @dataclass(frozen=True)
 class Line:
-    """`data` and `labels` are a box's title and its second line. An open round has no `state`."""
+    """`data` and `labels` are a box's title and its second line. With no model, no `state`."""
 
     number: int
     data: tuple[str, str]
@@ -31,11 +31,12 @@ class Line:
 def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line]:
     base, settings = workspace.base, settings_of(workspace.base)
     train, held = (len(StoredRows(base.splits / name)) for name in ("train", "test"))
+    made = "first model" if settings.labeled.path else "untrained"
     first = Line(
         0,
-        (counted(len(StoredRows(base.labeled)), "labeled row"), _name(settings.labeled.path)),
+        (counted(len(StoredRows(base.labeled)), "labeled row"), _name(settings.labeled.path or "")),
         (counted(train, "training row"), f"{held:,} held out for test"),
-        "imported" if settings.model.path else "first model",
+        "imported" if settings.model.path else made,
     )
     rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
     return [first, *(_line(round_, resolution) for round_ in rounds)]
@@ -49,13 +50,13 @@ def _line(round_: Round, resolution: Resolution) -> Line:
     people = Counter(name for row in given for name in teachers(resolution, row, given[row]))
     names = some([name for name, _ in people.most_common()], 2)
     labels = (f"{len(given):,} of {len(rows):,} rows labeled", f"by {names}" if names else "")
-    if not round_.closed:
+    if not round_.closed or round_.measures:
         return Line(round_.number, data, labels, None)
     state = "promoted" if read_json(round_.record)["promoted"] else "not promoted"
     if promotions(WorkspaceFolder(round_.root), round_.number):
         state = "gate overruled"
     if "failure" in read_json(round_.training):
-        state = "diverged"
+        state = "not trained"
     inherits = settings_of(round_).train.mode == "fine_tune"
     return Line(round_.number, data, labels, state, read_json(round_.cutoff)["model"], inherits)
 

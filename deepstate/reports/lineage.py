@@ -40,6 +40,7 @@ def _model_facts(lineage: Mapping[str, Any]) -> Iterator[Fact]:
     made = {
         "imported": "imported; what it was trained on is not known",
         "first": "trained on the labeled data",
+        "untrained": "not trained, since the workspace began with no labels",
         "fine_tune": f"fine-tuned from model {parent}",
         "scratch": f"trained from scratch, with the architecture of model {parent}",
     }
@@ -96,6 +97,7 @@ def _row_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
         how = "" if pick["sampled"] else f", rank {pick['rank']} by {pick['strategy']}"
         through = f", through {pick['variant']}" if pick["variant"] else ""
         guess = f"Model {pick['model']} predicted {pick['guess']}."
+        guess += " It is held out, to judge models by." * pick["held"]
         yield "Picked", f"round {pick['round']}{how}{through}: {pick['reason']}. {guess}"
     yield from (fact for _, fact in sorted(_events(row), key=lambda event: event[0]))
     yield "Label", row["label"] if row["label"] is not None else f"none ({row['state']})"

@@ -104,8 +104,7 @@ def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:
 
 def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
     """The paths whose rows were erased after the round had begun, and those that point at them."""
-    begun = read_json(round_.sources).get("entries", read_json(round_.opening)["entries"])
-    later = erasures(workspace.ledger.entries()[begun:])
+    later = erasures(workspace.ledger.entries()[read_json(round_.sources).get("entries", 0) :])
     files = (Path(name) for entry in later for name in entry.body["rewritten"])
     paths = {path.as_posix() for file in files for path in (file, *file.parents)}
     name = workspace.relative
@@ -113,6 +112,10 @@ def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
         paths.add(name(round_.variants))
     if any(key.startswith(GIVEN) for entry in later for key in entry.body["ids"]):
         paths.add(name(workspace.base.splits))
+    if paths & {name(round_.variants), name(workspace.base.splits)}:
+        # The teacher reads every row, and a gate that judges on traffic asks the teacher.
+        judged = [round_.verdict] * (settings_for(round_).gate.evidence != "test")
+        paths.update(map(name, [round_.features, round_.measurement, *judged]))
     taught = lessons(round_)
     keys = {key_of(*row) for row in zip(taught["set"], taught["origin"], strict=True)}
     if any(keys.intersection(entry.body["ids"]) for entry in later):

@@ -103,10 +103,10 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
     where, settings = chain[0], settings_of(chain[0])
     rows, answer_files = _rows(workspace, chain)
     pool_files = _locate(workspace, where, rows)
-    stage = "retrain" if number else "model"
+    stage = "retrain" if number else "model" if settings.labeled.path else "start"
     provenance, training = read_json(where.provenance), read_json(where.training)
     ran, path = provenance["stages"][stage], workspace.relative(where.model)
-    first = "imported" if settings.model.path else "first"
+    first = "imported" if settings.model.path else "first" if settings.labeled.path else "untrained"
     return {
         "format": FORMAT,
         "model": number,
@@ -211,8 +211,8 @@ def _locate(
 
 def _base_files(base: Base) -> Iterator[dict[str, Any]]:
     lock = read_lock(base)
-    for role, stage in (("labeled", "ingest"), ("model", "model")):
-        for path, md5 in lock[stage].deps.items():
+    for role, stage in (("labeled", "ingest"), ("model", "model"), ("model", "start")):
+        for path, md5 in lock[stage].deps.items() if stage in lock else ():
             if not path.endswith(".py") and not (base.root / path).is_relative_to(base.folder):
                 yield {"role": role, "path": path, "md5": md5}
 

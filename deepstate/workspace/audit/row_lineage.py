@@ -176,6 +176,7 @@ def _picks(round_: Round, row: str) -> Iterator[Record]:
             "strategy": read_json(round_.strategy)["strategy"] if ranked else None,
             **{name: pick[name] if ranked else None for name in ("rank", "score")},
             **{name: pick[name] for name in ("sampled", "reason", "guess")},
+            "held": bool(pick.get("held")),
             "variant": pick["variant"] or None,
         }
 

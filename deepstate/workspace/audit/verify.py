@@ -54,6 +54,8 @@ def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
     if not busy:
         check_versioned_ledger(findings, cache, entries, settled=bool(closed))
     made: dict[str, str] = {}
+    if not busy:
+        _check_encoders(findings, cache, made)
     if closed or not busy:
         _check_pipeline(findings, cache, workspace.base, made, settled=bool(closed))
     for round_ in rounds:
@@ -137,6 +139,19 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
                 )
         if not set(pinned) <= set(hashes):
             findings.add(path, "lacks a rollback that a closed round has recorded")
+
+
+def _check_encoders(findings: Findings, cache: CacheCheck, made: dict[str, str]) -> None:
+    pointer = findings.root / f"{layout.ENCODERS}.dvc"
+    if not pointer.exists():
+        return
+    with findings.reading(pointer):
+        md5 = read_plain(pointer)["outs"][0]["md5"]
+        cache.check(layout.ENCODERS, md5)
+        for name, what in output_faults(findings, cache, layout.ENCODERS, md5).items():
+            findings.add(name, what)
+        for folder in (findings.root / layout.ENCODERS).glob("*"):
+            made[f"{layout.ENCODERS}/{folder.name}"] = str(md5_of(folder))
 
 
 def _check_pipeline(

@@ -13,7 +13,7 @@ from deepstate._files import read_json
 from deepstate.datasets.store import write_table
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, stored_shards
-from deepstate.workspace.catalog import Catalog
+from deepstate.workspace.catalog import Catalog, has_catalog
 from deepstate.workspace.erasure.targets import Targets, set_of
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
@@ -51,8 +51,12 @@ def _traces(
     if round_.traces.is_dir():
         seen = workspace.ledger.entries(read_json(round_.opening)["entries"])
         rows = Curated(workspace, resolve(seen)).split("validation", variants=True)
-        yield round_.traces / VALIDATION, targets.among(rows.table, "labeled")
-    if round_.candidate_traces.is_dir() and round_.variants.is_dir():
+        found = targets.among(rows.table, "labeled")
+        if not len(rows) and has_catalog(round_):
+            # With no validation rows, the first pool row was traced in their place.
+            found = Catalog(round_).ids.head(1).isin(targets.ids("pool")).to_numpy()
+        yield round_.traces / VALIDATION, found
+    if round_.candidate_traces.is_dir() and has_catalog(round_):
         catalog = Catalog(round_)
         found = catalog.ids.isin(targets.ids("pool")).to_numpy()[catalog.parents]
         for lengths in sorted(round_.candidate_traces.glob("*/lengths.npy")):

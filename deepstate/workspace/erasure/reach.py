@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from deepstate.datasets.problems import place
 from deepstate.errors import some
+from deepstate.workspace.audit.erasures import stored_shards
 from deepstate.workspace.audit.row_lineage import learners
 from deepstate.workspace.erasure.copies import batches_with
 from deepstate.workspace.erasure.targets import Targets
@@ -34,10 +37,15 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
         for kind in ("labeled", "pool")
         for learner in learners(workspace, kind, targets.ids(kind))
     }
+    # With no labeled file, the first model takes its vocabulary from the first pool rows.
+    if any(
+        targets.among(pd.read_parquet(f)).any() for f in stored_shards(workspace.base.reference)
+    ):
+        models.add(0)
     if models:
         yield (
-            f"Models that trained on it, whose vocabulary may keep its words: "
-            f"{some(sorted(models), 30)}. So do their exports, and their copies in MLflow."
+            f"The models that trained on it ({some(sorted(models), 30)}), their exports and their "
+            "copies in MLflow. A model's vocabulary may keep a text's words."
         )
     yield "Reports and exported data that you saved under a name of your own."
 

@@ -52,7 +52,8 @@ class Targets:
 
 def set_of(root: Path, path: Path) -> str:
     """The set that the ids in a stored file belong to."""
-    return "pool" if path.is_relative_to(root / layout.ROUNDS) else "labeled"
+    pool = (root / layout.ROUNDS, layout.Base(root).reference)
+    return "pool" if any(map(path.is_relative_to, pool)) else "labeled"
 
 
 def find_targets(workspace: WorkspaceFolder, names: Sequence[str]) -> Targets:
@@ -98,8 +99,8 @@ def _search(workspace: WorkspaceFolder, column: str, values: set[str]) -> pd.Dat
 
 def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
     """Every row that was taken in, handed out or left out, and no variant."""
-    root, rounds = workspace.root, workspace.rounds()
-    homes = (workspace.base.labeled, root / layout.LEDGER, *(round_.pool for round_ in rounds))
+    root, base, rounds = workspace.root, workspace.base, workspace.rounds()
+    homes = (base.labeled, root / layout.LEDGER, *(r.pool for r in rounds), base.reference)
     for shard in stored_shards(*homes):
         if "parent" not in (table := pd.read_parquet(shard)):
             yield set_of(root, shard), table

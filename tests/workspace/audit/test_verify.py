@@ -200,6 +200,18 @@ def test_a_clone_whose_line_ends_git_changed(finished):
     assert git("status", "--porcelain", "data/rounds").stdout == ""
 
 
+def test_the_encoder_is_rehashed(released):
+    user = released("text-open")
+    model = user.root / "data/encoders/0123456789ab/model.onnx"
+    model.parent.mkdir(parents=True)
+    model.write_text("weights")
+    with versions(WorkspaceFolder(user.root)) as dvc:
+        dvc.add_encoders()
+    assert damage(user) == []
+    flip(model)
+    assert damage(user) == ["data/encoders/0123456789ab/model.onnx was changed"]
+
+
 def test_only_a_closed_round_replays(waiting):
     assert "Only a closed round" in waiting("verify", "--replay", 1, status=2).err
 

@@ -16,7 +16,7 @@ from deepstate.datasets.store import StoredRows
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
-from tests.support.workspaces import program, texts, write_csv
+from tests.support.workspaces import Driver, image_data, program, texts, write_csv
 
 
 def plain(path):
@@ -88,7 +88,7 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     held = StoredRows(user.root / "data/base/splits/validation").table(["id"])["id"]
     kept = np.load(Round(user.root, 2).traces / "validation/tokens.npy").any(axis=1)
     assert (kept.reshape(-1, len(held)) == (held != ids[3]).to_numpy()).all()
-    assert all(part in out for part in ("first.csv, line", "DVC remotes", "its words: 0, 1"))
+    assert all(part in out for part in ("first.csv, line", "DVC remotes", "on it (0, 1)"))
 
     assert user.json("labels", "list") == [row for row in labels if row["id"] not in ids]
     assert other in user.ids()
@@ -263,3 +263,22 @@ def test_rows_given_in_memory_leave_the_file_that_we_wrote(released, form):
     Workspace(user.root).erase(ids[7])
     left = np.load(file)["ids"] if form == "arrays" else pd.read_parquet(file)["id"].unique()
     assert list(left) == ids[:7] + ids[8:]
+
+
+@pytest.mark.slow
+def test_features_and_first_rows_go_where_there_were_no_labels(tmp_path, cli):
+    _, pool, truth = image_data(tmp_path)
+    settings = {"model.units": 8, "train.epochs": 1}
+    workspace = Workspace.create(
+        tmp_path / "w", pool=pool, classes=list("0123456789"), budget=20, settings=settings
+    )
+    workspace.run()
+    user, round_ = Driver(cli, workspace.path, truth), Round(workspace.path, 1)
+    state = np.load(round_.traces / "validation/states.npy")[0].tobytes()
+    secrets = contents(user, "d0") | {state}
+    before = " ".join(holders(user.root, secrets))
+    assert all(place in before for place in ("features", "reference", "candidate-traces"))
+    workspace.erase("d0")
+    assert holders(user.root, secrets) == set()
+    assert workspace.verify()
+    assert workspace.lineage()["mode"] == "untrained"
