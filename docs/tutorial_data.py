@@ -20,19 +20,14 @@ ADJECTIVES = ["my", "the", "my last", "our", "that", "my new", "the old", "this"
 ENDINGS = ["", "today", "right now", "from last week", "on the app", "for my wife", "thanks"]
 
 
-def requests(count: int, rng: random.Random) -> list[tuple[str, str]]:
-    """Distinct texts, each with its class."""
+def requests(count: int, wordings: int, rng: random.Random) -> list[tuple[str, str]]:
+    """Distinct texts, each with its class, in the first so many wordings of each word."""
     found: dict[str, str] = {}
     while len(found) < count:
         action, thing = rng.choice(list(ACTIONS)), rng.choice(list(THINGS))
-        parts = (
-            OPENINGS,
-            ACTIONS[action].split(", "),
-            ADJECTIVES,
-            THINGS[thing].split(", "),
-            ENDINGS,
-        )
-        found[" ".join(map(rng.choice, parts)).strip()] = f"{action}_{thing}"
+        verbs, nouns = (own.split(", ")[:wordings] for own in (ACTIONS[action], THINGS[thing]))
+        words = map(rng.choice, (OPENINGS, verbs, ADJECTIVES, nouns, ENDINGS))
+        found[" ".join(words).strip()] = f"{action}_{thing}"
     return list(found.items())
 
 
@@ -42,9 +37,12 @@ def write(name: str, header: list[str], rows: list[tuple[str, str]]) -> None:
 
 
 if __name__ == "__main__":
-    rows = requests(1900, random.Random(0))
-    pool = {f"p{number:04d}": row for number, row in enumerate(rows[900:])}
-    write("labeled.csv", ["text", "label"], rows[:400])
-    write("future.csv", ["text", "label"], rows[400:900])
+    rng = random.Random(0)
+    # Traffic has wordings that the first labeled rows lack, as it does in real life.
+    labeled = requests(400, 5, rng)
+    traffic = [row for row in requests(1600, 10, rng) if row not in labeled]
+    pool = {f"p{number:04d}": row for number, row in enumerate(traffic[:1000])}
+    write("labeled.csv", ["text", "label"], labeled)
+    write("future.csv", ["text", "label"], traffic[1000:])
     write("pool.csv", ["id", "text"], [(row, text) for row, (text, _) in pool.items()])
     write("truth.csv", ["id", "label"], [(row, label) for row, (_, label) in pool.items()])

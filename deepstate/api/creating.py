@@ -62,7 +62,11 @@ class CreatingMethods(WorkspaceBase):
             merge(values, {key: value for key, value in given.items() if value is not None})
             merge(values, settings or {})
             offered = {"labeled": labeled, "pool": pool, "model": model}
-            inputs = {name: given for name, given in offered.items() if given is not None}
+            inputs = {
+                name: given
+                for name, given in offered.items()
+                if given is not None or name == "pool"
+            }
             if labeled is None:
                 values["labeled"]["path"] = None
             stored = _place(root, inputs, values, undo)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from deepstate._files import read_json
+from deepstate.curation.measure import wilson
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
@@ -18,7 +19,6 @@ from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError, some
 from deepstate.models.protocol import Model
-from deepstate.reports.statistics import wilson
 from deepstate.stages.classifiers import classifier_in
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated

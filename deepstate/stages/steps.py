@@ -7,6 +7,7 @@ from deepstate.stages.labels import resolution_at_cutoff
 from deepstate.workspace import batches, history, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.versioning import pipelines
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -34,4 +35,5 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
     dvc.add_ledger()
     if not workspace.settings.pool.keep_traces:
         dvc.discard(round_, round_.candidate_traces)
+    pipelines.freeze(round_)
     history.close(workspace, round_, resolution_at_cutoff(workspace, round_).taught)

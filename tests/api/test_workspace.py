@@ -18,7 +18,12 @@ POOL = pd.DataFrame(texts(30, 1, "p"), columns=["id", "text", "label"])[["id", "
 
 
 def test_settings_are_dotted_or_nested_and_the_arguments_stay_as_they_were(tmp_path):
-    given = {"model.units": np.int64(32), "model": {"epochs": 2}, "augment": {"variants": 2}}
+    given = {
+        "model.units": np.int64(32),
+        "model": {"epochs": 2},
+        "augment": {"variants": 2},
+        "teacher.encoder": None,
+    }
     before = LABELED.copy()
     made = Workspace.create(tmp_path / "w", labeled=LABELED, pool=POOL, budget=7, settings=given)
     stored = read_settings(made.path / "params.yaml")
@@ -40,6 +45,7 @@ def test_settings_are_dotted_or_nested_and_the_arguments_stay_as_they_were(tmp_p
         ({"labeled": (LABELED["text"], ["music"])}, "60 rows but 1 labels"),
         ({"pool": "no such file.csv"}, "does not exist"),
         ({"pool": POOL[:0]}, "no rows"),
+        ({"pool": None}, "Give a path, a DataFrame"),
         ({"pool": 7}, "Give a path, a DataFrame"),
         ({"model": object()}, "Save it"),
     ],
@@ -105,7 +111,7 @@ async def cell():
     before = state()
     y = np.arange(150) % 2
     x = np.random.default_rng(0).normal(y[:, None, None], 1, (150, 12, 2))
-    quick = {"model.units": 4, "model.epochs": 1, "select.strategy": "gini"}
+    quick = {"model.units": 4, "model.epochs": 1, "teacher.enabled": False}
     ws = deepstate.Workspace.create(
         "w", labeled=(x[:100], y[:100]), pool=x[100:], budget=5, settings=quick
     )
