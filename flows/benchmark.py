@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from prefect import flow, task
@@ -10,9 +11,18 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from deepstate.benchmark import steps
+from deepstate.benchmark.field import report as field_report
+from deepstate.benchmark.field.arms import Trial
+from deepstate.benchmark.field.rounds import remembering
+from deepstate.benchmark.field.scenarios import TEAMS
 from deepstate.benchmark.report import write_report
 from deepstate.benchmark.store import Store
 from deepstate.benchmark.subjects import find_subjects
+from deepstate.curation.features.sentences import sentence_features
+from deepstate.curation.options import TeacherOptions
+from deepstate.errors import InputError
+from deepstate.stages.enabling import encoder_at_hand
+from deepstate.workspace.settings import AUTO
 
 log = logging.getLogger(__name__)
 
@@ -46,3 +56,29 @@ def benchmark(
     report = write_report(store, subjects)
     create_markdown_artifact(report.read_text("utf-8"), key="deepstate-benchmark")
     return report
+
+
+@flow(name="deepstate-field-benchmark")
+def field_benchmark(
+    out: Path, data_dir: Path, teams: Sequence[str], arms: Sequence[str], seeds: int
+) -> Path:
+    """Play each scenario in each of these ways, and return the path of the report."""
+    with TemporaryDirectory() as scratch:
+        for team in teams:
+            rows = TEAMS[team].scenario(data_dir, 0).pool
+            options = TeacherOptions(enabled=True, encoder=AUTO)
+            encoder = encoder_at_hand(options, rows, Path(scratch))
+            vectors = encoder and remembering(sentence_features(encoder))
+            own = [arm for arm in arms if arm != "no-download" or rows.kind == "text"]
+            if rows.kind == "text" and not encoder and own != ["no-download"]:
+                raise InputError(
+                    f"{team} needs the sentence encoder, which `deepstate init` fetches for "
+                    "English text. Without it, give --arm no-download."
+                )
+            for trial in (Trial(out, data_dir, team, seed, vectors) for seed in range(seeds)):
+                for arm in own:
+                    title = f"{team}: {arm}, seed {trial.seed + 1} of {seeds}"
+                    _make(trial.path(arm), title, trial.run, arm)
+    path = field_report.write_report(out)
+    create_markdown_artifact(path.read_text("utf-8"), key="deepstate-field-benchmark")
+    return path

@@ -15,14 +15,13 @@ from deepstate.labeling.resolve import resolve
 from deepstate.reports.answers import percent
 from deepstate.reports.summary import columns
 from deepstate.stages.choosing import Chooser
-from deepstate.stages.enabling import with_teacher
 from deepstate.stages.job import Job, settings_for
 from deepstate.workspace import creation, layout
 from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, TRUTH, Round
 from deepstate.workspace.params import parse_settings
-from deepstate.workspace.settings import DemoData, Settings
+from deepstate.workspace.settings import DemoData, Settings, with_teacher
 from deepstate.workspace.status import status_of
 
 log = logging.getLogger(__name__)

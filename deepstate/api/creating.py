@@ -13,7 +13,7 @@ from deepstate.api.settings import merge
 from deepstate.errors import InputError
 from deepstate.models.options import names_code
 from deepstate.workspace import params
-from deepstate.workspace.settings import DemoData
+from deepstate.workspace.settings import DemoData, with_teacher
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class CreatingMethods(WorkspaceBase):
             show: is given the preview of what was read.
         """
         from deepstate.models.exports import take_over
-        from deepstate.stages.enabling import settle_encoder, with_teacher
+        from deepstate.stages.enabling import settle_encoder
         from deepstate.stages.preflight import preflight
         from deepstate.workspace import creation
 

@@ -16,8 +16,9 @@ class TeachingMethods(WorkspaceBase):
         from ruamel.yaml import YAML
 
         from deepstate._files import atomic
-        from deepstate.stages.enabling import AUTO, TAUGHT, settle_encoder
+        from deepstate.stages.enabling import settle_encoder
         from deepstate.workspace import layout
+        from deepstate.workspace.settings import AUTO, TAUGHT
         from deepstate.workspace.versioning.dvc import versions
 
         workspace = self._folder()

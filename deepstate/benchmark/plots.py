@@ -26,6 +26,7 @@ COLOURS = {
     "calibrated": "#d55e00",
     "calibrated-diverse": "#0072b2",
     "auto": "#d55e00",
+    "default": "#d55e00",
 }
 GREY = "#b8b8b8"
 _MOST_COLUMNS = 4

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from deepstate.errors import InputError
+
 
 @click.command("benchmark")
 @click.option(
@@ -28,6 +30,21 @@ import click
     "Default: the ten of full size.",
 )
 @click.option(
+    "--scenario",
+    "teams",
+    multiple=True,
+    metavar="NAME",
+    help="Play whole rounds on real traffic instead: banking, motion, heartbeats, digits, chatbot, "
+    "agnews, snips, or all. May be repeated.",
+)
+@click.option(
+    "--arm",
+    "arms",
+    multiple=True,
+    metavar="NAME",
+    help="How a scenario is played, such as default or no-teacher. Default: every way.",
+)
+@click.option(
     "--sets", type=click.IntRange(2), default=30, show_default=True, help="Candidate sets."
 )
 @click.option(
@@ -35,21 +52,35 @@ import click
     type=click.IntRange(0),
     default=3,
     show_default=True,
-    help="Retraining runs for each strategy; 0 leaves retraining out.",
+    help="Retraining runs for each strategy or arm; 0 leaves retraining out.",
 )
 def command(
-    out: Path, data_dir: Path | None, names: tuple[str, ...], sets: int, seeds: int
+    out: Path,
+    data_dir: Path | None,
+    names: tuple[str, ...],
+    teams: tuple[str, ...],
+    arms: tuple[str, ...],
+    sets: int,
+    seeds: int,
 ) -> None:
-    """Compare the strategies on the paper's models and data."""
+    """Compare the strategies on the paper's models and data, or whole rounds on real traffic."""
+    from deepstate.benchmark.field.arms import find_arms
+    from deepstate.benchmark.field.scenarios import find_teams
     from deepstate.benchmark.store import Store
     from deepstate.benchmark.subjects import find_subjects
     from deepstate.flows.runtime import prefect_session
 
+    if (teams or arms) and (names or not (teams and data_dir and seeds)):
+        raise InputError("Scenarios need --scenario, --data-dir and a seed, and take no --subject.")
     find_subjects(names)
+    chosen = find_teams(list(teams)), find_arms(list(arms))
     Store(out, sets, seeds).claim()
     with prefect_session():
-        from deepstate.flows.benchmark import benchmark
+        from deepstate.flows.benchmark import benchmark, field_benchmark
 
-        report = benchmark(out, list(names), data_dir, sets, seeds)
+        if teams and data_dir:
+            report = field_benchmark(out, data_dir, *chosen, seeds)
+        else:
+            report = benchmark(out, list(names), data_dir, sets, seeds)
     click.echo(report.read_text("utf-8"))
     click.echo(f"The tables and plots are in {out}; start at {report}.")

@@ -86,8 +86,8 @@ def command(
         )
     elif files:
         from deepstate.api.comparing import compare_files
-        from deepstate.stages.enabling import with_teacher
         from deepstate.workspace.params import assign, parse_settings
+        from deepstate.workspace.settings import with_teacher
 
         if "pool" not in files or not (labeled or flags["classes"]):
             raise InputError("Outside a workspace, give --pool, and --labeled or --classes.")

@@ -3,33 +3,15 @@
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
 
 from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.options import TeacherOptions
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.workspace import encoders
-from deepstate.workspace.settings import Settings
+from deepstate.workspace.settings import AUTO, Settings
 
 log = logging.getLogger(__name__)
-
-AUTO = "auto"
-# What a workspace with a teacher starts with. A setting's own default is what stored ones get.
-TAUGHT: dict[str, Any] = {
-    "teacher": {"enabled": True, "encoder": AUTO},
-    "gate": {"evidence": "traffic", "min_gain": -0.1},
-}
-
-
-def with_teacher(values: dict[str, Any]) -> dict[str, Any]:
-    """These settings, over those of a new workspace, unless they turn the teacher off."""
-    own = {name: values.get(name) or {} for name in TAUGHT}
-    if not all(isinstance(section, dict) for section in own.values()):
-        return values
-    if own["teacher"].get("enabled") is False:
-        return values
-    return values | {name: TAUGHT[name] | own[name] for name in TAUGHT}
 
 
 def settle_encoder(root: Path, settings: Settings) -> TeacherOptions:

@@ -1,6 +1,6 @@
 """Every setting of `params.yaml`. Most sections are defined beside the code that reads them."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -111,3 +111,21 @@ class Settings(Options):
     def taking(self, other: "Settings", *sections: str) -> "Settings":
         """These settings, with some sections taken from `other`."""
         return self.model_copy(update={name: getattr(other, name) for name in sections})
+
+
+AUTO = "auto"
+# What a workspace with a teacher starts with. A setting's own default is what stored ones get.
+TAUGHT: dict[str, Any] = {
+    "teacher": {"enabled": True, "encoder": AUTO},
+    "gate": {"evidence": "traffic", "min_gain": -0.1},
+}
+
+
+def with_teacher(values: dict[str, Any]) -> dict[str, Any]:
+    """These settings, over those of a new workspace, unless they turn the teacher off."""
+    own = {name: values.get(name) or {} for name in TAUGHT}
+    if not all(isinstance(section, dict) for section in own.values()):
+        return values
+    if own["teacher"].get("enabled") is False:
+        return values
+    return values | {name: TAUGHT[name] | own[name] for name in TAUGHT}

@@ -11,10 +11,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from deepstate.benchmark import plots
-from deepstate.benchmark.field.rounds import begin, play, remembering
+from deepstate.benchmark.field.rounds import Played, begin, play, remembering
 from deepstate.benchmark.store import write_csv
 from deepstate.benchmark.summary import interval
-from deepstate.curation.data import Data
 from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.gate.guard import guesses_of
 from deepstate.curation.metrics import score_guesses
@@ -88,30 +87,40 @@ def read_truth(path: Path) -> dict[str, str]:
     return answers
 
 
+def scores(model: Model, scenario: Scenario, settings: Settings) -> dict[str, float]:
+    """On the future rows. `score` is the metric of the settings."""
+    labels, guesses = scenario.future.table["label"], guesses_of(model, scenario.future)
+    metrics = {name: MetricOptions.model_validate(name) for name in ("accuracy", "macro_f1")}
+    metrics["score"] = settings.metric
+    return {name: score_guesses(labels, guesses, metric) for name, metric in metrics.items()}
+
+
+def outcome(
+    played: Played, before: dict[str, float], scenario: Scenario, settings: Settings
+) -> dict[str, Any]:
+    """The scores of the model in service after a round, and the real and judged gain."""
+    own = played.candidate and scores(played.candidate, scenario, settings)
+    estimate = played.verdict.changes.get("traffic")
+    return {
+        "labels": len(played.data.labels),
+        **(own if own and played.model is played.candidate else before),
+        "promoted": played.verdict.promoted,
+        "gain": own and own["score"] - before["score"],
+        "judged_gain": estimate and estimate.mean,
+    }
+
+
 def curve(
-    model: Model, data: Data, scenario: Scenario, settings: Settings, rounds: int
+    model: Model, rounds: Iterator[Played], scenario: Scenario, settings: Settings, count: int
 ) -> Iterator[dict[str, Any]]:
-    """A line for model 0 and for each round, scored on the future rows."""
-
-    def scores(one: Model) -> dict[str, float]:
-        labels, guesses = scenario.future.table["label"], guesses_of(one, scenario.future)
-        metrics = {"score": settings.metric, "accuracy": MetricOptions()}
-        metrics["macro_f1"] = MetricOptions(name="macro_f1")
-        return {name: score_guesses(labels, guesses, metric) for name, metric in metrics.items()}
-
-    served = scores(model)
+    """A line for model 0, and for each of so many rounds."""
+    served = scores(model, scenario, settings)
     yield {"round": 0, "labels": 0, **served}
-    for number, played in enumerate(islice(play(model, data, scenario.truth, settings), rounds), 1):
-        own, verdict = played.candidate and scores(played.candidate), played.verdict
-        served = own if own and verdict.promoted else served
+    for number, played in enumerate(islice(rounds, count), 1):
+        line = outcome(played, served, scenario, settings)
+        served = {name: line[name] for name in served}
         log.info("  round %d: %s %.3f", number, settings.metric, served["score"])
-        line = {"round": number, "labels": len(played.data.labels), **served}
-        estimate = verdict.changes.get("traffic")
-        yield line | {
-            "candidate": own and own["score"],
-            "promoted": verdict.promoted,
-            "estimated_gain": estimate and estimate.mean,
-        }
+        yield {"round": number, **line}
 
 
 def compare_rounds(
@@ -136,7 +145,8 @@ def compare_rounds(
         for name in strategies:
             log.info("Seed %d: %s", seed, name)
             select = seeded.select.model_copy(update={"strategy": name})
-            own = curve(model, data, scenario, seeded.model_copy(update={"select": select}), rounds)
+            played = play(model, data, scenario.truth, seeded.model_copy(update={"select": select}))
+            own = curve(model, played, scenario, seeded, rounds)
             lines += [{"strategy": name, "seed": seed, **line} for line in own]
             write_csv(out / "compare.csv", pd.DataFrame(lines))
     runs = pd.DataFrame(lines)

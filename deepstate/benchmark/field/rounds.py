@@ -1,6 +1,6 @@
 """Play the loop as a workspace does, with no files. The same seed gives the same rounds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -26,6 +26,9 @@ from deepstate.models.protocol import Model
 from deepstate.selection.request import Candidates, Labeled
 from deepstate.selection.traces import ARRAYS, Traces, halved
 from deepstate.workspace.settings import Settings
+
+# From the model, the data, the numbers of the free pool rows and a count, to so many of those.
+Picker = Callable[[Model, Data, NDArray[Any], int, Settings], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,16 @@ class Played:
 
 
 def begin(
-    labeled: Rows | None, pool: Rows, settings: Settings, vectors: Featurizer | None = None
+    labeled: Rows | None,
+    pool: Rows,
+    settings: Settings,
+    vectors: Featurizer | None = None,
+    model: Model | None = None,
 ) -> tuple[Model, Data]:
-    """Model 0, and the data before any label is bought. `vectors` replaces our own features."""
+    """Model 0, unless it is given, and the data before any label is bought.
+
+    `vectors` replaces our own features.
+    """
     seed, cold = settings.seed, labeled is None
     schema = describe(pool if labeled is None else labeled)
     if labeled is None:
@@ -88,9 +98,9 @@ def begin(
         return concat([rows, augment(rows, options, seed=seed, schema=schema)])
 
     first = pool if cold else parts["train"]
-    if settings.model.path:
+    if model is None and settings.model.path:
         model = open_checked(settings.model, schema, first)
-    else:
+    elif model is None:
         model = train_first(
             first, parts["validation"], schema, settings.model, seed, settings.device
         )
@@ -116,23 +126,36 @@ def remembering(compute: Featurizer) -> Featurizer:
 
 
 def play(
-    model: Model, data: Data, truth: Mapping[str, str], settings: Settings
+    model: Model,
+    data: Data,
+    truth: Mapping[str, str],
+    settings: Settings,
+    *,
+    picker: Picker | None = None,
+    gate: bool = True,
 ) -> Iterator[Played]:
-    """Round after round, until the pool is used up. A row that `truth` lacks gets no answer."""
+    """Round after round, until the pool is used up. A row that `truth` lacks gets no answer.
+
+    A `picker` takes the place of the strategy. With no `gate`, every candidate goes into service.
+    """
     ids, asked = data.pool.ids, set(data.labels)
     for number in range(1, len(ids) + 1):
         seed = settings.seed_of(number)
         if not (free := ~ids.isin(asked).to_numpy()).any():
             return
         batch = next_batch(model, data, free, settings, seed)
-        picked = ids.iloc[data.pool.parents[batch.selection.indices]]
+        numbers, own = data.pool.parents[batch.selection.indices], ~batch.sampled
+        if picker:
+            others = np.setdiff1d(np.flatnonzero(free), numbers[~own])
+            numbers[own] = picker(model, data, others, int(own.sum()), settings)
+        picked = ids.iloc[numbers]
         asked.update(picked)
         answers = {row: truth[row] for row in picked if row in truth}
         held = picked[batch.sampled & (settings.gate.evidence == "traffic")]
         data = answered(data, answers, held.tolist())
         played = finish(model, data, settings, seed, set(answers.values()))
-        yield replace(played, ids=picked.tolist())
-        model = played.model
+        model = played.model if gate else played.candidate or model
+        yield replace(played, ids=picked.tolist(), model=model)
 
 
 def answered(data: Data, answers: Mapping[str, str], held: list[str]) -> Data:
