@@ -8,9 +8,10 @@ import pandas as pd
 
 from deepstate._files import read_json, write_json, write_text
 from deepstate.curation.gate.guard import predictions_of
+from deepstate.curation.measure import wilson
 from deepstate.datasets.store import StoredRows, write_table
 from deepstate.labeling.cells import as_text
-from deepstate.reports.statistics import accuracies, wilson
+from deepstate.reports.statistics import accuracies
 from deepstate.stages.choosing import Chooser
 from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job

@@ -3,8 +3,10 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deepstate.curation.gate.verdict import paired_change
+from deepstate.curation.measure import wilson
 from deepstate.curation.options import GateOptions
-from deepstate.reports.statistics import drift, paired_change, wilson
+from deepstate.reports.statistics import drift
 from deepstate.stages.promote import judge
 
 ROWS = 1000

@@ -25,7 +25,7 @@ def write_report(out: Path) -> Path:
     teams = [name for name in TEAMS if name in set(runs["team"])]
     parts = [
         "# Rounds on real traffic",
-        f"Written by `deepstate benchmark`. A figure is the model in service after {ROUNDS} rounds, "
+        f"Written by `deepstate benchmark`. A figure is the served model after {ROUNDS} rounds, "
         "on the future rows: macro F1 for heartbeats, else accuracy. It is the mean over seeds, "
         "with its 95% interval and, in brackets, the count of seeds. A dash was not run.",
         _ends(runs, teams),
