@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ _SIDE = 224
 _PLOT_WIDTH, _PLOT_HEIGHT, _LEAST_PANEL = 640, 260, 56
 # A picture with more panels could not be read. The page and Label Studio show every channel.
 _MOST_PANELS = 32
+_DATE = re.compile(r"^\d{4}-\d\d-\d\d[ T]")
 COLORS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#475569")
 
 
@@ -69,8 +71,10 @@ class Painter:
             return Series(steps, [(0, "step 1"), (length - 1, str(length))][:length])
         around, first = self._surroundings(position) if self._surroundings else (steps, 0)
         last = first + length - 1
-        marks = [(first, str(row["start"])), (last, str(row["end"]))][:length]
-        caption = f"{row['recording']}, {row['start']} to {row['end']}"
+        # The caption has the date once, which would crowd the time line.
+        start, end = (_DATE.sub("", str(row[name])) for name in ("start", "end"))
+        marks = [(first, start), (last, end)][:length]
+        caption = f"{row['recording']}, {row['start']} to {end}"
         return Series(np.asarray(around, dtype=np.float64), marks, (first, last), caption)
 
     @property

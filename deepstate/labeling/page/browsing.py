@@ -1,6 +1,7 @@
 """Looking through earlier answers and labeled rows, correcting one, and a class's examples."""
 
-from itertools import chain, islice
+from heapq import nsmallest
+from itertools import chain
 
 from deepstate.errors import InputError
 from deepstate.labeling.entries import Answer, Verdict
@@ -80,13 +81,15 @@ def examples(queues: Queues, visit: Visit, label: str, row: str) -> Json:
     hidden |= {shown.cell("digest")} if shown else set()
     fitting = (
         place
-        for key, place in chain(queues.others.items(), reversed(queues.in_batches.items()))
+        for key, place in chain(queues.others.items(), queues.in_batches.items())
         if queues.label(key) == label
         and place.cell("split") not in ("validation", "test")
         and place.cell("digest") not in hidden
         and not known.awaits_review(key)
     )
-    return {"rows": [p.content(plots=visit.plots, small=True) for p in islice(fitting, EXAMPLES)]}
+    # By their hash, since a file's first rows tend to be alike.
+    chosen = nsmallest(EXAMPLES, fitting, key=lambda place: place.cell("digest"))
+    return {"rows": [place.content(plots=visit.plots, small=True) for place in chosen]}
 
 
 def _correctable(queues: Queues, row: str, mine: Answer | None) -> Place:

@@ -26,9 +26,10 @@ def labeling_config(batch: Batch, options: LabelingOptions) -> str:
         plot = add(view, "TimeSeries", name="x", value="$ts", valueType="json", timeColumn="step")
         plot.set("overviewWidth", "100%")
         if "recording" in batch.rows.table:
-            add(plot, "Channel", column="window", legend="The window to label", height="50")
+            style = {"legend": "The window to label", "height": "50", "showYAxis": "false"}
+            add(plot, "Channel", {"column": "window", **style})
         names = batch.painter.channels
-        height = str(max(70, min(200, 420 // len(names))))
+        height = str(max(120, min(200, 420 // len(names))))
         for number, name in enumerate(names):
             color = COLORS[number % len(COLORS)]
             style = {"legend": name, "strokeColor": color, "height": height}

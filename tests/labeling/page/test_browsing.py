@@ -73,7 +73,7 @@ def test_examples_come_from_neither_the_batch_nor_held_out_rows(office, desk):
     office.say("bo", "r1", "PlayMusic")
     assert (examples("r2"), examples("labeled:2")) == (["labeled:2"], [])
     office.hand_out(["new"])
-    assert examples("new") == ["labeled:0", "labeled:2", "r1"]
+    assert sorted(examples("new")) == ["labeled:0", "labeled:2", "r1"]
     assert examples("r2") == ["labeled:2"]
 
 

@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from deepstate.errors import DeepStateError
 from deepstate.labeling.amending import add_class
 from deepstate.labeling.channels import collect
 from deepstate.labeling.studio import channel, client
-from tests.support.office import CLASSES
+from tests.support.office import CLASSES, make_batch
 from tests.support.studio import PASSWORD, TOKEN, Account, FaultyLine, result
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("label-studio")]
@@ -369,7 +370,10 @@ def test_the_config_works_in_the_real_editor(office, line, first, browser, label
     expect.set_options(timeout=120_000)
     steps = np.sin(np.arange(400) / 9)[None, :, None] * [1, 2]
     office.set(descriptions={"$ts": "Named like a field"})
-    office.hand_out(1, "series", content=steps, classes=["US$5", "$ts", "plain"])
+    batch = make_batch(1, "series", content=steps[:, 100:300], classes=["US$5", "$ts", "plain"])
+    window = batch.rows.assign(recording="walk", start="100", end="299")
+    office.batches.append(replace(batch, rows=window, surroundings=lambda _: (steps[0], 100)))
+    office.hand_out_again()
     project = project_of(office, first)["id"]
     with browser.new_context() as context:
         context.set_default_timeout(120_000)
@@ -385,7 +389,7 @@ def test_the_config_works_in_the_real_editor(office, line, first, browser, label
         choices = page.locator("[class*=choice__item]")
         expect(choices).to_contain_text(["US$\N{WORD JOINER}5", "$\N{WORD JOINER}ts", "plain"])
         shown = page.evaluate("Htx.annotationStore.selected.names.get('x').brushRange.slice()")
-        assert shown == [1, 400]
+        assert shown == [-99, 300]
         choices.first.locator("label").click()
         with page.expect_response(lambda r: "/annotations" in r.url and r.request.method == "POST"):
             page.get_by_role("button", name="Submit").first.click()
