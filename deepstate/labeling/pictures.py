@@ -148,8 +148,9 @@ def _plot(series: Series, names: list[str]) -> Image.Image:
         low, high = np.nanmin(own), np.nanmax(own)
         shares = (own - low) / (high - low) if high > low else own * 0 + 0.5
         points = np.column_stack([x_of(at), bottom - shares * (bottom - top)])
-        for stretch in np.ma.clump_unmasked(np.ma.masked_invalid(own)):
-            draw.line(points[stretch].ravel().tolist(), fill=color, width=3)
+        # A line for each stretch between gaps.
+        for start, stop in np.flatnonzero(np.diff(np.r_[0, np.isfinite(own), 0])).reshape(-1, 2):
+            draw.line(points[start:stop].ravel().tolist(), fill=color, width=3)
     # Where there is room, a time stands outside the window, so that two long ones do not meet.
     for (step, text), room in zip(series.marks, (0.25, 0.75), strict=False):
         write(x_of(step), end + 8, text, "rt" if step > room * (len(series.values) - 1) else "lt")

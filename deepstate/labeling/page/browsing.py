@@ -72,7 +72,7 @@ def correct(
 def examples(queues: Queues, visit: Visit, label: str, row: str) -> Json:
     """A few rows with this label, the same for everybody, while `row` is on show.
 
-    None is held out, in doubt, in a batch that people are labeling, or a copy of a row there.
+    None is a validation or test row, in doubt, in a batch at work, or a copy of a row there.
     """
     known, shown = queues.known, queues.find(row) if row else None
     batches = {place.batch.name: place.batch for place in queues.in_batches.values()}

@@ -32,6 +32,7 @@ class Queues:
         self.ledger, self.options, self._classes = ledger, load_options(), classes
         self._load_options, self._load_batches = load_options, load_batches
         self._load_others = load_others
+        self._others: dict[str, Place] | None = None
         self._start()
         self.catch_up()
 
@@ -139,7 +140,7 @@ class Queues:
     def _place(self, batches: Sequence[Batch]) -> None:
         known = self.known
         self.in_batches: dict[str, Place] = {}
-        self._others: dict[str, Place] | None = None
+        self._others = None
         self._spans: dict[str, tuple[int, int]] = {}
         for batch in reversed(batches):
             if batch.name in known.batches and batch.name not in known.withdrawn:

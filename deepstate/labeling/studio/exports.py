@@ -68,7 +68,8 @@ def from_tasks(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Annotation]:
 def from_flat(records: Iterable[tuple[Mapping[str, Any], int | None]]) -> Iterator[Annotation]:
     """From the records of JSON-MIN, or of the CSV with their lines: one an annotation."""
     log.info("This kind of export leaves out skipped tasks. The JSON export has them.")
-    numbered = [(r, line, str(r.get("annotation_id") or "").strip()) for r, line in records]
+    keyed = (({"_".join(k.split()): v for k, v in r.items()}, line) for r, line in records)
+    numbered = [(r, line, str(r.get("annotation_id") or "").strip()) for r, line in keyed]
     # What a task holds before anyone has annotated it is data.
     data = {key for r, _, number in numbered if not number for key in r if _choices(r[key])}
     passed_over = data | _NO_CONTROLS

@@ -112,7 +112,7 @@ def _columns(series: Series) -> dict[str, list[Any]]:
     """Label Studio refuses NaN, so steps that are not known are left out."""
     steps = np.flatnonzero(np.isfinite(series.values).all(axis=1))
     first, last = series.window or (0, 0)
-    columns = {"step": (steps - first + 1).tolist()}
+    columns: dict[str, list[Any]] = {"step": (steps - first + 1).tolist()}
     if series.window:
         columns["window"] = [int(first <= step <= last) for step in steps]
     for number, values in enumerate(series.values[steps].T):

@@ -165,7 +165,7 @@ def test_data_that_holds_classes_is_no_control(office):
     office.hand_out(2)
     path = office.file(
         "x.csv",
-        "annotation_id,annotator,guess,model,intent,sample_id,updated_at\n"
+        "Annotation Id,annotator,guess,model,intent,Sample Id,updated_at\n"
         "1,1,PlayMusic,PlayMusic,GetWeather,r0,2025-01-01T10:00:00Z\n"
         ",,PlayMusic,PlayMusic,,r1,\n",
     )
