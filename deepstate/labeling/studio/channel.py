@@ -69,7 +69,7 @@ def pull(
     known = resolve(entries, options)
     pushes = {entry.body["batch"]: entry.body for entry in entries if entry.kind == "push"}
     recent = list(pushes)[-_RECENT_BATCHES:]
-    due = [name for name in pushes if every_batch or name in recent or _is_open(known, name)]
+    due = [name for name in pushes if every_batch or name in recent or _is_unsettled(known, name)]
     if not due:
         return 0
     url, new = options.label_studio.url, 0
@@ -86,7 +86,7 @@ def pull(
     return new
 
 
-def _is_open(known: Resolution, batch: str) -> bool:
+def _is_unsettled(known: Resolution, batch: str) -> bool:
     progress = known.progress(batch)
     return bool(progress.pending or progress.tied or progress.skipped)
 
@@ -216,8 +216,7 @@ class _Project:
         self.record(found)
         ids, offered = set(self._known.rows(self._batch)), set()
         for task in sorted(found, key=lambda task: (not _started(task), task["id"])):
-            # Label Studio would never offer it again to those whose answers were set aside.
-            if _row(task) not in ids or self._counting(task) != task["annotations"]:
+            if _row(task) not in ids or not self._is_open(task):
                 continue
             if _row(task) in offered and not _started(task):
                 _delete(self._client, f"/api/tasks/{task['id']}/")
@@ -251,6 +250,10 @@ class _Project:
         """The last answer that each person gave to the row in this project."""
         return {a.labeler: a for a in self._known.answers(row) if a.source == self._source}
 
+    def _is_open(self, task: Json) -> bool:
+        """Label Studio never offers a task again to those whose answers were set aside."""
+        return len(self._counting(task)) == len(task["annotations"])
+
     def _counting(self, task: Json) -> list[Json]:
         """The task's annotations, without those that `labels reopen` has set aside."""
         row, aside = _row(task), dict[str, str]()
@@ -266,7 +269,11 @@ class _Project:
         known, ids = self._known, set(self._known.rows(self._batch))
         with self._ledger.locked():
             self._catch_up()
-            found = [t | {"annotations": self._counting(t)} for t in found if _row(t) in ids]
+            found = [task for task in found if _row(task) in ids]
+            made: dict[str, str] = {}
+            for task in sorted(filter(self._is_open, found), key=lambda task: task["id"]):
+                made.setdefault(_row(task), ledger_time(task["created_at"]))
+            found = [task | {"annotations": self._counting(task)} for task in found]
             # An invalid annotation is a skip, so that the round does not wait for it for ever.
             reading = read_annotations(
                 list(from_tasks(found)),
@@ -275,10 +282,8 @@ class _Project:
                 control=self._control,
                 invalid_as_skip=True,
             )
-            made: dict[str, str] = {}
-            for task in sorted(found, key=lambda task: task["id"]):
-                made.setdefault(_row(task), ledger_time(task["created_at"]))
-            before = {(row, who): a for row in made for who, a in self._pulled(row).items()}
+            rows = dict.fromkeys(map(_row, found))
+            before = {(row, who): a for row in rows for who, a in self._pulled(row).items()}
             changes = []
             for answer in map(known.renamed, reading.answers):
                 last = before.pop((answer.id, answer.labeler), None)
@@ -288,7 +293,7 @@ class _Project:
             changes += [
                 Answer(row, labeler, "undo", note="deleted in Label Studio")
                 for (row, labeler), last in before.items()
-                if last in known.standing(row) and str(last.time) > made[row]
+                if last in known.standing(row) and row in made and str(last.time) > made[row]
             ]
             if not changes:
                 return 0
