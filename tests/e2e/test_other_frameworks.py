@@ -50,7 +50,8 @@ def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp
     exec(CODE, scope := {})
     torch.save(scope["build"]().state_dict(), "weights.pt")
     options = ["--model", "nets:build", "--weights", "weights.pt", "--vocabulary", "words.txt"]
-    settings = ["train.epochs=8", "train.learning_rate=0.03"]
+    settings = ["teacher.enabled=true", "teacher.encoder=null", "train.epochs=12"]
+    settings.append("train.learning_rate=0.03")
     user = Driver.init(cli, tmp_path / "torch", data, *settings, options=options)
     user("run")
     user("labels", "add-class", "songs")
@@ -58,12 +59,8 @@ def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp
     user("run")
     workspace = deepstate.Workspace(user.root)
     assert user.status()["model"] == 1
-    assert (
-        workspace.evaluate(data[0])["accuracy"]
-        > 0.7
-        > 0.5
-        > (workspace.evaluate(data[0], model=0)["accuracy"])
-    )
+    assert workspace.evaluate(data[0], model=0)["accuracy"] < 0.5
+    assert workspace.evaluate(data[0])["accuracy"] > 0.7
     user("verify")
     folder = user("export", "--format", "onnx").out.strip()
     assert deepstate.load_model(folder).classes == [*WORDS, "songs"]

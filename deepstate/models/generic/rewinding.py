@@ -112,7 +112,9 @@ class Rewinder:
         y = self.layers[max(self.layers)].result.y
         places = self.starts[:, None] + np.arange(self.width)
         states = y[np.minimum(places, self.steps - 1), np.arange(len(places))[:, None]]
-        return states.reshape(*places.shape, -1) * (places < self.ends[:, None])[..., None]
+        return np.where(
+            (places < self.ends[:, None])[..., None], states.reshape(*places.shape, -1), 0
+        )
 
     def _at(self, step: int, views: Sequence[View]) -> Array:
         cause = None

@@ -98,7 +98,8 @@ def _recurrence(node: Any, values: dict[str, Array]) -> Recurrence:
     settings, order = attributes(node), GATES[node.op_type]
 
     def gates(weights: Array) -> Array:
-        return weights.reshape(len(order), -1, *weights.shape[1:])[order].reshape(weights.shape).T
+        parts = np.split(weights, len(order))
+        return np.concatenate([parts[place] for place in order]).T
 
     cells = []
     for side in range(len(kernel)):

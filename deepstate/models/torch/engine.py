@@ -202,7 +202,10 @@ class _Layers:
 
         return Cell(
             _KINDS[self._kind],
-            *map(gates, ("weight_ih", "weight_hh", "bias_ih", "bias_hh")),
+            gates("weight_ih"),
+            gates("weight_hh"),
+            gates("bias_ih"),
+            gates("bias_hh"),
             backwards=bool(side),
             activation=getattr(self.module, "nonlinearity", "tanh"),
         )

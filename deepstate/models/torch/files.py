@@ -26,9 +26,8 @@ def with_weights(module: nn.Module, path: Path, trust: bool, *, grown: bool = Fa
     while prefix := next((p for p in _WRAPPERS if _wraps(p, stored, own)), None):
         stored = {name.removeprefix(prefix): value for name, value in stored.items()}
     for name, layer in module.named_modules() if grown else ():
-        weight = stored.get(f"{name}.weight")
-        grows = isinstance(layer, nn.Linear | nn.Embedding) and weight is not None
-        if grows and len(weight) > len(layer.weight):
+        weight = stored.get(f"{name}.weight", [])
+        if isinstance(layer, nn.Linear | nn.Embedding) and len(weight) > len(layer.weight):
             set_weights(layer, weight, stored.get(f"{name}.bias"))
     own = module.state_dict()
     faults = [f"lacks {name}" for name in own if name not in stored]
