@@ -13,6 +13,7 @@ from deepstate.models.recurrent.network import Activation, Array
 from deepstate.models.recurrent.vectors import (
     WIDTH,
     Vector,
+    absolute,
     bits_as_exponent,
     full,
     largest,
@@ -27,6 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Rows that go through their steps together: their gates stay in a core's cache beside the weights.
 BLOCK = 48
+# Floats of weights that a product keeps near, while it goes through a block's rows.
+_CACHED_WEIGHTS = 2**14
 ACTIVATIONS = get_args(Activation)
 LINEAR, TANH, SIGMOID, RELU, HARD_SIGMOID = range(len(ACTIVATIONS))
 LSTM, GRU, GRU_RESET_BEFORE, RNN = range(4)
@@ -58,6 +61,24 @@ class PackedCell(NamedTuple):
     recurrent_kernel: Array
     bias: Array
     recurrent_bias: Array
+
+
+class Summary(NamedTuple):
+    """What `summarize` is told, in the first two, and what it fills in.
+
+    Attributes:
+        lengths: (rows,), the counts of steps.
+        ranks: (1, columns), which falls from 0 by 1 a class.
+        labels: (rows, steps), the most probable class.
+        figures: (3, rows, steps), confidence, support and movement.
+        finals: (rows, columns), the last step's probabilities.
+    """
+
+    lengths: Array
+    ranks: Array
+    labels: Array
+    figures: Array
+    finals: Array
 
 
 @_inline
@@ -101,29 +122,38 @@ def _activate(name: int, x: Vector) -> Vector:
 @_kernel
 def multiply(x: Array, rows: Array, weights: Array, start: Array, out: Array) -> None:
     """`out[:len(rows)] = start + x[rows] @ weights`. `start` is one row, or may be `out`."""
-    last, own = len(rows) - 1, int(len(start) > 1)
+    group = max(_CACHED_WEIGHTS // (weights.shape[1] * WIDTH), 1)
     for block in range(0, len(rows), BLOCK):
-        for panel in range(len(weights)):
-            columns, j = weights[panel], panel * WIDTH
+        for first in range(0, len(weights), group):
             for a in range(block, min(block + BLOCK, len(rows)), 6):
-                # Six rows' sums fill the registers. A short tile computes its last row again.
-                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-                e, f = min(a + 4, last), min(a + 5, last)
-                ra, rb, rc, rd, re, rf = rows[a], rows[b], rows[c], rows[d], rows[e], rows[f]
-                sa, sb = load(start, a * own, j), load(start, b * own, j)
-                sc, sd = load(start, c * own, j), load(start, d * own, j)
-                se, sf = load(start, e * own, j), load(start, f * own, j)
-                for k in range(len(columns)):
-                    w = load(columns, k, 0)
-                    sa, sb = sa + repeated(x, ra, k) * w, sb + repeated(x, rb, k) * w
-                    sc, sd = sc + repeated(x, rc, k) * w, sd + repeated(x, rd, k) * w
-                    se, sf = se + repeated(x, re, k) * w, sf + repeated(x, rf, k) * w
-                store(out, a, j, sa)
-                store(out, b, j, sb)
-                store(out, c, j, sc)
-                store(out, d, j, sd)
-                store(out, e, j, se)
-                store(out, f, j, sf)
+                _six_rows(x, rows, a, weights[first : first + group], first * WIDTH, start, out)
+
+
+@_inline
+def _six_rows(
+    x: Array, rows: Array, a: int, panels: Array, j: int, start: Array, out: Array
+) -> None:
+    """Their sums fill the registers. Where fewer are left, the last is computed again."""
+    last, own = len(rows) - 1, int(len(start) > 1)
+    b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+    e, f = min(a + 4, last), min(a + 5, last)
+    ra, rb, rc, rd, re, rf = rows[a], rows[b], rows[c], rows[d], rows[e], rows[f]
+    for panel in range(len(panels)):
+        columns = panels[panel]
+        sa, sb, sc = load(start, a * own, j), load(start, b * own, j), load(start, c * own, j)
+        sd, se, sf = load(start, d * own, j), load(start, e * own, j), load(start, f * own, j)
+        for k in range(len(columns)):
+            w = load(columns, k, 0)
+            sa, sb = sa + repeated(x, ra, k) * w, sb + repeated(x, rb, k) * w
+            sc, sd = sc + repeated(x, rc, k) * w, sd + repeated(x, rd, k) * w
+            se, sf = se + repeated(x, re, k) * w, sf + repeated(x, rf, k) * w
+        store(out, a, j, sa)
+        store(out, b, j, sb)
+        store(out, c, j, sc)
+        store(out, d, j, sd)
+        store(out, e, j, se)
+        store(out, f, j, sf)
+        j += WIDTH
 
 
 @_kernel
@@ -216,19 +246,32 @@ def _gru(squash: int, gate: int, after: bool, z: Array, held: Array, r: int, h: 
 
 
 @_kernel
-def summarize(
-    p: Array, softmax: bool, lengths: Array, ranks: Array, labels: Array, figures: Array
+def answer(
+    x: Array, places: Array, weights: Array, bias: Array, room: Array, summary: Summary
 ) -> None:
-    """Reduce each row's steps, which follow one another in `p`, to a few numbers a step.
+    """`summarize` the logits `x[places] @ weights + bias`, a few rows at a time.
 
-    Args:
-        p: scores. With `softmax` they are logits, and become probabilities in place.
-        ranks: (1, columns), which falls from 0 by 1 a class.
-        labels: (rows, steps), gets the most probable class.
-        figures: (3, rows, steps), gets confidence, support and movement.
+    They pass through `room`, which holds at least one row's steps, and never leave the cache.
     """
+    lengths, first, row = summary.lengths, 0, 0
+    while row < len(lengths):
+        count, end = 0, row
+        while end < len(lengths) and count + lengths[end] <= len(room):
+            count, end = count + lengths[end], end + 1
+        multiply(x, places[first : first + count], weights, bias, room)
+        summarize(room, True, row, end, summary)
+        first, row = first + count, end
+
+
+@_kernel
+def summarize(p: Array, softmax: bool, start: int, stop: int, summary: Summary) -> None:
+    """Reduce these rows' steps, which follow one another in `p`, to a few numbers a step.
+
+    With `softmax`, `p` holds logits, which become probabilities in place.
+    """
+    lengths, ranks, labels, figures, finals = summary
     first, columns = 0, p.shape[1]
-    for row in range(len(lengths)):
+    for row in range(start, stop):
         steps = p[first : first + lengths[row]]
         first += lengths[row]
         # One pass over all steps for each reduction, so that none waits for the one before.
@@ -248,12 +291,13 @@ def summarize(
         for k in range(len(steps)):
             top, moved, rank = full(best[k]), full(0.0), full(-columns)
             scale = top if softmax else full(1.0)
-            for j in range(0, columns, WIDTH):
+            for j in range(columns - WIDTH, -1, -WIDTH):  # The first of equals wins.
                 x = load(steps, k, j) * scale
                 store(steps, k, j, x)
-                change = x - load(steps, max(k - 1, 0), j)
-                moved = moved + _at_least(change, 0.0 - change)
-                rank = _at_least(rank, where_less(x, top, rank, load(ranks, 0, j)))
+                moved = moved + absolute(x - load(steps, max(k - 1, 0), j))
+                rank = where_less(x, top, rank, load(ranks, 0, j))
             labels[row, k], figures[2, row, k] = -largest(rank), total(moved) / 2
         for k in range(len(steps)):
             figures[1, row, k] = steps[k, labels[row, len(steps) - 1]]
+        for j in range(0, columns, WIDTH):
+            store(finals, row, j, load(steps, len(steps) - 1, j))

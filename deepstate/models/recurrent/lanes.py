@@ -6,7 +6,7 @@ import numpy as np
 
 from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.network import Array, Cell
-from deepstate.models.recurrent.weights import empty, pack_cell, padded, product
+from deepstate.models.recurrent.weights import Room, empty, pack_cell, padded
 
 # Bytes of one folded table. A larger embedding is looked up as it is.
 _LARGEST_TABLE = 2**28
@@ -35,6 +35,7 @@ class Lane:
         self.units = len(cell.recurrent_kernel)
         self.way = slice(None, None, -1 if cell.backwards else 1)
         self._cell, self._reads_tokens = pack_cell(cell), embedding is not None
+        self._room = Room()
         self._folded: Array | None = None
         self._after_padding: dict[tuple[int, int], Array] = {}
         columns = self._cell.bias.shape[1]
@@ -61,18 +62,20 @@ class Lane:
             token = int(entries[real[:, 0].argmin(), 0])
             read = np.logical_or.accumulate(entries != token, axis=1)
             log, skipped = self._through_padding(inputs.table, token, steps), (~read).sum(axis=1)
-        done = np.cumsum(read, axis=1)
+        done = np.broadcast_to(np.arange(1, steps + 1), read.shape)
+        before, done = 0 if masked else done, done if read.all() else np.cumsum(read, axis=1)
         counts, logged = done[:, -1], log.shape[1]
         firsts, order = np.cumsum(counts) - counts, np.argsort(-counts, kind="stable")
-        outputs = empty(logged + int(counts.sum()), log.shape[2])
+        outputs = self._room.take(logged + int(counts.sum()), log.shape[2])
         outputs[:logged] = log[0]
         carry = empty(2, rows, log.shape[2])
         carry[:] = log[:, skipped[order]]
         self._advance(
             inputs.table, entries[read], firsts[order], counts[order], carry, outputs[logged:]
         )
-        before = 0 if masked else np.arange(1, steps + 1)
-        places = np.where(done > 0, logged - 1 + firsts[:, None] + done, before)
+        places = logged - 1 + firsts[:, None] + done
+        if not read[:, 0].all():
+            places = np.where(done > 0, places, before)
         return Steps(outputs, places[:, way], self.units)
 
     def _advance(
@@ -82,8 +85,9 @@ class Lane:
         if self._folded is not None:
             # Two threads may fold one token at once. They then write the same numbers.
             if len(new := np.unique(entries[~self._ready[entries]])):
-                self._folded[new] = product(table, new, cell.kernel, cell.bias)
-                self._ready[new] = True
+                folded = empty(len(new), self._folded.shape[1])
+                kernels.multiply(table, new, cell.kernel, cell.bias, folded)
+                self._folded[new], self._ready[new] = folded, True
             table, cell = self._folded, cell._replace(kernel=np.empty((0, 0, 0), np.float32))
         gates = empty(2, kernels.BLOCK, cell.bias.shape[1])
         scratch = gates[0], gates[1], np.empty(kernels.BLOCK, np.intp), np.arange(kernels.BLOCK)

@@ -11,11 +11,11 @@ from deepstate.models.batches import Fields, Index, cores, gather, run_batches
 from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.lanes import Lane, Steps
 from deepstate.models.recurrent.network import Array, Dense, Layer, Network
-from deepstate.models.recurrent.weights import pack, product, widen
+from deepstate.models.recurrent.weights import Room, empty, pack, padded, widen
 from deepstate.selection.traces import Traces
 
-# Steps in a batch: enough to hide Python's share, few enough to stay in the cache.
-_BATCH_STEPS = 6000
+# Steps in a batch: enough to hide Python's share, few enough to stay in the cache. And of logits.
+_BATCH_STEPS, _ANSWERED_STEPS = 11_000, 96
 _LARGEST_BATCH_FLOATS = 2**24
 # The logit of a column that only pads the classes.
 _NEVER = -1e30
@@ -36,9 +36,11 @@ class Runner:
             [Lane(cell, None if depth else self._embedding) for cell in layer.cells]
             for depth, layer in enumerate(network.layers)
         ]
-        self._head = [
-            _dense(part) if isinstance(part, Dense) else _custom(part) for part in network.head
-        ]
+        head, self._logits = list(network.head), None
+        last = head[-1] if head and network.softmax else None
+        if isinstance(last, Dense) and last.activation == "linear":
+            head, self._logits = head[:-1], _PackedDense(_with_two_classes(last))
+        self._head = [_PackedDense(x) if isinstance(x, Dense) else _custom(x) for x in head]
 
     def trace(
         self, inputs: Array, real: Array | None = None, batch_size: int | None = None
@@ -60,7 +62,7 @@ class Runner:
         """The fields of `Traces` for one batch; without `traced`, only `probabilities`."""
         real = np.ones(inputs.shape[:2], bool) if real is None else np.asarray(real, bool)
         steps, shown = self._inputs(inputs, real), real
-        if not self._network.layers[-1].masked:
+        if not (self._network.layers[-1].masked or real.all()):
             shown = np.logical_or.accumulate(real, axis=1) & _any_from_here(real)
         for layer, lanes in zip(self._network.layers, self._lanes, strict=True):
             outputs = [lane.run(steps, real, layer.masked) for lane in lanes]
@@ -117,23 +119,28 @@ class Runner:
         return steps
 
     def _answer(self, states: Steps, real: Array, traced: bool) -> Fields:
-        lengths = np.maximum(real.sum(axis=1) * traced, 1)
-        last, softmax = np.cumsum(lengths) - 1, self._network.softmax
-        scores = reduce(lambda x, part: part(x), self._head, states)
-        p, classes = scores.table, scores.width
-        if not self._head or not isinstance(self._network.head[-1], Dense) or not softmax:
-            p = widen(scores.values(), fill=_NEVER if softmax else 0)
-        if classes == 1:
-            p[:, 1], p[:, 0], classes = p[:, 0], 0 if softmax else 1 - p[:, 0], 2
-        shape = len(real), real.shape[1] if traced else 1
-        labels, figures = np.full(shape, -1, np.int32), np.zeros((3, *shape), np.float32)
-        ranks = -np.arange(p.shape[1], dtype=np.float32)[None]
-        kernels.summarize(p, softmax, lengths, ranks, labels, figures)
-        answers = {"probabilities": p[last, :classes]}
+        lengths, softmax = np.maximum(real.sum(axis=1) * traced, 1), self._network.softmax
+        x, logits = reduce(lambda x, part: part(x), self._head, states), self._logits
+        classes = logits.units if logits else max(x.width, 2)
+        rows, steps, columns = len(real), real.shape[1] if traced else 1, padded(classes)
+        labels, figures = (
+            np.full((rows, steps), -1, np.int32),
+            np.zeros((3, rows, steps), np.float32),
+        )
+        ranks = -np.arange(columns, dtype=np.float32)[None]
+        summary = kernels.Summary(lengths, ranks, labels, figures, empty(rows, columns))
+        if logits:
+            room = logits.room.take(max(steps, _ANSWERED_STEPS), columns)
+            kernels.answer(x.table, x.places, logits.weights_for(x), logits.bias, room, summary)
+        else:
+            p = x.values()
+            p = np.c_[0 * p if softmax else 1 - p, p] if x.width == 1 else p
+            kernels.summarize(widen(p, fill=_NEVER if softmax else 0), softmax, 0, rows, summary)
+        answers = {"probabilities": summary.finals[:, :classes]}
         if not traced:
             return answers
         return answers | {
-            "states": replace(states, places=states.places[last]).values(),
+            "states": replace(states, places=states.places[np.cumsum(lengths) - 1]).values(),
             "lengths": lengths.astype(np.int32),
             "labels": labels,
             **dict(zip(("confidences", "support", "movement"), figures, strict=True)),
@@ -157,6 +164,8 @@ def _any_from_here(real: Array) -> Array:
 def _answering(places: Array, real: Array, traced: bool) -> Array:
     """The places that the head reads, row after row: the real steps', but the very last for the
     last of them. A layer with no mask reads on through the padding before the model answers."""
+    if traced and real.all():
+        return places.ravel()
     kept = np.zeros_like(real)
     if traced:
         kept[:, :-1] = real[:, :-1] & _any_from_here(real)[:, 1:]
@@ -174,22 +183,32 @@ def _merge(parts: list[Steps], layer: Layer) -> Steps:
     return _as_steps(merged / len(values) if layer.merge == "ave" else merged)
 
 
-def _dense(layer: Dense) -> Callable[[Steps], Steps]:
-    (inputs, units), weights = layer.kernel.shape, pack(layer.kernel)
-    bias = widen(np.zeros((1, units)) if layer.bias is None else layer.bias[None])
-    activation = kernels.ACTIVATIONS.index(layer.activation)
-    bias[:, units:] = _NEVER  # Only the softmax reads these columns.
+class _PackedDense:
+    def __init__(self, layer: Dense) -> None:
+        self.units, self.room = layer.kernel.shape[1], Room()
+        self._weights = pack(layer.kernel)
+        self._activation = kernels.ACTIVATIONS.index(layer.activation)
+        bias = np.zeros(self.units) if layer.bias is None else layer.bias
+        self.bias = widen(bias[None], fill=_NEVER)  # Only the softmax reads those columns.
 
-    def apply(x: Steps) -> Steps:
-        if x.width != inputs:
-            raise ValueError(f"A dense layer of {inputs} inputs is given {x.width}.")
-        y = product(x.table, x.places, weights, bias)
-        if layer.activation != "linear":
-            kernels.activate(activation, y)
-            y[:, units:] = _NEVER
-        return Steps(y, np.arange(len(y)), units)
+    def weights_for(self, x: Steps) -> Array:
+        if x.width != self._weights.shape[1]:
+            raise ValueError(f"A layer of {self._weights.shape[1]} inputs is given {x.width}.")
+        return self._weights
 
-    return apply
+    def __call__(self, x: Steps) -> Steps:
+        y = self.room.take(len(x.places), self.bias.shape[1])
+        kernels.multiply(x.table, x.places, self.weights_for(x), self.bias, y)
+        kernels.activate(self._activation, y)
+        return Steps(y, np.arange(len(y)), self.units)
+
+
+def _with_two_classes(logits: Dense) -> Dense:
+    """softmax(0, z) is (1 - sigmoid(z), sigmoid(z))."""
+    if logits.kernel.shape[1] > 1:
+        return logits
+    bias = None if logits.bias is None else np.r_[0, logits.bias]
+    return Dense(np.c_[0 * logits.kernel, logits.kernel], bias)
 
 
 def _custom(function: Callable[[Array], Array]) -> Callable[[Steps], Steps]:

@@ -115,6 +115,15 @@ def where_less(_: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, x: Any) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        unsigned = builder.and_(builder.bitcast(x, _INTEGERS), _INTEGERS([2**31 - 1] * WIDTH))
+        return builder.bitcast(unsigned, _FLOATS)
+
+    return _VECTOR(x), _lowered(emit)
+
+
+@intrinsic
 def bits_as_exponent(_: Any, x: Any) -> Any:
     """The float whose exponent field holds the lowest bits of `x`."""
 

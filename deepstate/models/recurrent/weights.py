@@ -1,6 +1,7 @@
 """Weights, laid out as the kernels read them."""
 
 import math
+import threading
 
 import numpy as np
 
@@ -21,6 +22,18 @@ def empty(*shape: int) -> Array:
     room = np.empty(size + 16, np.float32)
     start = -room.ctypes.data % 64 // 4
     return room[start : start + size].reshape(shape)
+
+
+class Room(threading.local):
+    """Each thread's room for a large array. Fresh memory for each batch would cost a fifth more."""
+
+    _floats = np.empty(0, np.float32)
+
+    def take(self, rows: int, columns: int) -> Array:
+        """It holds until this thread takes the room again."""
+        if self._floats.size < rows * columns:
+            self._floats = empty(rows * columns * 9 // 8)
+        return self._floats[: rows * columns].reshape(rows, columns)
 
 
 def widen(matrix: Array, gates: int = 1, fill: float = 0.0) -> Array:
@@ -53,10 +66,3 @@ def pack_cell(cell: Cell) -> kernels.PackedCell:
         *(pack(x, columns // units) for x in (cell.kernel, cell.recurrent_kernel)),
         *(widen(x, columns // units) for x in (bias, recurrent_bias)),
     )
-
-
-def product(x: Array, rows: Array, weights: Array, bias: Array) -> Array:
-    """`x[rows] @ weights + bias`, with padded columns."""
-    out = empty(len(rows), bias.shape[1])
-    kernels.multiply(x, rows, weights, bias, out)
-    return out
