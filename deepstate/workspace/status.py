@@ -9,6 +9,7 @@ from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
+from deepstate.workspace.sources import lack_of_files
 from deepstate.workspace.traffic.figures import field_of
 
 State = Literal["ready", "running", "waiting_for_labels", "done"]
@@ -70,6 +71,8 @@ def status_of(workspace: WorkspaceFolder) -> Status:
             )
     elif round_ and round_.strategy.is_file() and not read_json(round_.strategy)["rows"]:
         state, message = "done", exhausted()
+    elif not round_:
+        message = lack_of_files(workspace) or message
     model = history.current_model(workspace) if workspace.base.training.is_file() else None
     field = None if model is None else field_of(workspace, resolution, model)
     return Status(
