@@ -1,47 +1,11 @@
-"""The figures that a round reports, with their uncertainty."""
+"""The figures that a round stores: accuracy on the test rows, and drift."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-
-
-class Change(NamedTuple):
-    """A change in accuracy, with its interval."""
-
-    mean: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{100 * self.mean:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
-
-
-def _z(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
-
-
-def wilson(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
-    """Wilson's interval for a share, which holds up with few trials and with no hits."""
-    z2 = _z(level) ** 2
-    centre = (hits + z2 / 2) / (trials + z2)
-    half = (z2 * (hits * (trials - hits) / trials + z2 / 4)) ** 0.5 / (trials + z2)
-    return max(centre - half, 0.0), min(centre + half, 1.0)
-
-
-def paired_change(gains: NDArray[Any], level: float) -> Change:
-    """The mean of one gain a test row, each in [-1, 1], with a normal interval.
-
-    Half a win and half a loss are added to the variance, as in Agresti and Min's interval for
-    paired shares, so that a few rows that all agree do not give an interval of no width.
-    """
-    mean, count = float(gains.mean()), len(gains)
-    variance = (((gains - mean) ** 2).sum() + 1) / (count + 1)
-    half = _z(level) * float(variance / count) ** 0.5
-    return Change(mean, max(mean - half, -1.0), min(mean + half, 1.0))
 
 
 def accuracies(test: pd.DataFrame, guesses: "pd.Series[str]") -> dict[str, Any]:

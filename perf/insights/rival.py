@@ -9,8 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 rows = dict(np.load(sys.argv[1]))
 ranked = {"cleanlab, our probabilities": get_label_quality_scores(rows["labels"], rows["chances"])}
-for strength in (1, 10):
-    model = LogisticRegression(C=strength, max_iter=200)
-    chances = estimate_cv_predicted_probabilities(rows["points"], rows["labels"], model, seed=0)
-    ranked[f"cleanlab, C={strength}"] = get_label_quality_scores(rows["labels"], chances)
+model = LogisticRegression(C=30, max_iter=100)
+chances = estimate_cv_predicted_probabilities(rows["points"], rows["labels"], model, seed=0)
+ranked["cleanlab, logistic"] = get_label_quality_scores(rows["labels"], chances)
 np.savez(sys.argv[1], **{name: np.argsort(scores) for name, scores in ranked.items()})

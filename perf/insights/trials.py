@@ -16,7 +16,7 @@ from deepstate.curation.insights.traits import traits_of
 from deepstate.curation.measure import UNKNOWN, Sample, Z, draw_sample, measure, refitted, sigmoid
 from perf.insights.scenarios import unsure
 
-SEARCHED, MEASURED, SPOILT = 3000, 200, 0.7
+LABELS, SEARCHED, MEASURED, SPOILT = 100, 3000, 200, 0.7
 
 
 def _sample(guesses, truth, count, rng, picked=(), by_class=False):
@@ -50,19 +50,17 @@ def field_error(scenario, repeats, rng):
     ):
         guesses = scenario.guesses(model, teacher, scenario.labels[rows], pool)
         error = np.mean(guesses.classes != truth)
-        for count in (30, 100):
-            samples = (_sample(guesses, truth, count, rng, known) for _ in range(repeats))
-            found = [measure(guesses, sample) for sample in samples]
-            width = np.mean([one.high - one.low for one in found])
-            yield {
-                "model": name,
-                "labels": count,
-                "error": error,
-                "bias": np.mean([one.estimate for one in found]) - error,
-                "held": np.mean([one.low <= error <= one.high for one in found]),
-                "width": width,
-                "saving": _uniform_labels(error, width) / count,
-            }
+        samples = (_sample(guesses, truth, LABELS, rng, known) for _ in range(repeats))
+        found = [measure(guesses, sample) for sample in samples]
+        width = np.mean([one.high - one.low for one in found])
+        yield {
+            "model": name,
+            "error": error,
+            "bias": np.mean([one.estimate for one in found]) - error,
+            "held": np.mean([one.low <= error <= one.high for one in found]),
+            "width": width,
+            "saving": _uniform_labels(error, width) / LABELS,
+        }
 
 
 def macro_f1(scenario, repeats, rng):

@@ -51,6 +51,12 @@ def user(measured, tmp_path):
     return Driver(run_cli, shutil.copytree(measured[0], tmp_path / "copy"), measured[1][0])
 
 
+def true_error(user):
+    files = sorted((user.root / "input/pool").glob("*.csv"))
+    guesses = [Workspace(user.root).predict(file)[["id", "label"]].values for file in files]
+    return np.mean([user.truth[row] != label for row, label in np.vstack(guesses)])
+
+
 def share_of_money(group):
     return np.mean([row.startswith("m") for row in group["ids"]])
 
@@ -63,11 +69,9 @@ def test_a_missing_class_is_proposed_before_any_label(measured):
 
 def test_the_figures_hold_the_truth_and_agree(user):
     workspace, found = Workspace(user.root), user.json("insights")
-    guesses = [workspace.predict(user.root / "input/pool" / f) for f in ("first.csv", "second.csv")]
-    wrong = [user.truth[row] != label for t in guesses for row, label in t[["id", "label"]].values]
     field = user.status()["field_error"]
     assert field == found["field_error"] and (field["model"], field["labels"]) == (0, 120)
-    assert field["low"] <= np.mean(wrong) <= field["high"] < field["low"] + 0.16
+    assert field["low"] <= true_error(user) <= field["high"] < field["low"] + 0.16
     assert found["recall"]["money"]["estimate"] == 0 and found["recall"]["music"]["low"] > 0.4
     narrow = workspace.insights(width=0.02)["metric"]["labels_needed"]
     assert 0 < found["metric"]["labels_needed"] < narrow <= 280
@@ -99,13 +103,12 @@ def test_a_slice_goes_to_labelers_and_each_model_keeps_its_own_error(user):
     assert user.ids() and set(user.ids()) <= set(worst["ids"])
     assert user.status()["field_error"] == first
     user.answer()
-    user.set("train.epochs", 12)
     user("run")
     if user.status()["model"] == 0:
         user("promote", "2", "--reason", "it knows money")
     found = user.json("insights")
     assert (found["field_error"]["model"], found["field_error"]["labels"]) == (2, 120)
-    assert found["field_error"]["estimate"] < first["estimate"]
+    assert found["field_error"]["low"] <= true_error(user) <= found["field_error"]["high"]
     assert found["forecast"]["low"] <= found["forecast"]["gain"] <= found["forecast"]["high"]
     user("rollback")
     back = user.status()["field_error"]

@@ -3,6 +3,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deepstate.labeling.resolve import resolve
 from deepstate.reports.picks import make_strip, top_picks
 from deepstate.workspace.layout import Round
 
@@ -18,7 +19,7 @@ def test_a_strip_of_any_length_keeps_its_ends(labels, repeats):
 
 def test_each_strip_belongs_to_its_pick(finished):
     round_ = Round(finished.root, 2)
-    picks = top_picks(round_, {})
+    picks = top_picks(round_, resolve([]))
     assert [pick.id for pick in picks] == pd.read_parquet(round_.picks)["id"].tolist()[:8]
     for pick in picks:
         assert pick.strip.cells[-1][0] == pick.guess

@@ -114,5 +114,5 @@ def _judged(features: Features, labels: Numbers, classes: int, traffic: Mask) ->
         closest = np.sort(likeness[:, labels == number], axis=1)[:, -_NEIGHBOURS:]
         mean = closest.mean(axis=1) if closest.size else 0
         scores[:, number] += _SHARE_OF_NEIGHBOURS * np.log(mean + 1e-3)
-    sharpness = fit_blend([scores[trusted]], labels[trusted], np.ones(trusted.sum()), [5.0])[0]
+    sharpness = fit_blend([scores[trusted]], labels[trusted], np.array([5.0]))[0]
     return np.asarray(softmax(max(sharpness, 0.1) * scores.astype(float), axis=1))
