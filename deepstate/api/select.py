@@ -37,6 +37,7 @@ def select(
     seed: int = 0,
     *,
     aim: Aim = "find_errors",
+    teacher: bool = False,
 ) -> Selection:
     """Pick the rows of `inputs` that are most worth labeling.
 
@@ -52,6 +53,7 @@ def select(
             for a model, give these rows' probabilities in place of their inputs.
         seed: the same seed gives the same rows.
         aim: what `auto` picks for, "find_errors" or "improve_model".
+        teacher: also ask a teacher that learns from `labeled`, as a workspace's rounds do.
 
     Returns:
         The rows' `indices`, best first, with their `scores` and `reasons`, the `strategy` that
@@ -67,6 +69,9 @@ def select(
     predictor = adopt(model)
     rows, tracer = predictor.prepare(inputs), Tracer(predictor, strategy)
     known, labels = (None, None) if labeled is None else _read_labeled(predictor, labeled)
+
+    if teacher and (known is None or model is None or strategy not in LEARNING):
+        raise InputError(f"A teacher needs inputs, labeled rows and one of {', '.join(LEARNING)}.")
 
     with stored(_shards(tracer, rows)) as shards:
         evidence = None
@@ -93,6 +98,11 @@ def select(
             hidden=partial(predictor.hidden_states, rows),
             training_hidden=None if known is None else partial(predictor.hidden_states, known),
         )
+        advice = None
+        if teacher and known is not None and evidence is not None:
+            from deepstate.curation.advice import advise
+
+            advice = advise(rows, candidates, known, numbers, traces[0].probabilities, seed)
         picked = choose(
             candidates,
             picks_for(budget, len(rows)),
@@ -101,6 +111,7 @@ def select(
             labeled=evidence,
             seed=seed,
             traced=tracer.traced,
+            advice=advice,
         )
     if len(picked) < budget_count(budget, len(rows)):
         log.warning("Only %d rows are picked: the rest are repeats of them.", len(picked))

@@ -92,8 +92,6 @@ def _on_the_teacher(
     candidate: Model, traffic: Traffic, study: Study, settings: LoopSettings
 ) -> Iterator[str]:
     """What the user should know of the teacher, going by people's labels alone."""
-    if study.teacher.noise > 1:
-        yield "The bought labels fit neither each other nor the first file. Check the answers."
     right = [
         traffic.truth[np.arange(len(traffic.truth)), s] for s in (traffic.teacher, traffic.after)
     ]

@@ -95,7 +95,7 @@ def study(model: Model, data: Data, settings: LoopSettings) -> Study:
     elif len(validation):
 
         def odds(rows: Rows) -> Array:
-            return _log_odds(model.predict(rows, device=settings.device), len(classes))
+            return log_odds(model.predict(rows, device=settings.device), len(classes))
 
         labels, usual = class_numbers(classes, validation), np.array([teacher.sharpness, 0.0])
         fitted = fit_blend([on_validation, odds(validation)], labels, usual)
@@ -139,7 +139,7 @@ def _class_names(labeled: Rows, classes: list[str]) -> Rows:
     return Rows("text", table)
 
 
-def _log_odds(probabilities: Array, classes: int) -> Array:
+def log_odds(probabilities: Array, classes: int) -> Array:
     """A class that the model lacks gets the odds that the model expects of the true one."""
     logs = np.log(probabilities + 1e-3)
     expected = (probabilities * logs).sum(axis=1, keepdims=True)

@@ -195,3 +195,23 @@ def test_the_users_own_copies_share_a_fold():
     strings = Inputs([np.array([*texts, texts[0]], dtype=object)], [np.dtype(object)])
     parents = _copies.copy_groups(strings, np.array([0, 0, 0, 1]))
     assert (parents[0] == parents[2], len(set(parents))) == (True, 3)
+
+
+def test_a_row_that_the_pool_repeats_is_picked_once(case):
+    model, pool, _, _ = case
+    picked = deepstate.select(model, np.tile(pool[:10], (4, 1, 1)), 8)
+    assert len(set(picked.indices % 10)) == 8
+
+
+@pytest.mark.parametrize("make", [digits, sentences])
+def test_a_teacher_helps_to_find_errors_when_it_is_asked_for(make):
+    model, inputs, labels = make()
+    pool, labeled = inputs[300:], (inputs[:300], labels[:300])
+    wrong = deepstate.trace(model, pool).probabilities.argmax(axis=1) != labels[300:]
+    taught = deepstate.select(model, pool, 0.2, labeled=labeled, teacher=True)
+    assert "teacher" in taught.explanation
+    assert wrong[taught.indices].mean() > 1.3 * wrong.mean()
+    improving = deepstate.select(model, pool, 9, labeled=labeled, aim="improve_model", teacher=True)
+    assert (improving.strategy, len(improving)) == ("teacher", 9)
+    with pytest.raises(InputError, match="A teacher needs"):
+        deepstate.select(model, pool, 9, teacher=True)

@@ -61,3 +61,14 @@ def test_mistakes_are_named_before_anything_starts(cli, tmp_path):
     result = cli("benchmark", "--out", tmp_path, "--subject", "digits-lstm")
     assert (result.status, "holds other files" in result.err) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["results.md"]
+
+
+@pytest.mark.slow
+def test_a_scenario_is_played_and_reported(cli, shared, prefect_server, tmp_path):
+    flags = "--out", tmp_path, "--data-dir", shared / "data", "--seeds", 1, "--scenario", "chatbot"
+    result = cli("benchmark", *flags, "--arm", "no-download")
+    assert result.status == 0, result.err
+    scores = pd.read_csv(tmp_path / "field/chatbot/no-download-seed-0.csv")["score"]
+    assert len(scores) == 4 and scores.iloc[-1] > scores[0] + 0.2
+    assert f"| With no download | {scores.iloc[-1]:.3f} (1) |" in result.out
+    assert 'Did you mean "default"' in cli("benchmark", *flags, "--arm", "defalt").err

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.selection.models import digits
-from tests.support.workspaces import Driver, image_data
+from tests.support.workspaces import Driver, image_data, text_data, texts, write_csv
 
 
 @pytest.fixture
@@ -51,3 +51,23 @@ def test_in_a_workspace_it_uses_the_current_model_and_held_out_rows(cli, prefect
     assert result.status == 0, result.err
     assert json.loads(result.out)["labeled_rows"] == pytest.approx(0.3 * 400, abs=10)
     assert (workspace.root / "compare.png").is_file()
+
+
+def test_it_plays_whole_rounds_and_adds_a_class_that_an_answer_brings(cli, tmp_path, monkeypatch):
+    _, _, truth = text_data(tmp_path, pool=300)
+    first = [row for row in texts(120, 0, "l") if row[2] != "weather"]
+    write_csv(tmp_path / "labeled.csv", ["id", "text", "label"], first)
+    write_csv(tmp_path / "future.csv", ["id", "text", "label"], texts(150, 2, "f"))
+    write_csv(tmp_path / "truth.csv", ["id", "label"], truth.items())
+    monkeypatch.chdir(tmp_path)
+    files = [w for name in ("labeled", "truth", "future") for w in (f"--{name}", f"{name}.csv")]
+    quick = ["model.units=16", "model.epochs=10", "train.epochs=20", "teacher.encoder=null"]
+    flags = [*files, "--pool", "pool", "--budget", 30, *(w for s in quick for w in ("--set", s))]
+    result = cli("compare", *flags, "--rounds", 1, "--seeds", 2, "--strategy", "auto", "--json")
+    assert result.status == 0, result.err
+    start, end = json.loads(result.out)["curves"]
+    assert start["score"] < 0.67 < 0.72 < end["score"] and end["labels"] == 30
+    assert end["margin"] is not None and Image.open(tmp_path / "compare.png").width > 500
+
+    write_csv(tmp_path / "truth.csv", ["id", "label"], [("other", "music")])
+    assert "No id of truth.csv is in the pool" in cli("compare", *flags).err

@@ -107,3 +107,14 @@ def test_a_stored_workspace_gets_a_teacher_when_asked(released):
     assert not read_settings(path).teacher.enabled
     user("teacher", "--no-download")
     assert path.read_text().startswith("# Mine.") and read_settings(path).gate.evidence == "traffic"
+
+
+def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
+    def words(number):
+        return set(taught.read(f"rounds/000{number}/model/preprocessing.json")["ids"])
+
+    rows = [(f"n{n}", f"play the zither {n}") for n in range(20)]
+    write_csv(taught.root / "input/pool/later.csv", ["id", "text"], rows)
+    taught.truth = taught.truth | {row: "music" for row, _ in rows}
+    taught.round()
+    assert "zither" in words(3) - words(2)
