@@ -18,7 +18,7 @@ from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.filled import Stored
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import history, layout
-from deepstate.workspace.catalog import Catalog, fetch, has_catalog
+from deepstate.workspace.catalog import Catalog, fetch, has_catalog, held_out_rows
 from deepstate.workspace.folder import WorkspaceFolder
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ class Curated:
         """Every row that has a label, given or bought, with its `key`, `split` and `origin`.
 
         No two have the same `id`: where a pool row has it too, a given row goes by its key.
+        The bought rows that models are judged by, and never train on, are in the test split.
         """
         known, given = self.known, self.given()
         given = given.take(given.table["label"].notna())
@@ -87,11 +88,12 @@ class Curated:
         twins = {key for row, key in known.covered.items() if key == GIVEN + row}
         clash = own.isin(known.batch_of) & ~keys.isin(twins)
         parts = [given.assign(id=own.mask(clash, keys))]
-        labels = known.labels
+        labels, held = known.labels, held_out_rows(self.workspace.rounds())
         for rows in self.pool_rows(list(labels)):
             ids = rows.table["id"]
             origin = [f"round {known.batches[known.batch_of[row]].round}" for row in ids]
-            parts.append(rows.assign(key=ids, label=ids.map(labels), split="train", origin=origin))
+            split = np.where(ids.isin(held), "test", "train")
+            parts.append(rows.assign(key=ids, label=ids.map(labels), split=split, origin=origin))
         rows = concat(parts)
         if gone := sorted(set(labels).difference(rows.table["key"])):
             log.warning("These labeled rows have left the pool, and are left out: %s", some(gone))
