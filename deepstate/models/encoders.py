@@ -105,6 +105,15 @@ def new_words(encoder: Encoder, rows: Rows) -> list[str]:
     return sorted(counts, key=lambda word: (-counts[word], word))
 
 
+def unknown_words(encoder: Encoder, rows: Rows) -> float | None:
+    """The share of these rows' words that the recipe lacks, if it has a vocabulary."""
+    if encoder.recipe["kind"] != "text":
+        return None
+    split, ids = splitter(encoder.recipe), encoder.recipe["ids"]
+    unknown = [word not in ids for text in rows.table["text"] for word in split(text)]
+    return float(np.mean(unknown)) if unknown else None
+
+
 def word_dropout(encoder: Encoder, inputs: Any, seed: int) -> Callable[[Any], Any] | None:
     """Now and then hides a word of a batch, a rare one most often (Kiperwasser and Goldberg 2016).
 

@@ -34,6 +34,9 @@ class Model(Protocol):
     ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
         """Batch by batch, states (rows, steps, units) with real steps first, and lengths."""
 
+    def unknown_words(self, rows: Rows) -> float | None:
+        """The share of these rows' words that the model lacks; None if that cannot be told."""
+
     def trained(
         self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"
     ) -> tuple["Model", History]:

@@ -6,8 +6,7 @@ import string
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
+from deepstate.datasets.readers.formats.streams import read_text
 from deepstate.errors import InputError
 
 _TOKENIZER_FILTERS = '!"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n'
@@ -101,16 +100,12 @@ def _number(words: list[Any], size: int | None) -> dict[str, int]:
 def _text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    data = path.read_bytes()
-    if data[:1] == b"\x80" or path.suffix in (".pkl", ".pickle"):
+    if path.read_bytes()[:1] == b"\x80" or path.suffix in (".pkl", ".pickle"):
         raise InputError(
             f"{path} is a pickle, which can run code and is never opened. Load it yourself and "
             "write `tokenizer.to_json()` to a file."
         )
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return str(from_bytes(data).best() or "")
+    return read_text(path)
 
 
 def _json(value: Any) -> Any:

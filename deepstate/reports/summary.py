@@ -63,6 +63,11 @@ def _findings(round_: Round) -> list[str]:
     if rates := read_json(round_.metrics).get("validation_bug_detection_rate"):
         compared = ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
         lines.append(f"Bug detection rate on validation data: {compared}.")
+    if (unknown := read_json(round_.training).get("unknown_words", 0)) >= 0.01:
+        lines.append(
+            f"Model {round_.number} does not know {percent(unknown)} of the words in traffic, "
+            "since its vocabulary could not grow to hold them."
+        )
     promoted = read_json(round_.verdict)["promoted"]
     serving = round_.number if promoted else read_json(round_.cutoff)["model"]
     return [*lines, *how_good(workspace, serving)]

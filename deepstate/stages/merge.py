@@ -46,7 +46,7 @@ def merge_rows(job: Job[Round]) -> None:
 def stored_lesson(job: Job[Round], model: Model) -> Lesson:
     """The lesson that `merge_rows` listed."""
     round_, manifest = job.where, pd.read_parquet(job.where.manifest)
-    rows = fetch(job.root, manifest).assign(label=manifest["label"])
+    rows = fetch(job.root, manifest).assign(label=manifest["label"], role=manifest["role"])
     if is_taught(job.settings):
         with np.load(round_.targets) as stored:
             classes, targets = stored["classes"].tolist(), stored["targets"]

@@ -52,4 +52,7 @@ def retrain_model(job: Job[Round]) -> None:
         candidate.save(round_.model)
         added = candidate.classes[len(parent.classes) :]
         about |= {"classes": candidate.classes, "added_classes": added, "history": asdict(history)}
+        traffic = lesson.rows.take(lesson.rows.table["role"].isin(["pool", "guess"]))
+        if (share := candidate.unknown_words(traffic)) is not None:
+            about["unknown_words"] = share
     write_json(round_.training, about)

@@ -118,3 +118,13 @@ def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
     taught.truth = taught.truth | {row: "music" for row, _ in rows}
     taught.round()
     assert "zither" in words(3) - words(2)
+    assert taught.read("rounds/0003/training.json")["unknown_words"] == 0
+
+
+def test_a_vocabulary_that_cannot_grow_is_reported(waiting):
+    waiting.answer(), waiting("run")
+    rows = [(f"n{n}", f"play the zither{n} cembalo{n}") for n in range(200)]
+    write_csv(waiting.root / "input/pool/later.csv", ["id", "text"], rows)
+    waiting.truth = waiting.truth | {row: "music" for row, _ in rows}
+    waiting.set("select.strategy", "random")
+    assert "of the words in traffic" in waiting.round().out

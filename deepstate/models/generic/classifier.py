@@ -16,7 +16,7 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
 from deepstate.models import conventions
 from deepstate.models.checks import check_vocabulary, most_accurate
-from deepstate.models.encoders import Encoder
+from deepstate.models.encoders import Encoder, unknown_words
 from deepstate.models.exports import read_export
 from deepstate.models.generic.functions import FunctionPredictor
 from deepstate.models.generic.padding import with_derived
@@ -80,6 +80,9 @@ class Classifier:
         self, rows: Rows, *, device: str = "auto"
     ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
         return self.predictor.hidden_states(self.encode(rows), device=device)
+
+    def unknown_words(self, rows: Rows) -> float | None:
+        return unknown_words(self.encoder, rows)
 
     def trained(
         self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"

@@ -15,7 +15,7 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.checks import check_classifier, class_numbers, most_accurate
 from deepstate.models.conventions import announce, class_names, likely_recipes, with_one_length
-from deepstate.models.encoders import Encoder
+from deepstate.models.encoders import Encoder, unknown_words
 from deepstate.models.keras import backend, tracing
 from deepstate.models.keras.copying import with_merged_classes, with_one_step
 from deepstate.models.keras.graph import as_functional, flatten
@@ -23,7 +23,7 @@ from deepstate.models.keras.io.loading import load_model
 from deepstate.models.keras.io.saving import save_model
 from deepstate.models.keras.outputs import class_count, class_output
 from deepstate.models.keras.predictor import expectations
-from deepstate.models.keras.tracing.session import output_form
+from deepstate.models.keras.tracing.session import Session, output_form
 from deepstate.models.keras.training.retraining import retrain
 from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import ModelOptions, TrainOptions
@@ -82,6 +82,13 @@ class Classifier:
         self, rows: Rows, *, device: str = "auto"
     ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
         return tracing.hidden_states(self.model, self.encode(rows), device=device)
+
+    def unknown_words(self, rows: Rows) -> float | None:
+        if self.encoder.recipe["kind"] != "strings" or not len(rows):
+            return unknown_words(self.encoder, rows)
+        # A TextVectorization pads with 0, and gives 1 for a word that it lacks.
+        tokens = Session(self.model, self.encode(rows)).tokens()
+        return float(np.mean(tokens[tokens != 0] == 1)) if tokens.any() else None
 
     def trained(
         self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from deepstate._plugins import importable
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
+from deepstate.models.encoders import Encoder
 from deepstate.models.errors import Diverged
 from deepstate.models.keras.classifier import (
     check_classifier,
@@ -239,6 +241,16 @@ def test_labeled_rows_show_which_end_of_a_long_text_to_keep(reader, tmp_path):
     for side, texts in (("post", "{}" + " a" * 9), ("pre", "a " * 9 + "{}")):
         rows = make_rows("text", list(map(texts.format, TEXTS)), label=NAMES[NUMBERS].tolist())
         assert open_classifier(options, describe(rows), rows).encoder.recipe["truncating"] == side
+
+
+def test_unknown_words_are_counted_by_a_vocabulary_or_a_vectorizer(reader):
+    rows = make_rows("text", ["so darkish", "very bluish", "a greyish", "a zither"])
+    assert reader.unknown_words(rows) == 0.25
+    vectorizer = layers.TextVectorization(vocabulary=["so", "very", "a", "darkish"])
+    parts = [vectorizer, layers.Embedding(6, 2), layers.GRU(2), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((), dtype="string"), *parts])
+    theirs = replace(reader, model=model, encoder=Encoder({"kind": "strings"}))
+    assert theirs.unknown_words(rows) == 3 / 8
 
 
 def test_a_vocabulary_must_fit_the_embedding(reader, tmp_path):

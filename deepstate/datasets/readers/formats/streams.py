@@ -124,6 +124,11 @@ def read_lines(path: Path, encoding: str | None, limit: float, *, guess: bool) -
             raise InputError(f"{path.name} is not valid {name}{where}. {_NAME_IT}") from error
 
 
+def read_text(path: Path) -> str:
+    """A whole file, in its likeliest encoding."""
+    return path.read_bytes().decode(_encoding(path, None, float("inf"), guess=True), "replace")
+
+
 def _encoding(path: Path, named: str | None, limit: float, guess: bool) -> str:
     with open_bytes(path, limit) as stream:
         # ASCII is the same in every encoding, so only what follows it can tell.
