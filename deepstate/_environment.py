@@ -1,6 +1,10 @@
-"""Variables that dependencies read once, as they are imported."""
+"""What dependencies read and print as they are imported."""
 
 import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _DEFAULTS = {
     # Nothing calls home.
@@ -16,9 +20,24 @@ _DEFAULTS = {
     # TensorFlow's start-up chatter is of no use to our users.
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+# No variable silences these, since they are written before TensorFlow has set its logging up.
+_CHATTER = re.compile(rb"(?m)^(WARNING: All log messages before absl|I0000 ).*\n")
 
 
 def configure() -> None:
     """Set each variable that the user has not set."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+
+
+@contextmanager
+def without_tensorflow_chatter() -> Iterator[None]:
+    """Hold standard error back, and then pass on all but TensorFlow's greetings."""
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
+            held.seek(0)
+            real.write(_CHATTER.sub(b"", held.read()))

@@ -120,15 +120,22 @@ def assign(values: dict[str, Any], assignment: str) -> None:
     values.update(parsed)
 
 
-def render(settings: Settings, *, comments: bool = True) -> str:
-    """Every setting as YAML, under a comment that says what it does."""
-    return "\n".join(_lines(settings, "", comments)).strip() + "\n"
+def render(
+    settings: Settings, *, comments: bool = True, like: Mapping[str, Any] | None = None
+) -> str:
+    """Every setting as YAML, under a comment that says what it does.
+
+    A section that `like` holds gets only the keys that it has there.
+    """
+    return "\n".join(_lines(settings, "", comments, like or {})).strip() + "\n"
 
 
-def _lines(options: BaseModel, indent: str, comments: bool) -> Iterator[str]:
+def _lines(
+    options: BaseModel, indent: str, comments: bool, like: Mapping[str, Any]
+) -> Iterator[str]:
     for name, field in type(options).model_fields.items():
         value = getattr(options, name)
-        if name == "demo" and value is None:
+        if (name == "demo" and value is None) or (indent and like and name not in like):
             continue
         if comments:
             yield from [] if indent else [""]
@@ -138,7 +145,7 @@ def _lines(options: BaseModel, indent: str, comments: bool) -> Iterator[str]:
             )
         if isinstance(value, BaseModel):
             yield f"{indent}{name}:"
-            yield from _lines(value, indent + "  ", comments)
+            yield from _lines(value, indent + "  ", comments, like.get(name, {}))
         else:
             yield f"{indent}{name}: {_scalar(value)}"
 

@@ -170,7 +170,14 @@ def _snapshot(where: Base | Round, settings: Settings) -> None:
     # Addresses may hold secrets, and shape no data.
     blank = {name: type(getattr(settings, name))() for name in ("notify", "tracking")}
     public = settings.model_copy(update=blank)
-    write_text(where.params, params.render(public, comments=False))
+    # To DVC a new key is a change, so an upgrade adds none to a section that is as it was.
+    unchanged = {}
+    if where.params.is_file():
+        stored, before = params.read_values(where.params), params.read_settings(where.params)
+        for name in stored.keys() & {*_BASE_SECTIONS, *_PICKING_SECTIONS}:
+            if getattr(before, name) == getattr(public, name):
+                unchanged[name] = stored[name]
+    write_text(where.params, params.render(public, comments=False, like=unchanged))
 
 
 def _has_lost_inputs(workspace: WorkspaceFolder, round_: Round) -> bool:

@@ -19,7 +19,7 @@ from tests.conftest import run_cli
 from tests.support.workspaces import Driver, text_data, texts, write_csv
 
 MONEY = ["invoice", "refund", "payment", "overdraft", "balance", "deposit", "loan"]
-SPOILT = {"l003": "travel", "l004": "weather", "l005": "music"}
+SPOILT = {"l003": "travel", "l009": "weather", "l005": "music"}
 
 
 @pytest.fixture(scope="module")

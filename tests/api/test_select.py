@@ -119,7 +119,7 @@ def test_a_model_with_no_steps_and_one_sigmoid():
 def test_random_runs_on_a_model_that_is_no_classifier():
     model = keras.Sequential([keras.Input((4, 2)), keras.layers.GRU(2), keras.layers.Dense(3)])
     model.compile("adam", "mse")
-    rows = np.zeros((20, 4, 2), np.float32)
+    rows = np.arange(160, dtype=np.float32).reshape(20, 4, 2)
     with pytest.raises(InputError, match="only the random strategy"):
         deepstate.select(model, rows, 5)
     picked = deepstate.select(model, rows, 5, "random")

@@ -21,6 +21,9 @@ PUBLIC = json.loads((FORMAT1 / "public.json").read_text())
 @pytest.mark.parametrize("name", PUBLIC["calls"])
 def test_a_call_keeps_its_parameters(name):
     then, now = PUBLIC["calls"][name], surface.calls()[name]
+    # A parameter may gain a default.
+    required = {parameter[0] for parameter in then if parameter[2] == "required"}
+    now = [[*p[:2], "required"] if p[0] in required else p for p in now]
     positional = [parameter for parameter in then if parameter[1] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional
     assert [parameter for parameter in then if parameter not in now] == []

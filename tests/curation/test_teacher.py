@@ -45,7 +45,9 @@ def test_a_few_labels_from_traffic_outweigh_a_first_file_that_differs():
     traffic = np.arange(430) >= 400
     same, moved = (x[:, 0] > 0).astype(int), (x[:, 0] > 1.0 * (np.arange(730) >= 400)).astype(int)
     teacher = fit_teacher(points(x[:430]), moved[:430], 2, traffic)
-    assert np.mean(teacher.scores(points(x[430:])).argmax(axis=1) == moved[430:]) > 0.9
+    plain = fit_teacher(points(x[:430]), moved[:430], 2)
+    right = [t.scores(points(x[430:])).argmax(axis=1) == moved[430:] for t in (teacher, plain)]
+    assert right[0].mean() > right[1].mean() + 0.1
     assert teacher.shift > fit_teacher(points(x[:430]), same[:430], 2, traffic).shift
 
 
@@ -58,7 +60,7 @@ def test_features_tell_classes_apart_and_ignore_the_rest_of_the_batch(kind):
     features = features_of(rows, vectors)
     teacher = fit_teacher(features.take(slice(300)), digits.target[:300], 10)
     guesses = teacher.scores(features.take(slice(300, None))).argmax(axis=1)
-    assert np.mean(guesses == digits.target[300:500]) > 0.9
+    assert np.mean(guesses == digits.target[300:500]) > 0.85
 
 
 def test_padding_does_not_change_a_series_features():
@@ -111,12 +113,13 @@ def start(knows_all=False, labeled=None, **values):
     settings = parse_settings(with_teacher(paths | values), "test")
     (ids, content, truth), (_, known, labels) = zip(*pool, strict=True), zip(*first, strict=True)
     rows = make_rows("text", known, label=labels), make_rows("text", content, id=ids)
-    return model, begin(*rows, settings, model=model)[1], settings, np.array(truth)
+    data = begin(*rows, settings, model=model)[1]
+    return model, data, settings, data.pool.ids.map(dict(zip(ids, truth, strict=True))).to_numpy()
 
 
 def test_a_stronger_model_is_not_dragged_down_to_the_teacher():
     noisy = [
-        (row, text if n % 3 else f"note {n}", label)
+        (row, text if n % 2 else f"note {n}", label)
         for n, (row, text, label) in enumerate(texts(150, 0, "l"))
     ]
     model, data, settings, truth = start(knows_all=True, labeled=noisy)

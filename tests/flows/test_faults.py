@@ -13,7 +13,7 @@ import pytest
 from deepstate.flows.advance import tell_once
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.dvc import versions
-from tests.support.workspaces import program, texts, write_csv
+from tests.support.workspaces import texts, write_csv
 
 
 @pytest.fixture
@@ -222,8 +222,8 @@ def test_a_full_disk_is_named_whatever_fails_first(waiting, monkeypatch, free, s
 
 def test_a_missing_ledger_is_never_replaced_by_an_empty_one(finished):
     shutil.rmtree(finished.root / "data/labels")
-    assert "dvc checkout" in finished("run", status=2).err
-    program("dvc", "checkout", cwd=finished.root)
+    assert "deepstate labels restore" in finished("run", status=2).err
+    finished("labels", "restore")
     assert finished.status()["labels"] == 40
 
 

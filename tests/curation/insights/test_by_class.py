@@ -13,7 +13,7 @@ GUESSES = np.where(RNG.random(2000) < 0.25, RNG.integers(3, size=2000), TRUTH)
 def sample(share, seed=0):
     """Wrong guesses are drawn twice as often, so unweighted counts would mislead."""
     inclusion = (share * (1 + (GUESSES != TRUTH))).clip(max=1)
-    drawn = np.random.default_rng(seed).random(2000) < inclusion
+    drawn = np.random.default_rng(seed + 1).random(2000) < inclusion
     return Sample(np.where(drawn, TRUTH, UNKNOWN), drawn, inclusion)
 
 

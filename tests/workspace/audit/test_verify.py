@@ -123,9 +123,11 @@ def test_the_ledger(finished):
     assert damage(finished) == ["data/labels.dvc is too damaged to read"]
     pointer.write_text(kept)
     first.write_text(first.read_text().replace('"label":"music"', '"label":"travel"', 1))
-    assert damage(finished) == [
-        f"data/labels/entries/{first.name}, line 2 was changed after it was written"
-    ]
+    changed, mend = damage(finished)
+    assert changed == f"data/labels/entries/{first.name}, line 2 was changed after it was written"
+    assert "`deepstate labels restore`" in mend
+    finished("labels", "restore")
+    assert damage(finished) == []
     shutil.rmtree(finished.root / "data/labels")
     assert "data/labels" in finished("verify", status=1).out
 

@@ -120,6 +120,7 @@ def test_arrays_and_their_pictures_go(released, name):
 
 def test_it_shows_and_asks_first(released, monkeypatch):
     user = released("text-open")
+    user("run")  # The first command that writes brings .gitignore up to date.
     row, before = user.batch()[0], snapshot(user.root)
     for answer in ("n\n", ""):
         monkeypatch.setattr("sys.stdin", io.StringIO(answer))

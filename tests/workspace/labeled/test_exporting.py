@@ -3,11 +3,13 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from deepstate.datasets.content import make_rows
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import concat
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.labeled.exporting import write_export
 
 COLUMNS = ["id", "digest", "label", "split"]
 
@@ -30,9 +32,16 @@ def test_init_reads_every_kind_of_export_as_the_same_rows(unversioned, tmp_path,
     table = pd.read_parquet(tmp_path / "set.parquet")
     bought = table[table["origin"].str.startswith("round")]
     assert dict(bought[["id", "label"]].to_numpy()) == dict(workspace.labels().to_numpy())
-    if name == "images-closed":
-        shown = np.asarray(Image.open(tmp_path / table["picture"][3])) / 255
-        assert np.allclose(shown, rows.values[3] / rows.values.max(), atol=0.01)
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.float32(0.01)])
+def test_images_get_a_picture_each(tmp_path, scale):
+    pixels = np.linspace(0, 255, 48).astype(np.uint8).reshape(3, 4, 4)
+    rows = make_rows("image", pixels * scale, label=list("aba"))
+    table = write_export(rows.assign(split="train", origin="labeled"), tmp_path / "set.csv")
+    shown = [np.asarray(Image.open(tmp_path / name)) for name in table["picture"]]
+    np.testing.assert_array_equal(shown, pixels)
+    np.testing.assert_array_equal(read_back(tmp_path / "set.csv").values, rows.values)
 
 
 def test_an_edited_export_comes_back_as_corrections(unversioned, tmp_path):
