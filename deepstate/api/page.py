@@ -59,7 +59,7 @@ def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
     from deepstate.labeling.page.assignments import Assignments
     from deepstate.labeling.page.server import serving
     from deepstate.workspace.batches import open_batches
-    from deepstate.workspace.labeled.recovery import version_labels
+    from deepstate.workspace.labeled.recovery import keep_settings, version_labels
     from deepstate.workspace.labeled.unbatched import unbatched_rows
     from deepstate.workspace.layout import PARAMS
     from deepstate.workspace.params import read_settings
@@ -69,7 +69,7 @@ def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
         raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
     # Now, and not at the first answer, if the ledger takes none.
     with workspace.ledger.locked():
-        pass
+        keep_settings(workspace)
     names = known.accepted(workspace.classes())
     if unknown := [
         c for c in workspace.settings.labeling.descriptions if not match_label(c, names)

@@ -8,6 +8,7 @@ from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
 from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import ORIGIN, Entry
 from deepstate.labeling.ledger import Ledger
+from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.layout import Round
@@ -38,7 +39,8 @@ def check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> lis
         if hashes.get(count) != digest:
             fault = "lacks entries" if count > len(entries) else "has other entries than those"
             findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} vouches for")
-    for number in {entry.body["round"] for entry in entries if entry.kind == "ask"}:
+    known = resolve(entries)
+    for number in {ask.round for name, ask in known.batches.items() if name not in known.withdrawn}:
         if not (opening := Round(findings.root, number).opening).exists():
             findings.add(opening, f"is missing, though the ledger has a batch of round {number}")
     _check_merges(findings, entries)

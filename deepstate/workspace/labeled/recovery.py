@@ -16,6 +16,7 @@ from deepstate.labeling import copies, joining
 from deepstate.labeling.entries import BOOKKEEPING, ORIGIN, Entry
 from deepstate.labeling.joining import Pin
 from deepstate.labeling.ledger import Ledger
+from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.dvc import version_ledger
@@ -23,13 +24,13 @@ from deepstate.workspace.versioning.dvc import version_ledger
 log = logging.getLogger(__name__)
 
 _POINTERS = (layout.LEDGER_HEAD, f"{layout.LEDGER}.dvc")
+_PIPELINES = ("dvc.yaml", "dvc.lock", "data/base", layout.ROUNDS)
 
 
 def version_labels(workspace: WorkspaceFolder) -> None:
     """Put new entries in DVC. They are on disk by now, so a failure here is only a warning."""
     try:
-        # The settings too, so that `revive` can make a workspace around the spare.
-        copies.mirror(workspace.root, workspace.spares.parent, [layout.PARAMS])
+        keep_settings(workspace)
         version_ledger(workspace)
     except (OSError, sqlite3.Error, DeepStateError) as error:
         log.warning(
@@ -38,14 +39,21 @@ def version_labels(workspace: WorkspaceFolder) -> None:
         )
 
 
+def keep_settings(workspace: WorkspaceFolder) -> None:
+    """So that `revive` can make a workspace around the spare."""
+    copies.mirror(workspace.root, workspace.spares.parent, [layout.PARAMS])
+
+
 def revive(folder: Path) -> None:
     """Make `folder` a workspace again, if `git clean` took one that was never committed."""
-    workspace = WorkspaceFolder(folder)
-    kept = workspace.spares.parent
-    if not (workspace.root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
-        if not (workspace.root / layout.PARAMS).exists():
-            copies.mirror(kept, workspace.root, [layout.PARAMS])
-        write_json(workspace.root / layout.MARKER, {"format": layout.FORMAT})
+    root = folder.resolve()
+    # In a larger repository, the folder itself is gone.
+    left = next(path for path in (root, *root.parents) if path.is_dir())
+    kept = WorkspaceFolder(left).spares.parent / root.relative_to(left)
+    if not (root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
+        if not (root / layout.PARAMS).exists():
+            copies.mirror(kept, root, [layout.PARAMS])
+        write_json(root / layout.MARKER, {"format": layout.FORMAT})
 
 
 def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
@@ -67,23 +75,74 @@ def restore(workspace: WorkspaceFolder) -> list[Entry]:
     """Bring back from the spare what the ledger has lost. Returns people's entries among that."""
     if workspace.in_conflict:
         return join(workspace, None)
-    return _replace(workspace, [])
+    back = _replace(workspace, [])
+    _withdraw_batches_of_lost_rounds(workspace)
+    version_labels(workspace)
+    return back
 
 
 def join(workspace: WorkspaceFolder, other: str | Path | None) -> list[Entry]:
     """Take in the ledger of a folder or a git revision: by default, of the merge under way."""
+    if conflict := workspace.in_conflict:
+        _settle_pipelines(workspace)
     if other is not None and (folder := Path(other).expanduser()).is_dir():
-        if not (folder / "entries").is_dir():
-            folder = WorkspaceFolder.find(folder).root / layout.LEDGER
-        found, damage = Ledger(folder).read()
-        if damage or not found:
-            fault = f"is damaged: {damage[0]}" if damage else "is empty or missing"
-            raise InputError(f"The ledger {folder} {fault}. Mend it there, as with `dvc pull`.")
-        return _replace(workspace, [Ledger(folder)])
-    with tempfile.TemporaryDirectory() as scratch:
-        revisions = enumerate(_revisions(workspace, other))
-        fetched = [_fetch(workspace, name, Path(scratch, str(n))) for n, name in revisions]
-        return _replace(workspace, list(filter(None, fetched)))
+        taken = _replace(workspace, [_ledger_in(folder)])
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            revisions = enumerate(_revisions(workspace, other))
+            fetched = [_fetch(workspace, name, Path(scratch, str(n))) for n, name in revisions]
+            taken = _replace(workspace, list(filter(None, fetched)))
+    if conflict:
+        # Git is in the middle of a merge, which is the user's to conclude.
+        settings = workspace.settings
+        workspace.settings = settings.model_copy(update={"git": type(settings.git)()})
+    version_labels(workspace)
+    if conflict:
+        _git(workspace, "add", "--", *_POINTERS)
+    return taken
+
+
+def _ledger_in(folder: Path) -> Ledger:
+    if not (folder / "entries").is_dir():
+        folder = WorkspaceFolder.find(folder).root / layout.LEDGER
+    ledger = Ledger(folder)
+    found, damage = ledger.read()
+    if damage or not found:
+        fault = f"is damaged: {damage[0]}" if damage else "is empty or missing"
+        raise InputError(f"The ledger {folder} {fault}. Mend it there, as with `dvc pull`.")
+    return ledger
+
+
+def _settle_pipelines(workspace: WorkspaceFolder) -> None:
+    """Taking labels freezes stages, which git cannot merge with a side that went on to train."""
+    listing = ("diff", "--name-only", "--relative", "--diff-filter=U", "--", *_PIPELINES)
+    unmerged = _git(workspace, *listing).splitlines()
+    if any(Path(name).name != "dvc.yaml" for name in unmerged):
+        other = _git(workspace, "rev-parse", "--quiet", "--verify", "MERGE_HEAD")[:8] or "HEAD"
+        raise DeepStateError(
+            "Both clones have also run a round, and only one of the two can stay. Take the other "
+            f"clone's with `git checkout --no-overlay {other} -- {' '.join(_PIPELINES)}`, "
+            "then run `deepstate labels join` again. The answers of both are kept."
+        )
+    for name in unmerged:
+        ours, theirs = (_git(workspace, "show", f":{n}:./{name}").count("frozen:") for n in (2, 3))
+        _git(workspace, "checkout", "--ours" if ours > theirs else "--theirs", "--", name)
+        _git(workspace, "add", "--", name)
+
+
+def _withdraw_batches_of_lost_rounds(workspace: WorkspaceFolder) -> None:
+    """Git may have taken whole rounds. Their answers stay, and the rest can be picked again."""
+    known = resolve(workspace.ledger.entries())
+    for name, ask in known.batches.items():
+        round_ = layout.Round(workspace.root, ask.round)
+        if not (name in known.withdrawn or round_.opening.exists() or round_.dvc_file.exists()):
+            workspace.ledger.withdraw(name)
+            log.warning(
+                "The files of %s are gone, so `deepstate run` opens it anew. Its labels are kept. "
+                "Import any further answers to %s first, or their rows may be asked for again.",
+                round_,
+                name,
+            )
 
 
 def _replace(workspace: WorkspaceFolder, others: Sequence[Ledger]) -> list[Entry]:
@@ -113,28 +172,13 @@ def _replace(workspace: WorkspaceFolder, others: Sequence[Ledger]) -> list[Entry
         shutil.rmtree(scratch)
     for fault in ledger.verify():
         log.warning("%s, and no copy has it. `dvc pull` may.", fault)
-    fresh = WorkspaceFolder(workspace.root)
-    if conflict:
-        # Git is in the middle of a merge, which is the user's to conclude.
-        fresh.settings = fresh.settings.model_copy(update={"git": type(fresh.settings.git)()})
-    version_labels(fresh)
-    if conflict:
-        _git(workspace, "add", "--", *_POINTERS)
     had = {entry.identity for entry in before}
     return [e for e in ledger.entries() if e.identity not in had and e.kind not in BOOKKEEPING]
 
 
 def _trunk(workspace: WorkspaceFolder, ledgers: Sequence[Ledger], head: Pin) -> Ledger:
-    pins = []
-    for path in (path for r in workspace.rounds() for path in (r.opening, r.cutoff)):
-        if path.is_file() and b"<<<<<<<" in path.read_bytes():
-            raise DeepStateError(
-                "Both clones have also run a round, and only one of the two can stay. Take the "
-                f"other clone's with `git checkout --theirs {layout.ROUNDS}`, then run "
-                "`deepstate labels join` again. The answers of both are kept."
-            )
-        pins += [_pin(path)] if path.is_file() else []
-    trunk = joining.choose_trunk(ledgers, pins, head)
+    notes = (path for r in workspace.rounds() for path in (r.opening, r.cutoff))
+    trunk = joining.choose_trunk(ledgers, [_pin(path) for path in notes if path.is_file()], head)
     hashes = {name for one in ledgers for e in one.read()[0] for name in (e.hash, e.identity)}
     if trunk is None or (head[0] and head[1] not in hashes):
         raise DeepStateError(

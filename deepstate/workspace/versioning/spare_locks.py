@@ -1,6 +1,7 @@
 """A spare of each `dvc.lock`, since a frozen stage cannot be run again to rewrite a lost one."""
 
 import logging
+import re
 from pathlib import Path
 
 import yaml
@@ -33,7 +34,7 @@ def mend(where: Pipeline) -> None:
     kept = spare.read_bytes() if spare.is_file() else None
     if found == kept:
         return
-    if _is_whole(found) and not (kept and kept.startswith(found)):
+    if _is_whole(found) and not (kept and _is_cut_short(where, found, kept)):
         write_text(spare, found.decode())
         return
     name, fault = lock.relative_to(where.root), "damaged" if lock.is_file() else "missing"
@@ -53,6 +54,14 @@ def mend(where: Pipeline) -> None:
 def _has_gone_out(where: Pipeline) -> bool:
     """Whether a batch was picked from what the pipeline made."""
     return Round(where.root, where.number or 1).handoff.exists()
+
+
+def _is_cut_short(where: Pipeline, found: bytes, kept: bytes) -> bool:
+    """An older commit's lock also begins as the spare does, but its pipeline ends there too."""
+    if not kept.startswith(found):
+        return False
+    stage = re.match(rb"  \S+:\n", kept[len(found) :])
+    return not stage or b"\n" + stage[0] in where.dvc_file.read_bytes()
 
 
 def _is_whole(lock: bytes) -> bool:

@@ -2,12 +2,16 @@
 
 import errno
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from deepstate import Workspace
 from deepstate.labeling import copies
+from deepstate.labeling.entries import Answer
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled import recovery
+from deepstate.workspace.versioning import spare_locks
 from tests.support.workspaces import Driver, program, write_csv
 
 pytestmark = pytest.mark.slow
@@ -80,6 +84,40 @@ def test_answers_come_back_after_git_clean_took_a_workspace_that_was_never_commi
     assert WorkspaceFolder(user.root).ledger.verify() == []
 
 
+def test_answers_come_back_after_git_clean_took_the_whole_folder(user):
+    shutil.rmtree(user.root / ".git")
+    program("git", "init", cwd=user.root.parent)
+    row = known(user).pending()[0]
+    with Workspace(user.root).serve():
+        WorkspaceFolder(user.root).ledger.record([Answer(row, "ana", "label", "music")], "page")
+        before = known(user).labels
+        program("git", "clean", "-fdx", cwd=user.root.parent)
+        assert not user.root.exists()
+        user("labels", "restore")
+    assert known(user).labels == before and before[row] == "music"
+
+
+def test_the_batch_of_a_round_that_git_took_is_withdrawn_and_keeps_its_answers(user):
+    first, second = known(user).pending()[:2]
+    say(user, "ana", {first: "music"})
+    git(user, "rm", "-rf", "data/rounds/0002")
+    assert "The files of round 2 are gone" in user("labels", "restore").err
+    assert known(user).labels[first] == "music"
+    assert first in known(user).asked and second not in known(user).asked
+    assert "intact" in user("verify").out
+
+
+def test_an_older_commits_lock_is_not_taken_for_one_that_was_cut_short(user):
+    round_ = WorkspaceFolder(user.root).rounds()[-1]
+    whole = round_.dvc_lock.read_bytes()
+    spare_locks.spare_of(round_).write_bytes(whole + b"  labels:\n    cmd: of a later commit\n")
+    spare_locks.mend(round_)
+    assert round_.dvc_lock.read_bytes() == whole
+    round_.dvc_lock.write_bytes(whole[: whole.index(b"\n  select:\n") + 1])
+    spare_locks.mend(round_)
+    assert round_.dvc_lock.read_bytes() == whole
+
+
 def test_working_on_from_an_old_commit_keeps_the_later_answers_within_reach(user):
     first, second = known(user).pending()[:2]
     say(user, "ana", {first: "music"})
@@ -146,6 +184,28 @@ def test_two_clones_are_joined_with_every_vote_and_its_author(user, tmp_path):
         assert joined.standing(second)[0]._replace(entry=0) == given._replace(entry=0)
         assert "intact" in who("verify").out
     assert "nothing new" in user("labels", "join", other.root).out
+
+
+@pytest.mark.parametrize("both_train", [False, True])
+def test_labels_are_joined_with_a_clone_that_has_closed_the_round(waiting, both_train):
+    user = waiting
+    other = replace(user, root=shutil.copytree(user.root, user.root.with_name("other")))
+    first, second = known(user).pending()[:2]
+    say(user, "ana", {first: "music"})
+    say(other, "bo", {second: "travel"})
+    for who in (other, user)[: 1 + both_train]:
+        who("run", "--proceed")
+    shutil.copytree(other.root / ".dvc/cache", user.root / ".dvc/cache", dirs_exist_ok=True)
+    assert git(user, "pull", "--no-rebase", other.root, check=False).returncode
+    if both_train:
+        _, mend, *_ = user("labels", "join", status=2).err.split("`")
+        git(user, *mend.split()[1:])
+    user("labels", "join")
+    git(user, "commit", "--no-edit")
+    dvc(user, "checkout", "--force")
+    assert known(user).labels == {first: "music", second: "travel"}
+    assert user.read("rounds/0001/record.json") == other.read("rounds/0001/record.json")
+    assert "intact" in user("verify").out
 
 
 def test_a_disk_that_fills_after_the_answers_are_written_is_a_warning(user, monkeypatch):
