@@ -1,17 +1,21 @@
 """Taking labels in, showing them, and keeping them through accidents."""
 
+import logging
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deepstate.api.base import WorkspaceBase
-from deepstate.errors import InputError
+from deepstate.errors import InputError, some
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from deepstate.labeling.importing import Imported
     from deepstate.workspace.folder import WorkspaceFolder
+
+log = logging.getLogger(__name__)
 
 
 class LabelMethods(WorkspaceBase):
@@ -57,10 +61,9 @@ class LabelMethods(WorkspaceBase):
 
         workspace = self._folder()
         done = import_labels(
-            _pairs(labels), **_target(workspace), labeler=labeler, review=review, reason=reason
+            _lines(labels), **_target(workspace), labeler=labeler, review=review, reason=reason
         )
-        _version(workspace)
-        return done
+        return _finish(workspace, done)
 
     def import_labels(
         self,
@@ -89,8 +92,7 @@ class LabelMethods(WorkspaceBase):
             encoding=encoding,
             sheet=sheet,
         )
-        _version(workspace)
-        return done
+        return _finish(workspace, done)
 
     def labels(self) -> "pd.DataFrame":
         """The `id` and `label` of every pool row that has its label. See also `export_data`."""
@@ -237,17 +239,35 @@ def _target(workspace: "WorkspaceFolder") -> dict[str, Any]:
     }
 
 
-def _pairs(labels: Any) -> list[tuple[str, str]]:
+def _finish(workspace: "WorkspaceFolder", done: "Imported") -> "Imported":
+    if done.unsettled:
+        log.warning(
+            "These rows had a label, and now have none, so they leave training: %s. To settle "
+            "them, import their labels with --review, or review them in `deepstate labels serve`.",
+            some(done.unsettled, 20),
+        )
+    _version(workspace)
+    return done
+
+
+def _lines(labels: Any) -> list[tuple[str, str, str]]:
+    """Each label with its id and its text, which is empty unless a DataFrame has it."""
     import pandas as pd
 
+    def cell(value: Any) -> str:
+        return "" if pd.isna([value]).all() else str(value)
+
+    texts: Iterable[Any] = repeat("")
     if isinstance(labels, pd.DataFrame) and {"id", "label"} <= set(labels.columns):
+        texts = labels.get("text", texts)
         labels = labels.set_index("id")["label"]
     if not isinstance(labels, Mapping | pd.Series):
         raise InputError(
             'Give labels by id, as in {"a17": "PlayMusic"}, or as columns id and label.'
         )
     pairs: list[tuple[Any, Any]] = list(labels.items())
-    return [(str(row), "" if pd.isna([label]).all() else str(label)) for row, label in pairs]
+    lines = zip(pairs, texts, strict=False)
+    return [(str(row), cell(label), cell(text)) for (row, label), text in lines]
 
 
 def _names(given: Iterable[Any]) -> list[str]:

@@ -68,12 +68,6 @@ def import_(workspace: "WorkspaceFolder", file: Path, **options: Any) -> None:
             'taken. For the other, write "labeled:" before its id.',
             some(done.shared),
         )
-    if done.unsettled:
-        log.warning(
-            "These rows had a label, and now have none, so they leave training: %s. To settle "
-            "them, import their labels with --review, or review them in `deepstate labels serve`.",
-            some(done.unsettled, 20),
-        )
     if done.labelers:
         click.echo(
             f"Answers from {some(done.labelers)}: {done.new:,} new, "

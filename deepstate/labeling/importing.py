@@ -94,7 +94,7 @@ def import_file(
 
 
 def import_labels(
-    labels: Sequence[tuple[str, str]],
+    labels: Sequence[tuple[str, str, str]],
     ledger: Ledger,
     classes: Sequence[str],
     *,
@@ -104,9 +104,9 @@ def import_labels(
     reason: str,
     stored: Stored,
 ) -> Imported:
-    """Import pairs of an id and a label. Unlike a file, they are never older than what is known."""
+    """Import rows of id, label and text. Unlike a file, they are never older than what is known."""
     rows, path = _answerable(ledger, options, stored, review), Path("Workspace.label")
-    table = Table(["id", "label"], list(map(list, labels)), list(range(1, len(labels) + 1)))
+    table = Table(["id", "label", "text"], [*map(list, labels)], [*range(1, len(labels) + 1)])
     reading = read_filled(path, table, rows, classes)
     if reading.problems:
         lines = (problem.removeprefix("line ").partition(": ") for problem in reading.problems)
@@ -283,14 +283,17 @@ def _read(
     control: str | None,
 ) -> tuple[Channel, Reading]:
     records = _json_records(path, raw)
+    texts: dict[int | None, str] = {}
     try:
         if records is None or (records and not any(map(_is_studios, records))):
             table = read_table(path, expect=("id", "label"), encoding=encoding, sheet=sheet)
             if table.find("annotation_id") is None or table.find("annotator") is None:
                 return "file", read_filled(path, table, rows, classes)
             names = [name.strip().casefold() for name in table.columns]
-            cells = (dict(zip(names, row, strict=False)) for row in table.rows)
-            found = list(exports.from_flat(zip(cells, table.lines, strict=True)))
+            cells = [dict(zip(names, row, strict=False)) for row in table.rows]
+            lines = list(zip(cells, table.lines, strict=True))
+            found = list(exports.from_flat(lines))
+            texts = {line: record.get("text", "") for record, line in lines}
         elif any("annotation_id" in record for record in records):
             found = list(exports.from_flat((record, None) for record in records))
         else:
@@ -304,7 +307,13 @@ def _read(
         ) from None
     ids, accepted = IdMatcher(rows.known.batch_of), rows.known.accepted(classes)
     control = exports.answered_control(found, accepted, control)
-    return "label_studio", exports.read_annotations(found, ids, accepted, control=control)
+    reading = exports.read_annotations(found, ids, accepted, control=control)
+    # A project of people's own making may show another text, such as a translation.
+    slips = {a: rows.content.swap(a.id, texts.get(a.line, "")) for a in reading.answers}
+    reading.answers = [answer for answer, slip in slips.items() if not slip]
+    reading.problems += [f"line {answer.line}: {slip}" for answer, slip in slips.items() if slip]
+    reading.slipped = len(slips) - len(reading.answers)
+    return "label_studio", reading
 
 
 def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:

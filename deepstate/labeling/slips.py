@@ -30,8 +30,9 @@ class Content:
             return text is not None
         if loose(cell) == loose(text) or _letters(cell) in _forms(text):
             return True
-        # Saved in an encoding that lacks some of its characters.
-        return bool(re.search("[?\ufffd]", cell)) and _ascii(cell) == _ascii(text)
+        # Saved in an encoding that lacks some of its characters, and so adds no letter.
+        lossy = re.search("[?\ufffd]", cell) and set(filter(str.isalpha, cell)) <= set(text)
+        return bool(lossy) and _ascii(cell) == _ascii(text)
 
     def slip(self, row: str, text: str, picture: str) -> str | None:
         """Why a line with these cells is not about this row. None if it may be."""
@@ -40,14 +41,23 @@ class Content:
             place = slice(int(found[1]) - 1, int(found[1]))
             if not any(ids[place] == [row] for ids in self._batches):
                 return f"{found[0]} is not the picture of row {name}."
-        if row not in self._texts or not text.strip() or self.is_text_of(row, text):
+        if row not in self._texts or self.is_text_of(row, text):
             return None
-        if other := self._by_form.get(_letters(text)):
-            return f"the id is {name}, but the text is that of {quoted(other.removeprefix(GIVEN))}."
+        if swap := self.swap(row, text):
+            return swap
         words = [set(_WORD.findall(_folded(cell))) for cell in (text, self._texts[row])]
         if min(map(len, words)) >= 3 and words[0].isdisjoint(words[1]):
             return f"the text is not that of row {name}, which is {quoted(self._texts[row])}."
         return None
+
+    def swap(self, row: str, text: str) -> str | None:
+        """Whose text this is, if it is another row's."""
+        if row not in self._texts or not text.strip() or self.is_text_of(row, text):
+            return None
+        if not (other := self._by_form.get(_letters(text))):
+            return None
+        name, other = (quoted(key.removeprefix(GIVEN)) for key in (row, other))
+        return f"the id is {name}, but the text is that of {other}."
 
     @cached_property
     def _by_form(self) -> dict[str, str]:

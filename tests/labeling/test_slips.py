@@ -55,6 +55,24 @@ def test_ids_that_slipped_against_their_texts_are_refused_by_line(office, change
     assert "slipped" in mend and office.known.labels == {}
 
 
+def test_a_question_mark_hides_no_slip_in_a_script_other_than_latin(office):
+    texts = {"r0": "Какая завтра погода?", "r1": "Где мой заказ?"}
+    office.hand_out(texts, content=list(texts.values()))
+    path = office.file("back.csv", f"id,text,label\nr0,{texts['r1']},PlayMusic\n")
+    with pytest.raises(InputError, match='line 2: the id is "r0", but the text is that of "r1"'):
+        office.take(path, stored=Stored(texts=texts))
+
+
+def test_ids_that_slipped_in_label_studios_csv_are_refused(office):
+    office.hand_out(2)
+    stored = Stored(texts={"r0": "text of r0", "r1": "text of r1"})
+    header = "annotation_id,annotator,created_at,label,sample_id,text\n"
+    line = "1,1,2025-03-04T09:30:00Z,PlayMusic,r0,text of "
+    with pytest.raises(InputError, match='line 2: the id is "r0", but the text is that of "r1"'):
+        office.take(office.file("back.csv", f"{header}{line}r1"), stored=stored)
+    assert office.take(office.file("back.csv", f"{header}{line}r0"), stored=stored).new == 1
+
+
 def test_a_text_from_elsewhere_is_refused(office):
     path = returned(office, [*list(TEXTS.values())[:2], "will it rain today", "007", "7"])
     with pytest.raises(InputError, match='line 4: the text is not that of row "r2"'):
