@@ -1,8 +1,10 @@
 """What would these rounds have done? Learning curves for several strategies and seeds."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,16 @@ from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.gate.guard import guesses_of
 from deepstate.curation.metrics import score_guesses
 from deepstate.curation.options import MetricOptions
+from deepstate.datasets.classes import label_key, labels_in, match_label, usual_spellings
+from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import stop_on
+from deepstate.datasets.readers import names
 from deepstate.datasets.readers.formats.tables import read_table
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
+from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
 from deepstate.models.protocol import Model
 from deepstate.workspace.settings import Settings
 
@@ -61,7 +67,11 @@ def read_scenario(
 
     first = labeled and read(labeled, None, labels=True)
     unlabeled = read(pool, first and describe(first), labels=False)
-    answers, ids = read_truth(truth), unlabeled.table["id"]
+    ids, schema = unlabeled.table["id"], describe(first or unlabeled)
+    schema = replace(schema, classes=schema.classes or tuple(settings.model.classes or ()))
+    ahead = read(future, schema, labels=True)
+    classes = list(dict.fromkeys([*schema.classes, *describe(ahead).classes]))
+    answers = read_truth(truth, settings.data, {*ids}, classes)
     if not (known := ids.isin(list(answers))).any():
         raise InputError(
             f"No id of {truth.name} is in the pool, whose ids are {some(ids.tolist(), 3)}. "
@@ -69,21 +79,38 @@ def read_scenario(
         )
     if not known.all():
         log.warning("%s pool rows are not in %s, and get no answer.", (~known).sum(), truth.name)
-    return Scenario(
-        first, unlabeled, answers, read(future, describe(first or unlabeled), labels=True)
-    )
+    return Scenario(first, unlabeled, answers, ahead)
 
 
-def read_truth(path: Path) -> dict[str, str]:
-    table = read_table(path, expect=("id", "label"))
-    ids, labels = table.find("id"), table.find("label")
-    if ids is None or labels is None:
+def read_truth(
+    path: Path, options: DataOptions, pool: Collection[str], classes: Sequence[str]
+) -> dict[str, str]:
+    """The label of each of the `pool`'s ids, read as `labels import` reads answers.
+
+    A label that is none of the `classes` is a new class.
+    """
+    wanted = [(options.id_column, *names.ID), ("label", options.label_column, *names.LABEL)]
+    table = read_table(path, expect=("id", "label"), encoding=options.encoding)
+    ids, labels = ([at for n in own if n and (at := table.find(n)) is not None] for own in wanted)
+    if not ids or not labels:
         raise InputError(f"{path} needs the columns id and label. It has {some(table.columns)}.")
+    given = [labels_in(cells[labels[0]]) for cells in table.rows]
+    usual = usual_spellings(Counter(name for listed in given for name in listed or ()))
+    spelled = {name: match_label(name, classes) or own for name, own in usual.items()}
+    marks = {*map(label_key, options.missing_labels)}
+    # The file may cover more rows than the pool, so only an id that it lacks is matched loosely.
+    matcher = IdMatcher({*pool} - {cells[ids[0]].strip() for cells in table.rows})
     answers: dict[str, str] = {}
-    for cells, line in zip(table.rows, table.lines, strict=True):
-        row, label = cells[ids].strip(), cells[labels].strip()
-        if label and answers.setdefault(row, label) != label:
-            raise InputError(f'{path}, line {line}: the id "{row}" has another label above.')
+    for cells, listed, line in zip(table.rows, given, table.lines, strict=True):
+        if listed is None or len(listed) > 1 or len(cells) > len(table.columns):
+            raise InputError(f"{path}, line {line}: a row needs one label. Correct the file.")
+        label = spelled[listed[0]] if listed else ""
+        if not label or label_key(label) in marks or (verdict_in(label) and label not in classes):
+            continue
+        with suppress(CellError):
+            row = cell if (cell := cells[ids[0]].strip()) in pool else matcher.find(cell)
+            if answers.setdefault(row, label) != label:
+                raise InputError(f'{path}, line {line}: the id "{row}" has another label above.')
     return answers
 
 
