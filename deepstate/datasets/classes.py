@@ -10,11 +10,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from deepstate.errors import some
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+# As NumPy and MATLAB write whole numbers, and so the UCR archive its classes.
+_SCIENTIFIC = re.compile(r"-?\d\.\d+e\+00?\d")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # The keys under which labeling tools keep a class's name.
 _NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
 _MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
-_NO_LABEL = re.compile(r"(?i)nan|null|none|<?na>?|#?n/a|[?-]|unlabell?ed|unsup|todo|tbd")
+_NO_LABEL = re.compile(
+    r"(?i)na[nt]|null|none|undefined|<?na>?|#?n[/.]a\.?|\\N|[?-]+|#[a-z/0]+[!?]|set\(\)"
+    r"|unlabell?ed|no[ _]label|unsup|abstain|skipped|todo|tbd"
+)
 
 
 def labels_in(cell: str) -> list[str] | None:
@@ -26,7 +31,9 @@ def labels_in(cell: str) -> list[str] | None:
     if not cell.startswith(("[", "{", "('", "()")):
         return [cell] if cell else []
     # NumPy writes a list with no commas.
-    for parse, text in ((json.loads, cell), (ast.literal_eval, cell[:9999].replace("' '", "','"))):
+    gap = r"(?<=')\s+(?=')" if "'" in cell else r"(?<=[\d.])\s+(?=\d)"
+    literal = re.sub(gap, ",", cell[:9999])
+    for parse, text in ((json.loads, cell), (ast.literal_eval, literal)):
         try:
             value = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -63,17 +70,17 @@ def _names(value: object) -> Iterator[str]:
 def doubts(counts: Mapping[str, int]) -> Iterator[str]:
     """A warning for each way in which these classes, with their rows, look like a misreading."""
     names = set(counts)
-    negative = [name for name in names if re.fullmatch(r"-\d+(\.0)?", name)]
+    keys = {name: label_key(name) for name in names}
+    negative = [name for name in names if re.fullmatch(r"-\d+", keys[name])]
     # Beside 0 and 1 alone, or beside -2, -1 is a rating.
-    rated = {label_key(name) for name in names} <= {"-1", "0", "1"} or len(negative) > 1
+    rated = {*keys.values()} <= {"-1", "0", "1"} or "-2" in keys.values()
     marks = sorted([*filter(_NO_LABEL.fullmatch, names), *([] if rated else negative)])
     if marks:
         yield (
             f"The class {some(marks)} often means unlabeled. If it does here, "
             f"set data.missing_labels to {json.dumps(marks)}."
         )
-    parts = {name: {*map(str.strip, re.split(r"[#|;,+]", name))} for name in sorted(names)}
-    if joined := [f'"{name}"' for name, own in parts.items() if len(own) > 1 and own <= names]:
+    if joined := [f'"{name}"' for name in sorted(names) if _joins(name, names)]:
         yield f"These classes may be several labels in one: {some(joined, 3)}. A row takes one."
     single = sum(count == 1 for count in counts.values())
     fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", name)) for name in names)
@@ -82,11 +89,18 @@ def doubts(counts: Mapping[str, int]) -> Iterator[str]:
         yield f"Most of the {len(names):,} classes {look}. Check data.label_column."
 
 
+def _joins(name: str, names: set[str]) -> bool:
+    """Whether a name lists other classes, as "a#b", "a b" and "{a,b}" do."""
+    marks = r'[#|;,+/\[\]{}"]'
+    lists = ({*map(str.strip, re.split(gap, name))} - {""} for gap in (marks, " "))
+    return any(len(parts) > 1 and parts <= names for parts in lists)
+
+
 def label_key(text: str) -> str:
     """What the spellings of one label share: no case, stray spaces, or last "." or ".0"."""
     key = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
     key = key.removesuffix(".") or key
-    whole = _WHOLE_NUMBER.fullmatch(key)
+    whole = _WHOLE_NUMBER.fullmatch(str(float(key)) if _SCIENTIFIC.fullmatch(key) else key)
     return whole[1] if whole else key
 
 
@@ -126,7 +140,6 @@ def usual_spellings(counts: Counter[str]) -> dict[str, str]:
     spellings = {}
     for label, _ in counts.most_common():
         key = label.strip() if len(label.strip()) == 1 else label_key(label)
-        spellings[label] = usual.setdefault(
-            key, unicodedata.normalize("NFC", " ".join(label.split()))
-        )
+        name = key if _SCIENTIFIC.fullmatch(label) else " ".join(label.split())
+        spellings[label] = usual.setdefault(key, unicodedata.normalize("NFC", name))
     return spellings

@@ -2,6 +2,7 @@
 
 # Characters in a line or a cell, which is held whole before anything can judge it.
 LINE = 16_000_000
+JSON_LINE = 250_000_000
 # Blank rows beyond the filled ones. Excel may save its whole grid of 1,048,576 rows.
 BLANK_ROWS = 1_100_000
 # A compressed file may grow this many times, or to this many bytes.

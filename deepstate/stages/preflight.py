@@ -63,10 +63,10 @@ def _check(settings: Settings) -> str:
     user_code(settings)
     if settings.labeled.path is None:
         first_pool_rows(settings)
-        return f"Labeled: none yet\n{_pool(settings, None, None)[1]}"
+        return f"Labeled: none yet\n{_pool(settings, None, None)}"
     rows, schema = _labeled(settings)
     check_metric(settings.metric, [*schema.classes, *(settings.model.classes or ())])
-    shown = [preview("Labeled", rows, f"{len(rows):,}"), _pool(settings, schema, rows)[1]]
+    shown = [preview("Labeled", rows, f"{len(rows):,}"), _pool(settings, schema, rows)]
     if settings.model.path:
         from deepstate.models.opening import open_checked
 
@@ -112,8 +112,8 @@ def _report(problems: list[Problem]) -> None:
         log.warning("%d rows will be set aside: %s", len(problems), some(problems, 5, "; "))
 
 
-def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> tuple[Rows | None, str]:
-    """The pool's first rows, if it has any yet, and their preview."""
+def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> str:
+    """The preview of the pool's first rows, if it has any yet."""
     path, data = Path(settings.pool.path), settings.data
     files, parts, problems = list_files(path), list[Rows](), list[Problem]()
     count, size, whole = 0, 0, True
@@ -139,7 +139,7 @@ def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> tupl
     _report(problems)
     if not files:
         log.warning("The pool %s is empty. Put unlabeled rows there before the first run.", path)
-        return None, "Pool: empty"
+        return "Pool: empty"
     if unread := unread_types(path):
         log.warning("In the pool, these are of a type that is not read: %s.", unread)
     if not (count := sum(map(len, parts))):
@@ -149,7 +149,20 @@ def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> tupl
             {digest for rows in parts for digest in rows.table["digest"]}, labeled, settings
         )
     first = next(rows for rows in parts if len(rows))
-    return first, preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
+    if labeled is not None and first.kind == "series":
+        _check_steps(labeled, first)
+    return preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
+
+
+def _check_steps(labeled: Rows, pool: Rows) -> None:
+    ours, theirs = ({*rows.table["length"]} for rows in (labeled, pool))
+    if len(ours) == len(theirs) == 1 and ours != theirs:
+        log.warning(
+            "Every labeled series has %d steps, and the pool's have %d. "
+            "Check that no label or id is read as a step.",
+            *ours,
+            *theirs,
+        )
 
 
 def _check_news(digests: set[str], labeled: Rows | None, settings: Settings) -> None:

@@ -54,7 +54,8 @@ def test_rows_and_their_schema_survive_storage(tmp_path):
         *((two, ["a", "b"]) for two in ('["a", "b"]', "['a' 'b']")),
         *((other, None) for other in ('[[0, 4, "PER"]]', '{"rating": 3}', '{"a": 0.3, "b": 0.7}')),
         ("('a',)", ["a"]),
-        ("[0, 0, 1]", ["2"]),
+        *((hot, ["2"]) for hot in ("[0, 0, 1]", "[0. 0. 1.]")),
+        ("[3 7]", ["3", "7"]),
         ("[noise]", ["[noise]"]),
     ],
 )
@@ -72,7 +73,9 @@ def test_the_labels_in_a_cell(cell, labels):
         (["-100", "0", "1"], "unlabeled"),
         (["-1", "cat", "dog"], "unlabeled"),
         (["nan", "cat"], "unlabeled"),
-        (["a", "b", "a#b"], "several labels"),
+        *((["a", "b", mark], "unlabeled") for mark in ("#REF!", "\\N", "--", "undefined")),
+        (["-100", "-1", "0", "1", "2"], "unlabeled"),
+        *((["a", "b", both], "several labels") for both in ("a#b", "a b", "{a,b}", "[a, b]")),
         ([f"0.{n}5" for n in range(12)], "fractions"),
     ],
 )

@@ -80,3 +80,10 @@ def test_a_huge_picture_is_found_beyond_what_is_read(check, tmp_path, monkeypatc
         Image.new("L", (side, side)).save(tmp_path / f"pool/{name}.png")
     with pytest.raises(InputError, match=r"z\.png: the picture has over 100 pixels"):
         check(tmp_path / "l.npz", tmp_path / "pool", data={"max_image_pixels": 100})
+
+
+def test_a_pool_of_another_fixed_length_gets_a_warning(check, tmp_path, caplog):
+    np.savez(tmp_path / "l.npz", x=np.arange(40.0).reshape(8, 5), y=[0, 1] * 4)
+    np.save(tmp_path / "p.npy", np.arange(18.0).reshape(3, 6))
+    check(tmp_path / "l.npz", tmp_path / "p.npy")
+    assert "has 5 steps, and the pool's have 6" in caplog.text

@@ -161,7 +161,7 @@ class ColumnRoles:
     def list_columns(self) -> list[int]:
         """The columns whose cells are lists of numbers, as JSON Lines and Parquet can hold."""
         named = self._reading.options.channel_columns
-        columns = [self.require(name, "channel_columns") for name in named] if named else self.free
+        columns = [c for c in map(self.lookup, named) if c is not None] if named else self.free
         return [
             c
             for c in columns

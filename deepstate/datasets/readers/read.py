@@ -177,7 +177,10 @@ def _table(file: Path, reading: Reading, given: dict[str, str]) -> Iterator[Chun
     channels = like and like.kind == "series" and 1 < like.shape[1] == len(roles.numeric)
     listed = reading.labeled and options.labels_path and reading.root.is_dir()
     own = channels or (like and like.whole_files) or ((given or listed) and not roles.has_labels())
-    recording = layout == "long" or (layout == "wide" and tall and own)
+    # Columns such as "ax" and "ay" are no steps.
+    numbered = any(sign.isdecimal() for c in roles.numeric for sign in table.top.columns[c])
+    named = reading.root.is_dir() and not numbered and options.kind == "auto"
+    recording = layout == "long" or (layout == "wide" and tall and (own or named))
     if recording or (options.window and roles.numeric and layout != "lists"):
         if options.window or own or reading.root.is_dir() or reading.named("id") == "":
             given = given | {"id": without_ending(source)}

@@ -5,6 +5,7 @@ from typing import Any
 
 from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.names import LABEL, name_key
 
 # A tool may ask several questions about a row. Each becomes a column under this prefix.
 QUESTION = "annotations."
@@ -73,18 +74,28 @@ def answer_column(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> int 
     """The column that says whether a person gave or accepted the row's label."""
     if "annotation_id" in columns and "annotator" in columns:
         return columns.index("annotation_id")
-    if "answer" in columns and any(name == "label" or QUESTION in name for name in columns):
-        found = {row[columns.index("answer")] for row in rows}
-        return columns.index("answer") if any(found) and found <= {"accept", *UNANSWERED} else None
+    keys = [*map(name_key, columns)]
+    task = any(name.startswith((QUESTION, "data.", "fields.")) for name in columns)
+    if "answer" in keys and (task or _label_columns(columns)):
+        found = {row[keys.index("answer")].strip().lower() for row in rows}
+        return keys.index("answer") if any(found) and found <= {"accept", *UNANSWERED} else None
     return None
+
+
+def _label_columns(columns: Sequence[str]) -> list[int]:
+    return [at for at, name in enumerate(columns) if name_key(name) in map(name_key, LABEL)]
 
 
 def without_rejected(
     columns: Sequence[str], rows: Sequence[Sequence[str]], records: Iterator[Record | Problem]
 ) -> Iterator[Record | Problem]:
     """A label that was only suggested is nobody's answer, so its cell is emptied."""
-    answer = answer_column(columns, rows) if "label" in columns else None
+    answer = answer_column(columns, rows)
+    labels = [] if answer is None else _label_columns(columns)
     for record in records:
-        if answer is not None and isinstance(record, tuple) and record[1][answer] in UNANSWERED:
-            record[1][columns.index("label")] = ""
+        if answer is not None and isinstance(record, tuple):
+            cells = record[1]
+            cells[answer] = cells[answer].strip().lower()
+            for column in labels if cells[answer] in UNANSWERED else ():
+                cells[column] = ""
         yield record

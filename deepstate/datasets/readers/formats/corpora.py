@@ -38,7 +38,10 @@ def corpus_records(
     if re.match(r"(?i)(\s*[#%].*\n)*\s*@(problemname|timestamps|univariate|classlabel)\s", start):
         return _ts(lines, name)
     filled = [line for line in start.splitlines() if line.strip()]
-    if sum("\t" not in line and bool(_TAG.search(line)) for line in filled) > len(filled) / 2:
+    # A table may have such labels too, below a header or beside more columns.
+    tabs = bool(filled and _TAG.search(filled[0]))
+    tagged = [line for line in filled if _TAG.search(line) and line.count("\t") <= tabs]
+    if len(tagged) > len(filled) / 2:
         return _fasttext(lines)
     form = next((form for form, pattern in _UNREAD.items() if re.match(pattern, start)), None)
     if sort_of(name) is None:

@@ -62,7 +62,8 @@ def _parse(lines: Iterable[str], source: str, delimiter: str) -> Iterator[Record
             if size > limits.LINE:
                 if delimiter == "\t" and _each_whole(taken, taken[0].count("\t") + 1):
                     raise csv.Error
-                raise too_long(f"{source}, line {number}: the cell that a quote opens here")
+                where = f"{source}, line {number}: the cell that a quote opens here"
+                raise too_long(where, limits.LINE)
             yield line
 
     while True:
@@ -150,7 +151,8 @@ def _has_columns(
     columns = [{cell.strip() for cell in column[1:]} for column in zip(*regular, strict=True)]
     numbers = [all(map(is_number, values)) for values in columns]
     if classes is not None:
-        # A text may well end in "1,200", so numbers count only as ids, or as most of the table.
-        return numbers[0] or sum(numbers) > width / 2 or any(c <= {*classes} for c in columns)
+        # A text may well hold "1,200", so numbers count only as a CSV's ids, or as most of a table.
+        numbered = (numbers[0] and not plain) or sum(numbers) > width / 2
+        return numbered or any(column <= {*classes} for column in columns)
     few = (values for values in columns if len(values) <= len(regular) / 2)
     return any(numbers) or any(all(" " not in value for value in values) for values in few)

@@ -16,7 +16,9 @@ from deepstate.datasets import limits
 from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.annotations import as_row
 from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.streams import check_unpacked, damaged, too_long
+from deepstate.datasets.readers.names import TEXT
 from deepstate.errors import InputError
 
 _KEY_ROWS = 10_000
@@ -46,7 +48,11 @@ def _json_items(
         if first[1].lstrip().startswith("[") or first[1].strip() == "{":
             yield from _document("".join([first[1], *lines]), source)
             return
-        for number, line in chain([first], numbered):
+        second = list(islice(numbered, 1))
+        if not second and ".jsonl" not in source.lower():
+            yield from _document(first[1], source)
+            return
+        for number, line in chain([first], second, numbered):
             try:
                 yield number, _flatten(as_row(_DECODER.decode(line)))
             except (ValueError, RecursionError):
@@ -58,12 +64,27 @@ def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
         items = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid JSON ({error}). Export it again.") from None
-    if isinstance(items, dict):
+    if isinstance(items, dict) and not _is_row(items):
         lists = [value for value in items.values() if isinstance(value, list)]
         if len(lists) != 1:
-            raise InputError(f"{source} holds no list of rows. Save it with one object a line.")
+            raise InputError(
+                f"{source} holds no one list of rows. Save it with one object a row, "
+                'as pandas does with orient="records".'
+            )
         items = lists[0]
-    return enumerate((_flatten(as_row(item)) for item in items), 1)
+    rows = items if isinstance(items, list) else [items]
+    return enumerate((_flatten(as_row(item)) for item in rows), 1)
+
+
+def _is_row(item: dict[str, Any]) -> bool:
+    """Whether a file's only object is one row, and no wrapper around rows or columns."""
+    row = as_row(item)
+    texts = {*TEXT} - {"description", "title"}
+    if "answer" in row or any(isinstance(row.get(name), str) for name in texts):
+        return True
+    firsts = [v[0] for k, v in row.items() if isinstance(v, list) and v and k != "label"]
+    listed = any(isinstance(v, dict) or (isinstance(v, str) and not is_number(v)) for v in firsts)
+    return not listed and not all(isinstance(value, dict) for value in item.values())
 
 
 def _flatten(item: Any, prefix: str = "") -> dict[str, str]:
@@ -71,7 +92,8 @@ def _flatten(item: Any, prefix: str = "") -> dict[str, str]:
         return {"text": _cell(item)}
     cells = {}
     for key, value in item.items():
-        if isinstance(value, dict):
+        # Label Studio's JSON-MIN has several choices so.
+        if isinstance(value, dict) and "choices" not in value:
             cells.update(_flatten(value, f"{prefix}{key}."))
         else:
             cells[prefix + key] = _cell(value)
@@ -102,6 +124,8 @@ def parquet_records(path: Path, limit: float) -> Iterator[Record]:
             # A text that a million rows share is then held once.
             shared = [*cells(column.dictionary), ""]
             return [shared[at] for at in column.indices.fill_null(len(shared) - 1).to_pylist()]
+        if column.type == pa.binary(16):
+            column = pa.ExtensionArray.from_storage(pa.uuid(), column)
         if pa.types.is_floating(column.type):
             # Whole numbers, as ids with a gap among them, are written out in full.
             numbers = column.to_numpy(zero_copy_only=False)
@@ -116,7 +140,7 @@ def parquet_records(path: Path, limit: float) -> Iterator[Record]:
         if not texts or isinstance(column.type, pa.BaseExtensionType):
             texts = [_cell(value) for value in column.to_pylist()]
         if max(map(len, texts), default=0) > limits.LINE:
-            raise too_long(f"A cell of {path.name}")
+            raise too_long(f"A cell of {path.name}", limits.LINE)
         return texts
 
     try:

@@ -31,8 +31,8 @@ _NO_DATA = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
     rb"\S*/annex/objects/": "is a git-annex pointer, not the file itself. Run `git annex get`.",
     rb"outs:\r?\n- md5:": "is a DVC pointer. Run `dvc pull`, and name the file that it brings.",
-    rb"(?i)\s*<(!doctype html|html)[^<]*>\s*<(html|head|meta)": "is a web page. If a download "
-    "saved it in place of the data, download the raw file.",
+    rb"(?i)\s*(<!doctype html|<html[^<]*>\s*<(head|meta)|404: not found\s*$)": "is a web page. If "
+    "a download saved it in place of the data, download the raw file.",
     rb"\xd0\xcf\x11\xe0": "is an old .xls workbook, or has a password. Save it as xlsx or CSV.",
     rb"\x80[\x02-\x05]": "is a pickle, which can run code as it loads and is never opened. "
     "Save the data as CSV, Parquet, .npy or .npz.",
@@ -53,8 +53,8 @@ def check_unpacked(name: str, size: int, packed: int, limit: float) -> None:
         )
 
 
-def too_long(where: str) -> InputError:
-    return InputError(f"{where} has over {limits.LINE:,} characters. Shorten or remove it.")
+def too_long(where: str, longest: int) -> InputError:
+    return InputError(f"{where} has over {longest:,} characters. Shorten, divide or remove it.")
 
 
 def damaged(name: str, error: object = None) -> InputError:
@@ -104,7 +104,9 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
-def read_lines(path: Path, encoding: str | None, limit: float, *, guess: bool) -> Iterator[str]:
+def read_lines(
+    path: Path, encoding: str | None, limit: float, *, guess: bool, longest: int = limits.LINE
+) -> Iterator[str]:
     """The lines of a text file, in one encoding, each ending in "\\n" however it ended on disk.
 
     Any encoding but Unicode and Windows-1252 must be named, unless `guess` allows the likeliest.
@@ -113,10 +115,10 @@ def read_lines(path: Path, encoding: str | None, limit: float, *, guess: bool) -
     with open_bytes(path, limit) as stream:
         text = io.TextIOWrapper(stream, name, "replace" if guess else "strict")
         try:
-            while line := text.readline(limits.LINE):
+            while line := text.readline(longest):
                 number += 1
-                if len(line) == limits.LINE:
-                    raise too_long(f"{path.name}, line {number}")
+                if len(line) == longest:
+                    raise too_long(f"{path.name}, line {number}", longest)
                 # Joined files have a byte-order mark in the middle, and DOS marks a file's end.
                 yield line.lstrip("\ufeff\x1a")
         except UnicodeError as error:

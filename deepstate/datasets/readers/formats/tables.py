@@ -104,8 +104,10 @@ def stream_table(
     start = Start(0, header=True)
     if good[0][0] and is_plain(path.name) and all(len(cells) == 1 for _, cells in good):
         # In a list of texts, any short first line would pass for a header.
-        named = name_key(good[0][1][0]) in map(name_key, (*TEXT, *LABEL, *expect))
-        start = Start(0, header=named if options.header is None else options.header)
+        first = name_key(good[0][1][0])
+        named = first in map(name_key, (*TEXT, *LABEL, *expect))
+        doubtful = first in map(name_key, TEXT[2:]) and first not in map(name_key, expect)
+        start = Start(0, named if options.header is None else options.header, doubtful=doubtful)
     elif good[0][0]:
         start = find_start([cells for _, cells in good], expect, options.header)
     row, header = start.row, start.header
@@ -174,7 +176,9 @@ def _records(
         return workbook_records(path, options.sheet, expect, limit)
     if magic.startswith(b"PAR1"):
         return parquet_records(path, limit)
-    lines = read_lines(path, options.encoding, limit, guess=guess_encoding)
+    # Tools write a whole JSON list on one line.
+    longest = limits.JSON_LINE if re.search(r"(?i)\.json(\.gz)?$", name) else limits.LINE
+    lines = read_lines(path, options.encoding, limit, guess=guess_encoding, longest=longest)
     top = list(islice(lines, 200))
     lines, start = chain(top, lines), "".join(line[:2000].rstrip("\n") + "\n" for line in top)
     plain = is_plain(name)

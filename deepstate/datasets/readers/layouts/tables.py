@@ -1,5 +1,6 @@
 """Rows from a table with one line a row: a text, or a flat image or series."""
 
+import json
 import logging
 import math
 import re
@@ -79,20 +80,33 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
 
 def read_texts(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
     content = roles.text_columns()
-    if not reading.labeled and not roles.top.header and reading.like and reading.like.classes:
-        others = [c for c in roles.worded if c not in content and roles.repeats(c)]
-        if lost := [c for c in others if not {*roles.cells(c)} & {*reading.like.classes}]:
-            doubt = (
-                f"the column {roles.title(lost)}, with no class in it, is left out of the text. "
-                "If it belongs there, list it in data.text_column."
-            )
-            reading.tell(roles.source, doubt, logging.WARNING)
+    for doubt in _doubts_of_text(roles, content, reading):
+        reading.tell(roles.source, doubt, logging.WARNING)
     for block, columns in _labeled_blocks(table, roles, reading, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]
         else:
             texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
         yield block.joined(text_chunk(reading, texts, roles.source, block.lines, columns))
+
+
+def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> Iterator[str]:
+    cells = roles.cells(content[0])
+    if sum(bool(re.match(r'\[[\[{]*".*\]$', cell)) for cell in cells) > len(cells) / 2:
+        yield "the texts are JSON lists, and are read with their brackets. Save each as a string."
+    if roles.top.header or reading.options.text_column:
+        return
+    others = [c for c in roles.worded if c not in content and roles.repeats(c)]
+    if reading.labeled and not reading.options.labels_path:
+        lost = [c for c in others if c != roles.label_column(content)]
+    else:
+        classes = reading.like.classes if reading.like else ()
+        lost = [c for c in others if classes and not {*roles.cells(c)} & {*classes}]
+    if lost:
+        yield (
+            f"the column {roles.title(lost)}, with no class in it, is left out of the text. "
+            "If it belongs there, list it in data.text_column."
+        )
 
 
 def _labeled_blocks(
@@ -122,7 +136,9 @@ def _labeled_blocks(
 def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
     """One column a pixel or a step, as in the CSV forms of MNIST and of the UCR archive."""
     source = roles.source
-    content = _value_columns(roles, reading)
+    channels = _named_channels(roles, reading)
+    content = [c for step in zip(*channels.values(), strict=True) for c in step]
+    content = content or _value_columns(roles, reading)
     label = _unnamed_label(roles, content, reading)
     content = [column for column in content if column != label]
     numbered = sum(bool(re.search(r"\d", roles.top.columns[column])) for column in content)
@@ -136,11 +152,13 @@ def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Itera
     table = without_units(table, content)
     numbers = Numbers(source, reading.options.decimal)
     sample = Block(table.top.lines, table.top.rows, []).numbers(content, numbers)
-    kind = shapes.guess_kind(sample, reading, source)
-    shapes.check_size(kind, sample.shape[1:], reading, source)
+    shape = (len(content) // len(channels), len(channels)) if channels else (len(content),)
+    sample = sample.reshape(-1, *shape)
+    kind = shapes.guess_kind(sample, reading, source, "series" if channels else None)
+    shapes.check_size(kind, shape, reading, source)
     nan_padding = shapes.padded_with_nan(sample)
     for block, columns in _labeled_blocks(table, roles, reading, content, label):
-        values = block.numbers(content, numbers)
+        values = block.numbers(content, numbers).reshape(-1, *shape)
         if kind == "image":
             values = values.astype(np.float32)
             chunk = shapes.image_chunk(reading, values, source, block.lines, columns)
@@ -149,6 +167,27 @@ def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Itera
                 reading, values, source, block.lines, columns, nan_padding=nan_padding
             )
         yield block.joined(chunk)
+
+
+def _named_channels(roles: ColumnRoles, reading: Reading) -> dict[str, list[int]]:
+    """The columns of each channel in the settings, where they are named as "ax_0" and "ay_0"."""
+    steps: dict[str, dict[int, int]] = {}
+    for column in roles.free:
+        if found := re.fullmatch(r"(.*?)(\d{1,9})(\D*)", roles.top.columns[column]):
+            name = (found[1] + found[3]).strip("_-. ")
+            steps.setdefault(name, {})[int(found[2])] = column
+    if len({frozenset(own) for own in steps.values()}) != 1:
+        return {}
+    wanted = reading.options.channel_columns
+    if wanted and steps.keys() >= {*wanted}:
+        return {name: [column for _, column in sorted(steps[name].items())] for name in wanted}
+    if not wanted and not reading.like and 1 < len(steps) < len(roles.numeric) / 2:
+        doubt = (
+            "each column is read as a step of one channel. If there are several, set "
+            f"data.channel_columns to {json.dumps([*steps])}."
+        )
+        reading.tell(roles.source, doubt, logging.WARNING)
+    return {}
 
 
 def _value_columns(roles: ColumnRoles, reading: Reading) -> list[int]:
@@ -201,14 +240,22 @@ def _unnamed_label(roles: ColumnRoles, content: Sequence[int], reading: Reading)
 def _stray_label(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> int | None:
     """In a pool of unknown width, an end column of whole numbers beside fractions is no step."""
     middle = roles.cells(content[len(content) // 2])
-    for column in () if all(map(_is_whole, middle)) else (content[0], content[-1]):
-        if all(map(_is_whole, cells := roles.cells(column))) and any(map(float, cells)):
+    for column in (content[0], content[-1]):
+        if not all(map(_is_whole, cells := roles.cells(column))):
+            continue
+        title = roles.title([column])
+        if any(map(float, cells)) and not all(map(_is_whole, middle)):
             guess = (
-                f"the column {roles.title([column])} seems to hold labels, and is left out. "
+                f"the column {title} seems to hold labels, and is left out. "
                 'If it is a step, set data.label_column to "".'
             )
             reading.tell(roles.source, guess, logging.WARNING)
             return column
+        # Padding, and the corner of an image, look the same.
+        square = math.isqrt(len(content)) ** 2 == len(content)
+        if not roles.top.header and not square and 3 * len({*cells}) <= len({*middle}):
+            doubt = f"the column {title} is read as a step. If it holds labels, name it in "
+            reading.tell(roles.source, f"{doubt}data.label_column.", logging.WARNING)
     return None
 
 

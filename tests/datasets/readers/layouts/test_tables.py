@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -280,3 +281,65 @@ def test_rows_that_are_marked_as_unlabeled(write, read, caplog):
     assert len(read(path)) == 8
     assert 'data.missing_labels to ["-1"]' in caplog.text
     assert describe(read(path, missing_labels=[-1])).classes == ("0", "1", "2")
+
+
+@pytest.mark.parametrize("form", ["{n}, {text}", "1,20{n} for {text}"])
+def test_a_line_of_a_txt_pool_keeps_its_first_number(write, read, form):
+    found = read(write("pool.txt", lines(form)), labeled=False)
+    assert found.table["text"].tolist() == lines(form).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("content", "labeled", "setting"),
+    [
+        (lines("{text}", "question"), False, "data.header"),
+        (lines("{text},please,{label}"), True, "data.text_column"),
+    ],
+)
+def test_words_are_never_left_out_in_silence(write, read, caplog, content, labeled, setting):
+    read(write("t.txt", content), labeled=labeled)
+    assert any(setting in r.message and r.levelname == "WARNING" for r in caplog.records)
+
+
+def test_fasttext_with_a_tab(write, read):
+    found = read(write("t.txt", lines("__label__{label}\t{text}"))).table
+    assert (found["text"].tolist(), found["label"].tolist()) == (TEXTS, LABELS)
+
+
+def test_labels_in_scientific_notation_are_whole_numbers(tmp_path, read):
+    steps = np.random.default_rng(0).normal(size=(6, 5))
+    np.savetxt(tmp_path / "t.txt", np.column_stack([[-1, 12] * 3, steps]))
+    assert read(tmp_path / "t.txt").table["label"].tolist() == ["-1", "12"] * 3
+
+
+def test_a_pool_of_whole_numbers_may_have_labels_in_front(tmp_path, read, caplog):
+    table = np.column_stack([[1, 2] * 6, np.arange(60).reshape(12, 5)])
+    np.savetxt(tmp_path / "t.tsv", table, "%d", "\t")
+    read(tmp_path / "t.tsv", labeled=False)
+    assert 'the column "1" is read as a step' in caplog.text
+    found = read(tmp_path / "t.tsv", labeled=False, label_column="1")
+    assert np.array_equal(found.values[..., 0], table[:, 1:])
+
+
+@pytest.mark.parametrize("form", ["{name}_{step}", "t{step}.{name}"])
+def test_a_wide_table_of_several_channels(tmp_path, read, caplog, form):
+    values = np.arange(4 * 11 * 2).reshape(4, 11, 2) / 2
+    columns = {
+        form.format(name=name, step=step): values[:, step, channel]
+        for step in range(11)
+        for channel, name in enumerate(["ax", "ay"])
+    }
+    table = pd.DataFrame(columns).sort_index(axis=1).assign(label=[*"abab"])
+    table.to_csv(tmp_path / "t.csv", index=False)
+    read(tmp_path / "t.csv")
+    advised = json.loads(re.search(r"data\.channel_columns to (.*)\.", caplog.text)[1])
+    found = read(tmp_path / "t.csv", channel_columns=advised)
+    pool = read(tmp_path / "t.csv", labeled=False, like=describe(found), channel_columns=advised)
+    assert np.array_equal(found.values, values) and np.array_equal(pool.values, values)
+
+
+def test_a_table_a_recording_with_its_label_and_no_times(write, read, tmp_path):
+    for name in ("run", "walk"):
+        write(f"set/{name}.csv", "x,z,label\n" + "".join(f"{n},0.5,{name}\n" for n in range(5)))
+    found = read(tmp_path / "set")
+    assert (found.values.shape, found.table["label"].tolist()) == ((2, 5, 2), ["run", "walk"])
