@@ -52,6 +52,14 @@ def untraceable():
     from tests.models.torch.modules import Tagged, torch
     return Tagged(lambda y, state: torch.tensor(y.detach().numpy()[:, -1]))
 
+def numpy_lengths():
+    from tests.models.torch.modules import Idiom, last_real
+    return Idiom(lambda lengths: lengths.data.cpu().numpy(), last_real)
+
+def listed_lengths():
+    from tests.models.torch.modules import Idiom, pooled
+    return Idiom(list, pooled)
+
 def pair(texts):
     ids = [[int(word[1:]) for word in text.split()] or [0] for text in texts]
     return np.array([row + [1] * (9 - len(row)) for row in ids]), np.array(list(map(len, ids)))
@@ -102,7 +110,11 @@ def test_an_export_serves_with_onnx_runtime_and_numpy_alone(opened, settings, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "rows"), [("attention", TEXTS), ("time_first", SERIES), ("counting", SERIES)]
+    ("name", "rows"),
+    [
+        *((name, TEXTS) for name in ("attention", "numpy_lengths", "listed_lengths")),
+        *((name, SERIES) for name in ("time_first", "counting")),
+    ],
 )
 def test_a_module_exports_with_its_weights_and_opens_again(opened, name, rows, tmp_path):
     model = opened(name, rows)

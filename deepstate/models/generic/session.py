@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 17
 # Floats that a batch holds over its steps.
 _VOLUME = 2**23
-# Multiplications from which the fast path repays the second that it takes to load.
-FAST_FROM = 5e9
+# Multiplications from which the fast path is worth loading for a trace.
+FAST_FROM = 2e8
 
 
 class Session:
@@ -63,7 +63,7 @@ class Session:
         return rows[np.argsort(-self._ends[rows], kind="stable")]
 
     def predict(self) -> Array:
-        if fast := self._fast_runner():
+        if fast := self._fast_runner(25 * FAST_FROM):  # With no steps to keep, it gains far less.
             return _finite(fast.predict(*self._fast_inputs(slice(None))))
         return _finite(self.reading(self._whole(self._scores)["scores"]))
 
@@ -80,7 +80,7 @@ class Session:
 
     def trace(self) -> Fields:
         """The fields of `Traces`, but for `tokens`."""
-        if fast := self._fast_runner():
+        if fast := self._fast_runner(FAST_FROM):
             traces = fast.trace(*self._fast_inputs(slice(None)), self._batch_size)
             fields = {name: getattr(traces, name) for name in self._sample_trace}
         else:
@@ -127,15 +127,15 @@ class Session:
     def _sample_trace(self) -> Fields:
         return self._whole(partial(self._trace, self._probe.views, True), self._sample)
 
-    def _fast_runner(self) -> "Runner | None":
-        """The fast path, if there is enough work for it and it gives the sample's whole trace."""
-        if self.engine.device != "cpu" or self._main.size * 1e5 < FAST_FROM:
+    def _fast_runner(self, least: float) -> "Runner | None":
+        """The fast path, from `least` multiplications, if it gives the sample's whole trace."""
+        if self.engine.device != "cpu" or self._main.size * 1e5 < least:
             return None
         try:
             probe = self._probe
             cells = [cell for layer in probe.layers.values() for cell in layer.cells]
             size = sum(cell.kernel.size + cell.recurrent_kernel.size for cell in cells)
-            if len(self.inputs) * probe.steps * size < FAST_FROM:
+            if len(self.inputs) * probe.steps * size < least:
                 return None
             main = next((x for x in probe.batch.values() if x.ndim > 1), self._main)
             for network in likely_networks(probe, main, self.reading):

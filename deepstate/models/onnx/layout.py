@@ -26,6 +26,7 @@ class Layout:
         inputs: the one that holds the steps comes first.
         axes: each input's axis of rows.
         states: the inputs that take a first hidden state. They get zeros unless they are given.
+        roles: the inputs that the padding shows, as `padding.role_of` names them.
         rows: the one batch size that the graph takes, if it takes no other.
         scores: the name of the value that holds the class scores, `outputs` for each row.
     """
@@ -33,6 +34,7 @@ class Layout:
     inputs: list[Input]
     axes: dict[str, int]
     states: frozenset[str]
+    roles: dict[str, str]
     rows: int | None = None
     scores: str = ""
     outputs: int = 0
@@ -59,7 +61,7 @@ class Layout:
             if value.dtype == object:
                 batch[value.name] = np.full(shape, "a", object)
             elif value.name not in self.states:
-                lengths = role_of(value.name) == "lengths"
+                lengths = self.roles.get(value.name) == "lengths"
                 whole = np.full(shape, steps) if lengths else (draws > 0.5) | (len(shape) == 1)
                 batch[value.name] = draws if value.dtype.kind == "f" and not lengths else whole
         return batch
@@ -94,7 +96,7 @@ def find_layout(graph: Graph) -> Layout:
     width, failure, shapes = maps[-1][1].shape[1] if maps else None, None, None
     part = graph.part(names, "cpu")
     for axes in _ways(inputs, states):
-        layout = Layout(inputs, axes, states)
+        layout = Layout(inputs, axes, states, _roles(graph, inputs[1:]))
         fixed = inputs[0].shape[axes[inputs[0].name]]
         try:
             found = part(layout.feeds(layout.trial(fixed or _ROWS)))
@@ -119,6 +121,16 @@ def find_layout(graph: Graph) -> Layout:
     if shapes is not None or failure is None:
         raise not_a_classifier(f"its outputs have shapes {shapes}")
     raise InputError(f"The graph fails on inputs of its own shapes: {gist(failure)}") from failure
+
+
+def _roles(graph: Graph, further: list[Input]) -> dict[str, str]:
+    stops = [x for node in graph.nodes if node.op_type in RECURRENT for x in node.input[4:5] if x]
+    packed = {*stops, *(name for node in graph.upstream(stops) for name in node.input)}
+    roles = {
+        x.name: "lengths" if x.name in packed and len(x.shape) == 1 else role_of(x.name)
+        for x in further
+    }
+    return {name: role for name, role in roles.items() if role}
 
 
 def _candidates(graph: Graph) -> list[str]:

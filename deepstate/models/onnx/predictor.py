@@ -11,11 +11,10 @@ from deepstate._files import atomic
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.errors import NotTrainableError, gist
 from deepstate.models.generic.engine import Batch
-from deepstate.models.generic.padding import role_of
 from deepstate.models.generic.predictor import EnginePredictor, check_device
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.onnx.engine import OnnxEngine, embedding, show_all_steps
-from deepstate.models.onnx.graph import RECURRENT, Graph, has_gpu
+from deepstate.models.onnx.graph import Graph, has_gpu
 from deepstate.models.onnx.layout import find_layout
 from deepstate.models.predictor import Expectations
 
@@ -31,17 +30,9 @@ class OnnxModel(EnginePredictor):
         self._stored: bytes = model.SerializeToString()
         self.graph = show_all_steps(Graph(onnx.load_from_string(self._stored)))
         self.layout = layout = find_layout(self.graph)
-        main, *rest = layout.inputs
+        main, self.roles = layout.inputs[0], layout.roles
         self.names = [value.name for value in self.graph.inputs]
         self.required = [name for name in self.names if name not in layout.states]
-        recurrent = (node for node in self.graph.nodes if node.op_type in RECURRENT)
-        stops = [name for node in recurrent for name in node.input[4:5] if name]
-        packed = {*stops, *(name for node in self.graph.upstream(stops) for name in node.input)}
-        roles = {
-            x.name: "lengths" if x.name in packed and len(x.shape) == 1 else role_of(x.name)
-            for x in rest
-        }
-        self.roles = {name: role for name, role in roles.items() if role}
         table = embedding(self.graph, layout)
         # PyTorch keeps the padding's row at zero.
         empty = [] if table is None else np.flatnonzero(~table.any(axis=1)).tolist()

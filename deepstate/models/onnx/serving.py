@@ -51,7 +51,7 @@ def predict(rows: Any, lengths: Sequence[int] | None = None) -> Any:
 @functools.cache
 def _load() -> tuple[Any, dict[str, Any]]:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3  # Its warnings are about how the graph was written.
+    options.log_severity_level = 4  # It warns of how the graph was written, and raises faults.
     session = onnxruntime.InferenceSession(_HERE / "model.onnx", options, ["CPUExecutionProvider"])
     return session, _read("preprocessing.json")
 

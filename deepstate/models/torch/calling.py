@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -22,6 +22,8 @@ from deepstate.models.generic.outputs import find_scores, not_a_classifier
 
 BATCH_SIZE = "batch_size"
 _STATE = re.compile(r"(.*_)?(hidden|states?|hx|hc|[hc]_?0|h|c)(_states?)?", re.IGNORECASE)
+_STATE_TYPES = (Tensor, tuple, type(None))
+_ROUNDING = 1e-5
 
 
 def is_state(name: str) -> bool:
@@ -39,9 +41,17 @@ def arguments(module: nn.Module) -> dict[str, bool]:
 
 
 def private_copy(module: nn.Module) -> nn.Module:
-    """A deep copy, even of a module that still holds a hidden state from its training."""
-    held = (value for part in module.modules() for value in vars(part).values())
-    memo = {id(x): x.detach().clone() for x in tensors_in(list(held)) if not x.is_leaf}
+    """A deep copy, even of a module that holds a hidden state from its training, or a log file."""
+    held = [value for part in module.modules() for value in vars(part).values()]
+    memo = {id(x): x.detach().clone() for x in tensors_in(held) if not x.is_leaf}
+    with suppress(TypeError):
+        return copy.deepcopy(module, dict(memo))
+    parts = {id(part): part for part in module.modules()}
+    for value in held:
+        try:
+            copy.deepcopy(value, memo | parts)
+        except TypeError:
+            memo[id(value)] = value
     return copy.deepcopy(module, memo)
 
 
@@ -162,18 +172,24 @@ def _fresh(module: nn.Module, rows: int) -> Iterator[None]:
     before = dict(own)
     if isinstance(own.get(BATCH_SIZE), int):
         own[BATCH_SIZE] = rows
-    if "hidden" in own and hasattr(module, "init_hidden"):
-        own["hidden"] = _first_state(module, rows)
+    if _state_maker(module):
+        kept = [name for name in own if is_state(name) and isinstance(own[name], _STATE_TYPES)]
+        if len(kept) == 1:
+            own[kept[0]] = _first_state(module, rows)
     try:
         yield
     finally:
         own.update(before)
 
 
+def _state_maker(module: nn.Module) -> Any:
+    names = ("init_hidden", "initHidden", "_init_hidden", "init_state", "init_hidden_state")
+    return next((getattr(module, name) for name in names if hasattr(module, name)), None)
+
+
 def _first_state(module: nn.Module, rows: int) -> Any:
     """From the module's `init_hidden`. Without one, None makes PyTorch start from zeros."""
-    make = getattr(module, "init_hidden", None) or getattr(module, "initHidden", None)
-    if make is None:
+    if (make := _state_maker(module)) is None:
         return None
     names, device = list(inspect.signature(make).parameters), next(module.parameters()).device
     return make(*[rows] * bool(names), *[device] * ("device" in names[1:2]))
@@ -191,29 +207,45 @@ def to_tensors(batch: Batch, module: nn.Module) -> dict[str, Tensor]:
 
 
 class _Ending(TorchFunctionMode):  # type: ignore[misc]
-    """Notes the last linear map's width, and `Engine.squashed` from what follows that."""
+    """Notes the last linear map's width, what is made from its result, and `Engine.squashed`."""
 
-    width: int | None = None
-    squashed: bool | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.width: int | None = None
+        self.squashed: bool | None = None
+        self.made: dict[int, Any] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").rstrip("_")
+        if any(id(x) in self.made for x in tensors_in(args)):
+            self.made[id(result)] = result
         if name == "linear":
-            self.width, self.squashed = result.shape[-1], False
+            self.width, self.squashed, self.made = result.shape[-1], False, {id(result): result}
         elif name in ("sigmoid", "special_expit"):
             self.squashed = True
         elif name in ("softmax", "exp", "tanh", "hardsigmoid"):
             self.squashed = None
         return result
 
+    def place(self, outputs: list[Tensor], rows: int) -> int | None:
+        """That of the scores. A hidden state that is handed back can be as wide as they are."""
+        order = sorted(range(len(outputs)), key=lambda n: id(outputs[n]) not in self.made)
+        place = find_scores([outputs[n].shape for n in order], rows, self.width)
+        return None if place is None else order[place]
+
 
 def find_calling(
     module: nn.Module, sample: Batch, head: Head | None
 ) -> tuple[Calling, bool | None]:
-    """The first way of calling that gives a line of scores a row, and if a sigmoid ends it."""
+    """The way of calling that gives each row its own line of scores, and if a sigmoid ends it."""
     failure, shapes = None, None
+    found: dict[float, tuple[Calling, bool | None]] = {}
     for calling in _ways(Calling(arguments(module), head=head), sample):
-        batch = {name: x[: calling.rows] for name, x in sample.items()}
+        if calling.rows and (found or shapes):
+            break
+        # Packing takes rows for steps without a word. Equal rows then get unequal scores.
+        rows = calling.rows or len(next(iter(sample.values())))
+        batch = {name: x[:1].repeat(rows, axis=0) for name, x in sample.items()}
         try:
             with _Ending() as ending:
                 outputs = calling.outputs(module, to_tensors(batch, module))
@@ -222,14 +254,18 @@ def find_calling(
                 raise
             failure = failure or error
             continue
-        rows = len(next(iter(batch.values())))
-        place = find_scores([x.shape for x in outputs], rows, ending.width)
-        if place is not None and not (calling.rows and shapes):
-            squashed = False if head else ending.squashed
-            if isinstance(module, torch.jit.ScriptModule) and outputs[place].numel() == rows:
-                squashed = "aten::sigmoid" in str(module.inlined_graph)
-            return replace(calling, place=place), squashed
-        shapes = shapes or (rows, [tuple(x.shape) for x in outputs])
+        if (place := ending.place(outputs, rows)) is None:
+            shapes = shapes or (rows, [tuple(x.shape) for x in outputs])
+            continue
+        scores, squashed = outputs[place].reshape(rows, -1), False if head else ending.squashed
+        if isinstance(module, torch.jit.ScriptModule) and scores.shape[1] == 1:
+            squashed = "aten::sigmoid" in str(module.inlined_graph)
+        spread = float((scores - scores[0]).nan_to_num().abs().max())
+        found.setdefault(spread, (replace(calling, place=place), squashed))
+        if spread <= _ROUNDING:
+            break
+    if found:
+        return found[min(found)]  # A module that draws at random has some spread in every way.
     if shapes:
         raise not_a_classifier("for {} rows its outputs have shapes {}".format(*shapes))
     assert failure is not None

@@ -3,26 +3,47 @@
 import io
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from torch.overrides import TorchFunctionMode
 
 from deepstate.errors import DeepStateError
 from deepstate.models.errors import gist
 from deepstate.models.generic.session import Session
+from deepstate.models.onnx.graph import RECURRENT
 from deepstate.models.torch.calling import Calling, private_copy, to_tensors
 from deepstate.models.torch.engine import TorchEngine
 
 _OPSET = 17
 
 
+class _Traceable(TorchFunctionMode):  # type: ignore[misc]
+    """Common idioms that the exporter would take for constants, put in words that it follows."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, x = getattr(func, "__name__", ""), args[0] if args else None
+        name = func.__self__.__name__ if name == "__get__" else name
+        if name in ("data", "numpy", "tolist") and x.ndim == 1 and not x.is_floating_point():
+            return x  # Lengths on their way to be packed.
+        if name == "as_tensor" and isinstance(x, list) and x and isinstance(x[0], Tensor):
+            return torch.stack(x)
+        result = func(*args, **kwargs or {})
+        if name.endswith(("max_pool1d", "avg_pool1d")) and result.shape[-1] == 1:
+            whole = x.amax(-1, keepdim=True) if "max" in name else x.mean(-1, keepdim=True)
+            return whole if torch.allclose(whole, result, 1e-4, 1e-6) else result
+        return result
+
+
 class _Served(nn.Module):  # type: ignore[misc]
-    def __init__(self, module: nn.Module, calling: Calling, names: list[str]) -> None:
+    def __init__(self, module: nn.Module, calling: Calling, names: list[str], helped: bool) -> None:
         super().__init__()
-        self.module, self._calling, self._names = module, calling, names
+        self.module, self._calling, self._names, self._helped = module, calling, names, helped
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         # The exporter crashes on a packed sequence whose steps nothing reads, so they are returned.
@@ -35,7 +56,9 @@ class _Served(nn.Module):  # type: ignore[misc]
         for part in self.module.modules():
             if isinstance(part, nn.RNNBase):
                 part.register_forward_hook(keep)
-        return self._calling(self.module, dict(zip(self._names, tensors, strict=True))), *unpacked
+        with _Traceable() if self._helped else nullcontext():
+            scores = self._calling(self.module, dict(zip(self._names, tensors, strict=True)))
+        return scores, *unpacked
 
 
 def onnx_graphs(module: nn.Module, session: Session) -> Iterator[bytes]:
@@ -44,10 +67,33 @@ def onnx_graphs(module: nn.Module, session: Session) -> Iterator[bytes]:
     Where a module calls len() on a tensor, the exporter takes the result for a constant.
     """
     for free in (["rows", "steps"], ["steps"], ["rows"], []):
-        yield _graph(module, session, free)
+        try:
+            graph = _graph(module, session, free, helped=True)
+        except DeepStateError:  # The module may need a true list or array.
+            graph = _graph(module, session, free, helped=False)
+        yield _with_long_lengths(graph)
 
 
-def _graph(module: nn.Module, session: Session, free: list[str]) -> bytes:
+def _with_long_lengths(graph: bytes) -> bytes:
+    """The exporter gives unpacked lengths the 32 bits of a recurrent node's, where 64 are due."""
+    model = onnx.load_from_string(graph)
+    nodes = list(model.graph.node)
+    short = {node.input[4] for node in nodes if node.op_type in RECURRENT and node.input[4:]} - {""}
+    del model.graph.node[:]
+    for node in nodes:
+        for place, name in enumerate(node.input):
+            if name in short and node.op_type not in RECURRENT:
+                node.input[place] = f"{name}/long"
+        model.graph.node.append(node)
+        for name in short.intersection(node.output):
+            cast = onnx.helper.make_node(
+                "Cast", [name], [f"{name}/long"], to=onnx.TensorProto.INT64
+            )
+            model.graph.node.append(cast)
+    return bytes(model.SerializeToString())
+
+
+def _graph(module: nn.Module, session: Session, free: list[str], helped: bool) -> bytes:
     assert isinstance(session.engine, TorchEngine)
     calling, module = session.engine.calling, private_copy(module).cpu().float().eval()
     rows = session.longest_first(np.arange(len(session.inputs)))
@@ -63,7 +109,7 @@ def _graph(module: nn.Module, session: Session, free: list[str]) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # What they fear, the export's check looks for.
             torch.onnx.export(
-                _Served(module, calling, list(tensors)).eval(),
+                _Served(module, calling, list(tensors), helped).eval(),
                 tuple(tensors.values()),
                 buffer,
                 input_names=list(tensors),

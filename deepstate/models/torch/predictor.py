@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from deepstate.errors import InputError
 from deepstate.models.encoders import Encoder, new_words, word_dropout
 from deepstate.models.generic.classifier import encode
 from deepstate.models.generic.engine import Batch
-from deepstate.models.generic.padding import role_of
+from deepstate.models.generic.padding import role_of, with_derived
 from deepstate.models.generic.predictor import EnginePredictor, check_device
 from deepstate.models.generic.session import Session
 from deepstate.models.inputs import Array, Inputs
@@ -26,12 +27,13 @@ from deepstate.models.options import TrainOptions
 from deepstate.models.predictor import Expectations
 from deepstate.models.torch.calling import BATCH_SIZE, Head, arguments, is_state, private_copy
 from deepstate.models.torch.engine import TorchEngine
-from deepstate.models.torch.export import onnx_graphs
 from deepstate.models.torch.files import PICKLE, WEIGHTS, save_weights, whole_module, with_weights
 from deepstate.models.torch.growing import add_words, word_embedding
 from deepstate.models.torch.training import Trainee
 
 log = logging.getLogger(__name__)
+
+_LENGTHS = {"lengths": "lengths"}
 
 
 class TorchPredictor(EnginePredictor):
@@ -59,7 +61,7 @@ class TorchPredictor(EnginePredictor):
         return check_device(device, torch.cuda.is_available(), "install PyTorch for CUDA")
 
     def session(self, inputs: Any, device: str, batch_size: int | None = None) -> Session:
-        session = super().session(inputs, device, batch_size)
+        session = self._session(self.prepare(inputs), device, batch_size)
         assert isinstance(session.engine, TorchEngine)
         name, (rows, *shape) = session.inputs.names[0], session.inputs.arrays[0].shape
         given = isinstance(inputs, np.ndarray | torch.Tensor)
@@ -98,6 +100,8 @@ class TorchPredictor(EnginePredictor):
         return result, encoder, history
 
     def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
+        from deepstate.models.torch.export import onnx_graphs  # Only this needs the package onnx.
+
         return onnx_graphs(self.module, self.session(inputs, "cpu"))
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -113,6 +117,18 @@ class TorchPredictor(EnginePredictor):
         # Only a module that was opened with trust comes with no function, and is stored whole.
         return {"framework": "torch", "trust": not self.function, "head": head}
 
+    def _session(self, inputs: Inputs, device: str, batch_size: int | None) -> Session:
+        try:
+            return super().session(inputs, device, batch_size)
+        except InputError:
+            # A single argument does not show that it takes the lengths too, paired or packed.
+            if len(inputs.arrays) == len(arguments(self.module)) == 1:
+                with suppress(InputError):
+                    session = super().session(with_derived(inputs, _LENGTHS), device, batch_size)
+                    self.roles, self.required = dict(_LENGTHS), self.names
+                    return session
+            raise
+
     def _engine(self, device: str, sample: Batch) -> TorchEngine:
         return TorchEngine(self.module, self.head, device, sample)
 
@@ -121,7 +137,13 @@ class TorchPredictor(EnginePredictor):
             inputs = pad_packed_sequence(inputs, batch_first=True)
         if isinstance(inputs, Mapping) and len(arguments(self.module)) == 1:
             return dict(inputs)
-        return super()._by_name(inputs)
+        named = super()._by_name(inputs)
+        stateless = [name for name in self.names if not is_state(name) or name == self.names[0]]
+        if not isinstance(inputs, Mapping) and len(named) <= len(stateless):
+            ranks = {getattr(x, "ndim", 1) for name, x in named.items() if name not in stateless}
+            if ranks == {1} and all(x is not None for x in named.values()):
+                return dict(zip(stateless, named.values(), strict=False))  # Lengths are no state.
+        return {name: x for name, x in named.items() if x is not None}
 
     def _conform(self, name: str, array: Array) -> tuple[Array, np.dtype[Any]]:
         if array.dtype == object:

@@ -14,6 +14,7 @@ from tests.models.torch.modules import (
     Reader,
     Sentiment,
     Tagged,
+    TimeFirst,
     last_output,
     nn,
     sentences,
@@ -94,6 +95,12 @@ def test_lengths_as_a_further_input(exported, module):
     assert_same(deepstate.trace(graph, {"in1": LENGTHS, "in0": IDS}), expected)
     if module.packs:
         assert_same(deepstate.trace(graph, IDS), expected)
+
+
+def test_time_first_with_lengths_that_have_no_telling_name(exported):
+    module, axes = TimeFirst(), {"a": {0: "steps", 1: "rows"}, "b": {0: "rows"}}
+    graph = exported(module, IDS.T, LENGTHS, input_names=["a", "b"], dynamic_axes=axes)
+    assert_same(deepstate.trace(graph, (IDS, LENGTHS)), deepstate.trace(module, (IDS, LENGTHS)))
 
 
 def test_first_states_as_further_inputs_start_from_zeros(exported):

@@ -73,6 +73,37 @@ class Reader(nn.Module):
         return self.out((self.query(y).masked_fill(~real, -1e9).softmax(1) * y).sum(1))
 
 
+class TimeFirst(Reader):
+    def __init__(self):
+        super().__init__()
+        self.rnn.batch_first = False
+
+    def forward(self, text, lengths):
+        y, h = self.rnn(pack(self.words(text), lengths, enforce_sorted=False))
+        return self.out(h[-1] + unpack(y)[0].sum(0))
+
+
+class Idiom(Reader):
+    """Ways to handle lengths that PyTorch's exporter gets wrong by itself."""
+
+    def __init__(self, listed, read):
+        super().__init__(padding=1)
+        self.listed, self.read = listed, read
+
+    def forward(self, pair):
+        text, lengths = pair
+        x = pack(self.words(text), self.listed(lengths), batch_first=True, enforce_sorted=False)
+        return self.out(self.read(*unpack(self.rnn(x)[0], batch_first=True)))
+
+
+def last_real(y, lengths):
+    return y.gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, 1, UNITS))[:, 0]
+
+
+def pooled(y, lengths):
+    return nn.functional.max_pool1d(y.relu().transpose(1, 2), y.size(1)).squeeze(2)
+
+
 class Sentiment(nn.Module):
     """Takes its first state as an argument, and puts one sigmoid on every step."""
 

@@ -1,4 +1,5 @@
 import logging
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.models.torch.modules import (
     Reader,
     Sentiment,
     Tagged,
+    TimeFirst,
     assert_steps,
     last_output,
     nn,
@@ -60,6 +62,13 @@ def test_time_first_takes_its_rows_first_too(caplog):
     assert not caplog.text
     deepstate.trace(module, X.swapaxes(0, 1))
     assert "read as 9 rows of 40 steps" in caplog.text
+
+
+def test_a_packed_time_first_module_is_not_fed_rows_for_steps():
+    module, (ids, lengths) = TimeFirst(), sentences()
+    ids = np.pad(ids, ((0, 0), (0, 20)))  # With this many steps, PyTorch takes it either way.
+    found = deepstate.trace(module, (ids, lengths))
+    assert np.allclose(found.probabilities, own(module, ids.T, lengths), atol=1e-5)
 
 
 @pytest.mark.parametrize("pool", ["state", "gather", "mean", "attention"])
@@ -198,6 +207,50 @@ def test_rarer_ways_to_write_a_module():
     found = deepstate.trace(TakesPacked(last_output), packed)
     assert found.lengths.tolist() == lengths.tolist()
     assert np.allclose(found.confidences[:, 0], own(plain, X[:, :1]).max(axis=1), atol=1e-5)
+
+
+class TakesPair(Reader):
+    def forward(self, pair):
+        text, lengths = pair
+        return super().forward(text, lengths)
+
+
+class TakesState(Reader):
+    def forward(self, text, hidden=None, lengths=None):
+        assert hidden is None
+        return super().forward(text, lengths)
+
+
+def test_lengths_find_their_place():
+    ids, lengths = sentences()
+    expected = own(Reader(), ids, lengths)
+    for module, inputs in [
+        (TakesPair(), ids),
+        (TakesState(), (ids, lengths)),
+        (TakesState(), (ids, None, lengths)),
+    ]:
+        assert np.allclose(deepstate.trace(module, inputs).probabilities, expected, atol=1e-5)
+
+
+class KeepsState(Tagged):
+    """Its features are as wide as its scores, and it holds what cannot be copied."""
+
+    def __init__(self):
+        super().__init__(last_output, "GRU", classes=UNITS)
+        self.batch_size, self.lock = 4, threading.Lock()
+        self.hidden_state = self.init_hidden()
+
+    def init_hidden(self):
+        return torch.zeros(1, self.batch_size, UNITS)
+
+    def forward(self, x):
+        _, self.hidden_state = self.rnn(x, self.hidden_state)
+        return self.hidden_state[0], self.out(self.hidden_state[0])
+
+
+def test_a_kept_state_starts_anew_and_is_not_taken_for_the_scores():
+    plain = Tagged(last_output, "GRU", classes=UNITS)
+    assert_steps(deepstate.trace(KeepsState(), X), lambda n: own(plain, X[:, :n]))
 
 
 def test_a_head_that_takes_one_length_ends_on_the_modules_output():
