@@ -36,8 +36,9 @@ def erase(
         if not agreed:
             raise InputError("Nothing was erased. Answer y, or add --yes.")
     done = methods.erase(ids, reason=reason, by=by)
+    erased = list(dict.fromkeys(row["id"] for row in done.rows))
     click.echo(
-        f"Erased {some([row['id'] for row in done.rows], _MOST_LINES)}. Files blanked: "
+        f"Erased {some(erased, _MOST_LINES)}. Files blanked: "
         f"{len(done.blanked):,}; deleted: {len(done.deleted):,}; removed from DVC's cache: "
         f"{done.cached:,}."
     )

@@ -14,7 +14,7 @@ from deepstate.workspace.audit.erasures import own_folders
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.audit.verify import verify
 from deepstate.workspace.batches import open_batches
-from deepstate.workspace.erasure import blanking, copies, inputs
+from deepstate.workspace.erasure import blanking, copies, inputs, vocabularies
 from deepstate.workspace.erasure.locks import relock
 from deepstate.workspace.erasure.reach import out_of_reach
 from deepstate.workspace.erasure.targets import find_targets
@@ -72,6 +72,8 @@ class _Plan:
         self.targets = targets = find_targets(workspace, ids)
         self.rewrites = dict(blanking.rewrites(workspace, targets))
         self.rewrites.update(inputs.rewrites(workspace, targets))
+        words = vocabularies.own_words(workspace, targets)
+        self.rewrites.update(vocabularies.rewrites(workspace, words))
         raw = copies.raw_copies(workspace, targets)
         self.deleted = raw + copies.handoff_files(workspace, targets)
         self.deleted += copies.remade_files(workspace)
@@ -80,6 +82,7 @@ class _Plan:
         self.hashes = {path: file_hash(path, "md5") for path in files if path.is_file()}
         going = {*self.rewrites, *self.deleted}
         self.objects = set(copies.cached_objects(self.cache, targets, {p.name for p in raw}))
+        self.objects.update(vocabularies.cached_objects(workspace, self.cache, words))
         # Equal files share one object in the cache.
         self.objects -= {md5 for path, md5 in self.hashes.items() if path not in going}
         listed = targets.rows.drop(columns="digest").to_dict("records")

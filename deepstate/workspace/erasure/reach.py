@@ -18,8 +18,10 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
     """`reached` has the names of the files that the erasure rewrites."""
     rows = targets.rows.dropna(subset="source")
     rows = rows[~rows["source"].isin(reached)]
-    if places := [*map(place, rows["source"], rows["line"])]:
-        yield f"Your source files, and any version of them in git or DVC: {some(places, 10, '; ')}."
+    rows = rows.sort_values(["source", "line"])
+    # All of them, since the user has to remove each one.
+    if places := "; ".join(map(place, rows["source"], rows["line"])):
+        yield f"Your source files, and any version of them in git or DVC: {places}."
     if recordings := sorted(set(targets.rows["recording"].dropna())):
         yield f"Other windows of the recording {some(recordings)}, which may share its steps."
     remotes = dvc.remotes(workspace.root)
@@ -37,15 +39,15 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
         for kind in ("labeled", "pool")
         for learner in learners(workspace, kind, targets.ids(kind))
     }
-    # With no labeled file, the first model takes its vocabulary from the first pool rows.
+    # With no labeled file, the first model takes its preprocessing from the first pool rows.
     if any(
         targets.among(pd.read_parquet(f)).any() for f in stored_shards(workspace.base.reference)
     ):
         models.add(0)
     if models:
         yield (
-            f"The models that trained on it ({some(sorted(models), 30)}), their exports and their "
-            "copies in MLflow. A model's vocabulary may keep a text's words."
+            f"The weights of the models that trained on it ({some(sorted(models), 30)}). Their "
+            "exports and their copies in MLflow, whose vocabulary may keep a text's words."
         )
     yield "Reports and exported data that you saved under a name of your own."
 

@@ -9,14 +9,14 @@ import pandas as pd
 import pytest
 
 from deepstate import DeepStateError, Workspace
-from deepstate._files import write_json
+from deepstate._files import read_json, write_json
 from deepstate.api import frames
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.store import StoredRows
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
-from tests.support.workspaces import Driver, image_data, program, texts, write_csv
+from tests.support.workspaces import Driver, image_data, program, text_data, texts, write_csv
 
 
 def plain(path):
@@ -99,6 +99,32 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     assert (found["state"], found["text"], found["label"]) == ("erased", None, None)
     assert [(c["kind"], c["reason"]) for c in found["changes"]] == [("erase", "request 12")]
     assert "Erased    2 rows" in user("lineage", "--model", 1).out
+
+
+def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_path):
+    labeled, pool, truth = text_data(tmp_path)
+    named = [(f"n{n}", f"call Zorvanek Zorvanek {'now ' * n}", "music") for n in range(4)]
+    write_csv(labeled, ["id", "text", "label"], texts(240, 0, "l") + named)
+    settings = {"teacher.encoder": None, "model.units": 8, "train.epochs": 1}
+    workspace = Workspace.create(
+        tmp_path / "w", labeled=labeled, pool=pool, budget=20, settings=settings
+    )
+    workspace.run()
+    assert "data/base/model/preprocessing.json" in holders(workspace.path, [b"zorvanek"])
+    before = workspace.predict(pool / "first.csv")
+
+    workspace.erase([row[0] for row in named])
+    assert holders(workspace.path, [b"zorvanek", b"Zorvanek"]) == set()
+    pd.testing.assert_frame_equal(workspace.predict(pool / "first.csv"), before)
+
+    write_csv(pool / "next.csv", ["id", "text"], [(n, f"fresh novel {n}") for n in range(9)])
+    for _ in range(2):
+        workspace.run()
+        workspace.label({row: truth.get(row, "music") for row in workspace.batch()["id"]})
+        workspace.run()
+    ids = read_json(Round(workspace.path, 2).model / "preprocessing.json")["ids"]
+    assert "novel" in ids and len(set(ids.values())) == len(ids)
+    assert workspace.verify()
 
 
 @pytest.mark.parametrize("name", ["images-closed", "series-open"])

@@ -1,0 +1,63 @@
+"""The words that models took from the rows and from no other, such as a name or a number."""
+
+from collections.abc import Iterator, Set
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from deepstate._files import file_hash, read_json, write_json
+from deepstate.models.preprocessing import splitter
+from deepstate.workspace.audit.erasures import BLANK_TEXT, erasures, own_folders, stored_shards
+from deepstate.workspace.audit.lineage import settings_of
+from deepstate.workspace.erasure.blanking import Rewrite
+from deepstate.workspace.erasure.targets import Targets, set_of
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.versioning.cache import Cache
+
+_RECIPE = "preprocessing.json"
+
+
+def own_words(workspace: WorkspaceFolder, targets: Targets) -> set[str]:
+    """The words of these rows that no other row has, and that no imported model came with."""
+    first = workspace.base.model / _RECIPE
+    if not first.is_file() or (recipe := read_json(first))["kind"] != "text":
+        return set()
+    split = splitter(recipe)
+    words = {w for text in targets.rows["text"].dropna() if text != BLANK_TEXT for w in split(text)}
+    if settings_of(workspace.base).model.path:
+        words.difference_update(recipe["ids"])
+    for shard in stored_shards(*own_folders(workspace.root)):
+        if words and "text" in (table := pd.read_parquet(shard)):
+            others = table["text"][~targets.among(table, set_of(workspace.root, shard))]
+            words.difference_update(*map(split, others[others != BLANK_TEXT]))
+    return words
+
+
+def rewrites(workspace: WorkspaceFolder, words: Set[str]) -> Iterator[Rewrite]:
+    """The other words keep their numbers, so each model reads every other row as it did."""
+    for where in (workspace.base, *workspace.rounds()):
+        if (path := where.model / _RECIPE).is_file() and _knows(path, words):
+            yield path, partial(_write_without, path, words)
+
+
+def cached_objects(workspace: WorkspaceFolder, cache: Cache, words: Set[str]) -> Iterator[str]:
+    """The md5 of each vocabulary in DVC's cache with these words, or that an erasure replaced.
+
+    The latter is for a clone, where the rows are blank already and tell no words.
+    """
+    entries = erasures(workspace.ledger.entries())
+    replaced = {before for entry in entries for before, _ in entry.body["rewritten"].values()}
+    for md5 in filter(None, {cache.listing(folder).get(_RECIPE) for folder in cache.folders()}):
+        path = cache.path(md5)
+        if path.is_file() and (_knows(path, words) or file_hash(path) in replaced):
+            yield md5
+
+
+def _knows(recipe: Path, words: Set[str]) -> bool:
+    return not words.isdisjoint(read_json(recipe).get("ids", ()))
+
+
+def _write_without(source: Path, words: Set[str], to: Path) -> None:
+    recipe = read_json(source)
+    write_json(to, recipe | {"ids": {w: n for w, n in recipe["ids"].items() if w not in words}})
