@@ -38,7 +38,7 @@ def command(
         f'  "{pair["classes"][0]}" and "{pair["classes"][1]}": {pair["rows"]:,} rows'
         for pair in confused_pairs(table)[: None if pairs else _PAIRS]
     ]
-    lines = [] if pairs else list(_lines(table, top or _SHOWN))
+    lines = [] if pairs else list(_lines(table, top))
     lines += ["Classes that are often confused:", *confused] if confused else []
     if review and len(table):
         lines.append("They are up for review: run `deepstate labels serve`, and open Audit.")
@@ -47,9 +47,10 @@ def command(
     click.echo("\n".join(map(printable, lines or ["No two classes are often confused."])))
 
 
-def _lines(table: "pd.DataFrame", shown: int) -> Iterator[str]:
-    likely = int((table["score"] >= 0.5).sum())
-    yield f"Labels in doubt: {len(table):,}. More likely wrong than right: {likely:,}."
+def _lines(table: "pd.DataFrame", top: int | None) -> Iterator[str]:
+    likely, shown = int((table["score"] >= 0.5).sum()), top or _SHOWN
+    title = "Labels most in doubt" if len(table) == top else "Labels in doubt"
+    yield f"{title}: {len(table):,}. More likely wrong than right: {likely:,}."
     for row in table.head(shown).to_dict("records"):
         yield f"{row['score']:.2f}  {row['id']}: {row['label']} -> {row['suggested']}"
         if "text" in row:

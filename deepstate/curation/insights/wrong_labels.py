@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import solve_triangular
 from scipy.special import softmax
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.covariance import empirical_covariance, shrunk_covariance
+from sklearn.metrics import euclidean_distances
 
 from deepstate.curation.features.space import Features
 from deepstate.curation.insights.neighbours import directions, nearest
@@ -19,6 +22,7 @@ _LEAST_ROWS = 3
 _PART, _NEIGHBOURS, _SHARE_OF_NEIGHBOURS = 4000, 3, 0.6
 # A label this many times less likely than the best is kept from the second fit.
 _SUSPECT = 20
+_SHRINKAGE = 0.7
 # Square distances, of which that between two rows taken at random is 2.
 _NEARLY_EQUAL, _NEARER_THAN_USUAL = 0.1, 0.2
 
@@ -88,7 +92,7 @@ def conflicts(points: Floats, labels: Numbers) -> dict[int, int]:
     for rows in (np.flatnonzero(cells == cell) for cell in np.unique(cells)):
         if len(rows) > 1:
             distances, places = nearest(points[rows], 8)
-            usual = np.median(distances[:, -1]) ** 2
+            usual = float(np.median(distances[:, -1])) ** 2
             near = distances**2 <= max(min(_NEARLY_EQUAL, _NEARER_THAN_USUAL * usual), 1e-4)
             clash = near & (labels[rows][places] != labels[rows][:, None])
             for row in np.flatnonzero(clash.any(axis=1)):
@@ -114,5 +118,25 @@ def _judged(features: Features, labels: Numbers, classes: int, traffic: Mask) ->
         closest = np.sort(likeness[:, labels == number], axis=1)[:, -_NEIGHBOURS:]
         mean = closest.mean(axis=1) if closest.size else 0
         scores[:, number] += _SHARE_OF_NEIGHBOURS * np.log(mean + 1e-3)
-    sharpness = fit_blend([scores[trusted]], labels[trusted], np.array([5.0]))[0]
-    return np.asarray(softmax(max(sharpness, 0.1) * scores.astype(float), axis=1))
+    views = (scores.astype(float), _nearness(features.points, labels, classes, trusted))
+    # Each is calibrated alone: the two err on different rows, which their mean then shows.
+    factors = (fit_blend([view[trusted]], labels[trusted], np.array([5.0]))[0] for view in views)
+    odds = [max(factor, 0.1) * view for factor, view in zip(factors, views, strict=True)]
+    return np.asarray(softmax(np.mean(odds, axis=0), axis=1))
+
+
+def _nearness(points: Floats, labels: Numbers, classes: int, trusted: Mask) -> Floats:
+    """(rows, classes): a shrunken linear discriminant, with each row out of its class's mean."""
+    members = np.eye(classes, dtype=np.float32)[labels] * trusted[:, None]
+    counts = members.sum(axis=0)
+    means = members.T @ points / np.maximum(counts, 1)[:, None]
+    spread = empirical_covariance((points - means[labels]) * trusted[:, None], assume_centered=True)
+    spread = shrunk_covariance(spread.astype(float), _SHRINKAGE) + 1e-9 * np.eye(len(spread))
+    factor = np.linalg.cholesky(spread)
+    sides = (solve_triangular(factor, side.T, lower=True).T for side in (points, means))
+    others = np.maximum(counts - members, 1)
+    # The mean of the other rows lies further off, and that of few rows is less sure.
+    distances = euclidean_distances(*sides, squared=True) * (counts / others) ** 2
+    distances /= (1 + 1 / others) * len(spread)
+    distances = np.where(counts > members, distances, distances.max(axis=1, keepdims=True))
+    return np.asarray(4 * (distances.min(axis=1, keepdims=True) - distances))
