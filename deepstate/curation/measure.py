@@ -29,8 +29,6 @@ _BLEND, _BLEND_SPREAD = np.array([0.0, 0.6, 0.3]), np.array([0.7, 0.15, 0.15])
 _REFIT, _REFIT_SPREAD = np.array([0.0, 1.0]), np.array([1.5, 0.5])
 # No row is taken to be safer than this share of the average, or its weight would be ruinous.
 _FLOOR = 0.15
-# The interval takes the risks to tell rows apart less well than they seem to.
-_CAUTION = 0.9
 _SHIFTS = np.sinh(np.linspace(-3.3, 3.3, 81))
 _MOST_ROWS = 20_000
 
@@ -59,7 +57,7 @@ class Sample:
     @property
     def weights(self) -> Floats:
         """How many pool rows each row stands for."""
-        weights = (self.labels != UNKNOWN).astype(float)
+        weights: Floats = (self.labels != UNKNOWN).astype(float)
         weights[self.drawn] = 1 / self.inclusion[self.drawn]
         return weights
 
@@ -132,9 +130,8 @@ def measure(guesses: Guesses, sample: Sample) -> Interval:
 
     covered = drawn | ((labels == UNKNOWN) & (sample.inclusion > 0) & drawn.any())
     errors, unsure = int((wrong & ~covered).sum()), int((~answered & ~covered).sum())
-    low, high = errors, errors + unsure
+    low, high = float(errors), float(errors + unsure)
     if drawn.any():
-        odds = _CAUTION * odds
         rest = _thinned(odds[covered & ~drawn])
 
         def total(outcomes: Mask, side: int) -> float:
@@ -243,7 +240,8 @@ def _score_bound(odds: Floats, wrong: Mask, weights: Floats, side: int) -> float
     This inverts the score test. With one risk and one weight for all, it is Wilson's interval.
     """
     chances = sigmoid(odds + _SHIFTS[:, None])
-    excess = (chances - wrong) @ weights
+    # The sample's own rows are known, so each stands for one row fewer.
+    excess = (chances - wrong) @ (weights - 1)
     squares = weights * (weights - 1)
     variance = (chances * (1 - chances)) @ squares
     # Where errors have turned up in rows that were thought safe, the risks understate the noise.

@@ -23,6 +23,7 @@ TRIALS = (
     "slices_taught",
     "new_classes",
     "next_batch",
+    "next_round",
     "audit",
 )
 
@@ -33,9 +34,11 @@ parser.add_argument("--repeats", type=int, default=10)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--encoder", type=Path)
 parser.add_argument("--cleanlab", help="The Python of an environment that has cleanlab.")
+parser.add_argument("--benchmark", type=Path, help="The --out of `deepstate benchmark --scenario`.")
 given = parser.parse_args()
 trial = getattr(trials, given.trial)
 trial = partial(trial, cleanlab=given.cleanlab) if given.trial == "audit" else trial
+trial = partial(trial, benchmark=given.benchmark) if given.trial == "next_round" else trial
 lines = [
     {"scenario": folder.name, **line}
     for folder in given.folders

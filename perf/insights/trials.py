@@ -2,11 +2,15 @@
 
 import subprocess
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.stats import binom
 
+from deepstate._files import read_json
+from deepstate.benchmark.field.scenarios import TEAMS
 from deepstate.curation.insights import forecast, wrong_labels
 from deepstate.curation.insights.by_class import mean_score
 from deepstate.curation.insights.neighbours import directions, nearest
@@ -14,6 +18,8 @@ from deepstate.curation.insights.new_classes import find_new_classes
 from deepstate.curation.insights.slices import Evidence, find_slices, least_size
 from deepstate.curation.insights.traits import traits_of
 from deepstate.curation.measure import UNKNOWN, Sample, Z, draw_sample, measure, refitted, sigmoid
+from deepstate.curation.metrics import emphasis
+from deepstate.curation.options import MetricOptions
 from perf.insights.scenarios import unsure
 
 LABELS, SEARCHED, MEASURED, SPOILT = 100, 3000, 200, 0.7
@@ -24,6 +30,14 @@ def _sample(guesses, truth, count, rng, picked=(), by_class=False):
     rows, inclusion = draw_sample(guesses, labels == UNKNOWN, count, rng, by_class=by_class)
     labels[rows] = truth[rows]
     return Sample(labels, np.isin(np.arange(len(truth)), rows), inclusion)
+
+
+def _random_shares(truth, count, rng, picked):
+    """As batches draw them: every row has the same chance."""
+    labels, free = np.full(len(truth), UNKNOWN), np.setdiff1d(np.arange(len(truth)), picked)
+    drawn = np.isin(np.arange(len(truth)), rng.choice(free, count, replace=False))
+    labels[picked], labels[drawn] = truth[picked], truth[drawn]
+    return Sample(labels, drawn, np.full(len(truth), count / len(free)))
 
 
 def _uniform_labels(error, width):
@@ -37,7 +51,10 @@ def _uniform_labels(error, width):
 
 
 def field_error(scenario, repeats, rng):
-    """The first model; and a model that equals its teacher, which has had three batches."""
+    """The first model; and a model that equals its teacher, which has had three batches.
+
+    `shares held` is for an interval from those batches' random shares alone.
+    """
     pool, truth = scenario.pool, scenario.labels[scenario.pool]
     rows = np.concatenate([scenario.validation, pool])
     features = scenario.features.take(rows)
@@ -45,7 +62,7 @@ def field_error(scenario, repeats, rng):
     picked = unsure(first[-len(pool) :], 3 * scenario.plan["budget"], rng)
     later = scenario.teacher(np.concatenate([scenario.train, pool[picked]])).probabilities(features)
     for name, model, teacher, known in (
-        ("first", scenario.model[rows], first, ()),
+        ("first", scenario.model[rows], first, picked[:0]),
         ("taught", later, later, picked),
     ):
         guesses = scenario.guesses(model, teacher, scenario.labels[rows], pool)
@@ -53,6 +70,8 @@ def field_error(scenario, repeats, rng):
         samples = (_sample(guesses, truth, LABELS, rng, known) for _ in range(repeats))
         found = [measure(guesses, sample) for sample in samples]
         width = np.mean([one.high - one.low for one in found])
+        shares = (_random_shares(truth, len(picked) // 10, rng, known) for _ in range(repeats))
+        rough = [measure(guesses, sample) for sample in shares]
         yield {
             "model": name,
             "error": error,
@@ -60,6 +79,7 @@ def field_error(scenario, repeats, rng):
             "held": np.mean([one.low <= error <= one.high for one in found]),
             "width": width,
             "saving": _uniform_labels(error, width) / LABELS,
+            "shares held": np.mean([one.low <= error <= one.high for one in rough]),
         }
 
 
@@ -199,6 +219,24 @@ def next_batch(scenario, repeats, rng):
             )
     means = dict(zip(("held", "width", "forecast", "gain"), np.mean(lines, axis=0), strict=True))
     yield {"forecasts": len(lines), **means}
+
+
+def next_round(scenario, repeats, rng, benchmark):
+    """Rounds 2 and 3 of the benchmark's default arm: the forecast, and the real model's gain."""
+    played = read_json(benchmark / f"cache/{scenario.name}-seed-{scenario.seed}/round-2.json")
+    gains = pd.read_csv(benchmark / f"field/{scenario.name}/default-seed-{scenario.seed}.csv")
+    metric, asked = MetricOptions.model_validate(TEAMS[scenario.name].metric), []
+    ids, first = pd.Index(scenario.rows.table["id"].iloc[scenario.pool]), scenario.train
+    for number, batch in ((2, played["first"]), (3, played["second"])):
+        asked += batch
+        bought = scenario.pool[ids.get_indexer([row for row in asked if row not in played["held"]])]
+        teacher = scenario.teacher(np.concatenate([first, bought]))
+        free = scenario.features.take(scenario.pool[~ids.isin(asked)][:SEARCHED])
+        weights = emphasis(teacher.probabilities(free).mean(axis=0), scenario.classes, metric)
+        curve = forecast.learning_curve(teacher, len(first) + np.arange(len(bought)), free, weights)
+        ahead, gain = forecast.forecast(curve, len(batch)), gains["gain"][number]
+        held = ahead.low <= gain <= ahead.high
+        yield {"round": number, **asdict(ahead), "real gain": gain, "held": held}
 
 
 def audit(scenario, repeats, rng, cleanlab=None):

@@ -48,6 +48,15 @@ def test_the_interval_holds_the_truth_whatever_the_risk(risk):
     assert np.mean([one.estimate for one in found]) == pytest.approx(truth.mean(), abs=0.01)
 
 
+def test_it_still_holds_when_half_the_pool_is_sampled():
+    guesses, truth = world()
+    found = intervals(Guesses(guesses.classes, np.full(ROWS, 0.15)), truth, ROWS // 2)
+    # That of a plain sample drawn without replacement.
+    width = 2 * 1.96 * (truth.var() / ROWS) ** 0.5
+    assert np.mean([one.high - one.low for one in found]) == pytest.approx(width, rel=0.05)
+    assert np.mean([one.low <= truth.mean() <= one.high for one in found]) >= 0.92
+
+
 def test_a_fair_risk_saves_a_third_of_the_labels():
     guesses, truth = world()
     low, high = wilson(120 * truth.mean(), 120)
@@ -84,10 +93,13 @@ def test_rows_that_came_later_count_by_their_own_chance():
     rng, truth = np.random.default_rng(0), (np.arange(ROWS) >= 1000).astype(int)
     guesses = Guesses(np.zeros(ROWS, int), np.full(ROWS, 0.1))
     inclusion = joint_inclusion([np.full(1000, 0.3), np.full(ROWS, 0.1)], ROWS)
-    found = measure(
-        guesses, answered(truth, np.flatnonzero(rng.random(ROWS) < inclusion), inclusion)
-    )
-    assert found.low < 1 / 3 < found.high < 0.45
+    found = []
+    for _ in range(60):
+        first = rng.choice(1000, 300, replace=False)
+        second = rng.choice(np.setdiff1d(range(ROWS), first), 120, replace=False)
+        found.append(measure(guesses, answered(truth, [*first, *second], inclusion)))
+    assert np.mean([one.low < 1 / 3 < one.high < 0.5 for one in found]) >= 0.92
+    assert np.mean([one.estimate for one in found]) == pytest.approx(1 / 3, abs=0.01)
 
 
 def test_the_labels_said_to_be_needed_give_that_width():
