@@ -6,12 +6,25 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
+
+# What the setting "auto" means in this thread, if that has been settled.
+current: ContextVar[str | None] = ContextVar("device", default=None)
 
 _lock = threading.Lock()
 _users: Counter[str] = Counter()
 _undo: dict[str, Callable[[], None]] = {}
+
+
+@contextmanager
+def defaulting_to(device: str) -> Iterator[None]:
+    token = current.set(device)
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 @contextmanager

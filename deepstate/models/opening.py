@@ -13,7 +13,7 @@ from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models import checks
+from deepstate.models import checks, devices
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import gist
 from deepstate.models.exports import read_export
@@ -75,6 +75,8 @@ def load_model(path: str, custom_objects: Any, trust: bool, weights: str | None)
     return loading.load_model(path, custom_objects, trust, weights=weights)
 
 
+# Both try a few rows, which must not reach a GPU where the settings say cpu.
+@devices.defaulting_to("cpu")
 def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     """The user's own model, set up for these rows and, where they have them, their labels."""
     if options.path is None:
@@ -87,6 +89,7 @@ def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     return set_up(_storable(model, options.function), options, schema, rows)
 
 
+@devices.defaulting_to("cpu")
 def open_checked(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     """The user's model, once it is seen to fit these labeled rows."""
     model = open_classifier(options, schema, rows)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.errors import InputError, some
+from deepstate.models import devices
 from deepstate.models.generic import padding
 from deepstate.models.generic.engine import Batch, Engine
 from deepstate.models.generic.outputs import single_steps
@@ -138,4 +139,5 @@ def check_device(device: str, has_gpu: bool, mend: str) -> str:
         raise InputError(f'device is "{device}", but must be auto, cpu or gpu.')
     if device == "gpu" and not has_gpu:
         raise InputError(f"device is gpu, but none is found. Use device auto or cpu, or {mend}.")
+    device = (devices.current.get() or device) if device == "auto" else device
     return "gpu:0" if has_gpu and device != "cpu" else "cpu"

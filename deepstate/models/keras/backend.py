@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any, cast
 
 import keras
@@ -16,8 +15,6 @@ from deepstate.models.batches import cores
 
 Tensor = Any
 NAME: str = keras.backend.backend()
-
-_device: ContextVar[str | None] = ContextVar("device", default=None)
 
 
 def hush_mask_warning() -> None:
@@ -47,7 +44,7 @@ def resolve_device(device: str) -> str:
     """Where work will run: "cpu" or "gpu:0". Within `running_on`, "auto" is that device."""
     if device not in ("auto", "cpu", "gpu"):
         raise InputError(f'device is "{device}", but must be auto, cpu or gpu.')
-    if device == "auto" and (current := _device.get()):
+    if device == "auto" and (current := devices.current.get()):
         return current
     if device != "cpu" and has_gpu():
         if clash := devices.cudnn_clash():
@@ -70,7 +67,7 @@ def running_on(device: str) -> Iterator[None]:
     """Place work on a device that `resolve_device` named. That holds for the calling thread."""
     hush_mask_warning()
     with contextlib.ExitStack() as stack:
-        stack.callback(_device.reset, _device.set(device))
+        stack.enter_context(devices.defaulting_to(device))
         if has_gpu():
             stack.enter_context(keras.device("cpu:0" if device == "cpu" else device))
         if device != "cpu":

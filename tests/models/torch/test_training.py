@@ -8,7 +8,7 @@ from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 from deepstate.models.errors import Diverged
 from deepstate.models.lessons import Lesson, plain_lesson
-from deepstate.models.opening import load_classifier, open_classifier, placement
+from deepstate.models.opening import load_classifier, open_checked, open_classifier, placement
 from deepstate.models.options import ModelOptions, TrainOptions
 from tests.models.torch.modules import WORDS, torch
 
@@ -83,6 +83,13 @@ def test_the_padding_is_the_vocabularys_own(opened):
     ids, lengths = model.encode(TWO).arrays
     assert lengths.tolist() == [len(text.split()) for text in TWO.table["text"]]
     assert ((ids == 1) == (np.arange(ids.shape[1]) >= lengths[:, None])).all()
+
+
+def test_a_model_is_set_up_and_checked_without_a_gpu(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    options = ModelOptions(path="nets:sigmoid", vocabulary=str(tmp_path / "words.txt"))
+    model = open_checked(options, describe(TWO), TWO)
+    assert placement(model, "auto")["device"] == "gpu:0"
 
 
 def test_a_seed_gives_the_same_bytes_and_the_best_epoch_is_kept(opened, tmp_path):
