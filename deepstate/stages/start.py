@@ -43,7 +43,7 @@ def start_without_labels(job: Job[Base]) -> None:
         write_rows(base.splits / name, rows.kind, [none.assign(split=pd.array([], dtype="str"))])
         write_rows(base.variants / name, rows.kind, [none.assign(parent=pd.array([], dtype="str"))])
     if settings.model.path:
-        model = open_classifier(settings.model, schema)
+        model = open_classifier(settings.model, schema, rows)
     else:
         model = train_first(rows, none, schema, settings.model, job.seed, settings.device)
     model.save(base.model)

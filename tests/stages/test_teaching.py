@@ -3,16 +3,18 @@
 import shutil
 from itertools import islice
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+from keras import layers
 
 from deepstate import Workspace
 from deepstate.benchmark.field.comparison import read_scenario
 from deepstate.benchmark.field.rounds import begin, play
 from deepstate.workspace.params import read_settings
 from tests.conftest import run_cli
-from tests.support.workspaces import Driver, text_data, write_csv
+from tests.support.workspaces import Driver, image_data, text_data, write_csv
 
 TAUGHT = ("teacher.enabled=true", "teacher.encoder=null", "select.strategy=auto")
 
@@ -98,6 +100,23 @@ def test_a_workspace_starts_with_no_labels(tmp_path):
     assert np.mean(guesses["label"].to_numpy() == list(truth.values())) > 0.7
     user = Driver(run_cli, workspace.path, truth)
     user("verify"), user("lineage"), user("report"), user("insights"), user("run")
+
+
+def test_a_model_of_ones_own_starts_with_no_labels(tmp_path):
+    _, pool, _ = image_data(tmp_path)
+    own = keras.Sequential([keras.Input((8, 8)), layers.GRU(4), layers.Dense(10, "softmax")])
+    own.save(tmp_path / "own.keras")
+    workspace = Workspace.create(
+        tmp_path / "w",
+        pool=pool,
+        classes=list("0123456789"),
+        model=tmp_path / "own.keras",
+        budget=20,
+    )
+    workspace.run()
+    assert len(workspace.batch()) == 20
+    served = keras.saving.load_model(workspace.path / "data/base/model/model.keras")
+    np.testing.assert_array_equal(served.get_weights()[0], own.get_weights()[0])
 
 
 def test_a_stored_workspace_gets_a_teacher_when_asked(released):
