@@ -68,7 +68,7 @@ def field_benchmark(
             rows = TEAMS[team].scenario(data_dir, 0).pool
             options = TeacherOptions(enabled=True, encoder=AUTO)
             encoder = encoder_at_hand(options, rows, Path(scratch))
-            vectors = encoder and remembering(sentence_features(encoder))
+            vectors = remembering(sentence_features(encoder)) if encoder else None
             own = [arm for arm in arms if arm != "no-download" or rows.kind == "text"]
             if rows.kind == "text" and not encoder and own != ["no-download"]:
                 raise InputError(

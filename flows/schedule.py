@@ -31,7 +31,7 @@ from deepstate.flows.advance import advance, tell_once
 from deepstate.flows.runtime import QUIET_CHILDREN, connected, own_server, variables
 from deepstate.flows.server import LocalServer
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
-from deepstate.workspace.history import now
+from deepstate.workspace.stamps import now
 from deepstate.workspace.status import status_of
 
 log = logging.getLogger(__name__)

@@ -49,8 +49,8 @@ def check() -> Check:
     from deepstate.models.errors import gist
     from deepstate.models.keras import trials
 
-    gpus, devices, machine = nvidia_smi("name,memory.total,driver_version"), trials.devices(), {}
-    machine |= {"DeepState": deepstate.__version__, "Python": platform.python_version()}
+    gpus, devices = nvidia_smi("name,memory.total,driver_version"), trials.devices()
+    machine = {"DeepState": deepstate.__version__, "Python": platform.python_version()}
     machine |= {"system": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"}
     machine |= trials.describe() | {"Numba": metadata.version("numba")}
     machine |= {f"GPU {number}": gpu for number, gpu in enumerate(gpus)}

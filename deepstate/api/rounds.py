@@ -21,7 +21,7 @@ class RoundMethods(WorkspaceBase):
 
         if measure is not None and not (isinstance(measure, Integral) and measure > 0):
             raise InputError(f"measure is {measure!r}. Give a count of labels, such as 100.")
-        request = {} if measure is None else {"measure": int(measure)}
+        request: dict[str, int] = {} if measure is None else {"measure": int(measure)}
         with progress_unless_logged(), requesting(self._folder(), request):
             advance(self._folder(), proceed=proceed)
         return self.status()

@@ -80,7 +80,7 @@ def held_out_digests(data: Data, study: Study | None = None) -> "pd.Series[str]"
     held = np.flatnonzero(data.is_held)
     kept = [data.rows(held if study is None else np.union1d(held, study.rows[study.is_probe]))]
     kept += (data.split(name, variants=True) for name in ("validation", "test"))
-    return pd.concat([rows.table["digest"] for rows in kept])
+    return pd.concat([rows.table[["digest"]] for rows in kept])["digest"]
 
 
 def taught_lesson(

@@ -90,7 +90,7 @@ class Export:
                 f"The export preprocesses with code of its own. Copy {_package(reference)}.py from "
                 f"{self.folder} to the current folder, and set model.preprocess to {reference}."
             )
-        channels = np.size(self.recipe.get("scale"))
+        channels = np.size(self.recipe.get("scale", 1))
         arrays = kind in ("image", "series")
         if schema and arrays and (schema.kind != kind or channels not in (1, *schema.shape[-1:])):
             wide = f" of {channels} channels" if channels > 1 else ""

@@ -19,7 +19,7 @@ from deepstate.reports.graph import graph_lines
 from deepstate.reports.lineage import counted
 from deepstate.reports.picks import class_colors, top_picks
 from deepstate.reports.progress import Outcome, advice_of, points
-from deepstate.workspace import history
+from deepstate.workspace import history, stamps
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
@@ -58,7 +58,7 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
     content = {
         "name": workspace.root.name,
         "version": deepstate.__version__,
-        "written": history.now(),
+        "written": stamps.now(),
         "suites": _suites(workspace),
         "model": None,
     }
@@ -125,7 +125,7 @@ def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> in
 def _drift(rounds: list[Round]) -> dict[str, Any] | None:
     """The drift of the last rows that came in, with the classes whose share moved most."""
     for round_ in reversed(rounds):
-        drift = read_json(round_.drift)
+        drift: dict[str, Any] = read_json(round_.drift)
         if drift["new_rows"] and "class_shares" in drift:
             shares = sorted(drift["class_shares"].items(), key=lambda s: -abs(s[1][1] - s[1][0]))
             moved = shares[:_MOST_DRIFT_CLASSES]

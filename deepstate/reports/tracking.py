@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from deepstate._files import read_json, write_text
-from deepstate.workspace import history
+from deepstate.workspace import stamps
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.params import read_settings
@@ -31,7 +31,7 @@ def log_rounds(workspace: WorkspaceFolder) -> None:
         return
     name = options.experiment or workspace.root.name
     told = workspace.local / "told" / "mlflow"
-    state = history.seal([options.uri, name, read_json(rounds[-1].record)["hash"]])
+    state = stamps.seal([options.uri, name, read_json(rounds[-1].record)["hash"]])
     if told.is_file() and told.read_text() == state:
         return
     for key, value in _ENVIRONMENT.items():
@@ -96,7 +96,7 @@ def _metrics(workspace: WorkspaceFolder, round_: Round, serving: int) -> dict[st
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         name = prefix + key.replace(":", "_")
         flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: value}

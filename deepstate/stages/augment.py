@@ -19,8 +19,8 @@ from deepstate.datasets.validation.checks import validate_augmented
 from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace.catalog import Part, read_parts, write_parts
-from deepstate.workspace.history import seal
 from deepstate.workspace.layout import SPLITS, Base, Round
+from deepstate.workspace.stamps import seal
 
 log = logging.getLogger(__name__)
 

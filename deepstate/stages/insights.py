@@ -38,12 +38,12 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
 
     labeled = curated.labeled()
     own = labeled.table
-    checked = pd.Index(stored.checked).get_indexer(own["key"].str.partition(":")[2])
+    checked = pd.Index(stored.checked).get_indexer(pd.Index(own["key"].str.partition(":")[2]))
     checked[own["split"] != "validation"] = -1
     ranks = pd.Series(luck(own["digest"])).groupby(own["label"]).rank().mask(checked >= 0, 0)
     kept = np.sort(np.argsort(ranks.to_numpy(), kind="stable")[:_MOST_LABELED])
     labeled, checked = labeled.take(kept), checked[kept]
-    labels = pd.Index(reading.classes).get_indexer(labeled.table["label"])
+    labels = pd.Index(reading.classes).get_indexer(pd.Index(labeled.table["label"]))
 
     rows = replace(concat([pool, labeled]), channels=labeled.channels)
     points = directions(features_in(workspace, rows).points)

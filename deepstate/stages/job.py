@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from deepstate._files import read_json, write_json
 from deepstate.errors import DeepStateError
 from deepstate.labeling.resolve import Resolution, resolve
-from deepstate.workspace import history
+from deepstate.workspace import stamps
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import PARAMS, Base, Round
 from deepstate.workspace.params import read_settings
@@ -110,7 +110,7 @@ class Job(Generic[Where]):
     def scratch(self, stage: str, key: object) -> Path:
         """A folder that outlives a crash, and is found again as long as `key` is the same."""
         home = self.workspace.local / "scratch" / stage
-        folder = home / history.seal([key, provenance.environment()])[:16]
+        folder = home / stamps.seal([key, provenance.environment()])[:16]
         for other in set(home.glob("*")) - {folder}:
             shutil.rmtree(other)
         folder.mkdir(parents=True, exist_ok=True)
@@ -154,7 +154,7 @@ def run_stage(
         path.unlink(missing_ok=True)
     module, _, name = stage.function.partition(":")
     function = getattr(import_module(f"deepstate.stages.{module}"), name)
-    started, clock = history.now(), time.perf_counter()
+    started, clock = stamps.now(), time.perf_counter()
     settings = settings_for(where)
     position = _position(where, stage, settings)
     function(Job(workspace, where, settings, run_shards, position))  # type: ignore[type-var]

@@ -145,7 +145,9 @@ class _View:
             support[unseen] = confidences[unseen]
         labels = np.full(len(guesses), UNKNOWN)
         # A class that the model lacks gets a number that is no guess.
-        labels[checked] = pd.Index(classes).get_indexer(study.validation.table["label"]) % 2**15
+        labels[checked] = (
+            pd.Index(classes).get_indexer(pd.Index(study.validation.table["label"])) % 2**15
+        )
         risk = risks(guesses, confidences, support, labels).risk.astype(np.float16)
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
 
@@ -190,7 +192,9 @@ class _View:
         used = ids.isin(random) & (held >= 0)
         saving = forecast.labels_saved(
             (study.teacher.features, study.features.take(used)),
-            np.concatenate([pd.Index(study.classes).get_indexer(table["label"]), held[used]]),
+            np.concatenate(
+                [pd.Index(study.classes).get_indexer(pd.Index(table["label"])), held[used]]
+            ),
             bought[table["id"].iloc[bought].isin(picks["id"][~picks["sampled"]])],
             np.flatnonzero([*(table["id"].isin(random) & study.teacher.traffic), *used[used]]),
         )

@@ -27,9 +27,9 @@ from deepstate.stages.shards import fingerprint
 from deepstate.workspace.catalog import Catalog, held_out_rows
 from deepstate.workspace.encoders import stored_encoder
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Round
 from deepstate.workspace.settings import Settings
+from deepstate.workspace.stamps import seal
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,8 @@ def data_of(job: Job[Round]) -> Data:
         job.curated.classes,
         known.labels,
         {row: weight for row, weight in held.items() if row not in known.erased},
-        known.erased,
+        # A row that arrived labeled trains as an added row, so it is neither guessed nor probed.
+        known.erased | known.covered.keys(),
         cache(lambda: _FeatureCache(job.workspace, job.settings, rounds).vectors()),
     )
 
@@ -110,7 +111,7 @@ class _FeatureCache:
         self.compute = featurizer(
             reference, settings.seed, encoder=encoder, function=teacher.features
         )
-        shaped_by = [
+        shaped_by: list[object] = [
             teacher.features,
             fingerprint([], [teacher.features]),
             encoder and encoder.name,

@@ -100,7 +100,7 @@ class Catalog:
     def take(self, candidates: NDArray[Any]) -> Rows:
         """These candidates, each with the `folder`, `shard` and `row` at which it is stored."""
         places = self.locate(candidates)
-        return fetch(self.root, places).assign(**{name: places[name] for name in places})
+        return fetch(self.root, places).assign(**{name: places[name] for name in places.columns})
 
     def locate(self, candidates: NDArray[Any]) -> pd.DataFrame:
         """The `folder`, `shard` and `row` at which each of these candidates is stored."""

@@ -4,10 +4,7 @@ The gate's promotion is the writing of a round's record. A rollback, or a promot
 gate, is one more event in the list of rollbacks. Each is one rename, so none is ever half made.
 """
 
-import hashlib
-import json
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +14,8 @@ from deepstate.labeling.entries import user_name
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.stamps import now, seal
 from deepstate.workspace.versioning import pipelines
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def rollbacks(workspace: WorkspaceFolder) -> list[dict[str, Any]]:
@@ -101,10 +95,6 @@ def _switch(workspace: WorkspaceFolder, kind: str, to: int, reason: str) -> dict
     event["hash"] = seal([event, earlier[-1]["hash"] if earlier else None])
     write_json(workspace.root / layout.ROLLBACKS, [*earlier, event])
     return event
-
-
-def seal(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def is_news(labels: Mapping[str, str], last: Round | None) -> bool:

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from deepstate._files import file_hash
-from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Round
+from deepstate.workspace.stamps import seal
 
 
 @pytest.fixture

@@ -65,8 +65,8 @@ def read_scenario(
             raise InputError(f"{path} has no rows.")
         return concat([chunk.rows for chunk in chunks])
 
-    first = labeled and read(labeled, None, labels=True)
-    unlabeled = read(pool, first and describe(first), labels=False)
+    first = read(labeled, None, labels=True) if labeled else None
+    unlabeled = read(pool, describe(first) if first else None, labels=False)
     ids, schema = unlabeled.table["id"], describe(first or unlabeled)
     schema = replace(schema, classes=schema.classes or tuple(settings.model.classes or ()))
     ahead = read(future, schema, labels=True)
@@ -164,7 +164,7 @@ def compare_rounds(
 
     Under one seed, all strategies start from the same splits and model 0.
     """
-    lines, vectors = [], encoder and remembering(sentence_features(encoder))
+    lines, vectors = [], remembering(sentence_features(encoder)) if encoder else None
     for seed in range(settings.seed, settings.seed + seeds):
         seeded = settings.model_copy(update={"seed": seed})
         log.info("Seed %d: model 0", seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -40,7 +41,8 @@ def write_report(out: Path) -> Path:
     return out / "field.md"
 
 
-def _last(runs: pd.DataFrame) -> "pd.Series[float]":
+def _last(runs: pd.DataFrame) -> Any:
+    """A series of the final scores, by arm, team and seed."""
     return runs[runs["round"] == ROUNDS].set_index(["arm", "team", "seed"])["score"].sort_index()
 
 

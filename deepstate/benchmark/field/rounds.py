@@ -227,4 +227,5 @@ def next_batch(
 
 def _as_stored(traces: Traces) -> Traces:
     arrays = {name: getattr(traces, name) for name in ARRAYS}
-    return replace(traces, **{n: halved(n, a).astype(a.dtype) for n, a in arrays.items()})
+    stored: dict[str, Any] = {n: halved(n, a).astype(a.dtype) for n, a in arrays.items()}
+    return replace(traces, **stored)

@@ -26,7 +26,7 @@ def image_features(reference: Rows, seed: int) -> Callable[[Rows], Array]:
         """(images, down, across, pixels), each patch with its contrast evened out."""
         scaled = np.asarray(images, np.float32).reshape(*images.shape[:3], -1) / spread
         small = (down @ scaled.transpose(0, 3, 1, 2) @ across.T).transpose(0, 2, 3, 1)
-        cut = sliding_window_view(small, size, axis=(1, 2))  # type: ignore[call-overload]
+        cut = sliding_window_view(small, size, axis=(1, 2))
         cut = cut.reshape(*cut.shape[:3], -1)
         cut = cut - 0.9 * cut.mean(axis=3, keepdims=True)
         return np.asarray(cut / np.sqrt(np.square(cut).mean(axis=3, keepdims=True) + 0.1))

@@ -95,7 +95,8 @@ def find_slices(evidence: Evidence, traits: Traits, places: Floats) -> list[Slic
     # One trait is easier to act on than two, or than a cluster, so those must do clearly better.
     handicap = np.where(np.arange(len(names)) < len(traits.names), 1, 0.85)
 
-    whole, left, found = _rate(table, plain, evidence, everyone), everyone.copy(), []
+    whole, left = _rate(table, plain, evidence, everyone), everyone.copy()
+    found: list[Slice] = []
     while len(found) < MOST_SLICES:
         rating = _rate(table, plain, evidence, left) if found else whole
         fresh = table.T @ left.astype(float) >= 0.5 * table.sum(axis=0)

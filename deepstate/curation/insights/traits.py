@@ -94,7 +94,7 @@ def _quantities(rows: Rows) -> Iterator[tuple[str, Floats]]:
     if rows.values is None:
         texts = rows.table["text"]
         size = texts.str.len().clip(lower=1)
-        yield "a count of words", texts.str.split().str.len().to_numpy(float)
+        yield "a count of words", np.array([len(text.split()) for text in texts], float)
         for name, pattern in (("digits", r"\d"), ("capitals", "[A-Z]"), ("non-ASCII", r"[^ -~\s]")):
             yield f"a share of {name}", (texts.str.count(pattern) / size).to_numpy(float)
     elif rows.kind == "image":

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -59,7 +60,7 @@ def train_trial(name: str, device: str) -> Outcome:
 
         def train() -> None:
             if x.ndim == 3:
-                effort = {"epochs": 5, "batch_size": _BATCH}
+                effort: dict[str, Any] = {"epochs": 5, "batch_size": _BATCH}
                 fit(model, x, labels, validation=(x, labels), learning_rate=_RATE, **effort)
             else:
                 targets = np.eye(_CLASSES, dtype=np.float32)[labels]

@@ -11,15 +11,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Two registers of AVX-512 or AVX2, or four of NEON.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 
 Vector = Any
 Emit = Callable[..., Any]
+intrinsic: Callable[[Emit], Emit] = extending.intrinsic
 
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 

@@ -62,7 +62,8 @@ def pack_cell(cell: Cell) -> kernels.PackedCell:
         bias, recurrent_bias = bias + recurrent_bias, np.zeros_like(bias)
     return kernels.PackedCell(
         kind or _KINDS[cell.kind],
-        *(kernels.ACTIVATIONS.index(name) for name in (cell.activation, cell.gate_activation)),
+        kernels.ACTIVATIONS.index(cell.activation),
+        kernels.ACTIVATIONS.index(cell.gate_activation),
         *(pack(x, columns // units) for x in (cell.kernel, cell.recurrent_kernel)),
         *(widen(x, columns // units) for x in (bias, recurrent_bias)),
     )

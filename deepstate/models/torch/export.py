@@ -27,7 +27,8 @@ class _Traceable(TorchFunctionMode):  # type: ignore[misc]
     """Common idioms that the exporter would take for constants, put in words that it follows."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, x = getattr(func, "__name__", ""), args[0] if args else None
+        x: Any = args[0] if args else None
+        name = getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name
         if name in ("data", "numpy", "tolist") and x.ndim == 1 and not x.is_floating_point():
             return x  # Lengths on their way to be packed.

@@ -65,4 +65,5 @@ def pick(request: Request) -> Picks:
     if labeled is None and request.advice is None:
         log.warning("The strategy calibrated has no labeled rows to learn from, so gini picks.")
         return uncertainty.pick_by_gini(request)
-    return by_ranker(request, labeled and calibrate(labeled, request.candidates, request.seed))
+    ranker = calibrate(labeled, request.candidates, request.seed) if labeled else None
+    return by_ranker(request, ranker)

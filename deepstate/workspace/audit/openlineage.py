@@ -8,7 +8,7 @@ from typing import Any
 
 import deepstate
 from deepstate._files import read_json
-from deepstate.workspace import history, layout
+from deepstate.workspace import history, layout, stamps
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
@@ -39,7 +39,7 @@ def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
     stages = sorted(provenance["stages"].values(), key=lambda stage: stage["started"])
     version = provenance["environments"][stages[-1]["environment"]]["deepstate"]
     # The same in every export and clone, so that a server takes a repeated event for the same run.
-    identity = history.seal([read_json(workspace.base.provenance), where.number])
+    identity = stamps.seal([read_json(workspace.base.provenance), where.number])
     tags = {"round": where.number, "seed": settings_of(where).seed}
     inputs, outputs = _datasets(workspace, where)
 
@@ -88,7 +88,7 @@ def _datasets(workspace: WorkspaceFolder, where: Base | Round) -> tuple[list[Eve
     if isinstance(where, Round):
         # One data set for the pool, which may be a hundred thousand pictures.
         if files := read_json(where.sources)["files"]:
-            read[settings_of(where).pool.path] = history.seal(files)
+            read[settings_of(where).pool.path] = stamps.seal(files)
         if where.cutoff.is_file():
             read[layout.LEDGER] = read_json(where.cutoff)["hash"]
 

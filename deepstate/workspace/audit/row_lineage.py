@@ -96,9 +96,7 @@ def _in_labeled(workspace: WorkspaceFolder, row: str) -> Iterator[Record]:
     for split in SPLITS:
         for folder, variants in given_folders(workspace, known, split):
             for stored in _matching(folder, "id", row):
-                label = next(
-                    iter(Curated(workspace, known).rows([key]).table["label"].dropna()), None
-                )
+                label = _given_label(workspace, key)
                 yield _stored(stored, "labeled", 0) | {
                     "split": split,
                     "variants": _variants(variants, row, 0),
@@ -108,6 +106,14 @@ def _in_labeled(workspace: WorkspaceFolder, row: str) -> Iterator[Record]:
                     "label": label,
                     "models": learners(workspace, "labeled", [row]),
                 }
+
+
+def _given_label(workspace: WorkspaceFolder, key: str) -> str | None:
+    """Today's label of a row that came labeled. An answer to its twin in the pool overrules it."""
+    known = workspace.resolution()
+    twins = (known.outcome(row)[1] for row, given in known.covered.items() if given == key)
+    own = Curated(workspace, known).rows([key]).table["label"].dropna()
+    return next(filter(None, (*twins, *own)), None)
 
 
 def _answers(known: Resolution, key: str) -> list[Record]:
@@ -122,6 +128,9 @@ def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Itera
             # A later round makes the variants again if the settings have changed.
             remade = ((r.variants / round_.folder.name, r.number) for r in later)
             state, label = resolution.outcome(row)
+            if label is None and row in resolution.covered:
+                label = _given_label(workspace, resolution.covered[row])
+                state = state if label else "cannot_tell"
             is_asked = row in resolution.batch_of or row in resolution.covered
             yield _stored(stored, "pool", round_.number) | {
                 "source": PoolFiles(round_).path(stored["source"]),
@@ -192,7 +201,8 @@ def learners(workspace: WorkspaceFolder, kind: str, rows: Collection[str]) -> li
         table = lessons(where)
         own = table[(table["set"] == kind) & table["origin"].isin(rows)]
         if len(own):
-            taught = own.sort_values("label")[["label", "guess"]].iloc[0].to_dict()
+            first = own.sort_values("label").iloc[0]
+            taught = {"label": first["label"], "guess": first["guess"]}
             found[number] = {"model": number, "inherited": False, **taught}
         elif (parent := inherited_from(where)) is not None and parent in found:
             found[number] = found[parent] | {"model": number, "inherited": True}

@@ -16,8 +16,8 @@ from deepstate.workspace.audit.erasures import erasures, returned_content, vouch
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Base, Pipeline, Round
+from deepstate.workspace.stamps import seal
 from deepstate.workspace.versioning import spare_locks
 from deepstate.workspace.versioning.journal import Journal
 from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain

@@ -26,9 +26,9 @@ from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace.catalog import has_catalog
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.history import seal
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.params import read_settings
+from deepstate.workspace.stamps import seal
 
 log = logging.getLogger(__name__)
 

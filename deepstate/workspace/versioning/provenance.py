@@ -9,8 +9,8 @@ from typing import Any
 
 import deepstate
 from deepstate._files import read_json, write_json
-from deepstate.workspace.history import now, seal
 from deepstate.workspace.layout import Pipeline
+from deepstate.workspace.stamps import now, seal
 
 _PACKAGES = (
     "dvc",

@@ -10,8 +10,8 @@ from deepstate.labeling.entries import Answer
 from deepstate.stages import promote
 from deepstate.workspace.audit.verify import verify
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.history import seal
 from deepstate.workspace.layout import Round
+from deepstate.workspace.stamps import seal
 from deepstate.workspace.versioning import lockfiles
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.workspaces import program

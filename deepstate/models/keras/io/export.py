@@ -1,7 +1,7 @@
 """Write a classifier as a folder that serves with Keras alone."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from deepstate.models.exports import write_export
 from deepstate.models.keras.io import serving
@@ -19,6 +19,6 @@ def export_classifier(classifier: "Classifier", folder: Path) -> None:
     """
     recipe, custom = classifier.encoder.recipe, classifier.custom_objects
     save_model(classifier.model, folder / "model.keras")
-    about = {"output": output_form(classifier.model), "custom_objects": custom}
+    about: dict[str, Any] = {"output": output_form(classifier.model), "custom_objects": custom}
     about |= {"trust": classifier.trust} | recipe
     write_export(folder, classifier.classes, about, serving, [recipe.get("function"), custom])

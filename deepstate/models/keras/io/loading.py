@@ -79,7 +79,7 @@ def _custom_objects(given: Any) -> dict[str, Any]:
     found = load_object(given) if isinstance(given, str) else given or {}
     if isinstance(found, Mapping):
         # Saved again, the model names each object as the object names itself.
-        return {getattr(x, "__name__", name): x for name, x in found.items()} | dict(found)
+        return {str(getattr(x, "__name__", name)): x for name, x in found.items()} | dict(found)
     if callable(found):
         return {found.__name__: found}
     return {name: value for name, value in vars(found).items() if not name.startswith("__")}

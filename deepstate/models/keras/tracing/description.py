@@ -125,11 +125,8 @@ def _cell(cell: Any, backwards: bool) -> Cell | None:
     gate = getattr(cell, "recurrent_activation", activations.sigmoid)
     if cell.activation not in _NAMES or gate not in _NAMES:
         return None
-    bias, recurrent_bias, *_ = (
-        *(np.atleast_2d(_array(cell.bias)) if cell.use_bias else []),
-        None,
-        None,
-    )
+    biases = list(np.atleast_2d(_array(cell.bias))) if cell.use_bias else []
+    bias, recurrent_bias, *_ = (*biases, None, None)
     return Cell(
         _KINDS[type(cell)],
         _array(cell.kernel),

@@ -135,7 +135,7 @@ def _front(anatomy: Anatomy, source: Slot, first: Node | None, values: Values) -
 def _real(found: Description, read: dict[str, Array]) -> Array | None:
     x = read["x"]
     if found.padding is not None:
-        return np.asarray(x != found.padding).reshape(*x.shape[:2], -1).any(axis=2)
+        return np.asarray(np.not_equal(x, found.padding).reshape(*x.shape[:2], -1).any(axis=2))
     if ("mask" in read) != found.network.layers[0].masked:
         raise ValueError("a mask reaches the recurrent layer otherwise than its wiring shows")
     real = read.get("mask", read.get("filled"))

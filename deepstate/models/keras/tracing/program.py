@@ -108,7 +108,7 @@ class Loaded:
         if form not in self._fast:
             with self.program.using(self.weights):
                 found = describe_part(self.program.anatomy, form)
-            self._fast[form] = found and (found, Runner(found.network))
+            self._fast[form] = (found, Runner(found.network)) if found else None
         return self._fast[form]
 
 

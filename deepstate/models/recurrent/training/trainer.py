@@ -113,7 +113,8 @@ class Trainer:
         runs = [lane.run(inputs[steps.reads(n > 0)], steps) for n, lane in enumerate(lanes)]
 
         dense = self.weights[shape.embedding + 3 * len(lanes) :]
-        top, layers = np.hstack([final for final, _ in runs]), []
+        top = np.hstack([final for final, _ in runs])
+        layers: list[tuple[Array, ...]] = []
         for kernel, bias, rate in zip(dense[::2], dense[1::2], shape.dropouts[1:], strict=True):
             passed = dropout(top, rate) * (top > 0 if layers else 1)
             layers.append((kernel, passed, top * passed))
@@ -149,8 +150,8 @@ class _Steps:
 
     def reads(self, backward: bool) -> Array:
         """For each line, its place among the steps as they follow one another row by row."""
-        ends = np.cumsum(self._lengths)[self._row]
-        return ends - 1 - self._time if backward else ends - self._lengths[self._row] + self._time
+        back = self._time + 1 if backward else self._lengths[self._row] - self._time
+        return np.asarray(np.cumsum(self._lengths)[self._row] - back)
 
 
 class _Lane:
