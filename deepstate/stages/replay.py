@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from deepstate._files import file_hash, read_json, write_json, write_text
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _SMALL_FILE_BYTES = 50_000_000
 _CODE = "DeepState's code"
+_PROSE = "explanation"
 
 
 @dataclass
@@ -199,14 +201,24 @@ def _same(stored: Path, rebuilt: Path, newer: bool) -> bool:
     if stored.suffix == ".parquet":
         # Parquet's bytes name the version of the library that wrote them.
         old, new = pd.read_parquet(stored), pd.read_parquet(rebuilt)
-        return old.equals(new.filter(list(old.columns)) if newer else new)
+        return _same_table(old, new.filter(list(old.columns)) if newer else new)
     return newer and stored.suffix == ".json" and _within(read_json(stored), read_json(rebuilt))
 
 
+def _same_table(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """But for the last digits of scores, which depend on the processor's matrix routines."""
+    scores = old.select_dtypes(float).columns
+    return (
+        old.dtypes.equals(new.dtypes)
+        and old.drop(columns=scores).equals(new.drop(columns=scores))
+        and np.allclose(old[scores], new[scores], rtol=1e-5, equal_nan=True)
+    )
+
+
 def _within(old: object, new: object) -> bool:
-    """Whether `new` is `old`, but for more keys in its dictionaries."""
+    """Whether `new` is `old`, but for more keys in its dictionaries and a reworded explanation."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return all(key in new and _within(value, new[key]) for key, value in old.items())
+        return all(key in new and _within(old[key], new[key]) for key in old.keys() - {_PROSE})
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_within, old, new))
     return old == new
