@@ -13,7 +13,8 @@ import pytest
 
 from deepstate.flows.cluster import local_cluster
 
-pytestmark = pytest.mark.slow
+# Without the server, a run takes no flow, and so never reaches Dask.
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server")]
 
 
 def picks(user):

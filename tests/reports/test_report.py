@@ -136,12 +136,10 @@ def test_users_text_stays_text(finished):
 
 
 @pytest.mark.slow
-def test_pictures_of_images_and_series(finished_images):
+def test_pictures_of_images_and_series(finished_images, released):
     assert page(finished_images).count('<img class="image" src="data:image/png') == 8
-    # Eight lines of eight pixels are also eight steps of eight channels.
-    for path in (finished_images.root / "data").rglob("*.json"):
-        path.write_text(path.read_text().replace('"kind": "image"', '"kind": "series"'))
-    assert page(finished_images).count('<img class="series" src="data:image/png') == 8
+    # This one's eight lines of eight pixels were read as eight steps of eight channels.
+    assert page(released("images-closed")).count('<img class="series" src="data:image/png') == 8
 
 
 @pytest.mark.slow

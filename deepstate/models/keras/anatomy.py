@@ -144,6 +144,7 @@ def reduction_of(node: Node) -> str | None:
         node.run(values)
     except Exception:  # noqa: BLE001 - it may be the user's code; then it is no plain reduction
         return None
-    got = to_numpy(values[result])
+    if (got := to_numpy(values[result])).shape != (shape[0], shape[2]):
+        return None  # PyTorch lets a squeeze of several steps pass, where the others raise.
     known = {"last": probe[:, -1], "mean": probe.mean(1), "sum": probe.sum(1), "max": probe.max(1)}
     return next((name for name, want in known.items() if np.allclose(got, want, atol=1e-5)), None)

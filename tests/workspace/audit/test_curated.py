@@ -57,7 +57,8 @@ def test_a_guess_is_shown_as_a_guess(released):
 
 @pytest.mark.slow
 def test_rounds_replay_before_and_after_the_changes(curated):
-    curated.answer()
+    known = {row["id"] for row in curated.json("labels", "list")}
+    curated.answer({row: curated.truth[row] for row in set(curated.ids()) - known})
     curated("run")
     # The first release closed round 1, on a machine that may round otherwise.
     alike = surface.arithmetic() == read_json(FORMAT1 / "public.json")["arithmetic"]

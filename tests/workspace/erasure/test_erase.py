@@ -258,7 +258,7 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
     assert any("retrain had rows that were erased" in note for note in replay.notes)
 
     returned = write_csv(user.root.parent / "old.csv", ["id", "text", "label"], old_sheet)
-    user("labels", "import", returned)
+    user("labels", "import", returned, "--labeler", "simulated")
     user("run")
     again = [["again", text[trained]], [trained, "other words"], ["new", "play a brand new song"]]
     write_csv(user.root / "input/pool/second.csv", ["id", "text"], again)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepstate import DeepStateError
+from deepstate import DeepStateError, Workspace
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled import adding
 from deepstate.workspace.labeled.curated import Curated
@@ -100,8 +100,8 @@ def test_an_interruption_changes_nothing_and_the_same_call_then_works(unversione
 
 
 @pytest.mark.slow
-def test_images_are_added_unless_they_are_in_another_scale(unversioned):
-    user, workspace = unversioned("images-closed")
+def test_images_are_added_unless_they_are_in_another_scale(finished_images):
+    user, workspace = finished_images, Workspace(finished_images.root)
     first = curated(user).split("train").take(range(20))
     images, labels = first.values[:, ::-1], first.table["label"].tolist()
     with pytest.raises(DeepStateError, match="scale"):
