@@ -91,5 +91,12 @@ def _first_rows(root: Path, settings: Settings) -> Rows | None:
     if (stored := base.splits / "train" if labeled else base.reference).is_dir():
         return StoredRows(stored).shard(0)
     path = root / Path(labeled or settings.pool.path).expanduser()
-    chunks = read_rows(path, settings.data, labeled=bool(labeled), shard_rows=2000)
-    return next((chunk.rows for chunk in chunks if len(chunk.rows)), None)
+    # The check of the files has already said how they are read.
+    readers = logging.getLogger("deepstate.datasets")
+    level = readers.level
+    readers.setLevel(logging.ERROR)
+    try:
+        chunks = read_rows(path, settings.data, labeled=bool(labeled), shard_rows=2000)
+        return next((chunk.rows for chunk in chunks if len(chunk.rows)), None)
+    finally:
+        readers.setLevel(level)

@@ -87,3 +87,11 @@ def test_a_pool_of_another_fixed_length_gets_a_warning(check, tmp_path, caplog):
     np.save(tmp_path / "p.npy", np.arange(18.0).reshape(3, 6))
     check(tmp_path / "l.npz", tmp_path / "p.npy")
     assert "has 5 steps, and the pool's have 6" in caplog.text
+
+
+def test_init_says_once_how_it_read_a_file(cli, tmp_path):
+    (tmp_path / "labeled.csv").write_text(LABELED + "one more,-1\n" * 2)
+    (tmp_path / "pool.csv").write_text(POOL)
+    files = "--labeled", tmp_path / "labeled.csv", "--pool", tmp_path / "pool.csv"
+    said = cli("init", tmp_path / "w", *files, "--set", "teacher.encoder=").err
+    assert said.count("-1 often means unlabeled") == 1
