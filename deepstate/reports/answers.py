@@ -6,7 +6,7 @@ from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.traffic.figures import Field, field_of
 
-# With fewer random labels than this, the estimate is mostly the teacher's guess.
+# With fewer random labels than this, the estimate swings widely, so the interval comes first.
 _FEW = 30
 
 
@@ -36,9 +36,10 @@ def how_good(
 def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
     error, pool = field.error, f"the {field.rows:,} pool rows of round {field.reading.round.number}"
     bounds = f"{percent(error.low)} to {percent(error.high)}"
+    basis = f"from {error.labels:,} random label{'s' * (error.labels != 1)}"
     said = [
         f"Model {field.model} is wrong on about {percent(error.estimate)} of {pool} "
-        f"(95% interval: {bounds}, from {error.labels:,} random label{'s' * (error.labels != 1)})."
+        f"(95% interval: {bounds}, {basis})."
     ]
     if not error.labels and field.unreached:
         said = [
@@ -46,7 +47,10 @@ def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
             f"has not trained on. The teacher guesses an error of {percent(error.estimate)}."
         ]
     elif error.high - error.low > width and error.labels < _FEW:
-        said.append("That is too few for a firm figure.")
+        said = [
+            f"Model {field.model} is wrong on {bounds} of {pool} (95% interval, {basis}).",
+            f"That is too few to trust the estimate, which is {percent(error.estimate)}.",
+        ]
     if metric.name != "accuracy":
         score = field.score(metric, width)
         said.append(

@@ -96,6 +96,15 @@ def test_the_error_follows_corrections_and_renames_with_no_run(user):
     assert f"{len(money)} got no label" in user("status").out
 
 
+def test_with_few_labels_the_interval_comes_before_the_estimate(user):
+    workspace = Workspace(user.root)
+    bought = workspace.labels().query("id in @user.truth")["id"]
+    workspace.label(dict.fromkeys(bought[12:], "cannot tell"), review=True)
+    field, said = user.status()["field_error"], " ".join(user("status").out.split())
+    assert f"wrong on {field['low']:.1%} to {field['high']:.1%} of the 400 pool rows" in said
+    assert f"too few to trust the estimate, which is {field['estimate']:.1%}" in said
+
+
 def test_a_slice_goes_to_labelers_and_each_model_keeps_its_own_error(user):
     first, worst = user.status()["field_error"], user.json("insights")["slices"][0]
     assert "Choose from slice-1" in user("insights", "--send", "slice-9", status=2).err
