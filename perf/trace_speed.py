@@ -39,7 +39,7 @@ from deepstate.models.keras.tracing.description import describe
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.selection.choose import Candidates, choose
 
-ROUNDS, ROWS = 3, 4096
+ROUNDS, ROWS = 9, 4096
 CLASSES = {"mnist": 10, "fashion": 10, "snips": 7, "agnews": 4}
 WORDS = {"snips": (9.0, 3.3), "agnews": (39.4, 11.2)}  # Mean and deviation of a text's length.
 VOCABULARY, EMBEDDING = 20_000, 256
@@ -148,7 +148,7 @@ def best_ways(case: Case, device: str, expected: Array) -> tuple[Jobs, dict[str,
             case.model.predict(x[:2], verbose=0)  # After two shapes it compiles for any.
         tries = {setting: partial(run, x) for setting, run in settings.items()}
         np.testing.assert_allclose(next(iter(tries.values()))(), expected[: len(x)], atol=1e-3)
-        taken = best_seconds(tries, rounds=1 if name == "Keras" else 2)
+        taken = best_seconds(tries, rounds=1 if name == "Keras" else 3)
         chosen[name] = min(taken, key=taken.__getitem__)
         jobs[name] = partial(settings[chosen[name]], case.inputs)
     return jobs, chosen

@@ -28,6 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Rows that go through their steps together: their gates stay in a core's cache beside the weights.
 BLOCK = 48
+# Rows of one pass through the weights.
+TILE = 6
 # Floats of weights that a product keeps near, while it goes through a block's rows.
 _CACHED_WEIGHTS = 2**14
 ACTIVATIONS = get_args(Activation)
@@ -125,7 +127,7 @@ def multiply(x: Array, rows: Array, weights: Array, start: Array, out: Array) ->
     group = max(_CACHED_WEIGHTS // (weights.shape[1] * WIDTH), 1)
     for block in range(0, len(rows), BLOCK):
         for first in range(0, len(weights), group):
-            for a in range(block, min(block + BLOCK, len(rows)), 6):
+            for a in range(block, min(block + BLOCK, len(rows)), TILE):
                 _six_rows(x, rows, a, weights[first : first + group], first * WIDTH, start, out)
 
 
@@ -206,10 +208,12 @@ def run_cell(
                     for j in range(0, u, WIDTH):
                         store(c, r, j, _activate(gate, load(z, r, u + j)) * load(h, r, j))
                 multiply(c, each[:n], recurrent[2 * u // WIDTH :], cell.recurrent_bias, held)
-            else:
+            elif k or not _is_zero(h[:n]):
                 multiply(h, each[:n], recurrent, z, z)
             for r in range(n):
-                if cell.kind == LSTM:
+                if cell.kind == LSTM and squash == TANH and gate == SIGMOID:
+                    _lstm(TANH, SIGMOID, z, r, h, c)  # Compiled apart, with no choice in its loops.
+                elif cell.kind == LSTM:
                     _lstm(squash, gate, z, r, h, c)
                 elif cell.kind == RNN:
                     for j in range(0, u, WIDTH):
@@ -218,6 +222,15 @@ def run_cell(
                     _gru(squash, gate, cell.kind == GRU, z, held, r, h)
                 for j in range(0, u, WIDTH):
                     store(outputs, firsts[block + r] + k, j, load(h, r, j))
+
+
+@_inline
+def _is_zero(x: Array) -> bool:
+    mass = full(0.0)
+    for i in range(len(x)):
+        for j in range(0, x.shape[1], WIDTH):
+            mass = mass + absolute(load(x, i, j))
+    return bool(total(mass) == 0)
 
 
 @_inline

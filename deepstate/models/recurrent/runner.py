@@ -1,5 +1,6 @@
 """Trace a `Network` on the CPU, a batch on each core."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -55,8 +56,11 @@ class Runner:
 
     def batch_size(self, rows: int, steps: int) -> int:
         units = sum(lane.units for lanes in self._lanes for lane in lanes)
-        blocks = max(min(_BATCH_STEPS // steps, rows // cores()) // kernels.BLOCK, 1)
-        return max(min(blocks * kernels.BLOCK, _LARGEST_BATCH_FLOATS // (steps * units)), 1)
+        most = max(_BATCH_STEPS // steps // kernels.BLOCK, 1) * kernels.BLOCK
+        most = max(min(most, _LARGEST_BATCH_FLOATS // (steps * units)), 1)
+        # Equally many equal batches for each core, so that none waits for another at the end.
+        batches = max(math.ceil(rows / (most * cores())), 1) * cores()
+        return min(max(math.ceil(rows / (batches * kernels.TILE)), 2) * kernels.TILE, most)
 
     def run(self, inputs: Array, real: Array | None, *, traced: bool) -> Fields:
         """The fields of `Traces` for one batch; without `traced`, only `probabilities`."""
