@@ -25,6 +25,8 @@ LEAST_GAP, LEAST_ODDS = 0.2, 4.0
 _FALSE_ALARM, _LEAST_LABELS = 0.05, 5
 # How far labels may move a slice's log-odds: where they confirm or refute it, and elsewhere.
 _SPREAD_CONFIRMED, _SPREAD = 2.5, 0.7
+# A teacher has small blind spots of its own, so a smaller share of the pool needs labels to show.
+_LEAST_GUESSED = 0.015
 _CLUSTERS, _BALLS, _ANCHORS, _REFINED = (8, 20, 50), (0.015, 0.04, 0.1), 60, 12
 _PURITY = 1.5
 _GRID = np.linspace(-9, 9, 37)
@@ -190,13 +192,14 @@ def _rate(table: Any, plain: int, evidence: Evidence, counted: Mask) -> _Rating:
     )
     # Surprise alone would prefer a wide slice that merely holds the bad one.
     score = surprise * (error - rest).clip(0) ** _PURITY
+    # Errors that fall at random also crowd into some of so many candidates.
+    plausible = foreseen > np.log(len(size) / _FALSE_ALARM)
     stands = (
         (size >= least_size(int(evidence.in_pool.sum())))
         & (size <= 0.6 * evidence.in_pool.sum())
         & (error - rest >= LEAST_GAP)
         & (logit(error) - logit(rest) >= np.log(LEAST_ODDS))
         & (low > rest)
-        # Errors that fall at random also crowd into some of so many candidates.
-        & (confirmed | (foreseen > np.log(len(size) / _FALSE_ALARM)))
+        & (confirmed | (plausible & (size >= _LEAST_GUESSED * evidence.in_pool.sum())))
     )
     return _Rating(error, low, high, rest, labels, confirmed, score, stands)

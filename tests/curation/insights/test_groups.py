@@ -64,6 +64,17 @@ def test_labels_refute_a_teacher_that_doubts_in_vain():
     assert search(rows, np.where(EVERY_TENTH, 0.7, 0.05), np.arange(ROWS) % 21 == 1) == []
 
 
+def test_a_very_small_group_needs_labels_to_be_a_slice():
+    rng, members = np.random.default_rng(0), np.arange(2000) < 20
+    rows = Rows("text", pd.DataFrame({"text": np.where(members, "a refund", "a song")}))
+    about = traits_of(rows, ["a"] * 2000, 12), directions(rng.normal(size=(2000, 8)))
+    everyone, risk = np.ones(2000, bool), np.where(members, 0.9, 0.05)
+    assert find_slices(Evidence(everyone, risk, np.full(2000, -1), ~everyone), *about) == []
+    known = np.arange(2000) % 2 == 0
+    (found,) = find_slices(Evidence(everyone, risk, known - 1, known & members), *about)
+    assert found.confirmed and set(found.rows) == set(range(20))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_errors_that_fall_at_random_make_no_slice(seed):
     wrong = np.random.default_rng(seed).random(ROWS) < 0.15
