@@ -74,6 +74,7 @@ def _leads(runs: pd.DataFrame, teams: Sequence[str]) -> str:
 
 def _gate(runs: pd.DataFrame) -> str:
     judged = runs.reindex(columns=["arm", "gain", "promoted"]).dropna()
+    judged = judged.astype({"promoted": bool})
     kinds = {
         "Default rounds": judged["arm"].isin(["default", "no-download"]),
         "Spoiled rounds": judged["arm"] == "spoiled",
