@@ -2,7 +2,7 @@ PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo pytho
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # The oldest Python that pyproject.toml claims. Some packages ask for a later patch release.
-RESOLVE := uv pip compile --quiet --native-tls --no-header --no-annotate --python-version 3.11.0 \
+RESOLVE := uv pip compile --quiet --system-certs --no-header --no-annotate --python-version 3.11.0 \
 	--extra dev --extra benchmark --extra mlflow pyproject.toml
 
 .PHONY: demo test test-slow lint install constraints check-constraints
