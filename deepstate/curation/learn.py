@@ -13,8 +13,9 @@ from deepstate.curation.options import LoopSettings
 from deepstate.curation.study import Study
 from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import some
-from deepstate.models.lessons import History, Lesson, plain_lesson
+from deepstate.models.checks import class_numbers
 from deepstate.models.protocol import Model
+from deepstate.models.training import History, TrainingSet
 from deepstate.selection.options import budget_count
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def is_taught(settings: LoopSettings) -> bool:
 
 def prepare_lesson(
     model: Model, data: Data, settings: LoopSettings, *, seed: int, study: Study | None = None
-) -> Lesson:
+) -> TrainingSet:
     """Every label bought so far takes part, so a rejected or undone round loses none.
 
     Each row gets a `role`. With a `study`, the pool takes part too, under the teacher's guesses.
@@ -71,7 +72,7 @@ def prepare_lesson(
     taught = set(rows.table["label"].dropna())
     classes = model.classes + [c for c in data.classes if c in taught and c not in model.classes]
     if study is None:
-        return plain_lesson(rows, classes, data.split("validation", variants=True))
+        return labels_alone(rows, classes, data.split("validation", variants=True))
     return _with_guesses(rows, study, settings)
 
 
@@ -83,13 +84,20 @@ def held_out_digests(data: Data, study: Study | None = None) -> "pd.Series[str]"
     return pd.concat([rows.table[["digest"]] for rows in kept])["digest"]
 
 
+def labels_alone(rows: Rows, classes: list[str], validation: Rows) -> TrainingSet:
+    targets = np.eye(len(classes), dtype=np.float32)[class_numbers(classes, rows)]
+    return TrainingSet(rows, classes, targets, np.ones(len(rows), np.float32), validation)
+
+
 def taught_lesson(
     rows: Rows, classes: list[str], targets: Array, odds: Array, settings: LoopSettings
-) -> Lesson:
+) -> TrainingSet:
     # A round stores the targets at half precision, which must change nothing.
     targets = targets.astype(np.float16).astype(np.float32)
-    most_words = settings.model.vocabulary_size
-    return Lesson(rows, classes, targets, odds.astype(np.float32), rows.take([]), True, most_words)
+    max_vocabulary = settings.model.vocabulary_size
+    return TrainingSet(
+        rows, classes, targets, odds.astype(np.float32), rows.take([]), max_vocabulary
+    )
 
 
 def _from_pool(data: Data, numbers: Array, role: str) -> list[Rows]:
@@ -139,7 +147,7 @@ def _first_rows(data: Data, rng: np.random.Generator) -> list[Rows]:
     return [rows.assign(role=pd.array(roles, dtype="str")).take(kept)]
 
 
-def _with_guesses(rows: Rows, study: Study, settings: LoopSettings) -> Lesson:
+def _with_guesses(rows: Rows, study: Study, settings: LoopSettings) -> TrainingSet:
     table, count = rows.table, len(study.classes)
     guessed = table["label"].isna().to_numpy()
     targets = np.zeros((len(rows), count))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets.rows import Rows
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import TrainOptions
+from deepstate.models.training import History, TrainingSet
 from deepstate.selection.traces import Traces
 
 
@@ -38,9 +38,9 @@ class Model(Protocol):
         """The share of these rows' words that the model lacks; None if that cannot be told."""
 
     def trained(
-        self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"
+        self, training_set: TrainingSet, options: TrainOptions, *, seed: int, device: str = "auto"
     ) -> tuple["Model", History]:
-        """A new model with `lesson.classes`. Raises `Diverged` if the loss is not finite."""
+        """A new model with `training_set.classes`. Raises `Diverged` if the loss is not finite."""
 
     def renamed(self, names: Mapping[str, str]) -> "Model":
         """A new model with these classes renamed. Classes that come to share a name are merged,

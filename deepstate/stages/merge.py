@@ -6,11 +6,17 @@ import numpy as np
 import pandas as pd
 
 from deepstate._files import atomic, read_json
-from deepstate.curation.learn import held_out_digests, is_taught, prepare_lesson, taught_lesson
+from deepstate.curation.learn import (
+    held_out_digests,
+    is_taught,
+    labels_alone,
+    prepare_lesson,
+    taught_lesson,
+)
 from deepstate.datasets.store import write_table
 from deepstate.datasets.validation.checks import validate_training
-from deepstate.models.lessons import Lesson, plain_lesson
 from deepstate.models.protocol import Model
+from deepstate.models.training import TrainingSet
 from deepstate.stages.job import Job
 from deepstate.stages.teaching import data_of, study_of
 from deepstate.workspace.catalog import fetch
@@ -31,8 +37,8 @@ def merge_rows(job: Job[Round]) -> None:
     lesson = prepare_lesson(model, data, job.settings, seed=job.seed, study=study)
     table = lesson.rows.table
     manifest = table.assign(origin=table.get("parent", table["id"]).fillna(table["id"]))[_COLUMNS]
-    if lesson.taught:
-        manifest = manifest.assign(guess=table["guess"], odds=lesson.odds)
+    if study is not None:
+        manifest = manifest.assign(guess=table["guess"], odds=lesson.weights)
         with atomic(round_.targets) as temporary, temporary.open("wb") as stream:
             targets = lesson.targets.astype(np.float16)
             np.savez_compressed(stream, targets=targets, classes=np.array(lesson.classes))
@@ -43,7 +49,7 @@ def merge_rows(job: Job[Round]) -> None:
     log.info("  %s", ", ".join(f"{count:,} {role}" for role, count in counts.items()))
 
 
-def stored_lesson(job: Job[Round], model: Model) -> Lesson:
+def stored_lesson(job: Job[Round], model: Model) -> TrainingSet:
     """The lesson that `merge_rows` listed."""
     round_, manifest = job.where, pd.read_parquet(job.where.manifest)
     rows = fetch(job.root, manifest).assign(label=manifest["label"], role=manifest["role"])
@@ -53,4 +59,4 @@ def stored_lesson(job: Job[Round], model: Model) -> Lesson:
         return taught_lesson(rows, classes, targets, manifest["odds"].to_numpy(), job.settings)
     taught = set(manifest["label"]) - set(model.classes)
     classes = model.classes + [name for name in read_json(round_.classes) if name in taught]
-    return plain_lesson(rows, classes, job.split("validation", variants=True))
+    return labels_alone(rows, classes, job.split("validation", variants=True))

@@ -142,7 +142,7 @@ def test_a_class_whose_recall_matters_is_drawn_more_often():
     def share(**values):
         model, data, settings, _ = start(**values)
         lesson = prepare_lesson(model, data, settings, seed=0, study=study(model, data, settings))
-        return np.average(lesson.targets[:, 0], weights=lesson.odds)
+        return np.average(lesson.targets[:, 0], weights=lesson.weights)
 
     assert share(metric={"name": "recall", "classes": ["music"]}) > share() + 0.15
     with pytest.raises(InputError, match='Did you mean "music"'):

@@ -21,9 +21,9 @@ from deepstate.models.exports import read_export
 from deepstate.models.generic.functions import FunctionPredictor
 from deepstate.models.generic.padding import with_derived
 from deepstate.models.inputs import Inputs
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import ModelOptions, TrainOptions
 from deepstate.models.predictor import Expectations, Predictor
+from deepstate.models.training import History, TrainingSet
 from deepstate.selection.traces import Traces
 
 FORMAT = 1
@@ -43,7 +43,13 @@ class Storable(Predictor, Protocol):
     def resolve_device(self, device: str) -> str: ...
 
     def trained(
-        self, encoder: Encoder, lesson: Lesson, options: TrainOptions, seed: int, device: str, /
+        self,
+        encoder: Encoder,
+        training_set: TrainingSet,
+        options: TrainOptions,
+        seed: int,
+        device: str,
+        /,
     ) -> tuple["Storable", Encoder, History]: ...
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -85,12 +91,12 @@ class Classifier:
         return unknown_words(self.encoder, rows)
 
     def trained(
-        self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"
+        self, training_set: TrainingSet, options: TrainOptions, *, seed: int, device: str = "auto"
     ) -> tuple["Classifier", History]:
         predictor, encoder, history = self.predictor.trained(
-            self.encoder, lesson, options, seed, device
+            self.encoder, training_set, options, seed, device
         )
-        return Classifier(predictor, encoder, list(lesson.classes)), history
+        return Classifier(predictor, encoder, list(training_set.classes)), history
 
     def renamed(self, names: Mapping[str, str]) -> "Classifier":
         renamed = [names.get(name, name) for name in self.classes]

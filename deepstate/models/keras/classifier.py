@@ -25,9 +25,9 @@ from deepstate.models.keras.outputs import class_count, class_output
 from deepstate.models.keras.predictor import expectations
 from deepstate.models.keras.tracing.session import Session, output_form
 from deepstate.models.keras.training.retraining import retrain
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import ModelOptions, TrainOptions
 from deepstate.models.predictor import Expectations
+from deepstate.models.training import History, TrainingSet
 from deepstate.selection.traces import Traces
 
 __all__ = [
@@ -91,13 +91,13 @@ class Classifier:
         return float(np.mean(tokens[tokens != 0] == 1)) if tokens.any() else None
 
     def trained(
-        self, lesson: Lesson, options: TrainOptions, *, seed: int, device: str = "auto"
+        self, training_set: TrainingSet, options: TrainOptions, *, seed: int, device: str = "auto"
     ) -> tuple["Classifier", History]:
         with backend.running_on(backend.resolve_device(device)):
             model, encoder, history = retrain(
-                self.model, self.encoder, self.classes, lesson, options, seed
+                self.model, self.encoder, self.classes, training_set, options, seed
             )
-        return replace(self, model=model, encoder=encoder, classes=lesson.classes), history
+        return replace(self, model=model, encoder=encoder, classes=training_set.classes), history
 
     def save(self, folder: Path) -> None:
         save_classifier(self, folder)

@@ -22,7 +22,6 @@ from deepstate.models.generic.padding import role_of, with_derived
 from deepstate.models.generic.predictor import EnginePredictor, check_device
 from deepstate.models.generic.session import Session
 from deepstate.models.inputs import Array, Inputs
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import TrainOptions
 from deepstate.models.predictor import Expectations
 from deepstate.models.torch.calling import BATCH_SIZE, Head, arguments, is_state, private_copy
@@ -30,6 +29,7 @@ from deepstate.models.torch.engine import TorchEngine
 from deepstate.models.torch.files import PICKLE, WEIGHTS, save_weights, whole_module, with_weights
 from deepstate.models.torch.growing import add_words, word_embedding
 from deepstate.models.torch.training import Trainee
+from deepstate.models.training import History, TrainingSet
 
 log = logging.getLogger(__name__)
 
@@ -75,12 +75,19 @@ class TorchPredictor(EnginePredictor):
         return session
 
     def trained(
-        self, encoder: Encoder, lesson: Lesson, options: TrainOptions, seed: int, device: str
+        self,
+        encoder: Encoder,
+        training_set: TrainingSet,
+        options: TrainOptions,
+        seed: int,
+        device: str,
     ) -> tuple["TorchPredictor", Encoder, History]:
         module, recipe = private_copy(self.module), encoder.recipe
-        if lesson.most_words and (embedding := word_embedding(module)):
+        if training_set.max_vocabulary and (embedding := word_embedding(module)):
             size = embedding.num_embeddings
-            if words := new_words(encoder, lesson.rows)[: max(lesson.most_words - size, 0)]:
+            if words := new_words(encoder, training_set.rows)[
+                : max(training_set.max_vocabulary - size, 0)
+            ]:
                 add_words(embedding, len(words), recipe["unknown"])
                 ids = recipe["ids"] | {word: n for n, word in enumerate(words, size)}
                 encoder = Encoder(recipe | {"ids": ids})
@@ -90,11 +97,11 @@ class TorchPredictor(EnginePredictor):
         def session(rows: Rows) -> Session:
             return result.session(encode(result, encoder, rows), device)
 
-        own = session(lesson.rows)
-        held_out = session(lesson.validation) if len(lesson.validation) else None
-        disturb = word_dropout(encoder, own.inputs.arrays[0], seed) if lesson.taught else None
-        trainee = Trainee(module, own, len(lesson.classes))
-        history = trainee.train(lesson, options, held_out, disturb, seed)
+        own = session(training_set.rows)
+        held_out = session(training_set.validation) if len(training_set.validation) else None
+        disturb = word_dropout(encoder, own.inputs.arrays[0], seed)
+        trainee = Trainee(module, own, len(training_set.classes))
+        history = trainee.train(training_set, options, held_out, disturb, seed)
         module.cpu().eval()
         result.head, result.groups = trainee.calling.head, trainee.reading.groups
         return result, encoder, history

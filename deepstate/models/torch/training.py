@@ -18,11 +18,11 @@ from deepstate.models.errors import Diverged, gist
 from deepstate.models.generic.outputs import Reading, membership
 from deepstate.models.generic.session import Session
 from deepstate.models.inputs import Array
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import TrainOptions
 from deepstate.models.torch.calling import Calling, to_tensors
 from deepstate.models.torch.engine import TorchEngine, torch_device
 from deepstate.models.torch.growing import add_classes
+from deepstate.models.training import History, TrainingSet
 
 log = logging.getLogger(__name__)
 
@@ -48,36 +48,38 @@ class Trainee:
 
     def train(
         self,
-        lesson: Lesson,
+        training_set: TrainingSet,
         options: TrainOptions,
         held_out: Session | None,
         disturb: Callable[[Array], Array] | None,
         seed: int,
     ) -> History:
-        labels = lesson.targets.argmax(axis=1)
+        labels = training_set.targets.argmax(axis=1)
         with _seeded(seed):
             if options.mode == "scratch":
-                if lost := [c for n, c in enumerate(lesson.classes) if n not in labels]:
+                if lost := [c for n, c in enumerate(training_set.classes) if n not in labels]:
                     raise InputError(
                         f"No labeled row is of class {some(lost)}, so a model trained from scratch "
                         "would not know it. Set train.mode to fine_tune."
                     )
                 _start_anew(self.module)
             truth = None
-            if held_out is not None and set(lesson.validation.table["label"]) <= {*lesson.classes}:
-                truth = class_numbers(lesson.classes, lesson.validation)
+            if held_out is not None and set(training_set.validation.table["label"]) <= {
+                *training_set.classes
+            }:
+                truth = class_numbers(training_set.classes, training_set.validation)
             held = None if held_out is None or truth is None else (held_out, truth)
             if options.function:
                 self._train_their_way(options.function, labels, held, seed)
                 return History()
             # Validation data has no row of a new class, so it would favour never learning it.
-            if lesson.taught or (held and np.setdiff1d(labels, held[1]).size):
+            if held and np.setdiff1d(labels, held[1]).size:
                 held = None
-            return self._descend(lesson, options, held, disturb, seed)
+            return self._descend(training_set, options, held, disturb, seed)
 
     def _descend(
         self,
-        lesson: Lesson,
+        training_set: TrainingSet,
         options: TrainOptions,
         held: tuple[Session, Array] | None,
         disturb: Callable[[Array], Array] | None,
@@ -87,15 +89,15 @@ class Trainee:
         if not weights:
             raise InputError("Every weight of the module is frozen. Let some require a gradient.")
         optimizer, history = torch.optim.Adam(weights), History()
-        steps = list(lesson.steps(options, seed))
-        epoch = max(math.ceil(len(lesson.rows) / len(steps[0][0])), _FEWEST_STEPS_A_FIGURE)
-        period, best = _STEPS_A_FIGURE if lesson.taught else epoch, None
+        steps = list(training_set.steps(options, seed))
+        epoch = max(math.ceil(len(training_set.rows) / len(steps[0][0])), _FEWEST_STEPS_A_FIGURE)
+        period, best = epoch if held else _STEPS_A_FIGURE, None
         for start in range(0, len(steps), period):
             self.module.train()
             losses = []
             for rows, rate in steps[start : start + period]:
                 optimizer.zero_grad()
-                losses.append(self._backward(rows, lesson.targets, disturb))
+                losses.append(self._backward(rows, training_set.targets, disturb))
                 for weight in weights:
                     if weight.grad is not None and weight.grad.is_sparse:  # Adam takes none.
                         weight.grad = weight.grad.to_dense()

@@ -27,8 +27,8 @@ from deepstate.models.keras.copying import reinitialized
 from deepstate.models.keras.first_model import train_first
 from deepstate.models.keras.io.export import export_classifier
 from deepstate.models.keras.training.fit import fit
-from deepstate.models.lessons import plain_lesson
 from deepstate.models.options import ModelOptions, TrainOptions
+from tests.support.training import labeled_set
 
 RANDOM = np.random.default_rng(0)
 NAMES = np.array(["dark", "grey", "light"])
@@ -101,7 +101,7 @@ def test_retraining_learns_a_new_class_and_leaves_its_argument_alone(reader, mod
     rows, before = WORDS.assign(label=labels.tolist()), reader.predict(WORDS)
     options = TrainOptions(mode=mode, epochs=25, learning_rate=0.03)
     known = rows.take(labels != "wordy")
-    new, history = reader.trained(plain_lesson(rows, [*NAMES, "wordy"], known), options, seed=0)
+    new, history = reader.trained(labeled_set(rows, [*NAMES, "wordy"], known), options, seed=0)
     assert new.classes == ["dark", "grey", "light", "wordy"]
     assert accuracy(new, rows) > 0.95
     assert history.loss[-1] < history.loss[0]
@@ -132,7 +132,7 @@ def test_the_users_own_preprocessing_and_training(own_model, tmp_path):
         def train(name):
             options = TrainOptions(function=f"own:{name}")
             return classifier.trained(
-                plain_lesson(IMAGES, classifier.classes, IMAGES), options, seed=2
+                labeled_set(IMAGES, classifier.classes, IMAGES), options, seed=2
             )
 
         assert (train("nudge")[0].predict(IMAGES).argmax(axis=1) == 2).all()
@@ -192,7 +192,7 @@ def test_a_round_trains_on_any_backend(own_model):
     old = open_classifier(ModelOptions(path=own_model), describe(IMAGES))
     turned = IMAGES.assign(label=NAMES[2 - NUMBERS].tolist())
     options = TrainOptions(epochs=15, learning_rate=0.05)
-    new, _ = old.trained(plain_lesson(turned, old.classes, turned), options, seed=0, device="cpu")
+    new, _ = old.trained(labeled_set(turned, old.classes, turned), options, seed=0, device="cpu")
     assert accuracy(new, turned) > 0.6 > accuracy(old, turned)
 
 
@@ -202,7 +202,7 @@ def test_a_model_that_answers_at_each_step_serves_rows_of_one(tmp_path):
     rows = make_rows("image", PIXELS[:, :1], label=NAMES[NUMBERS].tolist())
     options = ModelOptions(path=str(tmp_path / "m.keras"))
     old = open_classifier(options, describe(rows.take(NUMBERS < 2)))
-    lesson = plain_lesson(rows, NAMES.tolist(), rows)
+    lesson = labeled_set(rows, NAMES.tolist(), rows)
     new, _ = old.trained(lesson, TrainOptions(epochs=25, learning_rate=0.05), seed=0)
     assert accuracy(new, rows) > 0.9
 

@@ -7,10 +7,11 @@ from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 from deepstate.models.errors import Diverged
-from deepstate.models.lessons import Lesson, plain_lesson
 from deepstate.models.opening import load_classifier, open_checked, open_classifier, placement
 from deepstate.models.options import ModelOptions, TrainOptions
+from deepstate.models.training import TrainingSet
 from tests.models.torch.modules import WORDS, torch
+from tests.support.training import labeled_set
 
 pytestmark = pytest.mark.slow  # PyTorch takes seconds to load its optimizers.
 
@@ -60,7 +61,7 @@ def accuracy(model, rows):
 
 @pytest.mark.parametrize("name", ["logits", "logit", "sigmoid"])
 def test_a_head_grows_learns_and_is_stored(opened, name, tmp_path):
-    model, lesson = opened(name), plain_lesson(THREE, ["a", "b", "c"], TWO)
+    model, lesson = opened(name), labeled_set(THREE, ["a", "b", "c"], TWO)
     before, draws = model.predict(THREE), torch.get_rng_state()
     grown, _ = model.trained(lesson, TrainOptions(epochs=1, learning_rate=1e-9), seed=0)
     old = grown.predict(THREE)[:, :2]
@@ -97,7 +98,7 @@ def test_a_seed_gives_the_same_bytes_and_the_best_epoch_is_kept(opened, tmp_path
     contrary = TWO.assign(label=TWO.table["label"].map({"a": "b", "b": "a"}))
     options = QUICK.model_copy(update={"epochs": 40, "patience": 1, "learning_rate": 0.01})
     for number, seed in enumerate([0, 0, 1]):
-        taught, history = model.trained(plain_lesson(TWO, ["a", "b"], contrary), options, seed=seed)
+        taught, history = model.trained(labeled_set(TWO, ["a", "b"], contrary), options, seed=seed)
         taught.save(tmp_path / str(number))
         stored.append((tmp_path / str(number) / "model.safetensors").read_bytes())
     assert stored[0] == stored[1] != stored[2]
@@ -109,7 +110,9 @@ def test_a_seed_gives_the_same_bytes_and_the_best_epoch_is_kept(opened, tmp_path
 def test_a_teachers_targets_and_new_words_are_learnt(opened, tmp_path):
     rows = TWO.assign(text=TWO.table["text"] + " new")
     targets = np.tile(np.float32([0.3, 0.7]), (len(rows), 1))
-    lesson = Lesson(rows, ["a", "b"], targets, np.ones(len(rows)), TWO, taught=True, most_words=99)
+    lesson = TrainingSet(
+        rows, ["a", "b"], targets, np.ones(len(rows)), rows.take([]), max_vocabulary=99
+    )
     opened("logits").trained(lesson, QUICK, seed=0)[0].save(tmp_path / "model")
     taught = load_classifier(tmp_path / "model")
     assert taught.encoder.recipe["ids"]["new"] == WORDS
@@ -117,7 +120,7 @@ def test_a_teachers_targets_and_new_words_are_learnt(opened, tmp_path):
 
 
 def test_merged_classes_add_up_and_go_on_learning(opened, tmp_path):
-    model, _ = opened("logits").trained(plain_lesson(THREE, ["a", "b", "c"], TWO), QUICK, seed=0)
+    model, _ = opened("logits").trained(labeled_set(THREE, ["a", "b", "c"], TWO), QUICK, seed=0)
     model.renamed({"a": "x", "c": "x"}).save(tmp_path / "model")
     merged, three = load_classifier(tmp_path / "model"), model.predict(THREE)
     assert merged.classes == ["x", "b"]
@@ -125,12 +128,12 @@ def test_merged_classes_add_up_and_go_on_learning(opened, tmp_path):
         merged.trace(THREE).probabilities[:, 0], three[:, 0] + three[:, 2], atol=1e-5
     )
     rows = rows_of(["x", "b", "x", "d"])
-    taught, _ = merged.trained(plain_lesson(rows, ["x", "b", "d"], rows), QUICK, seed=0)
+    taught, _ = merged.trained(labeled_set(rows, ["x", "b", "d"], rows), QUICK, seed=0)
     assert accuracy(taught, rows) > 0.95
 
 
 def test_from_scratch_by_ones_own_function_and_diverging(opened):
-    model, lesson = opened("logits"), plain_lesson(TWO, ["a", "b"], TWO)
+    model, lesson = opened("logits"), labeled_set(TWO, ["a", "b"], TWO)
     module = model.predictor.module
     module.words.weight.requires_grad = False
     options = TrainOptions(mode="scratch", epochs=1, learning_rate=1e-9)
@@ -138,7 +141,7 @@ def test_from_scratch_by_ones_own_function_and_diverging(opened):
     assert torch.equal(anew.words.weight, module.words.weight)
     assert not torch.allclose(anew.out.weight, module.out.weight, atol=0.01)
     with pytest.raises(InputError, match="No labeled row is of class c"):
-        model.trained(plain_lesson(TWO, ["a", "b", "c"], TWO), options, seed=0)
+        model.trained(labeled_set(TWO, ["a", "b", "c"], TWO), options, seed=0)
     theirs, _ = model.trained(lesson, TrainOptions(function="nets:train"), seed=0)
     assert (theirs.predict(TWO)[:, 1] > 0.999).all()
     with pytest.raises(Diverged):

@@ -25,8 +25,8 @@ from deepstate.models.keras.signature import is_plain, signature
 from deepstate.models.keras.tracing import predict
 from deepstate.models.keras.tracing.session import Session
 from deepstate.models.keras.training.shapes import shape_of
-from deepstate.models.lessons import History, schedule
 from deepstate.models.recurrent.training.trainer import Shape, Trainer
+from deepstate.models.training import History, schedule
 
 __all__ = ["Diverged", "History", "copy_model", "fit"]
 

@@ -16,40 +16,42 @@ from deepstate.models.keras.tracing.session import Session
 from deepstate.models.keras.training.fit import fit
 from deepstate.models.keras.training.teaching import teach
 from deepstate.models.keras.training.vocabulary import with_more_words, word_embedding
-from deepstate.models.lessons import History, Lesson
 from deepstate.models.options import TrainOptions
+from deepstate.models.training import History, TrainingSet
 
 
 def retrain(
     model: keras.Model,
     encoder: Encoder,
     classes: list[str],
-    lesson: Lesson,
+    training_set: TrainingSet,
     options: TrainOptions,
     seed: int,
 ) -> tuple[keras.Model, Encoder, History]:
     """A new model, and its preprocessing, from one that knows `classes`."""
-    if len(lesson.classes) > len(classes):
-        form = Session(model, encoder(lesson.rows)).form
-        model = with_more_classes(model, len(lesson.classes), form)
-    if lesson.most_words and (embedding := word_embedding(model)):
+    if len(training_set.classes) > len(classes):
+        form = Session(model, encoder(training_set.rows)).form
+        model = with_more_classes(model, len(training_set.classes), form)
+    if training_set.max_vocabulary and (embedding := word_embedding(model)):
         size = embedding.input_dim
-        if words := new_words(encoder, lesson.rows)[: max(lesson.most_words - size, 0)]:
+        if words := new_words(encoder, training_set.rows)[
+            : max(training_set.max_vocabulary - size, 0)
+        ]:
             model = with_more_words(model, len(words), encoder.recipe["unknown"])
             ids = encoder.recipe["ids"] | {word: n for n, word in enumerate(words, size)}
             encoder = Encoder(encoder.recipe | {"ids": ids})
-    scratch, inputs = options.mode == "scratch", encoder(lesson.rows)
+    scratch, inputs = options.mode == "scratch", encoder(training_set.rows)
     model = reinitialized(model, seed) if scratch else copy_model(model)
-    labels = lesson.targets.argmax(axis=1).astype(np.int32)
-    if lesson.taught and not options.function:
-        steps, disturb = lesson.steps(options, seed), word_dropout(encoder, inputs, seed)
-        history = teach(model, inputs, lesson.targets, steps, seed=seed, disturb=disturb)
+    labels = training_set.targets.argmax(axis=1).astype(np.int32)
+    if not (options.function or len(training_set.validation)):
+        steps, disturb = training_set.steps(options, seed), word_dropout(encoder, inputs, seed)
+        history = teach(model, inputs, training_set.targets, steps, seed=seed, disturb=disturb)
         return model, encoder, history
 
-    validation, held_out = lesson.validation, None
+    validation, held_out = training_set.validation, None
     if len(validation):
-        held_out = encoder(validation), class_numbers(lesson.classes, validation)
-    if scratch and (lost := [c for n, c in enumerate(lesson.classes) if n not in labels]):
+        held_out = encoder(validation), class_numbers(training_set.classes, validation)
+    if scratch and (lost := [c for n, c in enumerate(training_set.classes) if n not in labels]):
         raise InputError(
             f"No labeled row is of class {some(lost)}, so a model trained from scratch would not "
             "know it. Set train.mode to fine_tune."

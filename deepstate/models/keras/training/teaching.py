@@ -20,8 +20,8 @@ from deepstate.models.keras.signature import is_plain
 from deepstate.models.keras.tracing.session import Session
 from deepstate.models.keras.training.fit import classes_only, reseed
 from deepstate.models.keras.training.shapes import shape_of
-from deepstate.models.lessons import History
 from deepstate.models.recurrent.training.trainer import Trainer
+from deepstate.models.training import History
 
 log = logging.getLogger(__name__)
 

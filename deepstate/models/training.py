@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets.rows import Rows
-from deepstate.models.checks import class_numbers
 from deepstate.models.options import TrainOptions
 from deepstate.models.preprocessing import words
 
-# A teacher's lesson has about this many updates times steps of a row, within these bounds on the
+# Training has about this many updates times steps of a row, within these bounds on the
 # updates. So it takes about as long for short rows as for long ones.
 _WORK, _STEPS = 45_000, (500, 1500)
 _MOST_PASSES = 30
@@ -30,26 +29,24 @@ class History:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """Rows, and the output that is wanted for each.
 
     Attributes:
         rows: their `label` is a person's, or missing where the target is a teacher's guess.
         classes: the model's own, then any that join its head.
         targets: (rows, classes) probabilities.
-        odds: (rows,), how often each row is drawn, relative to the others.
-        validation: labeled rows that are never trained on.
-        taught: whether a teacher set the targets and odds. If not, each target is one class.
-        most_words: the size to which a text model's vocabulary may grow; 0 leaves it as it is.
+        weights: (rows,), how often each row is drawn, relative to the others.
+        validation: labeled rows that are never trained on. With any, the best epoch is kept.
+        max_vocabulary: the size to which a text model's vocabulary may grow; 0 leaves it as it is.
     """
 
     rows: Rows
     classes: list[str]
     targets: NDArray[np.float32]
-    odds: NDArray[np.float32]
+    weights: NDArray[np.float32]
     validation: Rows
-    taught: bool = False
-    most_words: int = 0
+    max_vocabulary: int = 0
 
     def steps(self, options: TrainOptions, seed: int) -> Iterator[tuple[NDArray[np.intp], float]]:
         """For each step of Adam, the positions of a batch of rows and the learning rate.
@@ -57,15 +54,14 @@ class Lesson:
         A batch holds rows of about one length, so that little of it is padding.
         """
         size, lengths = options.batch_size or 64, self._lengths()
-        count = 400
         if options.epochs:
             count = options.epochs * math.ceil(len(self.rows) / size)
-        elif self.taught:
+        else:
             usual = np.clip(_WORK / lengths.mean(), *_STEPS) * 64
             count = math.ceil(min(usual, _MOST_PASSES * len(self.rows)) / size)
-        peak = options.learning_rate or (0.008 if self.taught else 0.002)
-        rng, odds = np.random.default_rng(seed), self.odds.astype(np.float64)
-        drawn = rng.choice(len(odds), count * size, p=odds / odds.sum())
+        peak = options.learning_rate or 0.008
+        rng, weights = np.random.default_rng(seed), self.weights.astype(np.float64)
+        drawn = rng.choice(len(weights), count * size, p=weights / weights.sum())
         stretch = np.arange(len(drawn)) // (_BATCHES_SORTED * size)
         batches = drawn[np.lexsort((lengths[drawn], stretch))].reshape(count, size)
         return zip(rng.permutation(batches), (peak * schedule(count)).tolist(), strict=True)
@@ -76,12 +72,6 @@ class Lesson:
         if values is None:
             return np.array([len(words(text)) for text in table["text"]])
         return np.asarray(table.get("length", np.full(len(values), values.shape[1])))
-
-
-def plain_lesson(rows: Rows, classes: list[str], validation: Rows) -> Lesson:
-    """Labeled rows alone, each as often as the others."""
-    targets = np.eye(len(classes), dtype=np.float32)[class_numbers(classes, rows)]
-    return Lesson(rows, classes, targets, np.ones(len(rows), np.float32), validation)
 
 
 def schedule(steps: int, decay: bool = True) -> NDArray[np.float64]:
