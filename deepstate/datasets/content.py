@@ -1,5 +1,6 @@
 """Digests of content, the ids that derive from them, and rows made from bare content."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -14,12 +15,41 @@ from deepstate.datasets.rows import Rows
 
 _DIGEST_CHARACTERS = 32
 _ID_CHARACTERS = 16
+# Soft hyphens, zero-width and direction marks, and the dot that lower-casing "İ" leaves behind.
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|(?<=i)\u0307")
+_SPACE_BESIDE_MARK = re.compile(r" (?=\W)|(?<=\W) ")
 
 
 def text_digests(texts: Iterable[str]) -> list[str]:
     """Texts that differ only in white space or Unicode composition have the same digest."""
     plain = (unicodedata.normalize("NFC", " ".join(text.split())) for text in texts)
     return [sha256(text.encode()).hexdigest()[:_DIGEST_CHARACTERS] for text in plain]
+
+
+def text_keys(texts: Iterable[str]) -> list[str]:
+    """A hash that texts share when they differ only in letter case, spacing or Unicode form."""
+    return text_digests(map(_folded, texts))
+
+
+def _folded(text: str) -> str:
+    if not text.isascii():
+        # By way of upper case, Turkish dotless and dotted i meet.
+        text = unicodedata.normalize("NFKC", text).upper().casefold()
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    return _SPACE_BESIDE_MARK.sub("", " ".join(text.lower().split()))
+
+
+def content_keys(table: pd.DataFrame) -> "pd.Series[str]":
+    """Which rows are the same row: a text's `text_keys`, and the digest of anything else.
+
+    Compare these to keep a held-out or an erased row from coming back. Digests, and the ids that
+    derive from them, tell spellings apart.
+    """
+    keys = table["digest"].astype("str")
+    if "text" in table:
+        worded = table["text"].notna() & (table["text"] != "")
+        keys[worded] = text_keys(table["text"][worded].tolist())
+    return keys
 
 
 def array_digests(values: NDArray[Any], lengths: Iterable[int] | None = None) -> list[str]:

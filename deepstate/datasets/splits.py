@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.options import SplitOptions
+from deepstate.datasets.rows import Rows
+from deepstate.datasets.windows import locate, overlapping
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -21,11 +24,69 @@ _TRAIN, _VALIDATION, _TEST = range(3)
 Numbers = NDArray[Any]
 
 
+def split_rows(rows: Rows, options: SplitOptions, seed: int) -> Rows:
+    """The rows with a `split` each, less the windows that share steps with a held-out one.
+
+    A recording stays in one split. Where that leaves a split empty or a class untaught, and the
+    user named no groups, recordings are divided into stretches.
+    """
+    if rows.kind != "series":
+        return rows.assign(split=assign_splits(rows.table, options, seed))
+    table, places = rows.table, locate(rows)
+    groups_given = "group" in table and not table["group"].equals(table.get("recording"))
+    if groups_given or not places["recording"].duplicated().any():
+        rows = rows.assign(split=assign_splits(table, options, seed))
+    elif (splits := _by_recording(table, places, options, seed)) is not None:
+        rows = rows.assign(split=splits)
+    else:
+        stretches = _stretches(places)
+        if "recording" in table:
+            rows = rows.assign(group=table["recording"] + "@" + stretches)
+        groups = places["recording"].astype("str") + "@" + stretches
+        rows = rows.assign(split=assign_splits(table.assign(group=groups), options, seed))
+    return _without_overlap(rows)
+
+
+def _by_recording(
+    table: pd.DataFrame, places: pd.DataFrame, options: SplitOptions, seed: int
+) -> NDArray[np.str_] | None:
+    groups = table["group"] if "group" in table else places["recording"].astype("str")
+    try:
+        splits = assign_splits(table.assign(group=groups), options, seed)
+    except InputError:
+        return None
+    return splits if {*table["label"][splits == "train"]} == {*table["label"]} else None
+
+
+def _stretches(places: pd.DataFrame) -> "pd.Series[str]":
+    """The number of each window's stretch: a twentieth of its recording, or three windows."""
+    window = (places["end"] - places["start"]).max()
+    recording = places.groupby("recording")["end"].transform("max")
+    return (places["start"] // (recording // 20).clip(lower=3 * window)).astype("str")
+
+
+def _without_overlap(rows: Rows) -> Rows:
+    """Test windows are all kept, and validation windows before training windows."""
+    count = len(rows)
+    for held_out, others in (("test", ("train", "validation")), ("validation", ("train",))):
+        split = rows.table["split"]
+        shares_steps = overlapping(rows, rows.take(split == held_out))
+        rows = rows.take(~(shares_steps & split.isin(others)))
+    if lacking := [name for name in SPLITS if name not in {*rows.table["split"]}]:
+        raise InputError(
+            f"The {count:,} labeled windows overlap so much that none is left for {lacking[0]}. "
+            "Label more or longer recordings."
+        )
+    if len(rows) < count:
+        logger.warning("%d windows are left out: they overlap held-out ones.", count - len(rows))
+    return rows
+
+
 def assign_splits(table: pd.DataFrame, options: SplitOptions, seed: int) -> NDArray[np.str_]:
     """One of SPLITS for each row of a table with `digest` and `label`.
 
     A `split` column is honoured, and a split that it lacks is drawn from the other rows. The order
-    of the rows plays no part. Rows with the same digest or `group` share a split; where the column
+    of the rows plays no part. Rows with the same content or `group` share a split; where the column
     parts them, see `_own_splits`.
     """
     splits = _own_splits(table)
@@ -43,7 +104,7 @@ def assign_splits(table: pd.DataFrame, options: SplitOptions, seed: int) -> NDAr
             groups = f" in {table['group'].nunique():,} groups" if "group" in table else ""
             mend = ', or set data.group_column to "" to ignore groups.' if groups else "."
             if "recording" in table:
-                mend = ", of three recordings at least: each recording stays in one split."
+                groups, mend = "", ", of more or longer recordings."
             raise InputError(
                 f"The {len(table):,} labeled rows{groups} leave none for {name}. "
                 f"Label more rows{mend}"
@@ -87,8 +148,8 @@ def _own_splits(table: pd.DataFrame) -> Numbers:
 
 
 def tied_units(table: pd.DataFrame) -> Numbers:
-    """A number for each set of rows that groups and equal digests tie together."""
-    digests, groups = _codes(table, "digest"), _codes(table, "group")
+    """A number for each set of rows that groups and equal content tie together."""
+    digests, groups = pd.factorize(content_keys(table))[0], _codes(table, "group")
     grouped = groups >= 0
     if not grouped.any():
         return digests
@@ -104,11 +165,11 @@ def _draw(table: pd.DataFrame, units: Numbers, shares: Numbers, seed: int) -> Nu
     counts = coo_array((np.ones(len(units)), (units, labels))).tocsr()
     sizes, totals = np.bincount(units), np.bincount(labels)
     hashes = (blake2b(f"{seed}:{d}".encode(), digest_size=8).digest() for d in table["digest"])
-    luck = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(luck, units, np.frombuffer(b"".join(hashes), "<u8"))
+    draws = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(draws, units, np.frombuffer(b"".join(hashes), "<u8"))
     # Units that are small beside a split come in random order, so that none is favoured.
     large = sizes > shares[shares > 0].min() * len(units) / 4
-    order = np.lexsort((luck, -sizes * large))
+    order = np.lexsort((draws, -sizes * large))
 
     lacking = np.outer(shares, totals)
     weights = np.where(shares > 0, 1 / np.maximum(shares, 1e-9), 0)
@@ -122,8 +183,8 @@ def _draw(table: pd.DataFrame, units: Numbers, shares: Numbers, seed: int) -> Nu
         lacking[split, classes] -= rows
 
     for split in np.flatnonzero(shares).tolist():
-        # With few units, shares can round to nothing. The smallest spare unit then fills in.
-        spare = order[np.bincount(chosen, minlength=3)[chosen[order]] > 1]
-        if split not in chosen and len(spare):
-            chosen[spare[::-1][sizes[spare[::-1]].argmin()]] = split
+        # With few units, shares can round to nothing. Another split then gives up its smallest.
+        extra = order[np.bincount(chosen, minlength=3)[chosen[order]] > 1]
+        if split not in chosen and len(extra):
+            chosen[extra[::-1][sizes[extra[::-1]].argmin()]] = split
     return chosen[units]

@@ -2,7 +2,7 @@
 
 import logging
 
-from deepstate.datasets.splits import assign_splits
+from deepstate.datasets.splits import split_rows
 from deepstate.datasets.store import StoredRows, write_rows
 from deepstate.datasets.validation.checks import validate_splits
 from deepstate.stages.job import Job
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 def split_labeled(job: Job[Base]) -> None:
     rows = StoredRows(job.where.labeled).load()
     rows = rows.take(~rows.table["id"].duplicated())
-    rows = rows.assign(split=assign_splits(rows.table, job.settings.split, job.seed))
+    rows = split_rows(rows, job.settings.split, job.seed)
     job.require("splits", validate_splits(rows.table))
     sizes = []
     for name in SPLITS:
