@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.errors import InputError
 from deepstate.flows.advance import advance, import_libraries
 from deepstate.flows.runtime import prefect_session
@@ -21,6 +20,7 @@ from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, TRUTH, Round
 from deepstate.workspace.params import parse_settings
+from deepstate.workspace.records import Metrics, Opening, RoundRecord
 from deepstate.workspace.settings import DemoData, Settings, with_teacher
 from deepstate.workspace.status import status_of
 
@@ -85,7 +85,7 @@ def _label(workspace: WorkspaceFolder, handoff: Path) -> None:
 def demo_table(workspace: WorkspaceFolder) -> str:
     rounds = workspace.closed_rounds()
     found = [_errors_found(workspace, round_) for round_ in rounds]
-    metrics = [read_json(round_.metrics) for round_ in rounds]
+    metrics = [Metrics.read(round_.metrics).to_json() for round_ in rounds]
     lines = [
         ["", *(f"Round {round_.number}" for round_ in rounds)],
         ["Rows picked", *(f"{own['batch']['rows']:,}" for own in metrics)],
@@ -95,7 +95,7 @@ def demo_table(workspace: WorkspaceFolder) -> str:
         pairs = ((own["accuracy_before"], own.get("accuracy", {})) for own in metrics)
         changes = (f"{percent(old.get(name))} > {percent(new.get(name))}" for old, new in pairs)
         lines.append([f"{name.capitalize()} accuracy, before > after", *changes])
-    promoted = (read_json(round_.record)["promoted"] for round_ in rounds)
+    promoted = (RoundRecord.read(round_.record).promoted for round_ in rounds)
     return columns([*lines, ["Promoted", *("yes" if own else "no" for own in promoted)]])
 
 
@@ -105,7 +105,7 @@ def _errors_found(workspace: WorkspaceFolder, round_: Round) -> dict[str, float]
     guesses = np.array(chooser.traces.classes)[chooser.traces.outputs()[0]]
     wrong = guesses != catalog.ids.map(_truth(workspace)).to_numpy()[catalog.parents]
     picks = pd.read_parquet(round_.picks)
-    asked = resolve(workspace.ledger.entries(read_json(round_.opening)["entries"])).asked
+    asked = resolve(workspace.ledger.entries(Opening.read(round_.opening).entries)).asked
     free = ~catalog.ids.isin([*asked, *picks["id"][picks["sampled"]]]).to_numpy()
     own = picks["candidate"][~picks["sampled"]].to_numpy()
     published = chooser.choose(chooser.pool(catalog, free), len(own), "deepstate", None)

@@ -11,7 +11,6 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from deepstate._files import read_json
 from deepstate.reports.answers import how_good
 from deepstate.reports.summary import round_markdown
 from deepstate.stages import steps
@@ -20,6 +19,7 @@ from deepstate.tasks.notify import channels, notify
 from deepstate.workspace import plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import RoundRecord, VerdictRecord
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -95,8 +95,8 @@ def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], No
         description=f"{workspace.root.name}, {round_}",
     )
     close()
-    if read_json(round_.record)["promoted"]:
-        message = f"Round {round_.number}. {read_json(round_.verdict)['summary']}"
+    if RoundRecord.read(round_.record).promoted:
+        message = f"Round {round_.number}. {VerdictRecord.read(round_.verdict).summary}"
         message += f" {how_good(workspace)[0]}"
         for channel in channels(workspace):
             notify(workspace, channel, "model_promoted", message)

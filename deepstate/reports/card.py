@@ -18,6 +18,7 @@ from deepstate.reports.summary import escape, markdown_table
 from deepstate.workspace.audit.lineage import model_lineage
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.records import Metrics
 from deepstate.workspace.traffic.figures import field_of
 
 FILE = "MODEL_CARD.md"
@@ -45,14 +46,14 @@ def _metrics(workspace: WorkspaceFolder, model: int) -> Iterator[str]:
     # How to buy more labels is nothing to the card's reader.
     yield escape(" ".join(s for s in how_good(workspace, model) if "`deepstate" not in s))
     where = pipeline(workspace.root, model)
-    if accuracy := read_json(where.metrics).get("accuracy"):
+    if accuracy := Metrics.read(where.metrics).accuracy:
         rows = len(StoredRows(workspace.base.splits / "test"))
         if isinstance(where, Round):
             rows = int(pd.read_parquet(where.predictions, columns=["clean"])["clean"].sum())
-        clean = Interval(accuracy["clean"], *wilson(accuracy["clean"] * rows, rows), rows)
+        clean = Interval(accuracy.clean, *wilson(accuracy.clean * rows, rows), rows)
         yield (
             f"On {counted(rows, 'test row')} held out of the labeled data, its accuracy is "
-            f"{ranged(clean)}. With their augmented variants it is {percent(accuracy['mixed'])}."
+            f"{ranged(clean)}. With their augmented variants it is {percent(accuracy.mixed)}."
         )
     field = field_of(workspace, workspace.resolution(), model)
     recalls = field.recalls().items() if field else ()

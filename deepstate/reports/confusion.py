@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Cutoff, Metrics
 
 _MOST_CLASSES = 12
 _MOST_PAIRS = 4
@@ -25,12 +25,12 @@ class Confusion:
 def confusion_of(workspace: WorkspaceFolder, model: int) -> Confusion | None:
     """On the test rows and their variants. None until a closed round has evaluated the model."""
     for round_ in reversed(workspace.closed_rounds()):
-        cutoff = read_json(round_.cutoff)
-        tested = "accuracy_before" in read_json(round_.metrics)
-        if tested and model in (round_.number, cutoff["model"]):
+        cutoff = Cutoff.read(round_.cutoff)
+        tested = Metrics.read(round_.metrics).accuracy_before
+        if tested and model in (round_.number, cutoff.model):
             side = "after" if model == round_.number else "before"
             table = pd.read_parquet(round_.predictions, columns=["label", side])
-            names = workspace.resolution().renames(cutoff["entries"])
+            names = workspace.resolution().renames(cutoff.entries)
             table = table.replace(names)
             return count_confusion(table["label"], table[side], workspace.classes())
     return None

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from deepstate._files import read_json
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
 from deepstate.labeling.resolve import Resolution
@@ -14,6 +13,7 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import promotions
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Cutoff, RoundRecord, Sources, Training
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line
 
 
 def _line(round_: Round, resolution: Resolution) -> Line:
-    files = [_name(name) for name in read_json(round_.sources)["files"]]
+    files = [_name(name) for name in Sources.read(round_.sources).files]
     data = (counted(len(StoredRows(round_.pool)), "new pool row"), some(files, 2) or "no new files")
     rows = resolution.rows(current_batch(round_) or "")
     given = {row: label for row in rows if (label := resolution.outcome(row)[1]) is not None}
@@ -52,13 +52,13 @@ def _line(round_: Round, resolution: Resolution) -> Line:
     labels = (f"{len(given):,} of {len(rows):,} rows labeled", f"by {names}" if names else "")
     if not round_.closed or round_.measures:
         return Line(round_.number, data, labels, None)
-    state = "promoted" if read_json(round_.record)["promoted"] else "not promoted"
+    state = "promoted" if RoundRecord.read(round_.record).promoted else "not promoted"
     if promotions(WorkspaceFolder(round_.root), round_.number):
         state = "gate overruled"
-    if "failure" in read_json(round_.training):
+    if Training.read(round_.training).failure:
         state = "not trained"
     inherits = settings_of(round_).train.mode == "fine_tune"
-    return Line(round_.number, data, labels, state, read_json(round_.cutoff)["model"], inherits)
+    return Line(round_.number, data, labels, state, Cutoff.read(round_.cutoff).model, inherits)
 
 
 def _name(path: str) -> str:

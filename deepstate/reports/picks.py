@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import read_json
 from deepstate.labeling.pictures import COLORS, Painter
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import StoredTraces, read_array
 
 _PICKS = 8
@@ -56,7 +56,7 @@ def top_picks(round_: Round, known: Resolution) -> list[Pick]:
         return []
     lines = table.index.tolist()
     rows = fetch(round_.root, Catalog(round_).locate(table["candidate"].to_numpy()))
-    traces, names = StoredTraces(round_), known.renames(read_json(round_.opening)["entries"])
+    traces, names = StoredTraces(round_), known.renames(Opening.read(round_.opening).entries)
     classes = [names.get(name, name) for name in traces.classes]
     contents = rows.table["text"].tolist() if rows.kind == "text" else []
     contents = contents or list(map(Painter(rows).data_uri, range(len(rows))))

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.curation.insights.forecast import (
     LEAST_BOUGHT,
     LEAST_RANDOM,
@@ -22,6 +21,15 @@ from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import (
+    Accuracy,
+    Metrics,
+    Opening,
+    RoundRecord,
+    Strategy,
+    Training,
+    VerdictRecord,
+)
 from deepstate.workspace.traffic.figures import Field, field_of, stored_curve
 
 # A batch is worth its price if it is expected to add this much.
@@ -47,8 +55,8 @@ class Outcome:
     measures: bool
     picker: int
     serving: int
-    metrics: dict[str, Any]
-    verdict: dict[str, Any]
+    metrics: Metrics
+    verdict: VerdictRecord
     picked: Tally
     sampled: Tally
     field: Field | None
@@ -56,25 +64,25 @@ class Outcome:
 
     @classmethod
     def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: Round) -> "Outcome":
-        record = read_json(round_.record)
+        record = RoundRecord.read(round_.record)
         return cls(
             round_.number,
-            record["closed"],
-            read_json(round_.strategy)["strategy"],
+            record.closed,
+            Strategy.read(round_.strategy).strategy,
             round_.measures,
-            read_json(round_.opening)["model"],
-            record["current_model"],
-            read_json(round_.metrics),
-            read_json(round_.verdict),
+            Opening.read(round_.opening).model,
+            record.current_model,
+            Metrics.read(round_.metrics),
+            VerdictRecord.read(round_.verdict),
             *errors_found(round_, known),
             field_of(workspace, known, round_.number),
-            "failure" not in read_json(round_.training),
+            not Training.read(round_.training).failure,
         )
 
     @property
-    def candidate(self) -> dict[str, Any] | None:
+    def candidate(self) -> Accuracy | None:
         """The new model's accuracies on the test rows; None without either."""
-        return self.metrics.get("accuracy")
+        return self.metrics.accuracy
 
     @property
     def labels(self) -> int:
@@ -85,7 +93,7 @@ def errors_found(round_: Round, known: Resolution) -> tuple[Tally, Tally]:
     """Among the round's labeled picks, and in its random sample."""
     picks = pd.read_parquet(round_.picks, columns=["id", "sampled"])
     rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")
-    names = known.renames(read_json(round_.opening)["entries"])
+    names = known.renames(Opening.read(round_.opening).entries)
     wrong: dict[bool, list[bool]] = {False: [], True: []}
     for row, sampled, guess in rows.itertuples(index=False):
         if (label := known.outcome(row)[1]) is not None:
@@ -110,7 +118,7 @@ def advice_of(workspace: WorkspaceFolder) -> Advice:
     closed = workspace.closed_rounds()
     last = workspace.rounds()[-1]
     waiting = known.rows(current_batch(last) or "") if not last.closed else []
-    left = read_json(closed[-1].strategy)["pool_rows"] - len(known.asked)
+    left = Strategy.read(closed[-1].strategy).pool_rows - len(known.asked)
     batch = len(waiting) or budget_count(options.select.budget, max(left, 0))
     if not batch:
         return Advice("stop", ["No: every pool row has been handed out."], saving=saving)

@@ -23,6 +23,7 @@ from deepstate.workspace import history, stamps
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.records import Cutoff, Metrics, Opening, Strategy
 from deepstate.workspace.traffic.figures import field_of
 
 _MOST_DRIFT_CLASSES = 10
@@ -78,7 +79,7 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
         "model": model,
         "kind": read_json(workspace.base.schema)["kind"],
         "classes": workspace.classes(),
-        "accuracy": read_json(metrics).get("accuracy"),
+        "accuracy": Metrics.read(metrics).accuracy,
         "labels": len(labels),
         "asked": len(known.rows()),
         "changed": _changed_since_training(workspace, known),
@@ -91,13 +92,13 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
         "advice": advice_of(workspace),
         "traffic_chart": charts.traffic_chart(field_of(workspace, known, 0), outcomes, model),
         "errors_chart": charts.errors_chart(outcomes),
-        "rollbacks": history.rollbacks(workspace),
+        "rollbacks": [event.to_json() for event in history.rollbacks(workspace)],
         "drift": _drift(handed_out),
         "confusion": confusion_of(workspace, model),
         "latest": latest,
         "shown": shown,
-        "picker": read_json(shown.opening)["model"] if shown else None,
-        "strategy": read_json(shown.strategy) if shown else None,
+        "picker": Opening.read(shown.opening).model if shown else None,
+        "strategy": Strategy.read(shown.strategy) if shown else None,
         "picks": picks,
         "colors": class_colors(picks),
         "graph": graph_lines(workspace, known),
@@ -105,15 +106,15 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
 
 
 def _has_picks(round_: Round) -> bool:
-    about = read_json(round_.strategy)
-    return bool(about["rows"] > about["sampled"])
+    about = Strategy.read(round_.strategy)
+    return about.rows > about.sampled
 
 
 def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> int:
     """How many labels have been corrected or withdrawn since a round last trained."""
     for round_ in reversed(workspace.closed_rounds()):
         if not round_.measures:
-            entries = read_json(round_.cutoff)["entries"]
+            entries = Cutoff.read(round_.cutoff).entries
             then = resolve(workspace.ledger.entries(entries), workspace.settings.labeling)
             names, now = known.renames(entries), known.labels | known.corrections
             before = then.labels | then.corrections
@@ -132,7 +133,7 @@ def _drift(rounds: list[Round]) -> dict[str, Any] | None:
             top = max(max(pair) for _, pair in moved) or 1
             # Rows that drifted stay in the pool, whatever has come in since.
             since = next((r.number for r in rounds if read_json(r.drift).get("drifted")), None)
-            model = read_json(round_.opening)["model"]
+            model = Opening.read(round_.opening).model
             own = {"round": round_.number, "model": model, "since": since}
             return drift | own | {"moved": moved, "top": top}
     return None

@@ -3,10 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from deepstate._files import read_json
 from deepstate.reports.answers import how_good, percent
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import (
+    Accuracy,
+    Cutoff,
+    Metrics,
+    Opening,
+    Strategy,
+    Training,
+    VerdictRecord,
+)
 
 _SETS = ("clean", "augmented", "mixed")
 
@@ -26,27 +34,30 @@ def round_text(round_: Round) -> str:
 
 
 def round_markdown(round_: Round) -> str:
-    sentences = [read_json(round_.verdict)["summary"], *_findings(round_)]
+    sentences = [VerdictRecord.read(round_.verdict).summary, *_findings(round_)]
     parts = [f"# Round {round_.number}", *map(escape, sentences)]
-    if _was_tested(round_):
-        metrics = read_json(round_.metrics)
-        latest = metrics.get("accuracy", metrics["accuracy_before"])["per_class"]
-        classes = [[name, *(percent(own.get(s)) for s in _SETS)] for name, own in latest.items()]
+    metrics = Metrics.read(round_.metrics)
+    if _was_tested(round_) and (latest := metrics.accuracy or metrics.accuracy_before):
+        classes = [[name, *_shares(own)] for name, own in (latest.per_class or {}).items()]
         parts += map(markdown_table, (_accuracy_lines(round_), [["Class", *_SETS], *classes]))
     return "\n\n".join(parts)
 
 
 def _was_tested(round_: Round) -> bool:
-    return not round_.measures and "accuracy_before" in read_json(round_.metrics)
+    return not round_.measures and Metrics.read(round_.metrics).accuracy_before is not None
 
 
 def _accuracy_lines(round_: Round) -> list[list[str]]:
-    metrics = read_json(round_.metrics)
-    sides = (("before", metrics["accuracy_before"]), ("after", metrics.get("accuracy", {})))
+    metrics = Metrics.read(round_.metrics)
     return [
         ["Accuracy on test rows", *_SETS],
-        *([name, *(percent(own.get(s)) for s in _SETS)] for name, own in sides),
+        ["before", *_shares(metrics.accuracy_before)],
+        ["after", *_shares(metrics.accuracy)],
     ]
+
+
+def _shares(accuracy: Accuracy | None) -> list[str]:
+    return [percent(getattr(accuracy, name) if accuracy else None) for name in _SETS]
 
 
 def _findings(round_: Round) -> list[str]:
@@ -56,20 +67,17 @@ def _findings(round_: Round) -> list[str]:
     picked = errors_found(round_, workspace.resolution())[0]
     if picked.rows:
         lines.append(
-            f"Errors found by {read_json(round_.strategy)['strategy']}: model "
-            f"{read_json(round_.opening)['model']} had {picked.errors:,} of {picked.rows:,} picked "
+            f"Errors found by {Strategy.read(round_.strategy).strategy}: model "
+            f"{Opening.read(round_.opening).model} had {picked.errors:,} of {picked.rows:,} picked "
             f"rows wrong ({percent(picked.errors / picked.rows)})."
         )
-    if rates := read_json(round_.metrics).get("validation_bug_detection_rate"):
-        compared = ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
-        lines.append(f"Bug detection rate on validation data: {compared}.")
-    if (unknown := read_json(round_.training).get("unknown_words", 0)) >= 0.01:
+    if (unknown := Training.read(round_.training).unknown_words or 0) >= 0.01:
         lines.append(
             f"Model {round_.number} does not know {percent(unknown)} of the words in traffic, "
             "since its vocabulary could not grow to hold them."
         )
-    promoted = read_json(round_.verdict)["promoted"]
-    serving = round_.number if promoted else read_json(round_.cutoff)["model"]
+    promoted = VerdictRecord.read(round_.verdict).promoted
+    serving = round_.number if promoted else Cutoff.read(round_.cutoff).model
     return [*lines, *how_good(workspace, serving)]
 
 

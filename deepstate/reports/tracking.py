@@ -4,11 +4,12 @@ import logging
 import os
 from typing import Any
 
-from deepstate._files import read_json, write_text
+from deepstate._files import write_text
 from deepstate.workspace import stamps
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.params import read_settings
+from deepstate.workspace.records import Metrics, RoundRecord, Training, VerdictRecord
 from deepstate.workspace.traffic.figures import field_of
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def log_rounds(workspace: WorkspaceFolder) -> None:
         return
     name = options.experiment or workspace.root.name
     told = workspace.local / "told" / "mlflow"
-    state = stamps.seal([options.uri, name, read_json(rounds[-1].record)["hash"]])
+    state = stamps.json_hash([options.uri, name, RoundRecord.read(rounds[-1].record).hash])
     if told.is_file() and told.read_text() == state:
         return
     for key, value in _ENVIRONMENT.items():
@@ -59,32 +60,32 @@ def _log_round(client: Any, experiment: str, workspace: WorkspaceFolder, round_:
     from mlflow.entities import Metric, Param
     from mlflow.utils.time import get_current_time_millis
 
-    record = read_json(round_.record)
-    earlier = client.search_runs([experiment], f"tags.`{_RECORD}` = '{record['hash']}'")
+    record = RoundRecord.read(round_.record)
+    earlier = client.search_runs([experiment], f"tags.`{_RECORD}` = '{record.hash}'")
     if any(run.info.status == "FINISHED" for run in earlier):
         return
     tags = {
-        _RECORD: record["hash"],
-        "deepstate.promoted": str(record["promoted"]).lower(),
-        "deepstate.model_in_service": str(record["current_model"]),
-        "mlflow.note.content": read_json(round_.verdict)["summary"],
+        _RECORD: record.hash,
+        "deepstate.promoted": str(record.promoted).lower(),
+        "deepstate.model_in_service": str(record.current_model),
+        "mlflow.note.content": VerdictRecord.read(round_.verdict).summary,
     }
     # A run that an interruption left open is finished, so that a round has only one.
     run = earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=str(round_))
     settings = read_settings(round_.params).model_dump(mode="json", exclude={"notify", "tracking"})
-    now, metrics = get_current_time_millis(), _metrics(workspace, round_, record["current_model"])
+    now, metrics = get_current_time_millis(), _metrics(workspace, round_, record.current_model)
     client.log_batch(
         run.info.run_id,
         metrics=[Metric(key, value, now, round_.number) for key, value in metrics.items()],
         params=[Param(key, str(value)) for key, value in _flat(settings).items()],
     )
-    if "failure" not in read_json(round_.training):
+    if not Training.read(round_.training).failure:
         client.log_artifacts(run.info.run_id, str(round_.model), "model")
     client.set_terminated(run.info.run_id)
 
 
 def _metrics(workspace: WorkspaceFolder, round_: Round, serving: int) -> dict[str, float]:
-    stored = read_json(round_.metrics)
+    stored = Metrics.read(round_.metrics).to_json()
     # The round's own key is about the model that picked the batch.
     stored.pop("field_error", None)
     known = workspace.resolution()

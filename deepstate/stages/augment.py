@@ -20,7 +20,7 @@ from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace.catalog import Part, read_parts, write_parts
 from deepstate.workspace.layout import SPLITS, Base, Round
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.stamps import json_hash
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,9 @@ def augment_pool(job: Job[Round]) -> None:
     """Variants that an earlier round made in the same way are listed, and not made again."""
     round_, options, schema = job.where, job.settings.augment, job.schema()
     name = job.workspace.relative
-    recipe = seal([options.model_dump(), job.settings.seed, fingerprint([], [options.function])])
+    recipe = json_hash(
+        [options.model_dump(), job.settings.seed, fingerprint([], [options.function])]
+    )
     parts = read_parts(round_.previous)
     if sizes := StoredRows(round_.pool).sizes:
         parts.append(Part(round_.number, name(round_.pool), sizes, "", 0, ""))

@@ -3,36 +3,33 @@
 import logging
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json, write_json, write_text
+from deepstate._files import write_text
 from deepstate.curation.gate.guard import predictions_of
 from deepstate.curation.measure import wilson
 from deepstate.datasets.store import StoredRows, write_table
 from deepstate.labeling.cells import as_text
 from deepstate.reports.statistics import accuracies
-from deepstate.stages.choosing import Chooser
 from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job
 from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.records import Accuracy, Metrics, Opening, Training
 
 log = logging.getLogger(__name__)
-
-_COMPARED_SHARE = 0.1
 
 
 def evaluate_first(job: Job[Base]) -> None:
     table = predictions_of(job.split, job.settings.device, after=classifier_in(job.where.model))
     measured = accuracies(table, table["after"])
-    write_json(job.where.metrics, {"accuracy": measured})
+    Metrics(accuracy=Accuracy(**measured)).write(job.where.metrics)
     log.info("  clean accuracy %.1f%%", 100 * measured["clean"])
 
 
 def evaluate_round(job: Job[Round]) -> None:
     round_ = job.where
     models = {"before": job.model(round_.parent_model)}
-    if "failure" not in read_json(round_.training):
+    if not Training.read(round_.training).failure:
         models["after"] = job.model(round_.model)
     table = predictions_of(job.split, job.settings.device, **models)
     keys = {"before": "accuracy_before", "after": "accuracy"}
@@ -41,15 +38,13 @@ def evaluate_round(job: Job[Round]) -> None:
     clean = table[table["clean"]]
     confusion = {"actual": clean["label"], "predicted": clean.get("after", clean["before"])}
     write_text(round_.confusion, pd.DataFrame(confusion).map(as_text).to_csv(index=False))
-    write_json(
-        round_.metrics, metrics | _batch_metrics(job) | _compare_strategies(job.at_opening())
-    )
+    Metrics.model_validate(metrics | _batch_metrics(job)).write(round_.metrics)
 
 
 def _batch_metrics(job: Job[Round]) -> dict[str, Any]:
     round_, labels = job.where, pd.read_parquet(job.where.labels)
     picks = pd.read_parquet(round_.picks).merge(labels, on="id")
-    names = job.curated.known.renames(read_json(round_.opening)["entries"])
+    names = job.curated.known.renames(Opening.read(round_.opening).entries)
     wrong = picks["guess"].replace(names) != picks["label"]
     metrics: dict[str, Any] = {"labels": {"round": len(picks), "total": len(labels)}}
     if len(found := wrong[~picks["sampled"]]):
@@ -66,27 +61,3 @@ def _batch_metrics(job: Job[Round]) -> dict[str, Any]:
         estimate = {"estimate": float(found.mean()), "low": low, "high": high}
         metrics["field_error"] = {"rows": len(found), "errors": int(found.sum()), **estimate}
     return metrics
-
-
-def _compare_strategies(job: Job[Round]) -> dict[str, Any]:
-    """Bug detection rates on validation rows: pick from each half, learning from the other."""
-    chooser, chosen = Chooser(job), read_json(job.where.strategy)
-    labeled = chooser.labeled
-    # The teacher has no say on validation rows, and a request is no strategy.
-    if labeled is None or job.settings.teacher.enabled or job.where.request:
-        return {}
-    own = ":" in chosen["requested"]
-    names = {chosen["strategy"]: chosen["requested"] if own else chosen["strategy"], "gini": "gini"}
-    if chooser.traces.traced:
-        names["deepstate"] = "deepstate"
-    half = job.rng().permutation(labeled.parents.max() + 1)[labeled.parents] % 2
-    found: dict[str, list[bool]] = {name: [] for name in names}
-    for side in np.unique(half):
-        rows, others = np.flatnonzero(half == side), labeled.take(np.flatnonzero(half != side))
-        candidates = chooser.held_out(labeled, rows)
-        budget = max(1, round(_COMPARED_SHARE * len(np.unique(labeled.parents[rows]))))
-        for name, strategy in names.items():
-            picked = chooser.choose(candidates, budget, strategy, others)
-            found[name] += labeled.wrong[rows][picked.indices].tolist()
-    rates = {name: float(np.mean(hits)) for name, hits in found.items()}
-    return {"validation_bug_detection_rate": rates | {"random": float(labeled.wrong.mean())}}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from deepstate._files import file_hash, read_json, write_json
+from deepstate._files import file_hash, write_json
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
@@ -18,6 +18,7 @@ from deepstate.labeling.entries import GIVEN
 from deepstate.stages.job import Job
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.layout import SPLITS, Base, Round
+from deepstate.workspace.records import Sources
 from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def ingest_labeled(job: Job[Base]) -> None:
 
 
 def ingest_pool(job: Job[Round]) -> None:
-    files = {job.root / name: h for name, h in read_json(job.where.sources)["files"].items()}
+    files = {job.root / name: h for name, h in Sources.read(job.where.sources).files.items()}
     schema, options = job.schema(), job.settings.pool
     chunks: Iterable[Chunk] = ()
     sieve = _Sieve(job)
@@ -99,7 +100,7 @@ class _Sieve:
         self._digest_of: dict[str, str] = {}
         self._earlier: set[str] = set()
         self._reason_against: dict[str, str] = {}
-        self._handed_out: dict[str, str] = read_json(job.where.sources)["handed_out"]
+        self._handed_out: dict[str, str] = Sources.read(job.where.sources).handed_out
         self._held_groups: set[str] = set()
         self.problems: list[Problem] = []
         self.dropped: list[tuple[str, str, int, str]] = []

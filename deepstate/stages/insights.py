@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.curation.insights import wrong_labels
 from deepstate.curation.insights.neighbours import directions
 from deepstate.curation.insights.new_classes import find_new_classes
@@ -22,6 +21,7 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.records import Position
 from deepstate.workspace.traffic.figures import interval_json
 from deepstate.workspace.traffic.measurement import Reading, reading_of
 
@@ -85,7 +85,7 @@ def measured_now(workspace: WorkspaceFolder, model: int) -> Reading:
     last = rounds[-1]
     position = last.cutoff if last.closed else last.opening
     stored = measure_now(Job(workspace, last, settings_for(last), position=position), model)
-    since = read_json(position)["entries"]
+    since = Position.read(position).entries
     return reading_of(workspace, workspace.resolution(), model, last, stored, since)
 
 

@@ -110,7 +110,7 @@ class Job(Generic[Where]):
     def scratch(self, stage: str, key: object) -> Path:
         """A folder that outlives a crash, and is found again as long as `key` is the same."""
         home = self.workspace.local / "scratch" / stage
-        folder = home / stamps.seal([key, provenance.environment()])[:16]
+        folder = home / stamps.json_hash([key, provenance.environment().to_json()])[:16]
         for other in set(home.glob("*")) - {folder}:
             shutil.rmtree(other)
         folder.mkdir(parents=True, exist_ok=True)

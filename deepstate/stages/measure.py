@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import atomic, read_json, write_json
+from deepstate._files import atomic, write_json
 from deepstate.curation.insights import forecast
 from deepstate.curation.measure import UNKNOWN, Guesses, draw_sample, joint_inclusion, risks
 from deepstate.curation.study import Study, luck
@@ -18,6 +18,7 @@ from deepstate.stages.job import Job
 from deepstate.stages.teaching import study_of
 from deepstate.workspace.catalog import Catalog, group_pieces
 from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.records import Cutoff, Opening, Strategy, Training
 from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, read_array
 from deepstate.workspace.traffic.measurement import (
     CURVE,
@@ -44,7 +45,7 @@ def draw_measuring_sample(job: Job[Round], free: Array, count: int) -> tuple[Arr
 def record_picker(job: Job[Round]) -> None:
     """The pool has just been traced, so this costs no prediction."""
     view = _View(job, study_of(job), _handed_out(job.where))
-    number = read_json(job.where.opening)["model"]
+    number = Opening.read(job.where.opening).model
     view.measurement(number, *view.traced()).write(picker_folder(job.where), number)
 
 
@@ -52,8 +53,8 @@ def measure_models(job: Job[Round]) -> None:
     """Both the model in service and the candidate, since either may serve after the verdict."""
     round_ = job.where
     view = _View(job, study_of(job), _handed_out(round_))
-    numbers = [read_json(round_.cutoff)["model"]]
-    if "failure" not in read_json(round_.training):
+    numbers = [Cutoff.read(round_.cutoff).model]
+    if not Training.read(round_.training).failure:
         numbers.append(round_.number)
     for number in numbers:
         predicted = view.predicted(job.model(pipeline(job.root, number).model))
@@ -212,5 +213,5 @@ class _View:
     def _inclusion(self, round_: Round) -> Array:
         if self._uneven(round_):
             return np.asarray(np.load(round_.selection / INCLUSION))
-        about = read_json(round_.strategy)
-        return np.full(about["pool_rows"], about["sampled"] / about["free_rows"])
+        about = Strategy.read(round_.strategy)
+        return np.full(about.pool_rows, about.sampled / about.free_rows)

@@ -2,16 +2,16 @@
 
 import pandas as pd
 
-from deepstate._files import read_json, write_json
 from deepstate.curation.gate.verdict import failure
 from deepstate.curation.judge import judge
 from deepstate.stages.job import Job
 from deepstate.stages.teaching import data_of, study_of
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Training, VerdictRecord
 
 
 def judge_candidate(job: Job[Round]) -> None:
-    round_, reason = job.where, read_json(job.where.training).get("failure")
+    round_, reason = job.where, Training.read(job.where.training).failure
     if round_.measures:
         verdict = {"promoted": False, "summary": reason, "checks": []}
     elif reason:
@@ -28,4 +28,4 @@ def judge_candidate(job: Job[Round]) -> None:
             answered=set(bought["label"]),
             predictions=pd.read_parquet(round_.predictions),
         ).to_json()
-    write_json(round_.verdict, verdict)
+    VerdictRecord.model_validate(verdict).write(round_.verdict)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from deepstate._files import file_hash, read_json, write_json, write_text
+from deepstate._files import file_hash, read_json, write_text
 from deepstate._plugins import importable
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import GIVEN
@@ -24,6 +24,7 @@ from deepstate.workspace.audit.lineage import code_hashes, key_of, lessons
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Provenance, Sources
 from deepstate.workspace.stage_table import stages_of
 from deepstate.workspace.versioning import lockfiles, pipelines, provenance
 
@@ -85,9 +86,9 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
 
 def _rounding_of(round_: Round, stage: str) -> AbstractContextManager[None]:
     """A stage whose record names no Numba traced without the kernels, which round otherwise."""
-    record = read_json(round_.provenance)
-    then = record["environments"].get(record["stages"].get(stage, {}).get("environment"))
-    return without_kernels() if then and "numba" not in then["packages"] else nullcontext()
+    record = Provenance.read(round_.provenance)
+    then = record.environments[record.stages[stage].environment]
+    return without_kernels() if "numba" not in then.packages else nullcontext()
 
 
 def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:
@@ -106,7 +107,7 @@ def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:
 
 def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
     """The paths whose rows were erased after the round had begun, and those that point at them."""
-    later = erasures(workspace.ledger.entries()[read_json(round_.sources).get("entries", 0) :])
+    later = erasures(workspace.ledger.entries()[Sources.read(round_.sources).entries :])
     files = (Path(name) for entry in later for name in entry.body["rewritten"])
     paths = {path.as_posix() for file in files for path in (file, *file.parents)}
     name = workspace.relative
@@ -156,9 +157,9 @@ def _set_up(
         update={"path": str(root / Path(settings.pool.path).expanduser())}
     )
     write_text(copy.params, params.render(settings.model_copy(update={"pool": pool})))
-    sources = read_json(round_.sources)
-    files = {str(root / name): digest for name, digest in sources["files"].items()}
-    write_json(copy.sources, sources | {"files": files})
+    sources = Sources.read(round_.sources)
+    files = {str(root / name): digest for name, digest in sources.files.items()}
+    sources.model_copy(update={"files": files}).write(copy.sources)
     return copy
 
 
@@ -173,7 +174,7 @@ def _copy(source: Path, target: Path, names: Iterable[str]) -> None:
 
 
 def _lost_sources(round_: Round) -> list[str]:
-    files = read_json(round_.sources)["files"]
+    files = Sources.read(round_.sources).files
     return [name for name, digest in files.items() if not _holds(round_.root / name, digest)]
 
 
@@ -231,9 +232,11 @@ def _changes_since(round_: Round) -> list[str]:
         if lockfiles.md5_of(round_.root / path) != md5
     ]
     now = provenance.environment()
-    for then in read_json(round_.provenance)["environments"].values():
-        if then["source_sha256"] != now["source_sha256"]:
+    for then in Provenance.read(round_.provenance).environments.values():
+        if then.source_sha256 != now.source_sha256:
             changed.append(_CODE)
-        changed += (name for name in ("python", "platform") if then[name] != now[name])
-        changed += (name for name, v in then["packages"].items() if now["packages"].get(name) != v)
+        changed += (
+            name for name in ("python", "platform") if getattr(then, name) != getattr(now, name)
+        )
+        changed += (name for name, v in then.packages.items() if now.packages.get(name) != v)
     return list(dict.fromkeys(changed))

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import write_json
 from deepstate.curation.pick import Batch, pick, takes_advice, with_sample
 from deepstate.datasets.store import write_rows, write_table
 from deepstate.datasets.validation.checks import validate_selection
@@ -19,6 +18,7 @@ from deepstate.stages.measure import draw_measuring_sample, record_picker
 from deepstate.stages.teaching import study_of
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Strategy
 from deepstate.workspace.tracefiles import write_traces
 
 log = logging.getLogger(__name__)
@@ -56,16 +56,15 @@ def select_batch(job: Job[Round]) -> None:
     shown = parents[batch.order]
     rows = [fetch(job.root, catalog.locate(shown)).assign(guess=guesses[shown])] if budget else []
     write_rows(round_.batch, job.schema().kind, rows)
-    summary = {
-        "requested": options.strategy,
-        "strategy": chosen.strategy,
-        "explanation": chosen.explanation,
-        "rows": len(picks),
-        "sampled": int(batch.sampled.sum()),
-        "free_rows": left,
-        "pool_rows": len(catalog.ids),
-    }
-    write_json(round_.strategy, summary)
+    Strategy(
+        requested=options.strategy,
+        strategy=chosen.strategy,
+        explanation=chosen.explanation,
+        rows=len(picks),
+        sampled=int(batch.sampled.sum()),
+        free_rows=left,
+        pool_rows=len(catalog.ids),
+    ).write(round_.strategy)
     log.info("  %s of %s rows. %s", f"{len(picks):,}", f"{left:,}", chosen.explanation)
     if budget:
         record_picker(job)
@@ -76,13 +75,13 @@ def _batch(
 ) -> Batch:
     request, options = job.where.request, job.settings.select
     nothing = np.empty(0, np.int64)
-    if "ids" in request:
-        rows = catalog.originals[free & catalog.ids.isin(request["ids"]).to_numpy()]
+    if request.ids is not None:
+        rows = catalog.originals[free & catalog.ids.isin(request.ids).to_numpy()]
         why = "The batch holds the rows that were asked for."
         chosen = Selection(rows, np.zeros(len(rows)), ["asked for"] * len(rows), "request", why)
         return with_sample(chosen, nothing, np.empty(0), job.rng())
-    if "measure" in request:
-        rows, inclusion = draw_measuring_sample(job, free, min(request["measure"], int(free.sum())))
+    if request.measure is not None:
+        rows, inclusion = draw_measuring_sample(job, free, min(request.measure, int(free.sum())))
         why = "The batch is drawn to measure the model."
         chosen = Selection(nothing, np.empty(0), [], "measure", why)
         return with_sample(chosen, catalog.originals[rows], inclusion, job.rng())

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ from deepstate.errors import InputError
 from deepstate.models.opening import open_classifier, placement, train_first
 from deepstate.stages.job import Job
 from deepstate.workspace.layout import SPLITS, Base
+from deepstate.workspace.records import Metrics, Training
 from deepstate.workspace.settings import Settings
 
 _REFERENCE_ROWS = 20_000
@@ -47,6 +49,6 @@ def start_without_labels(job: Job[Base]) -> None:
     else:
         model = train_first(rows, none, schema, settings.model, job.seed, settings.device)
     model.save(base.model)
-    about = {"classes": model.classes, "rows": 0}
-    write_json(base.training, about | placement(model, settings.device))
-    write_json(base.metrics, {})
+    about: dict[str, Any] = placement(model, settings.device)
+    Training(classes=model.classes, rows=0, **about).write(base.training)
+    Metrics().write(base.metrics)

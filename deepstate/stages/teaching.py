@@ -28,8 +28,9 @@ from deepstate.workspace.catalog import Catalog, held_out_rows
 from deepstate.workspace.encoders import stored_encoder
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Position
 from deepstate.workspace.settings import Settings
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.stamps import json_hash
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +66,8 @@ def _study_key(job: Job[Round]) -> str:
         *([round_.selection] * (job.position == round_.cutoff)),
     ]
     files = fingerprint(folders, [teacher.features, teacher.function])
-    at = str(job.position), read_json(job.position or round_.opening)
-    return seal([at, job.settings.model_dump(mode="json"), model_key(model), files])
+    at = str(job.position), Position.read(job.position or round_.opening).to_json()
+    return json_hash([at, job.settings.model_dump(mode="json"), model_key(model), files])
 
 
 @cached(LRUCache(1), _study_key)
@@ -118,7 +119,7 @@ class _FeatureCache:
         ]
         if reference.values is not None:
             shaped_by += [settings.seed, hashlib.sha256(reference.values.tobytes()).hexdigest()]
-        self.recipe = {"version": _VERSION, "hash": seal(shaped_by)}
+        self.recipe = {"version": _VERSION, "hash": json_hash(shaped_by)}
         self._shards = [
             shard
             for folder in (round_.features for round_ in rounds)

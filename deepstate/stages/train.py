@@ -4,13 +4,13 @@ import logging
 from dataclasses import asdict
 from typing import Any
 
-from deepstate._files import read_json, write_json
 from deepstate.errors import some
 from deepstate.models.errors import Diverged, NotTrainableError
 from deepstate.models.opening import open_checked, placement, train_first
 from deepstate.stages.job import Job
 from deepstate.stages.merge import stored_lesson
 from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.records import Opening, Training
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ def first_model(job: Job[Base]) -> None:
         log.warning("No test row is of class %s, so the gate cannot protect it.", some(untested))
     model.save(job.where.model)
     about = {"classes": model.classes, "rows": 0 if options.path else len(train)}
-    write_json(job.where.training, about | placement(model, device))
+    Training.model_validate(about | placement(model, device)).write(job.where.training)
 
 
 def retrain_model(job: Job[Round]) -> None:
     round_, device = job.where, job.settings.device
     if round_.measures:
-        said = f"Its labels measure model {read_json(round_.opening)['model']}, and train none."
-        write_json(round_.training, {"rows": 0, "failure": said})
-        write_json(round_.model / "failure.json", {"rows": 0, "failure": said})
+        said = f"Its labels measure model {Opening.read(round_.opening).model}, and train none."
+        Training(rows=0, failure=said).write(round_.training)
+        Training(rows=0, failure=said).write(round_.model / "failure.json")
         return
     parent = job.model(round_.parent_model)
     lesson = stored_lesson(job, parent)
@@ -47,7 +47,7 @@ def retrain_model(job: Job[Round]) -> None:
         # The round goes on to a verdict, so that an unattended workspace is not stuck here.
         log.warning("%s", error)
         about["failure"] = str(error)
-        write_json(round_.model / "failure.json", about)
+        Training(**about).write(round_.model / "failure.json")
     else:
         candidate.save(round_.model)
         added = candidate.classes[len(parent.classes) :]
@@ -55,4 +55,4 @@ def retrain_model(job: Job[Round]) -> None:
         traffic = lesson.rows.take(lesson.rows.table["role"].isin(["pool", "guess"]))
         if (share := candidate.unknown_words(traffic)) is not None:
             about["unknown_words"] = share
-    write_json(round_.training, about)
+    Training(**about).write(round_.training)

@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from deepstate._files import read_json, write_json
+from deepstate._files import read_json
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.records import Handoff
 
 if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 
 def current_batch(round_: Round) -> str | None:
     """The name of the batch that the round has out."""
-    name: str | None = read_json(round_.handoff)["batch"] if round_.handoff.is_file() else None
-    return name
+    handoff = Handoff.find(round_.handoff)
+    return handoff.batch if handoff else None
 
 
 def batch_is_fixed(workspace: WorkspaceFolder, round_: Round) -> bool:
@@ -39,7 +40,7 @@ def name_batch(workspace: WorkspaceFolder, round_: Round) -> None:
     fresh = f"round-{round_.number:04d}" + (f"-{len(used) + 1}" if used else "")
     name = next((name for name, ask in used.items() if set(ask.ids) == ids), fresh)
     digests = handed_out(round_) | dict(zip(table["id"], table["digest"], strict=True))
-    write_json(round_.handoff, {"batch": name, "digests": digests})
+    Handoff(batch=name, digests=digests).write(round_.handoff)
 
 
 def handed_out(round_: Round) -> dict[str, str]:
@@ -47,7 +48,7 @@ def handed_out(round_: Round) -> dict[str, str]:
 
     Answers to these may still come, so their ids must never come to mean other rows.
     """
-    return dict(read_json(round_.handoff)["digests"]) if round_.handoff.is_file() else {}
+    return dict(Handoff.read(round_.handoff).digests) if round_.handoff.is_file() else {}
 
 
 def withdrawn_rows(workspace: WorkspaceFolder) -> dict[str, str]:
@@ -70,7 +71,7 @@ def withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
     """Take the batch back. Its files stay, and answers to it are still accepted."""
     if name := current_batch(round_):
         workspace.ledger.withdraw(name)
-        write_json(round_.handoff, {"batch": None, "digests": handed_out(round_)})
+        Handoff(digests=handed_out(round_)).write(round_.handoff)
 
 
 def load_batch(round_: Round, name: str, classes: list[str]) -> Batch:

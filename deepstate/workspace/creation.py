@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from deepstate._files import write_json, write_text
+from deepstate._files import write_text
 from deepstate.errors import InputError
 from deepstate.models.options import names_code
 from deepstate.workspace import layout, params
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.recovery import set_aside_spare
+from deepstate.workspace.records import Marker
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import base_stages
 from deepstate.workspace.versioning import dvc, git, pipelines
@@ -43,8 +44,8 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
     dvc.initialise(workspace.root)
     set_aside_spare(workspace)
     write_settings(root, settings)
-    ours = {"stored_inputs": [path.relative_to(root).as_posix() for path in stored]}
-    write_json(root / layout.MARKER, {"format": layout.FORMAT} | (ours if stored else {}))
+    ours = [path.relative_to(root).as_posix() for path in stored]
+    Marker(format=layout.FORMAT, stored_inputs=ours).write(root / layout.MARKER)
     with workspace.entered():
         pipelines.write_pipeline(workspace.base, base_stages(workspace.base, settings))
     if settings.teacher.revision:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from deepstate._files import read_json
 from deepstate._plugins import importable
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.ledger import Ledger
@@ -18,6 +17,7 @@ from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import layout
 from deepstate.workspace.layout import Base, Round
 from deepstate.workspace.params import read_settings
+from deepstate.workspace.records import LedgerHead, Marker, Training
 from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class WorkspaceFolder:
         start = folder.resolve()
         for root in (start, *start.parents) if start.is_dir() else ():
             if (root / layout.MARKER).is_file():
-                stored = read_json(root / layout.MARKER)["format"]
+                stored = Marker.read(root / layout.MARKER).format
                 if stored > layout.FORMAT:
                     raise DeepStateError(
                         f"{root} has workspace format {stored}, from a newer DeepState; this one "
@@ -90,10 +90,9 @@ class WorkspaceFolder:
                 "Two clones have both taken labels, and git cannot merge them. "
                 "`deepstate labels join` keeps the answers of both."
             )
-        if head.is_file():
-            known = read_json(head)
-            count = known["entries"]
-            if len(ledger.entries()) < count or ledger.head(count)[1] != known["hash"]:
+        if known := LedgerHead.find(head):
+            count = known.entries
+            if len(ledger.entries()) < count or ledger.head(count)[1] != known.hash:
                 raise DeepStateError(
                     f"{ledger.folder} lacks entries that it once had. Bring them back with "
                     "`deepstate labels restore` or, after a clone or a `git pull`, `dvc pull`."
@@ -121,7 +120,7 @@ class WorkspaceFolder:
     def first_classes(self) -> list[str]:
         if not self.base.training.is_file():
             raise DeepStateError("No batch has been handed out yet. Run `deepstate run` first.")
-        return list(read_json(self.base.training)["classes"])
+        return Training.read(self.base.training).classes
 
     def relative(self, path: Path) -> str:
         """How stored files name a path, so that the workspace can be moved."""

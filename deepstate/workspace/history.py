@@ -6,35 +6,35 @@ gate, is one more event in the list of rollbacks. Each is one rename, so none is
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from deepstate._files import file_hash, read_json, write_json
+from deepstate._files import file_hash
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import user_name
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.stamps import now, seal
+from deepstate.workspace.records import Cutoff, RoundRecord, Switch, Training, VerdictRecord
+from deepstate.workspace.stamps import json_hash, now
 from deepstate.workspace.versioning import pipelines
 
 
-def rollbacks(workspace: WorkspaceFolder) -> list[dict[str, Any]]:
-    path = workspace.root / layout.ROLLBACKS
-    return list(read_json(path)) if path.is_file() else []
+def rollbacks(workspace: WorkspaceFolder) -> list[Switch]:
+    return Switch.read_all(workspace.root / layout.ROLLBACKS)
 
 
 def current_model(workspace: WorkspaceFolder) -> int:
     closed = workspace.closed_rounds()
     for event in rollbacks(workspace)[-1:]:
-        if event["after_round"] == len(closed):
-            return int(event["to"])
-    return int(read_json(closed[-1].record)["current_model"]) if closed else 0
+        if event.after_round == len(closed):
+            return event.to
+    return RoundRecord.read(closed[-1].record).current_model if closed else 0
 
 
 def trained_models(workspace: WorkspaceFolder) -> list[int]:
     """The number of every model that exists, promoted or not."""
     closed = workspace.closed_rounds()
-    return [0] + [r.number for r in closed if "failure" not in read_json(r.training)]
+    return [0] + [r.number for r in closed if not Training.read(r.training).failure]
 
 
 def check_model(workspace: WorkspaceFolder, number: int) -> int:
@@ -45,9 +45,9 @@ def check_model(workspace: WorkspaceFolder, number: int) -> int:
     return number
 
 
-def promotions(workspace: WorkspaceFolder, model: int) -> list[dict[str, Any]]:
+def promotions(workspace: WorkspaceFolder, model: int) -> list[Switch]:
     """Each time that someone put this model in service against the gate's verdict."""
-    return [e for e in rollbacks(workspace) if e.get("kind") == "promote" and e["to"] == model]
+    return [e for e in rollbacks(workspace) if e.kind == "promote" and e.to == model]
 
 
 def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[str, Any]:
@@ -56,9 +56,9 @@ def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[s
         if (current := current_model(workspace)) == 0:
             raise InputError("The first model is current, so there is no promotion to undo.")
         if overruled := promotions(workspace, current):
-            to = overruled[-1]["from"]
+            to = overruled[-1].from_
         else:
-            to = read_json(Round(workspace.root, current).cutoff)["model"]
+            to = Cutoff.read(Round(workspace.root, current).cutoff).model
     return _switch(workspace, "rollback", to, reason)
 
 
@@ -67,10 +67,10 @@ def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, An
     round_ = Round(workspace.root, model)
     if not reason.strip():
         raise InputError("Say why the gate is overruled, with --reason. It goes on the record.")
-    if round_.closed and (failure := read_json(round_.training).get("failure")):
+    if round_.closed and (failure := Training.read(round_.training).failure):
         raise InputError(f"Round {model} has no model to promote. {failure}")
     if check_model(workspace, model) != current_model(workspace) and (
-        not model or read_json(round_.record)["promoted"]
+        not model or RoundRecord.read(round_.record).promoted
     ):
         raise InputError(
             f"The gate did not reject model {model}. `deepstate rollback {model}` goes back to it."
@@ -78,32 +78,34 @@ def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, An
     return _switch(workspace, "promote", model, reason)
 
 
-def _switch(workspace: WorkspaceFolder, kind: str, to: int, reason: str) -> dict[str, Any]:
+def _switch(
+    workspace: WorkspaceFolder, kind: Literal["rollback", "promote"], to: int, reason: str
+) -> dict[str, Any]:
     if check_model(workspace, to) == (current := current_model(workspace)):
         raise InputError(f"Model {to} is already current.")
-    event = {
-        "kind": kind,
-        "from": current,
-        "to": int(to),
-        "after_round": len(workspace.closed_rounds()),
-        "time": now(),
-        "by": user_name(),
+    event = Switch(
+        kind=kind,
+        from_=current,
+        to=to,
+        after_round=len(workspace.closed_rounds()),
+        time=now(),
+        by=user_name(),
         # An argument that is not UTF-8 would make the whole list unreadable.
-        "reason": reason.encode(errors="replace").decode(),
-    }
+        reason=reason.encode(errors="replace").decode(),
+    )
     earlier = rollbacks(workspace)
-    event["hash"] = seal([event, earlier[-1]["hash"] if earlier else None])
-    write_json(workspace.root / layout.ROLLBACKS, [*earlier, event])
-    return event
+    event = event.model_copy(update={"hash": event.hash_after(earlier[-1] if earlier else None)})
+    Switch.write_all(workspace.root / layout.ROLLBACKS, [*earlier, event])
+    return event.to_json()
 
 
 def is_news(labels: Mapping[str, str], last: Round | None) -> bool:
     """Whether these labels differ from those that the last closed round trained on."""
-    return bool(seal(labels) != (read_json(last.record)["labels"] if last else seal({})))
+    return json_hash(labels) != (RoundRecord.read(last.record).labels if last else json_hash({}))
 
 
-def sealed_files(round_: Round) -> list[Path]:
-    """The files in git that a record vouches for. Each `dvc.lock` vouches for the data."""
+def recorded_files(round_: Round) -> list[Path]:
+    """The files in git whose hashes a record has. Each `dvc.lock` has those of the data."""
     files = [round_.sources, round_.opening, round_.handoff, round_.cutoff]
     base = layout.Base(round_.root)
     for where in (round_,) if round_.previous else (base, round_):
@@ -113,20 +115,18 @@ def sealed_files(round_: Round) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) -> dict[str, Any]:
+def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) -> None:
     """Freeze the round and, if its verdict says so, promote its model."""
     pipelines.freeze(round_)
-    promoted = read_json(round_.verdict)["promoted"]
-    record = {
-        "format": layout.FORMAT,
-        "round": round_.number,
-        "closed": now(),
-        "promoted": promoted,
-        "current_model": round_.number if promoted else read_json(round_.cutoff)["model"],
-        "labels": seal(labels),
-        "rollbacks": [event["hash"] for event in rollbacks(workspace)[-1:]],
-        "files": {workspace.relative(path): file_hash(path) for path in sealed_files(round_)},
-    }
-    record["hash"] = seal(record)
-    write_json(round_.record, record)
-    return record
+    promoted = VerdictRecord.read(round_.verdict).promoted
+    record = RoundRecord(
+        format=layout.FORMAT,
+        round=round_.number,
+        closed=now(),
+        promoted=promoted,
+        current_model=round_.number if promoted else Cutoff.read(round_.cutoff).model,
+        labels=json_hash(labels),
+        rollbacks=[event.hash for event in rollbacks(workspace)[-1:]],
+        files={workspace.relative(path): file_hash(path) for path in recorded_files(round_)},
+    )
+    record.hashed().write(round_.record)

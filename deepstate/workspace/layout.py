@@ -1,9 +1,8 @@
 """Where everything lies in a workspace."""
 
 from pathlib import Path
-from typing import Any
 
-from deepstate._files import read_json
+from deepstate.workspace.records import Cutoff, Opening, Request
 
 FORMAT = 1
 PARAMS = "params.yaml"
@@ -99,24 +98,24 @@ class Round(Pipeline):
         return self.record.is_file()
 
     @property
-    def request(self) -> dict[str, Any]:
-        """What was asked for in place of the strategy's batch: `measure` rows, or these `ids`."""
-        opening = read_json(self.opening) if self.opening.is_file() else {}
-        return {key: opening[key] for key in ("measure", "ids") if key in opening}
+    def request(self) -> Request:
+        """What was asked for in place of the strategy's batch. It is false if nothing was."""
+        opening = Opening.find(self.opening)
+        return opening.request if opening else Request()
 
     @property
     def measures(self) -> bool:
         """Whether the round's labels only measure the model, so that nothing is trained."""
-        return "measure" in self.request
+        return self.request.measure is not None
 
     @property
     def picking_model(self) -> Path:
-        return pipeline(self.root, read_json(self.opening)["model"]).model
+        return pipeline(self.root, Opening.read(self.opening).model).model
 
     @property
     def parent_model(self) -> Path:
         """The model that is retrained. After a rollback it is not the one that picked."""
-        return pipeline(self.root, read_json(self.cutoff)["model"]).model
+        return pipeline(self.root, Cutoff.read(self.cutoff).model).model
 
 
 def pipeline(root: Path, number: int) -> Base | Round:

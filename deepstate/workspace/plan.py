@@ -9,12 +9,13 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from deepstate._files import read_json, write_json, write_text
+from deepstate._files import write_text
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.channels import edited_files, hand_off, unimported_files
 from deepstate.workspace import batches, history, params, requests, sources
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, Base, Round
+from deepstate.workspace.records import Cutoff, Opening, RoundRecord, Sources, Strategy
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import Stage, base_stages, learning_stages, picking_stages
 from deepstate.workspace.versioning import pipelines
@@ -105,17 +106,15 @@ def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator
         if not (files or round_.opening.exists() or _worth_opening(workspace, round_)):
             return False
         taken = batches.withdrawn_rows(workspace) | batches.handed_out(round_)
-        curated = workspace.resolution().curated
-        seen = {"entries": curated} if curated else {}
-        write_json(round_.sources, {"files": files, "handed_out": taken} | seen)
-    write_json(
-        round_.opening, _position(workspace) | (requests.pending(workspace) or round_.request)
-    )
+        seen = workspace.resolution().curated
+        Sources(files=files, handed_out=taken, entries=seen).write(round_.sources)
+    request = requests.pending(workspace) or round_.request
+    Opening(**_position(workspace), **request.to_json()).write(round_.opening)
     requests.clear(workspace)
     yield from _stale(dvc, round_, _prepare_round(workspace, round_, fixed=False))
-    if not read_json(round_.strategy)["rows"]:
+    if not Strategy.read(round_.strategy).rows:
         if round_.request:
-            write_json(round_.opening, _position(workspace))
+            Opening(**_position(workspace)).write(round_.opening)
             raise InputError(
                 "No row is left to ask for: each was asked for before, or has a label."
             )
@@ -125,7 +124,7 @@ def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator
 
 
 def _learn(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Iterator[Step]:
-    write_json(round_.cutoff, _position(workspace))
+    Cutoff(**_position(workspace)).write(round_.cutoff)
     pipelines.freeze(workspace.base)
     yield from _stale(dvc, round_, _prepare_round(workspace, round_, fixed=True))
     yield Close(round_)
@@ -138,8 +137,7 @@ def _stale(dvc: Versions, where: Base | Round, stages: list[Stage]) -> Iterator[
 def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
     """The current model and the ledger's end. Stages read the ledger only up to here."""
     count, digest = workspace.ledger.head()
-    position = {"model": history.current_model(workspace), "entries": count, "hash": digest}
-    return position | ({"curated": n} if (n := workspace.resolution().curated) else {})
+    return {"model": history.current_model(workspace), "entries": count, "hash": digest}
 
 
 def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
@@ -197,7 +195,7 @@ def _cannot_read_again(workspace: WorkspaceFolder, round_: Round) -> bool:
     """Whether the round holds rows from a pool that is not there, as in a fresh clone."""
     if not round_.handoff.exists() or sources.pool_path(workspace).exists():
         return False
-    return bool(read_json(round_.sources)["files"])
+    return bool(Sources.read(round_.sources).files)
 
 
 def _is_outdated(
@@ -242,7 +240,7 @@ def _may_go_on(workspace: WorkspaceFolder, round_: Round, *, proceed: bool) -> b
 
 def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
     """Whether the labels have changed since the last training, or the settings it failed by."""
-    if (last := round_.previous) and not (read_json(last.record)["promoted"] or last.measures):
+    if (last := round_.previous) and not (RoundRecord.read(last.record).promoted or last.measures):
         tried = params.read_settings(last.params)
         if tried.taking(workspace.settings, "train", "gate", "teacher", "metric") != tried:
             return True
@@ -252,7 +250,7 @@ def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
 def _worth_opening(workspace: WorkspaceFolder, round_: Round) -> bool:
     if round_.previous is None:
         return False
-    pool_rows = read_json(round_.previous.strategy)["pool_rows"]
+    pool_rows = Strategy.read(round_.previous.strategy).pool_rows
     return pool_rows > len(workspace.resolution().asked) or _worth_training(workspace, round_)
 
 

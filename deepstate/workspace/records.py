@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from deepstate._files import read_json, write_json
 from deepstate.errors import DeepStateError
+from deepstate.workspace.stamps import json_hash
 
 
 class Record(BaseModel):
@@ -46,14 +47,19 @@ class Marker(Record):
     stored_inputs: list[str] = []
 
 
-class LedgerHead(Record):
+class Pin(Record):
+    """The count of the ledger's entries at some time, and the hash of the last."""
+
+    entries: int
+    hash: str
+
+
+class LedgerHead(Pin):
     """`data/ledger.json`: the ledger's end when DVC last took it.
 
     `work` has the last entry that a person made, so that `verify` sees if a merge dropped it.
     """
 
-    entries: int
-    hash: str
     work: list[str] = []
 
 
@@ -79,12 +85,10 @@ class Request(Record):
         return self.measure is not None or self.ids is not None
 
 
-class Position(Record):
+class Position(Pin):
     """The model in service and the ledger's end. Stages read the ledger only up to here."""
 
     model: int
-    entries: int
-    hash: str
 
 
 class Opening(Position):
@@ -215,20 +219,27 @@ class RoundRecord(Record):
     labels: str
     rollbacks: list[str]
     files: dict[str, str]
-    hash: str | None = None
+    hash: str = ""
+
+    def hashed(self) -> Self:
+        return self.model_copy(update={"hash": json_hash(self.model_dump(exclude={"hash"}))})
 
 
 class Switch(Record):
     """An item of `data/rollbacks.json`. `hash` covers the rest, and the hash of the item before."""
 
     kind: Literal["rollback", "promote"] | None = None
-    from_: int = Field(alias="from")
+    from_: int = Field(validation_alias="from", serialization_alias="from")
     to: int
     after_round: int
     time: str
     by: str
     reason: str
-    hash: str | None = None
+    hash: str = ""
+
+    def hash_after(self, previous: "Switch | None") -> str:
+        content = self.model_dump(by_alias=True, exclude_none=True, exclude={"hash"})
+        return json_hash([content, previous.hash if previous else None])
 
     @classmethod
     def read_all(cls, path: Path) -> list[Self]:

@@ -4,20 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from deepstate._files import read_json, write_json
 from deepstate.errors import InputError
 from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Request
 
 _FILE = "request.json"
 
 
 @contextmanager
-def requesting(workspace: WorkspaceFolder, request: dict[str, Any]) -> Iterator[None]:
+def requesting(workspace: WorkspaceFolder, asked: dict[str, Any]) -> Iterator[None]:
     """Have the run inside hand out `{"measure": count}` or `{"ids": [...]}`.
 
     It replaces a batch that nobody has begun. A round that already has this request goes on.
     """
+    request = Request(**asked)
     waiting = [round_ for round_ in workspace.rounds()[-1:] if not round_.closed]
     if not request or (waiting and waiting[0].request == request):
         yield
@@ -28,16 +29,15 @@ def requesting(workspace: WorkspaceFolder, request: dict[str, Any]) -> Iterator[
                 f"People have begun the batch of {waiting[0]}. Finish that round first: "
                 "`deepstate run --proceed` goes on with the labels that are in."
             )
-        write_json(workspace.local / _FILE, request)
+        request.write(workspace.local / _FILE)
     try:
         yield
     finally:
         clear(workspace)
 
 
-def pending(workspace: WorkspaceFolder) -> dict[str, Any]:
-    path = workspace.local / _FILE
-    return dict(read_json(path)) if path.is_file() else {}
+def pending(workspace: WorkspaceFolder) -> Request:
+    return Request.find(workspace.local / _FILE) or Request()
 
 
 def clear(workspace: WorkspaceFolder) -> None:

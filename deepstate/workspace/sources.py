@@ -9,6 +9,7 @@ from deepstate._files import file_hash, read_json, write_json
 from deepstate.datasets.files import list_files, no_data, unread_types
 from deepstate.errors import InputError
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Sources
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
             raise no_data(pool)
         log.warning("%s", no_data(pool))
     hashes = _hashes(workspace, files)
-    read = {item for round_ in closed for item in read_json(round_.sources)["files"].items()}
+    read = {item for round_ in closed for item in Sources.read(round_.sources).files.items()}
     return {name: digest for name, digest in hashes.items() if (name, digest) not in read}
 
 

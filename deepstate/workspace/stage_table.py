@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from deepstate._files import read_json
 from deepstate._plugins import source_file
 from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.layout import SAMPLE, Base, Round
@@ -122,8 +121,6 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
     # The round before lists all earlier parts of the pool, so these lists never grow.
     earlier = [round_.previous.variants] if round_.previous else []
     strategy, teacher = settings.select.strategy, _teacher(round_, settings)
-    # Corrections and added rows are in the ledger, which stages read up to the position noted here.
-    curated = _if_curated(round_.opening)
     features = Stage(
         "features",
         "teaching:store_features",
@@ -174,7 +171,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 base.splits,
                 base.variants,
                 *_model_code(settings),
-                *curated,
+                round_.opening,
             ],
             params=["device", "pool.shard_rows"],
             outs=[round_.traces, round_.candidate_traces],
@@ -207,7 +204,7 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
         return []
     base = Base(round_.root)
     parent = round_.parent_model
-    rows = [base.splits, base.variants, *_model_code(settings), *_if_curated(round_.cutoff)]
+    rows = [base.splits, base.variants, *_model_code(settings), round_.cutoff]
     teacher, trains = _teacher(round_, settings), not round_.measures
     taught = [round_.targets] * (
         trains and settings.teacher.enabled and not settings.train.function
@@ -307,10 +304,6 @@ def _teacher(round_: Round, settings: Settings) -> _Teacher:
     inputs = [*([encoder] if encoder else []), *_code(options.features)]
     deps = [*[round_.features] * options.enabled, *inputs, *_code(options.function)]
     return _Teacher(inputs, deps, ["teacher", "metric"])
-
-
-def _if_curated(position: Path) -> list[Path]:
-    return [position] if position.is_file() and "curated" in read_json(position) else []
 
 
 def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:

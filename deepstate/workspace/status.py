@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from deepstate._files import read_json
 from deepstate.labeling.channels import edited_files, handoff_path
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
+from deepstate.workspace.records import Strategy, VerdictRecord
 from deepstate.workspace.sources import lack_of_files
 from deepstate.workspace.traffic.figures import field_of
 
@@ -51,10 +51,10 @@ def status_of(workspace: WorkspaceFolder) -> Status:
     if workspace.busy():
         state, message = "running", "A run is at work."
     elif round_ and round_.closed:
-        verdict = read_json(round_.verdict)
-        left = read_json(round_.strategy)["pool_rows"] - len(resolution.asked)
+        verdict = VerdictRecord.read(round_.verdict)
+        left = Strategy.read(round_.strategy).pool_rows - len(resolution.asked)
         state = "done"
-        message = f"Round {round_.number} is done. {verdict['summary']}\n" + (
+        message = f"Round {round_.number} is done. {verdict.summary}\n" + (
             "`deepstate run` starts the next round." if left > 0 else exhausted()
         )
     elif round_ and name and handoff and progress and name in resolution.batches:
@@ -69,7 +69,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
                 f"{begun or 'Import it'} with `deepstate labels import FILE`, or label in the "
                 "browser with `deepstate labels serve`."
             )
-    elif round_ and round_.strategy.is_file() and not read_json(round_.strategy)["rows"]:
+    elif round_ and round_.strategy.is_file() and not Strategy.read(round_.strategy).rows:
         state, message = "done", exhausted()
     elif not round_:
         message = lack_of_files(workspace) or message

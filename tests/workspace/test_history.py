@@ -4,7 +4,7 @@ import pytest
 
 from deepstate._files import file_hash
 from deepstate.workspace.layout import Round
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.stamps import json_hash
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def rejected(finished):
         record = json.loads(path.read_text())
         del record["hash"]
         record |= {"promoted": promoted, "current_model": 1, "files": record["files"] | earlier}
-        path.write_text(json.dumps(record | {"hash": seal(record)}))
+        path.write_text(json.dumps(record | {"hash": json_hash(record)}))
         earlier = {f"data/rounds/{number:04d}/record.json": file_hash(path)}
     finished("rollback", 0)
     return finished

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from deepstate._files import PARTIAL_SUFFIX, file_hash, read_json
+from deepstate._files import PARTIAL_SUFFIX, file_hash
 from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import ORIGIN, Entry
 from deepstate.labeling.ledger import Ledger
@@ -12,6 +12,7 @@ from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import LedgerHead, Pin
 from deepstate.workspace.versioning import git
 from deepstate.workspace.versioning.lockfiles import read_plain
 
@@ -25,8 +26,8 @@ def check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> lis
     for path in (*(path for r in rounds for path in (r.opening, r.cutoff)), head):
         if path.exists():
             with findings.reading(path):
-                pin = read_json(path)
-                pins[path] = (int(pin["entries"]), pin["hash"])
+                pin = Pin.read(path)
+                pins[path] = (pin.entries, pin.hash)
     with findings.reading(ledger.folder):
         findings.damage += map(findings.shorten, ledger.verify())
         with suppress(DeepStateError):
@@ -66,7 +67,7 @@ def check_versioned_ledger(
     versioned = 0
     if settled or head.exists():
         with findings.reading(head):
-            versioned = int(read_json(head)["entries"])
+            versioned = LedgerHead.read(head).entries
     newer = len(entries or ()) - versioned
     if newer > 0:
         findings.notes.append("The newest labels are not in DVC yet; `deepstate run` adds them.")

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.datasets.store import StoredRows
 from deepstate.labeling.entries import GIVEN, Answer
 from deepstate.labeling.resolve import Resolution, resolve
@@ -16,6 +15,7 @@ from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Pipeline, Round, pipeline
 from deepstate.workspace.params import read_settings
+from deepstate.workspace.records import Cutoff, Provenance, Sources, Training, VerdictRecord
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.versioning.lockfiles import read_lock
 
@@ -36,7 +36,7 @@ def settings_of(where: Pipeline) -> Settings:
 def inherited_from(where: Base | Round) -> int | None:
     """The model whose weights this one started from."""
     if isinstance(where, Round) and settings_of(where).train.mode == "fine_tune":
-        return int(read_json(where.cutoff)["model"])
+        return Cutoff.read(where.cutoff).model
     return None
 
 
@@ -53,7 +53,7 @@ def lessons(where: Base | Round) -> pd.DataFrame:
     else:
         table = StoredRows(where.splits / "train").table(["id", "label"])
         table = table.assign(origin=table["id"], set="labeled")
-        table = table if read_json(where.training)["rows"] else table.head(0)
+        table = table if Training.read(where.training).rows else table.head(0)
     table = table.reindex(columns=["id", "label", "origin", "set", "guess"]).astype(object)
     return table.where(table.notna(), None)
 
@@ -83,7 +83,7 @@ class PoolFiles:
     """Finds the file that a round read, from the shorter name that its rows give."""
 
     def __init__(self, round_: Round) -> None:
-        self.hashes: dict[str, str] = read_json(round_.sources)["files"]
+        self.hashes: dict[str, str] = Sources.read(round_.sources).files
         self._by_name: dict[str, list[str]] = {}
         for path in sorted(self.hashes, key=len):
             self._by_name.setdefault(PurePosixPath(path).name, []).append(path)
@@ -104,8 +104,8 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
     rows, answer_files = _rows(workspace, chain)
     pool_files = _locate(workspace, where, rows)
     stage = "retrain" if number else "model" if settings.labeled.path else "start"
-    provenance, training = read_json(where.provenance), read_json(where.training)
-    ran, path = provenance["stages"][stage], workspace.relative(where.model)
+    provenance, training = Provenance.read(where.provenance), Training.read(where.training)
+    ran, path = provenance.stages[stage], workspace.relative(where.model)
     first = "imported" if settings.model.path else "first" if settings.labeled.path else "untrained"
     return {
         "format": FORMAT,
@@ -113,16 +113,20 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
         "current": number == current,
         "path": path,
         "md5": read_lock(where)[stage].outs[path],
-        "time": ran["ended"],
+        "time": ran.ended,
         "mode": settings.train.mode if number else first,
-        "parent": read_json(where.cutoff)["model"] if isinstance(where, Round) else None,
+        "parent": Cutoff.read(where.cutoff).model if isinstance(where, Round) else None,
         "inherits": [ancestor.number for ancestor in chain[1:]],
-        "verdict": read_json(where.verdict) if isinstance(where, Round) else None,
-        "rollbacks": [e for e in history.rollbacks(workspace) if number in (e["from"], e["to"])],
+        "verdict": VerdictRecord.read(where.verdict).to_json()
+        if isinstance(where, Round)
+        else None,
+        "rollbacks": [
+            e.to_json() for e in history.rollbacks(workspace) if number in (e.from_, e.to)
+        ],
         "seed": settings.seed,
-        "device": training["device"],
-        "backend": training["backend"],
-        "environment": provenance["environments"][ran["environment"]],
+        "device": training.device,
+        "backend": training.backend,
+        "environment": provenance.environments[ran.environment].to_json(),
         "code": [{"path": name, "md5": md5} for name, md5 in code_hashes(where).items()],
         "sources": [*_base_files(workspace.base), *pool_files, *answer_files],
         "labels": dict(Counter(row["label"] for row in rows).most_common()),
@@ -157,7 +161,7 @@ def _rows(
     resolution = resolve([])
     for where in reversed(chain):
         if isinstance(where, Round):
-            cutoff = read_json(where.cutoff)["entries"]
+            cutoff = Cutoff.read(where.cutoff).entries
             for entry in workspace.ledger.entries(cutoff)[resolution.count :]:
                 resolution.add(entry)
         table = lessons(where).dropna(subset="label")

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import deepstate
-from deepstate._files import read_json
 from deepstate.workspace import history, layout, stamps
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.records import Cutoff, Provenance, RoundRecord, Sources, Strategy
 from deepstate.workspace.versioning.lockfiles import read_lock
 
 Event = dict[str, Any]
@@ -35,11 +35,13 @@ def events(workspace: WorkspaceFolder) -> list[Event]:
 
 
 def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
-    provenance = read_json(where.provenance)
-    stages = sorted(provenance["stages"].values(), key=lambda stage: stage["started"])
-    version = provenance["environments"][stages[-1]["environment"]]["deepstate"]
+    provenance = Provenance.read(where.provenance)
+    stages = sorted(provenance.stages.values(), key=lambda stage: stage.started)
+    version = provenance.environments[stages[-1].environment].deepstate
     # The same in every export and clone, so that a server takes a repeated event for the same run.
-    identity = stamps.seal([read_json(workspace.base.provenance), where.number])
+    identity = stamps.json_hash(
+        [Provenance.read(workspace.base.provenance).to_json(), where.number]
+    )
     tags = {"round": where.number, "seed": settings_of(where).seed}
     inputs, outputs = _datasets(workspace, where)
 
@@ -66,13 +68,13 @@ def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
             "outputs": made,
         }
 
-    yield event("START", stages[0]["started"], [])
+    yield event("START", stages[0].started, [])
     if isinstance(where, Base):
-        yield event("COMPLETE", stages[-1]["ended"], outputs)
+        yield event("COMPLETE", stages[-1].ended, outputs)
     elif where.closed:
-        record = read_json(where.record)
-        tags |= {"strategy": read_json(where.strategy)["strategy"], "promoted": record["promoted"]}
-        yield event("COMPLETE", record["closed"], outputs)
+        record = RoundRecord.read(where.record)
+        tags |= {"strategy": Strategy.read(where.strategy).strategy, "promoted": record.promoted}
+        yield event("COMPLETE", record.closed, outputs)
 
 
 def _datasets(workspace: WorkspaceFolder, where: Base | Round) -> tuple[list[Event], list[Event]]:
@@ -87,10 +89,10 @@ def _datasets(workspace: WorkspaceFolder, where: Base | Round) -> tuple[list[Eve
     }
     if isinstance(where, Round):
         # One data set for the pool, which may be a hundred thousand pictures.
-        if files := read_json(where.sources)["files"]:
-            read[settings_of(where).pool.path] = stamps.seal(files)
+        if files := Sources.read(where.sources).files:
+            read[settings_of(where).pool.path] = stamps.json_hash(files)
         if where.cutoff.is_file():
-            read[layout.LEDGER] = read_json(where.cutoff)["hash"]
+            read[layout.LEDGER] = Cutoff.read(where.cutoff).hash
 
     def dataset(path: str, version: str) -> Event:
         name = os.path.normpath(workspace.root / Path(path).expanduser())

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
 from deepstate.labeling.entries import GIVEN, Entry
@@ -24,6 +23,7 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import SPLITS, Round, pipeline
+from deepstate.workspace.records import Opening, Strategy
 
 Record = dict[str, Any]
 
@@ -181,8 +181,8 @@ def _picks(round_: Round, row: str) -> Iterator[Record]:
         ranked = not pick["sampled"]
         yield {
             "round": round_.number,
-            "model": read_json(round_.opening)["model"],
-            "strategy": read_json(round_.strategy)["strategy"] if ranked else None,
+            "model": Opening.read(round_.opening).model,
+            "strategy": Strategy.read(round_.strategy).strategy if ranked else None,
             **{name: pick[name] if ranked else None for name in ("rank", "score")},
             **{name: pick[name] for name in ("sampled", "reason", "guess")},
             "held": bool(pick.get("held")),

@@ -7,7 +7,6 @@ Each `dvc.lock` vouches for the data, and each entry of the ledger for the entri
 from pathlib import Path
 from typing import Any
 
-from deepstate._files import read_json
 from deepstate.errors import some
 from deepstate.labeling.entries import Entry
 from deepstate.labeling.ledger import Ledger
@@ -17,7 +16,7 @@ from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faul
 from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Pipeline, Round
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.records import Marker, RoundRecord, Switch
 from deepstate.workspace.versioning import spare_locks
 from deepstate.workspace.versioning.journal import Journal
 from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
@@ -72,8 +71,7 @@ def marker_damage(folder: Path) -> list[str]:
         marker, findings = root / layout.MARKER, Findings(root)
         if marker.exists() or Base(root).provenance.exists():
             with findings.reading(marker):
-                if read_json(marker)["format"] < 1:
-                    findings.add(marker, "was changed")
+                Marker.read(marker)
             return findings.damage
     return []
 
@@ -106,19 +104,19 @@ def _check_erased(findings: Findings, erased: list[Entry]) -> None:
 
 
 def _check_record(findings: Findings, round_: Round, erased: list[Entry]) -> list[str]:
-    """Check a record and the files that it seals. Returns the rollbacks that it vouches for."""
+    """Check a record and the files that it lists. Returns the rollbacks that it knows of."""
     with findings.reading(round_.record):
-        record = read_json(round_.record)
-        if record.pop("hash") != seal(record) or record["round"] != round_.number:
+        record = RoundRecord.read(round_.record)
+        if record != record.hashed() or record.round != round_.number:
             findings.add(round_.record, "was changed")
             return []
-        for name, digest in record["files"].items():
+        for name, digest in record.files.items():
             path = findings.root / name
             if not path.is_file():
                 findings.add(name, "is missing")
             elif not findings.matches(path, "sha256", *vouched_hashes(erased, name, digest)):
                 findings.add(name, f"was changed after {round_} closed")
-        return list(record["rollbacks"])
+        return record.rollbacks
     return []
 
 
@@ -127,17 +125,19 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
     if not (pinned or path.exists()):
         return
     with findings.reading(path):
-        hashes: list[str | None] = [None]
-        for number, event in enumerate(read_json(path), 1):
-            hashes.append(event.pop("hash"))
-            if hashes[-1] != seal([event, hashes[-2]]):
+        events = Switch.read_all(path)
+        for number, event in enumerate(events, 1):
+            previous = events[number - 2] if number > 1 else None
+            if event.hash != event.hash_after(previous):
                 findings.add(path, f"was changed, at or just before rollback {number}")
-            elif event.get("kind") == "promote":
+            elif event.kind == "promote":
                 findings.notes.append(
-                    f"Model {event['to']} was promoted against the gate, by {event['by']} at "
-                    f"{event['time']}: {event['reason']!r}"
+                    f"Model {event.to} was promoted against the gate, by {event.by} at "
+                    f"{event.time}: {event.reason!r}"
                 )
-        if not set(pinned) <= set(hashes):
+        if not path.exists():
+            findings.add(path, "is missing")
+        elif not set(pinned) <= {event.hash for event in events}:
             findings.add(path, "lacks a rollback that a closed round has recorded")
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import read_json
 from deepstate.datasets.store import write_table
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, stored_shards
@@ -18,6 +17,7 @@ from deepstate.workspace.erasure.targets import Targets, set_of
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import VALIDATION
 
 Mask = NDArray[np.bool_]
@@ -49,7 +49,7 @@ def _traces(
     if round_.picks.is_file():
         yield round_.pick_traces, targets.among(pd.read_parquet(round_.picks), "pool")
     if round_.traces.is_dir():
-        seen = workspace.ledger.entries(read_json(round_.opening)["entries"])
+        seen = workspace.ledger.entries(Opening.read(round_.opening).entries)
         rows = Curated(workspace, resolve(seen)).split("validation", variants=True)
         found = targets.among(rows.table, "labeled")
         if not len(rows) and has_catalog(round_):

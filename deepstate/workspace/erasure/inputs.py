@@ -16,6 +16,7 @@ from deepstate.workspace import layout
 from deepstate.workspace.erasure.blanking import Rewrite
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Marker
 
 
 def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
@@ -23,7 +24,7 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
 
     One that does not, as a recording does not, is left to the user like any source file.
     """
-    for name in read_json(workspace.root / layout.MARKER).get("stored_inputs", ()):
+    for name in Marker.read(workspace.root / layout.MARKER).stored_inputs:
         path = workspace.root / name
         if not path.is_file():
             continue

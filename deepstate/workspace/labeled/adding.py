@@ -28,7 +28,7 @@ from deepstate.workspace.catalog import has_catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.params import read_settings
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.stamps import json_hash
 
 log = logging.getLogger(__name__)
 
@@ -196,7 +196,7 @@ def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[st
         write_rows(scratch / name, rows.kind, [part])
         write_rows(scratch / "variants" / name, rows.kind, [variants])
     hashes = {name: file_hash(scratch / name) for name in copies.files_in(scratch)}
-    folder = f"rows/{seal(hashes)[:16]}"
+    folder = f"rows/{json_hash(hashes)[:16]}"
     with ledger.locked():
         _drop_unrecorded(ledger)
         try:

@@ -20,6 +20,7 @@ from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import Catalog, fetch, has_catalog, held_out_rows
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Cutoff
 
 if TYPE_CHECKING:
     from deepstate.models.protocol import Model
@@ -143,7 +144,7 @@ class Curated:
     def renames(self, model: Path) -> dict[str, str]:
         """Today's name for those classes of the model in this folder that have a new one."""
         cutoff = model.with_name("cutoff.json")
-        return self.known.renames(read_json(cutoff)["entries"] if cutoff.is_file() else 0)
+        return self.known.renames(Cutoff.read(cutoff).entries if cutoff.is_file() else 0)
 
     def renamed(self, model: "Model", folder: Path) -> "Model":
         """The model from this folder, with its classes renamed and merged as the labels are."""

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from deepstate._files import read_json, write_json
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling import copies, joining
 from deepstate.labeling.entries import BOOKKEEPING, ORIGIN, Entry
 from deepstate.labeling.joining import Pin
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
-from deepstate.workspace import layout
+from deepstate.workspace import layout, records
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import LedgerHead, Marker
 from deepstate.workspace.versioning.dvc import version_ledger
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def revive(folder: Path) -> None:
     if not (root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
         if not (root / layout.PARAMS).exists():
             copies.mirror(kept, root, [layout.PARAMS])
-        write_json(root / layout.MARKER, {"format": layout.FORMAT})
+        Marker(format=layout.FORMAT).write(root / layout.MARKER)
 
 
 def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
@@ -167,7 +167,7 @@ def _replace(workspace: WorkspaceFolder, others: Sequence[Ledger]) -> list[Entry
             shutil.move(joined.folder, ledger.folder)
         if changed or conflict:
             # Then DVC takes the ledger anew, also where `dvc gc` has emptied its cache.
-            write_json(workspace.root / layout.LEDGER_HEAD, {"entries": 0, "hash": ORIGIN})
+            LedgerHead(entries=0, hash=ORIGIN).write(workspace.root / layout.LEDGER_HEAD)
             (workspace.root / _POINTERS[1]).unlink(missing_ok=True)
         shutil.rmtree(scratch)
     for fault in ledger.verify():
@@ -195,8 +195,8 @@ def _head(workspace: WorkspaceFolder) -> Pin:
 
 
 def _pin(path: Path) -> Pin:
-    noted = read_json(path)
-    return noted["entries"], noted["hash"]
+    noted = records.Pin.read(path)
+    return noted.entries, noted.hash
 
 
 def _revisions(workspace: WorkspaceFolder, named: str | Path | None) -> list[str]:

@@ -12,13 +12,14 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate._files import atomic, read_json
+from deepstate._files import atomic
 from deepstate.curation.measure import UNANSWERED, UNKNOWN, Guesses, Mask, Numbers, Sample
 from deepstate.errors import DeepStateError
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Position
 
 Array = NDArray[Any]
 
@@ -97,7 +98,7 @@ def readings(workspace: WorkspaceFolder, known: Resolution, model: int) -> Itera
         places += [(picker_folder(round_), round_.opening)] if current_batch(round_) else []
         for folder, position in places:
             if (path := _file(folder, model)).is_file():
-                stored, since = Measurement.read(path), read_json(position)["entries"]
+                stored, since = Measurement.read(path), Position.read(position).entries
                 yield reading_of(workspace, known, model, round_, stored, since)
 
 

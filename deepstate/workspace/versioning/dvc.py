@@ -12,13 +12,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from deepstate._files import read_json, write_json, write_text
+from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import BOOKKEEPING
 from deepstate.workspace import layout
 from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.layout import Pipeline
+from deepstate.workspace.records import LedgerHead
 from deepstate.workspace.versioning import git, lockfiles, own_files, pipelines, spare_locks
 from deepstate.workspace.versioning.cache import Cache
 from deepstate.workspace.versioning.journal import Journal
@@ -97,7 +98,7 @@ class Versions:
             count, digest = ledger.head()
             # A join keeps this, so `verify` can tell if a merge has dropped somebody's work.
             work = [e.identity for e in ledger.entries() if e.kind not in BOOKKEEPING][-1:]
-            write_json(root / layout.LEDGER_HEAD, {"entries": count, "hash": digest, "work": work})
+            LedgerHead(entries=count, hash=digest, work=work).write(root / layout.LEDGER_HEAD)
 
     def add_encoders(self) -> None:
         """`dvc add` the teacher's encoders, if there are any."""
@@ -217,7 +218,7 @@ def freeze_if_begun(workspace: WorkspaceFolder) -> None:
 
 def _ledger_is_versioned(workspace: WorkspaceFolder) -> bool:
     head, pointer = workspace.root / layout.LEDGER_HEAD, workspace.root / f"{layout.LEDGER}.dvc"
-    known = read_json(head)["entries"] if head.is_file() else 0
+    known = LedgerHead.read(head).entries if head.is_file() else 0
     if known != workspace.ledger.head()[0]:
         return False
     # An ignore rule may have hidden files when the ledger was last added.

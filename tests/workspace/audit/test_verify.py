@@ -11,7 +11,7 @@ from deepstate.stages import promote
 from deepstate.workspace.audit.verify import verify
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.stamps import seal
+from deepstate.workspace.stamps import json_hash
 from deepstate.workspace.versioning import lockfiles
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.workspaces import program
@@ -102,7 +102,7 @@ def test_a_resealed_record_breaks_the_next(finished):
     record = finished.read("rounds/0001/record.json")
     del record["hash"]
     record["closed"] = "2020-01-01T00:00:00+00:00"
-    Round(finished.root, 1).record.write_text(json.dumps(record | {"hash": seal(record)}))
+    Round(finished.root, 1).record.write_text(json.dumps(record | {"hash": json_hash(record)}))
     assert damage(finished) == [f"{ONE}/record.json was changed after round 2 closed"]
 
 
