@@ -8,7 +8,6 @@ from importlib import metadata
 from typing import TYPE_CHECKING
 
 import deepstate
-from deepstate.api.base import WorkspaceBase
 
 if TYPE_CHECKING:
     from deepstate.models.keras.trials import Outcome
@@ -85,9 +84,3 @@ def _judged(task: str, model: str, device: str, outcomes: "dict[str, Outcome]") 
     agrees = difference is None or difference <= _TOLERANCES[task]
     error = None if agrees else f"differs by more than {_TOLERANCES[task]:g}"
     return Trial(task, model, device, own.rows_per_second, difference, error)
-
-
-class CheckMethods(WorkspaceBase):
-    def check(self) -> Check:
-        """As `deepstate.check()`, which needs no workspace."""
-        return check()

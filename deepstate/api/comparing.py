@@ -1,106 +1,112 @@
 """`deepstate compare`: what other strategies would have done."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from deepstate._progress import progress_unless_logged
-from deepstate.api.base import WorkspaceBase
+from deepstate.api import backtesting, frames
+from deepstate.api.select_files import open_with_labels
+from deepstate.api.settings import from_flags
+from deepstate.benchmark.field import comparison
+from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
+from deepstate.models.protocol import Model
+from deepstate.selection.choose import find_strategy
+from deepstate.selection.options import check_budget
+from deepstate.stages.enabling import encoder_at_hand
+from deepstate.workspace import history
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
+from deepstate.workspace.settings import Settings
 
-if TYPE_CHECKING:
-    from deepstate.workspace.settings import Settings
 
-log = logging.getLogger(__name__)
+@dataclass(frozen=True)
+class Comparison:
+    """What to compare. None stands for the default, which differs for rounds and for errors."""
+
+    strategies: Sequence[str]
+    rounds: int
+    budget: float | None
+    repeats: int | None
+    seed: int | None
+    out: Path
 
 
-class ComparingMethods(WorkspaceBase):
-    def compare(
-        self,
-        *,
-        pool: Any = None,
-        truth: Any = None,
-        future: Any = None,
-        rounds: int = 3,
-        strategies: Sequence[str] = (),
-        budget: float | None = None,
-        repeats: int | None = None,
-        seed: int | None = None,
-        out: str | Path | None = None,
-    ) -> dict[str, Any]:
-        """Compare strategies, as `compare --json` does. It changes nothing in the workspace.
-
-        With `truth` (ids and labels of the pool) and `future` (labeled rows to score on), whole
-        rounds are played from the first labeled file, under the workspace's settings. Each is a
-        path or a DataFrame. Without them, it counts the errors that each strategy finds among the
-        held-out rows.
-        """
-        from deepstate.api import backtesting, frames
-        from deepstate.datasets.rows import concat
-        from deepstate.selection.options import check_budget
-        from deepstate.workspace.history import check_model, current_model
-        from deepstate.workspace.labeled.curated import Curated
-
-        workspace = self._folder()
-        settings, folder = workspace.settings, Path(out).resolve() if out else workspace.root
-        with progress_unless_logged(), ExitStack() as stack:
-            given = {"pool": pool, "truth": truth, "future": future}
-            files = {
-                name: stack.enter_context(frames.as_file(rows, settings.data))[0]
-                for name, rows in given.items()
-                if rows is not None
-            }
-            stack.enter_context(workspace.entered())
-            if files:
-                chosen = {"budget": check_budget(budget)} if budget else {}
-                select = settings.select.model_copy(update=chosen)
-                own = {"select": select, "seed": settings.seed if seed is None else seed}
-                settings = settings.model_copy(update=own)
-                return compare_files(settings, files, strategies, rounds, repeats or 3, folder)
-            check_model(workspace, current_model(workspace))
-            curated = Curated(workspace)
-            rows = concat([curated.split(name) for name in ("validation", "test")])
-            rows = rows.take(~rows.table["digest"].duplicated())
-            return backtesting.compare(
-                *(curated.model(), rows, strategies, check_budget(budget or 0.1)),
-                repeats=repeats or 10,
-                seed=seed or 0,
-                out=folder,
-            )
+def compare(
+    workspace: WorkspaceFolder, given: Mapping[str, Any], asked: Comparison
+) -> dict[str, Any]:
+    """`given` has the `pool`, the `truth` and the `future`, each as rows or None."""
+    settings = workspace.settings
+    with ExitStack() as stack:
+        files = {
+            name: stack.enter_context(frames.as_file(rows, settings.data))[0]
+            for name, rows in given.items()
+            if rows is not None
+        }
+        stack.enter_context(workspace.entered())
+        if files:
+            return _play_rounds(settings, files, asked)
+        history.check_model(workspace, history.current_model(workspace))
+        curated = Curated(workspace)
+        rows = concat([curated.split(name) for name in ("validation", "test")])
+        return _count_errors(curated.model(), rows.take(~rows.table["digest"].duplicated()), asked)
 
 
 def compare_files(
-    settings: "Settings",
-    files: dict[str, Path],
-    strategies: Sequence[str],
-    rounds: int,
-    seeds: int,
-    out: Path,
+    values: dict[str, Any], labeled: Path | None, files: Mapping[str, Path], asked: Comparison
 ) -> dict[str, Any]:
-    """Play whole rounds. `files` has the `truth`, the `future` and, unless set, the `pool`."""
-    from deepstate.benchmark.field import comparison
-    from deepstate.selection.choose import find_strategy
-    from deepstate.stages.enabling import encoder_at_hand
+    """With no workspace. `values` are the settings that the flags amount to."""
+    settings = from_flags(values, labeled)
+    if files:
+        return _play_rounds(settings, files, asked)
+    assert labeled
+    return _count_errors(*open_with_labels(settings.model, settings.data, labeled), asked)
 
+
+def _count_errors(model: Model, rows: Rows, asked: Comparison) -> dict[str, Any]:
+    return backtesting.compare(
+        model,
+        rows,
+        asked.strategies,
+        check_budget(asked.budget or 0.1),
+        repeats=asked.repeats or 10,
+        seed=asked.seed or 0,
+        out=asked.out,
+    )
+
+
+def _play_rounds(
+    settings: Settings, files: Mapping[str, Path], asked: Comparison
+) -> dict[str, Any]:
+    """`files` has the `truth`, the `future` and, unless the settings name it, the `pool`."""
+    seeds = asked.repeats or 3
     if missing := sorted({"truth", "future"} - set(files)):
         raise InputError(f"Playing rounds needs --{' and --'.join(missing)} too.")
-    if rounds < 1 or seeds < 1:
+    if asked.rounds < 1 or seeds < 1:
         raise InputError("Give at least one round and one repeat.")
-    strategies = list(dict.fromkeys(strategies or comparison.DEFAULT))
+    strategies = list(dict.fromkeys(asked.strategies or comparison.DEFAULT))
     for strategy in strategies:
         find_strategy(strategy)
-    labeled = settings.labeled.path
-    scenario = comparison.read_scenario(
-        Path(labeled).expanduser() if labeled else None,
-        files.get("pool", Path(settings.pool.path).expanduser()),
-        *(files["truth"], files["future"], settings),
-    )
+    if asked.budget:
+        select = settings.select.model_copy(update={"budget": check_budget(asked.budget)})
+        settings = settings.model_copy(update={"select": select})
+    if asked.seed is not None:
+        settings = settings.model_copy(update={"seed": asked.seed})
+    labeled = Path(settings.labeled.path).expanduser() if settings.labeled.path else None
+    pool = files.get("pool", Path(settings.pool.path).expanduser())
+    scenario = comparison.read_scenario(labeled, pool, files["truth"], files["future"], settings)
     with TemporaryDirectory() as scratch:
         encoder = encoder_at_hand(settings.teacher, scenario.pool, Path(scratch))
         result = comparison.compare_rounds(
-            scenario, settings, strategies, rounds=rounds, seeds=seeds, encoder=encoder, out=out
+            scenario,
+            settings,
+            strategies,
+            rounds=asked.rounds,
+            seeds=seeds,
+            encoder=encoder,
+            out=asked.out,
         )
     return result | {"sentence_encoder": encoder is not None}

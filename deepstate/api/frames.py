@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate._files import atomic
+from deepstate.api.settings import existing
 from deepstate.datasets.options import DataOptions
 from deepstate.errors import InputError
 
@@ -22,12 +23,6 @@ _FORMS = (
     "Give a path, a DataFrame, a list of texts, an array with one row an item, "
     "or the pair (rows, labels)."
 )
-
-
-def existing(path: str | os.PathLike[str]) -> Path:
-    if not (found := Path(path).expanduser().resolve()).exists():
-        raise InputError(f"{str(path)[:200]} does not exist. Check the path.")
-    return found
 
 
 @contextmanager

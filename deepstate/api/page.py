@@ -4,15 +4,18 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from deepstate.api.base import WorkspaceBase
 from deepstate.datasets.classes import match_label
 from deepstate.errors import InputError, some
+from deepstate.labeling.page.assignments import Assignments
+from deepstate.labeling.page.server import PageServer, serving
+from deepstate.workspace.batches import open_batches
 from deepstate.workspace.folder import WorkspaceFolder
-
-if TYPE_CHECKING:
-    from deepstate.labeling.page.server import PageServer
+from deepstate.workspace.labeled.recovery import keep_settings, version_labels
+from deepstate.workspace.labeled.unbatched import unbatched_rows
+from deepstate.workspace.layout import PARAMS
+from deepstate.workspace.params import read_settings
 
 log = logging.getLogger(__name__)
 
@@ -48,22 +51,8 @@ class Page:
         return f"Page({self.address!r})"
 
 
-class PageMethods(WorkspaceBase):
-    def serve(self, port: int = 0) -> Page:
-        """Serve the labeling page on this machine, in the background. Port 0 is a free one."""
-        return Page(self._folder(), port)
-
-
 @contextmanager
-def _served(workspace: WorkspaceFolder, port: int) -> Iterator["PageServer"]:
-    from deepstate.labeling.page.assignments import Assignments
-    from deepstate.labeling.page.server import serving
-    from deepstate.workspace.batches import open_batches
-    from deepstate.workspace.labeled.recovery import keep_settings, version_labels
-    from deepstate.workspace.labeled.unbatched import unbatched_rows
-    from deepstate.workspace.layout import PARAMS
-    from deepstate.workspace.params import read_settings
-
+def _served(workspace: WorkspaceFolder, port: int) -> Iterator[PageServer]:
     known = workspace.resolution()
     if not (known.batches or known.listed):
         raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")

@@ -1,5 +1,6 @@
 """Selection straight from the user's files, with no workspace."""
 
+import csv
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -10,20 +11,23 @@ from typing import Any
 
 import pandas as pd
 
+from deepstate._files import atomic
 from deepstate.api.select import Tracer, learns, picks_for
+from deepstate.api.settings import from_flags
 from deepstate.curation.copies import augmented_rows, copy_groups
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.readers.read import read_rows, stop_on
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
+from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.models.checks import class_numbers
 from deepstate.models.inputs import Inputs
 from deepstate.models.opening import open_checked, open_classifier
 from deepstate.models.options import ModelOptions
 from deepstate.models.protocol import Model
-from deepstate.selection.choose import Candidates, Labeled, Selection, choose
-from deepstate.selection.options import SelectOptions
+from deepstate.selection.choose import Candidates, Labeled, Selection, choose, find_strategy
+from deepstate.selection.options import Aim, SelectOptions, check_budget
 from deepstate.selection.request import copies_for, with_variants
 from deepstate.selection.shards import stored
 from deepstate.selection.traces import Traces
@@ -71,7 +75,48 @@ def _evidence(tracer: Tracer, classifier: Model, rows: Rows, seed: int) -> Label
     return with_variants(trace_with_copies(tracer, rows, seed), labels, parents)
 
 
-def select_from_files(
+def write_selection(
+    values: dict[str, Any],
+    pool: Path,
+    labeled: Path | None,
+    out: Path,
+    *,
+    budget: int | float,
+    strategy: str,
+    aim: Aim,
+    seed: int,
+) -> Selection:
+    """`deepstate select`. `values` are the settings that its flags amount to."""
+    find_strategy(strategy)
+    options = SelectOptions(budget=check_budget(budget), strategy=strategy, aim=aim)
+    settings = from_flags(values, labeled or pool)
+    _check_out(out)
+    picked, table = _select(
+        settings.model, settings.data, options, pool=pool, labeled=labeled, seed=seed
+    )
+    ids, rest = table.pop("id"), table.astype(str).itertuples(index=False)
+    with atomic(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["id", "score", "reason", *table.columns])
+        for row, score, reason, cells in zip(ids, picked.scores, picked.reasons, rest, strict=True):
+            writer.writerow([id_as_text(row), f"{score:.6g}", *map(as_text, (reason, *cells))])
+    return picked
+
+
+def _check_out(out: Path) -> None:
+    """Replace only an earlier selection, and not one to which somebody has added columns."""
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"--out is written as CSV. Name it {out.with_suffix('.csv')}.")
+    if out.is_file() and out.stat().st_size:
+        with out.open(encoding="utf-8", errors="replace", newline="") as stream:
+            header = stream.readline().strip()
+        if header not in (f"id,score,reason,{text}source,line" for text in ("", "text,")):
+            raise InputError(
+                f"{out} exists, and is not an untouched selection. Name another file with --out."
+            )
+
+
+def _select(
     model: ModelOptions,
     data: DataOptions,
     options: SelectOptions,

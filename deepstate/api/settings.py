@@ -1,10 +1,15 @@
-"""Settings as Python callers give them."""
+"""Settings as callers give them: in a dictionary, or as flags."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from deepstate.errors import InputError
+from deepstate.models.options import names_code
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.params import assign, parse_settings
+from deepstate.workspace.settings import Settings, with_teacher
 
 
 def merge(values: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,3 +27,35 @@ def merge(values: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]
         else:
             values[name] = value.tolist() if hasattr(value, "tolist") else value
     return values
+
+
+def assigned(assignments: Iterable[str]) -> dict[str, Any]:
+    """What `--set` was given, as `Workspace` takes settings."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        assign(values, assignment)
+    return values
+
+
+def for_other_rows(workspace: WorkspaceFolder, changes: Mapping[str, Any] | None) -> Settings:
+    """The workspace's settings with `changes`, for rows from outside its sources."""
+    # `labels_path` goes with the first labeled file only.
+    values = merge(workspace.settings.model_dump(mode="json"), {"data.labels_path": None})
+    merge(values, changes or {})
+    if labels := values["data"]["labels_path"]:
+        values["data"]["labels_path"] = str(existing(labels))
+    return parse_settings(values, "the options")
+
+
+def from_flags(values: dict[str, Any], labeled: Path | None) -> Settings:
+    """For a command that has no workspace."""
+    if (model := values["model"]["path"]) and not names_code(model):
+        existing(model)
+    paths = {"labeled": {"path": labeled and str(labeled)}, "pool": {"path": "."}}
+    return parse_settings(with_teacher(merge(paths, values)), "Flags")
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    if not (found := Path(path).expanduser().resolve()).exists():
+        raise InputError(f"{str(path)[:200]} does not exist. Check the path.")
+    return found

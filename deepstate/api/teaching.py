@@ -2,49 +2,38 @@
 
 from pathlib import Path
 
-from deepstate._progress import progress_unless_logged
-from deepstate.api.base import WorkspaceBase
+from ruamel.yaml import YAML
+
+from deepstate._files import atomic
+from deepstate.stages.enabling import settle_encoder
+from deepstate.workspace import layout
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.settings import AUTO, TAUGHT
+from deepstate.workspace.versioning.dvc import versions
 
 
-class TeachingMethods(WorkspaceBase):
-    def teacher(self, *, encoder: str | Path | None = None, download: bool = True) -> str | None:
-        """Turn on the teacher, and the gate on traffic. Returns the name of its encoder.
-
-        For English text this downloads a sentence encoder, once. `encoder` names another, as a
-        Hugging Face name or a folder. Without `download`, character n-grams serve.
-        """
-        from ruamel.yaml import YAML
-
-        from deepstate._files import atomic
-        from deepstate.stages.enabling import settle_encoder
-        from deepstate.workspace import layout
-        from deepstate.workspace.settings import AUTO, TAUGHT
-        from deepstate.workspace.versioning.dvc import versions
-
-        workspace = self._folder()
-        settings, path = workspace.settings, workspace.root / layout.PARAMS
-        wanted = {
-            "enabled": True,
-            "encoder": (settings.teacher.encoder or AUTO) if download else None,
-        }
-        if encoder:
-            named = (
-                workspace.relative(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
-            )
-            wanted |= {"encoder": str(named), "revision": None}
-        asked = settings.model_copy(update={"teacher": settings.teacher.model_copy(update=wanted)})
-        with progress_unless_logged(), workspace.locked(), workspace.entered():
-            teacher = settle_encoder(workspace.root, asked)
-            with versions(workspace) as dvc:
-                dvc.add_encoders()
-            changes = {"teacher": teacher.model_dump(include={"enabled", "encoder", "revision"})}
-            changes |= {} if settings.teacher.enabled else {"gate": TAUGHT["gate"]}
-            # Only these lines change, so that the user's comments stay.
-            yaml = YAML()
-            values = yaml.load(path)
-            for section, own in changes.items():
-                values[section] = values.get(section) or {}
-                values[section].update(own)
-            with atomic(path) as temporary:
-                yaml.dump(values, temporary)
-        return teacher.encoder
+def turn_on(workspace: WorkspaceFolder, encoder: str | Path | None, download: bool) -> str | None:
+    settings, path = workspace.settings, workspace.root / layout.PARAMS
+    wanted = {
+        "enabled": True,
+        "encoder": (settings.teacher.encoder or AUTO) if download else None,
+    }
+    if encoder:
+        named = workspace.relative(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+        wanted |= {"encoder": str(named), "revision": None}
+    asked = settings.model_copy(update={"teacher": settings.teacher.model_copy(update=wanted)})
+    with workspace.locked(), workspace.entered():
+        teacher = settle_encoder(workspace.root, asked)
+        with versions(workspace) as dvc:
+            dvc.add_encoders()
+        changes = {"teacher": teacher.model_dump(include={"enabled", "encoder", "revision"})}
+        changes |= {} if settings.teacher.enabled else {"gate": TAUGHT["gate"]}
+        # Only these lines change, so that the user's comments stay.
+        yaml = YAML()
+        values = yaml.load(path)
+        for section, own in changes.items():
+            values[section] = values.get(section) or {}
+            values[section].update(own)
+        with atomic(path) as temporary:
+            yaml.dump(values, temporary)
+    return teacher.encoder

@@ -1,35 +1,597 @@
-"""`deepstate.Workspace`: every command as a method."""
+"""`deepstate.Workspace`: every command as a method.
 
-from deepstate.api.audit import AuditMethods
-from deepstate.api.checking import CheckMethods
-from deepstate.api.comparing import ComparingMethods
-from deepstate.api.creating import CreatingMethods
-from deepstate.api.curating import CuratingMethods
-from deepstate.api.exporting import ExportMethods
-from deepstate.api.insights import InsightMethods
-from deepstate.api.labels import LabelMethods
-from deepstate.api.page import PageMethods
-from deepstate.api.predicting import PredictingMethods
-from deepstate.api.rounds import RoundMethods
-from deepstate.api.teaching import TeachingMethods
+Each method imports its own code, so that a call loads only the libraries that it needs.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TextIO
+
+from deepstate._progress import progress_unless_logged
+from deepstate.api import checking, running
+from deepstate.api.guard import guarded
+from deepstate.api.settings import merge
+from deepstate.errors import InputError
+from deepstate.labeling.copies import describe
+from deepstate.workspace import history
+from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled import recovery
+from deepstate.workspace.settings import DemoData
+from deepstate.workspace.status import Status, status_of
+from deepstate.workspace.versioning import git
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from deepstate.api.audit import Verification
+    from deepstate.api.page import Page
+    from deepstate.labeling.importing import Imported
+    from deepstate.workspace.erasure.erase import Erasure
+    from deepstate.workspace.labeled.adding import Added
+
+log = logging.getLogger(__name__)
 
 
-class Workspace(
-    CreatingMethods,
-    RoundMethods,
-    TeachingMethods,
-    ComparingMethods,
-    PredictingMethods,
-    LabelMethods,
-    CuratingMethods,
-    PageMethods,
-    InsightMethods,
-    AuditMethods,
-    ExportMethods,
-    CheckMethods,
-):
+class Workspace:
     """A workspace on disk: `Workspace(path)` opens one, and `Workspace.create` makes one.
 
-    It holds nothing but its path, so commands and Python can take turns on one workspace. A method
-    raises `DeepStateError` where its command would exit with 2.
+        ws = deepstate.Workspace.create("intents", labeled=labeled, pool=pool, budget=200)
+        ws.run()
+        ws.label({"a17": "PlayMusic"}, labeler="Ana")
+        ws.run(proceed=True)
+        ws.predict(["play some jazz"])
+
+    It holds nothing but its `path`, so commands and Python can take turns on one workspace. A
+    method raises `DeepStateError` where its command would exit with 2. It leaves your arguments,
+    working folder and logging as they were. It may enter the workspace's folder meanwhile, so do
+    not call methods from several threads at once. Progress goes to the logger `deepstate`. If you
+    have not set up logging, the methods that take long print it.
+
+    Rows are read as files are, and may be any of these:
+
+    - a path, such as `"traffic.csv"` or `"pictures/"`
+    - a DataFrame, whose index counts as a column if it has a name
+    - texts, such as `["where is my parcel"]` or `df["text"]`
+    - an array with one row an item, or a list of series of unequal length
+    - arrays by name, as in an `.npz`: `{"x": x, "y": y, "ids": ids}`
+    - a tuple of rows and their labels: `(texts, labels)` or `(x, y)`
+
+    `settings` takes any key of `params.yaml`, as in `{"data.text_column": "body"}`. A change to the
+    labeled data goes on the record with its `reason` and who it is `by`: your login, unless you
+    name someone. The next training sees it.
     """
+
+    def __init__(self, path: str | Path = ".") -> None:
+        with guarded():
+            self.path = WorkspaceFolder.find(Path(path).expanduser()).root
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    # Make and run
+
+    @classmethod
+    def create(
+        cls,
+        path: str | Path,
+        *,
+        labeled: Any = None,
+        pool: Any,
+        model: Any = None,
+        budget: float | None = None,
+        classes: Sequence[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        show: Callable[[str], object] = log.info,
+    ) -> Self:
+        """Make a workspace on your data, and check your model against it, as `init` does.
+
+        For English text this downloads a sentence encoder, unless `teacher.encoder` is None. Rows
+        from memory are stored in the folder `input`. To grow such a pool, add to `input/pool`.
+
+        Args:
+            labeled: a path, a DataFrame, or (rows, labels). With none, name the `classes`.
+            pool: a path, a DataFrame, a list of texts, or an array.
+            model: a model's file, `module:function`, or a Keras model. Default: a new LSTM.
+            budget: labels a round: a count, or a share such as 0.05.
+            classes: the class names, in the model's output order.
+            settings: any of params.yaml, as in `{"model.units": 32}`.
+            show: is given the preview of what was read.
+        """
+        from deepstate.api.creating import create
+
+        root = Path(path).expanduser().resolve()
+        given = {"select.budget": budget, "model.classes": classes}
+        values = merge({}, {key: value for key, value in given.items() if value is not None})
+        with guarded(), progress_unless_logged():
+            if preview := create(root, labeled, pool, model, merge(values, settings or {})):
+                show(preview)
+        return cls(root)
+
+    @classmethod
+    def demo(
+        cls,
+        path: str | Path,
+        *,
+        dataset: DemoData = "digits",
+        data_dir: str | Path | None = None,
+        rounds: int = 2,
+    ) -> Self:
+        """Run rounds on public data with simulated labeling. All but `digits` are downloaded."""
+        from deepstate.flows.demo import demo_settings, run_demo
+
+        root = Path(path).expanduser()
+        with guarded(), progress_unless_logged():
+            run_demo(root, demo_settings(dataset, Path(data_dir) if data_dir else None), rounds)
+        return cls(root)
+
+    def run(self, *, proceed: bool = False, measure: int | None = None) -> Status:
+        """Go on until the round waits for labels, or is done. `proceed` stops the wait.
+
+        With `measure`, the batch is so many rows drawn to measure the model, and trains nothing.
+        """
+        if measure is not None and not (isinstance(measure, Integral) and measure > 0):
+            raise InputError(f"measure is {measure!r}. Give a count of labels, such as 100.")
+        with self._opened() as workspace, progress_unless_logged():
+            running.run(workspace, {"measure": int(measure)} if measure else {}, proceed=proceed)
+        return self.status()
+
+    def status(self) -> Status:
+        """Where the workspace stands. The attributes are the keys of `status --json`."""
+        with self._opened() as workspace:
+            return status_of(workspace)
+
+    def schedule(
+        self,
+        *,
+        cron: str | None = None,
+        timezone: str | None = None,
+        every: str | timedelta | None = None,
+        port: int | None = None,
+        announce: Callable[[str], object] = print,
+    ) -> None:
+        """Run rounds unattended until interrupted. `announce` is told Prefect's address."""
+        with self._opened() as workspace:
+            running.schedule(workspace, cron, timezone, every, port, announce)
+
+    def teacher(self, *, encoder: str | Path | None = None, download: bool = True) -> str | None:
+        """Turn the teacher on. Returns the name of its encoder.
+
+        For English text this downloads a sentence encoder, once. `encoder` names another, as a
+        Hugging Face name or a folder. Without `download`, character n-grams serve.
+        """
+        from deepstate.api.teaching import turn_on
+
+        with self._opened() as workspace, progress_unless_logged():
+            return turn_on(workspace, encoder, download)
+
+    def compare(
+        self,
+        *,
+        pool: Any = None,
+        truth: Any = None,
+        future: Any = None,
+        rounds: int = 3,
+        strategies: Sequence[str] = (),
+        budget: float | None = None,
+        repeats: int | None = None,
+        seed: int | None = None,
+        out: str | Path | None = None,
+    ) -> dict[str, Any]:
+        """Compare strategies, as `compare --json` does. It changes nothing in the workspace.
+
+        With `truth` (ids and labels of the pool) and `future` (labeled rows to score on), whole
+        rounds are played from the first labeled file, under the workspace's settings. Each is a
+        path or a DataFrame. Without them, it counts the errors that each strategy finds among the
+        held-out rows.
+        """
+        from deepstate.api.comparing import Comparison, compare
+
+        folder = Path(out).resolve() if out else self.path
+        asked = Comparison(strategies, rounds, budget, repeats, seed, folder)
+        with self._opened() as workspace, progress_unless_logged():
+            return compare(workspace, {"pool": pool, "truth": truth, "future": future}, asked)
+
+    # Label
+
+    def batch(self) -> "pd.DataFrame":
+        """The rows of the batch that is out: `id`, and `text` or the path of a `picture`.
+
+        It has no rows while no round waits for labels.
+        """
+        from deepstate.api.labels import batch
+
+        with self._opened() as workspace:
+            return batch(workspace)
+
+    def label(
+        self,
+        labels: "Mapping[Any, Any] | pd.Series[Any] | pd.DataFrame",
+        labeler: str | None = None,
+        *,
+        review: bool = False,
+        reason: str = "",
+    ) -> "Imported":
+        """Record labels by id, all or none. A DataFrame needs the columns `id` and `label`.
+
+        A label is a class, "cannot tell" or "skip"; None is no answer. `labeler` is by default
+        your login. `review` makes the labels final, and lets them correct any labeled row.
+        """
+        from deepstate.api.labels import label
+
+        with self._amended() as workspace:
+            return label(workspace, labels, labeler=labeler, review=review, reason=reason)
+
+    def import_labels(
+        self,
+        file: str | Path,
+        *,
+        labeler: str | None = None,
+        review: bool = False,
+        reason: str = "",
+        skip_invalid: bool = False,
+        again: bool = False,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> "Imported":
+        """Import a filled-in file or an export of Label Studio, as `labels import` does."""
+        from deepstate.api.labels import import_file
+
+        with self._amended() as workspace:
+            return import_file(
+                workspace,
+                self._beside(file),
+                labeler=labeler,
+                review=review,
+                reason=reason,
+                skip_invalid=skip_invalid,
+                again=again,
+                encoding=encoding,
+                sheet=sheet,
+            )
+
+    def labels(self) -> "pd.DataFrame":
+        """The `id` and `label` of every pool row that has its label. See also `export_data`."""
+        import pandas as pd
+
+        with self._opened() as workspace:
+            labels = workspace.resolution().labels
+        return pd.DataFrame({"id": list(labels), "label": list(labels.values())}, dtype="str")
+
+    def label_progress(self) -> dict[str, Any]:
+        """The `batches`, `ties`, rows under `review` and `agreement`, as `labels progress`."""
+        with self._opened() as workspace:
+            known = workspace.resolution()
+        return {
+            "batches": [
+                {"batch": name, "round": ask.round} | known.progress(name)._asdict()
+                for name, ask in known.batches.items()
+                if name not in known.withdrawn
+            ],
+            "ties": known.ties,
+            "review": known.under_review,
+            "agreement": known.agreement._asdict() if known.agreement else None,
+        }
+
+    def serve(self, port: int = 0) -> "Page":
+        """Serve the labeling page in the background, as `labels serve`. Port 0 is a free one.
+
+        The page has an `address`, `wait()` and `stop()`, and also stops at the end of a `with`.
+        """
+        from deepstate.api.page import Page
+
+        with self._opened() as workspace:
+            return Page(workspace, port)
+
+    def pull_labels(self) -> int:
+        """Pull from Label Studio, for every round so far. Returns how many answers were new."""
+        from deepstate.api.labels import pull
+
+        with self._amended() as workspace:
+            return pull(workspace)
+
+    def reopen(
+        self,
+        ids: Iterable[Any] = (),
+        *,
+        pending: bool = False,
+        skipped: bool = False,
+        cannot_tell: bool = False,
+    ) -> int:
+        """Ask for these rows again, and for all in these states. Returns how many there were.
+
+        A row that is named loses its label, until it gets a new one.
+        """
+        from deepstate.labeling.amending import reopen_rows
+
+        flags = {"pending": pending, "skipped": skipped, "cannot_tell": cannot_tell}
+        named, states = _names(ids), [state for state, chosen in flags.items() if chosen]
+        if not named and not states:
+            raise InputError("Name the rows to reopen: ids, --pending, --skipped or --cannot-tell.")
+        with self._amended() as workspace:
+            return reopen_rows(workspace.ledger, workspace.settings.labeling, named, states)
+
+    def add_class(self, name: str) -> str:
+        """Add a class that the model does not have yet. Returns its name as stored."""
+        from deepstate.labeling.amending import add_class
+
+        with self._amended() as workspace:
+            return add_class(workspace.ledger, workspace.classes(), str(name))
+
+    def restore_labels(self, *, set_aside: bool = False) -> str | None:
+        """Bring back what git or DVC took from the ledger. Returns what came back, in words.
+
+        With `set_aside`, the ledger stays as it is, and the spare copy is kept elsewhere.
+        """
+        with self._opened() as workspace:
+            if set_aside:
+                with workspace.unchecked_ledger.locked(mending=True):
+                    recovery.set_aside_spare(workspace)
+                return None
+            back = recovery.restore(workspace)
+        return describe(back) if back else None
+
+    def join_labels(self, other: str | Path | None = None) -> str | None:
+        """Take in another clone's labels, with who gave each. Returns what came, in words.
+
+        `other` is its folder or a git revision. By default it is the other side of the merge that
+        git has stopped in, or else the branch's upstream.
+        """
+        with self._opened() as workspace:
+            taken = recovery.join(workspace, other)
+        return describe(taken) if taken else None
+
+    # Curate
+
+    def audit_labels(self, *, top: int | None = None, review: bool = False) -> "pd.DataFrame":
+        """The labels that are likely wrong, likeliest first; with `top`, only so many.
+
+        The columns are `id`, `label`, `suggested`, `score` (from 0 to 1), `reason`, `conflict`
+        (the id of a nearly equal row with another label), `split`, `origin` and, for text, `text`.
+        A label that a review has decided is left out. `review` puts the rows up for review on
+        the labeling page, which counts against no budget.
+        """
+        from deepstate.api.insights import audit_labels
+
+        with self._opened() as workspace:
+            return audit_labels(workspace, top, review)
+
+    def request_review(
+        self, ids: Iterable[Any] = (), *, classes: Iterable[str] = (), reason: str = ""
+    ) -> int:
+        """Put labeled rows up for review on the page: these, and all of these classes.
+
+        They keep their labels meanwhile, and count against no budget. Returns how many are new.
+        """
+        from deepstate.api.curating import request_review
+
+        with self._amended() as workspace:
+            return request_review(workspace, _names(ids), _names(classes), reason)
+
+    def add_data(
+        self,
+        rows: Any,
+        *,
+        reason: str = "",
+        by: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "Added":
+        """Add rows that were labeled elsewhere. Returns what was added.
+
+        `settings` changes `data.*` for rows that are laid out unlike the workspace's own.
+        """
+        from deepstate.api.curating import add_data
+
+        rows = self._beside(rows) if isinstance(rows, str | Path) else rows
+        with self._amended() as workspace:
+            return add_data(workspace, rows, settings, reason, by)
+
+    def export_data(self, file: str | Path | None = None) -> "pd.DataFrame":
+        """Every labeled row with today's label: `id`, `text` if text, `label`, `split`, `origin`.
+
+        With `file`, a .csv, .parquet or .jsonl, it is also written, with its arrays beside it.
+        """
+        from deepstate.api.curating import export_data
+
+        with self._opened() as workspace:
+            return export_data(workspace, file)
+
+    def erase(
+        self,
+        ids: str | Iterable[str],
+        *,
+        reason: str = "",
+        by: str | None = None,
+        dry_run: bool = False,
+    ) -> "Erasure":
+        """Remove rows and their content for good, without asking. `dry_run` only says what goes."""
+        from deepstate.workspace.erasure.erase import erase
+
+        with self._opened() as workspace:
+            return erase(workspace, _names(ids), by=by, reason=reason, dry_run=dry_run)
+
+    def classes(self) -> list[str]:
+        """The classes under today's names."""
+        with self._opened() as workspace:
+            return workspace.classes()
+
+    def rename_class(
+        self, old: str, new: str, *, reason: str = "", by: str | None = None
+    ) -> dict[str, str]:
+        """Rename a class in every label and model. Returns the new name by the old."""
+        from deepstate.api.curating import rename_classes
+
+        with self._amended() as workspace:
+            return rename_classes(workspace, [str(old)], str(new), reason, by, merge=False)
+
+    def merge_classes(
+        self, classes: Iterable[str], into: str, *, reason: str = "", by: str | None = None
+    ) -> dict[str, str]:
+        """Make one class of several. `into` is one of them, another class or a new name."""
+        from deepstate.api.curating import rename_classes
+
+        with self._amended() as workspace:
+            return rename_classes(workspace, _names(classes), str(into), reason, by, merge=True)
+
+    # Use and understand the model
+
+    def predict(
+        self, rows: Any, *, model: int | None = None, settings: Mapping[str, Any] | None = None
+    ) -> "pd.DataFrame":
+        """The `id`, `label` and `confidence` of each row, in order, under the rows' own index.
+
+        `model` names another model than the current one, and `settings` changes `data.*` for rows
+        that are laid out unlike the workspace's own.
+        """
+        from deepstate.api.predicting import as_table, predictor
+
+        with self._opened() as workspace, predictor(workspace, rows, model, settings) as own:
+            return as_table(own.predictions(), rows)
+
+    def write_predictions(
+        self,
+        rows: Any,
+        out: str | Path | TextIO,
+        *,
+        model: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Write `predict` as CSV, a shard at a time. Returns the count of rows."""
+        from deepstate.api.predicting import opened, predictor, write_csv
+
+        with (
+            self._opened() as workspace,
+            opened(out) as stream,
+            predictor(workspace, rows, model, settings) as own,
+        ):
+            return write_csv(own.predictions(), stream)
+
+    def evaluate(
+        self, rows: Any, *, model: int | None = None, settings: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """`accuracy`, `macro_f1` and `per_class` on labeled rows, as `evaluate --json` gives."""
+        from deepstate.api.predicting import predictor
+
+        with self._opened() as workspace, predictor(workspace, rows, model, settings) as own:
+            return own.evaluation()
+
+    def export(
+        self, out: str | Path | None = None, *, model: int | None = None, format: str | None = None
+    ) -> Path:
+        """Write a folder that serves without DeepState, and return its path.
+
+        Args:
+            out: a new or empty folder. The default is export/model-N in the workspace.
+            model: another model than the current one.
+            format: "onnx", or by default the model's own: "keras" or "torch".
+        """
+        from deepstate.api.exporting import export
+
+        with self._opened() as workspace:
+            return export(workspace, out, model, format)
+
+    def insights(self, *, width: float = 0.05) -> dict[str, Any]:
+        """How good the current model is on the pool, where it fails, and what more labels may add.
+
+        The result is that of `insights --json`. Each `labels_needed` in it is for an interval as
+        wide as `width`, a share: 0.05 is five points.
+        """
+        from deepstate.api.insights import insights
+
+        with self._opened() as workspace:
+            return insights(workspace, width)
+
+    def send(self, name: str) -> Status:
+        """Open a round whose batch is a slice or a cluster of `insights`, such as "slice-1".
+
+        The batch has at most `select.budget` of its rows, evenly spread over those not yet asked.
+        """
+        from deepstate.api.insights import batch_from
+
+        with self._opened() as workspace, progress_unless_logged():
+            running.run(workspace, {"ids": batch_from(workspace, name)})
+        return self.status()
+
+    def report(self, out: str | Path | None = None) -> Path:
+        """Write the HTML report, by default as report.html in the workspace. Returns its path."""
+        from deepstate.api.insights import report
+
+        with self._opened() as workspace:
+            return report(workspace, out)
+
+    # Audit and undo
+
+    def verify(self, *, replay: int | None = None) -> "Verification":
+        """Rehash everything and, if all is intact, rebuild the closed round `replay`.
+
+        The findings are true if all is intact. Damage raises nothing.
+        """
+        from deepstate.api.audit import verify
+
+        with self._opened() as workspace:
+            return verify(workspace, replay)
+
+    def lineage(
+        self, row: str | None = None, *, model: int | None = None, openlineage: bool = False
+    ) -> Any:
+        """What became of a row, or what made a model: by default the current one.
+
+        The result is that of `lineage --json`: a dictionary, or a list of events.
+        """
+        from deepstate.api.audit import lineage
+
+        with self._opened() as workspace:
+            return lineage(workspace, row, model, openlineage)
+
+    def rollback(self, model: int | None = None, *, reason: str = "") -> dict[str, Any]:
+        """Make an earlier model current: by default, the one that the current model replaced.
+
+        Returns the event as it is recorded, with `from`, `to`, `time`, `by` and `reason`.
+        """
+        with self._opened() as workspace, workspace.locked():
+            event = history.roll_back(workspace, model, reason)
+            git.record(workspace, f"Roll back to model {event['to']}")
+        return event
+
+    def promote(self, model: int, *, reason: str) -> dict[str, Any]:
+        """Put a model that the gate rejected in service. Returns the event, as `rollback` does."""
+        with self._opened() as workspace, workspace.locked():
+            event = history.promote(workspace, model, reason)
+            git.record(workspace, f"Promote model {model}")
+        return event
+
+    def check(self) -> checking.Check:
+        """As `deepstate.check()`, which needs no workspace."""
+        with guarded():
+            return checking.check()
+
+    @contextmanager
+    def _opened(self) -> Iterator[WorkspaceFolder]:
+        """A fresh view for each call, since people edit the settings between calls."""
+        with guarded(self.path):
+            yield WorkspaceFolder.find(self.path)
+
+    @contextmanager
+    def _amended(self) -> Iterator[WorkspaceFolder]:
+        """For a call that writes to the ledger, which DVC then versions."""
+        with self._opened() as workspace:
+            yield workspace
+            recovery.version_labels(workspace)
+
+    def _beside(self, file: str | Path) -> Path:
+        """As with git, a path may also be relative to the workspace."""
+        path = Path(file).expanduser()
+        return self.path / path if not path.exists() and (self.path / path).exists() else path
+
+
+def revived(path: Path) -> Workspace:
+    """The workspace at `path`, made again around its labels if `git clean` has taken it."""
+    recovery.revive(path)
+    return Workspace(path)
+
+
+def _names(given: Iterable[Any]) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from deepstate.errors import InputError
+from deepstate.api import running
 
 
 @click.command("benchmark")
@@ -64,23 +64,6 @@ def command(
     seeds: int,
 ) -> None:
     """Compare the strategies on the paper's models and data, or whole rounds on real traffic."""
-    from deepstate.benchmark.field.arms import find_arms
-    from deepstate.benchmark.field.scenarios import find_teams
-    from deepstate.benchmark.store import Store
-    from deepstate.benchmark.subjects import find_subjects
-    from deepstate.flows.runtime import prefect_session
-
-    if (teams or arms) and (names or not (teams and data_dir and seeds)):
-        raise InputError("Scenarios need --scenario, --data-dir and a seed, and take no --subject.")
-    find_subjects(names)
-    chosen = find_teams(list(teams)), find_arms(list(arms))
-    Store(out, sets, seeds).claim()
-    with prefect_session():
-        from deepstate.flows.benchmark import benchmark, field_benchmark
-
-        if teams and data_dir:
-            report = field_benchmark(out, data_dir, *chosen, seeds)
-        else:
-            report = benchmark(out, list(names), data_dir, sets, seeds)
+    report = running.benchmark(out, data_dir, names, teams, arms, sets, seeds)
     click.echo(report.read_text("utf-8"))
     click.echo(f"The tables and plots are in {out}; start at {report}.")

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import click
 
+from deepstate.api.checking import check
 from deepstate.cli.common import echo_json, json_option
 
 
@@ -11,8 +12,6 @@ from deepstate.cli.common import echo_json, json_option
 @json_option
 def command(as_json: bool) -> int:
     """Trace and train small models on each device, and compare the results with the CPU's."""
-    from deepstate.api.checking import check
-
     result = check()
     if as_json:
         echo_json(asdict(result))

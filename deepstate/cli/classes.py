@@ -1,15 +1,10 @@
 """`deepstate classes`: list, rename and merge the classes."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from deepstate.api.curating import CuratingMethods
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import echo_json, json_option, workspace_option
 from deepstate.cli.data import record_options
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.group("classes")
@@ -20,9 +15,9 @@ def command() -> None:
 @command.command("list")
 @json_option
 @workspace_option
-def list_(workspace: "WorkspaceFolder", as_json: bool) -> None:
+def list_(workspace: Workspace, as_json: bool) -> None:
     """Print the classes under today's names."""
-    classes = CuratingMethods(workspace.root).classes()
+    classes = workspace.classes()
     if as_json:
         echo_json(classes)
     else:
@@ -34,9 +29,9 @@ def list_(workspace: "WorkspaceFolder", as_json: bool) -> None:
 @click.argument("new")
 @record_options
 @workspace_option
-def rename(workspace: "WorkspaceFolder", old: str, new: str, reason: str, by: str | None) -> None:
+def rename(workspace: Workspace, old: str, new: str, reason: str, by: str | None) -> None:
     """Give a class another name, in every label and model."""
-    _echo(CuratingMethods(workspace.root).rename_class(old, new, reason=reason, by=by))
+    _echo(workspace.rename_class(old, new, reason=reason, by=by))
 
 
 @command.command()
@@ -45,10 +40,10 @@ def rename(workspace: "WorkspaceFolder", old: str, new: str, reason: str, by: st
 @record_options
 @workspace_option
 def merge(
-    workspace: "WorkspaceFolder", classes: tuple[str, ...], into: str, reason: str, by: str | None
+    workspace: Workspace, classes: tuple[str, ...], into: str, reason: str, by: str | None
 ) -> None:
     """Make one class of several, in every label and model."""
-    _echo(CuratingMethods(workspace.root).merge_classes(classes, into, reason=reason, by=by))
+    _echo(workspace.merge_classes(classes, into, reason=reason, by=by))
 
 
 def _echo(names: dict[str, str]) -> None:

@@ -8,6 +8,9 @@ from typing import Any
 
 import click
 
+from deepstate.api.guard import guarded
+from deepstate.api.workspace import Workspace
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 folder_option = click.option(
     "-C",
@@ -29,14 +32,16 @@ def workspace_option(function: Callable[..., Any]) -> Callable[..., Any]:
     @folder_option
     @wraps(function)
     def with_workspace(folder: Path | None, **options: Any) -> Any:
-        from deepstate.api.base import guarded
-        from deepstate.workspace.folder import WorkspaceFolder
-
-        workspace = WorkspaceFolder.find(named_folder(folder))
-        with guarded(workspace.root):
+        workspace = Workspace(named_folder(folder))
+        with guarded(workspace.path):
             return function(workspace=workspace, **options)
 
     return with_workspace
+
+
+def echo_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(line)
 
 
 def echo_json(value: object) -> None:
@@ -53,13 +58,3 @@ settings_option = click.option(
 model_option = click.option(
     "--model", type=click.IntRange(0), metavar="N", help="Another model than the current one."
 )
-
-
-def assigned(assignments: Iterable[str]) -> dict[str, Any]:
-    """What `--set` was given, as `Workspace` takes settings."""
-    from deepstate.workspace.params import assign
-
-    values: dict[str, Any] = {}
-    for assignment in assignments:
-        assign(values, assignment)
-    return values

@@ -5,20 +5,24 @@ from typing import Any
 
 import click
 
+from deepstate._text import columns
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import echo_json, folder_option, json_option, named_folder
 from deepstate.cli.flags import (
-    MODEL,
+    PATH,
     flag_values,
     model_and_data,
     model_and_data_flags,
     outside_a_workspace,
+    read_budget,
 )
-from deepstate.cli.select import PATH, read_budget
 from deepstate.errors import InputError
 
 
 @click.command("compare")
-@click.option("--model", type=MODEL, help="Your model. Default: the workspace's, or a new LSTM.")
+@click.option(
+    "--model", metavar="MODEL", help="Your model. Default: the workspace's, or a new LSTM."
+)
 @click.option("--labeled", type=PATH, help="Labeled rows: held-out ones, or the first file.")
 @click.option("--pool", type=PATH, help="Unlabeled rows with ids, to play whole rounds on.")
 @click.option("--truth", type=PATH, help="The pool's ids and labels: what people would answer.")
@@ -65,59 +69,32 @@ def command(
     and counts the errors found: give --model and --labeled. In a workspace, give neither.
     """
     files = {name: path for name in ("pool", "truth", "future") if (path := flags.pop(name))}
-    amount, own = budget and read_budget(budget), model or labeled or any(flags.values())
-    if not files and (repeats == 1 or (own and not (model and labeled))):
-        raise InputError(
-            "Give at least 2 repeats."
-            if repeats == 1
-            else "Give both --model and --labeled. In a workspace, give no flag for model or data."
-        )
-    if not own:
-        from deepstate.api.workspace import Workspace
+    amount = read_budget(budget) if budget else None
+    if not files and repeats == 1:
+        raise InputError("Give at least 2 repeats.")
+    if model or labeled or any(flags.values()):
+        if files and ("pool" not in files or not (labeled or flags["classes"])):
+            raise InputError("Outside a workspace, give --pool, and --labeled or --classes.")
+        if not files and not (model and labeled):
+            raise InputError(
+                "Give both --model and --labeled. In a workspace, give no flag for model or data."
+            )
+        from deepstate.api.comparing import Comparison, compare_files
 
+        asked = Comparison(strategies, rounds, amount, repeats, seed, (out or Path()).resolve())
+        with outside_a_workspace():
+            values = flag_values(model, flags) if files else model_and_data(model, flags)
+            result = compare_files(values, labeled, files, asked)
+    else:
         result = Workspace(named_folder(folder)).compare(
             rounds=rounds,
             strategies=strategies,
-            budget=amount or None,
+            budget=amount,
             repeats=repeats,
             seed=seed,
             out=out,
             **files,
         )
-    elif files:
-        from deepstate.api.comparing import compare_files
-        from deepstate.workspace.params import assign, parse_settings
-        from deepstate.workspace.settings import with_teacher
-
-        if "pool" not in files or not (labeled or flags["classes"]):
-            raise InputError("Outside a workspace, give --pool, and --labeled or --classes.")
-        values = flag_values(model, flags) | {
-            "seed": seed or 0,
-            "select": {"budget": amount or 100},
-        }
-        values |= {"labeled": {"path": labeled and str(labeled)}, "pool": {"path": "."}}
-        for assignment in flags["assignments"]:
-            assign(values, assignment)
-        with outside_a_workspace():
-            settings = parse_settings(with_teacher(values), "Flags")
-            result = compare_files(
-                settings, files, strategies, rounds, repeats or 3, (out or Path()).resolve()
-            )
-    else:
-        from deepstate.api.backtesting import compare
-        from deepstate.api.select_files import open_with_labels
-
-        assert model and labeled
-        with outside_a_workspace():
-            opened = open_with_labels(*model_and_data(model, flags), labeled)
-            result = compare(
-                *opened,
-                strategies,
-                amount or 0.1,
-                repeats=repeats or 10,
-                seed=seed or 0,
-                out=(out or Path()).resolve(),
-            )
     if as_json:
         echo_json(result)
     else:
@@ -126,7 +103,6 @@ def command(
 
 
 def _show_curves(result: dict[str, Any]) -> None:
-    from deepstate.reports.summary import columns
 
     click.echo(
         f"The model in service: {result['metric']} on {result['future_rows']:,} future rows. "

@@ -3,17 +3,15 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from deepstate.api.curating import CuratingMethods
+from deepstate.api.settings import assigned
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import settings_option, workspace_option
 from deepstate.cli.erase import erase
 from deepstate.errors import some
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
@@ -38,22 +36,14 @@ command.add_command(erase)
 @settings_option
 @workspace_option
 def add(
-    workspace: "WorkspaceFolder",
+    workspace: Workspace,
     file: Path,
     reason: str,
     by: str | None,
     assignments: tuple[str, ...],
 ) -> None:
     """Add rows that were labeled elsewhere, in any form that `init --labeled` reads."""
-    from deepstate.workspace.params import assign
-
-    settings: dict[str, Any] = {}
-    for assignment in assignments:
-        assign(settings, assignment)
-    # As with git, a path may also be relative to the folder that -C names.
-    if not file.exists() and (workspace.root / file).exists():
-        file = workspace.root / file
-    done = CuratingMethods(workspace.root).add_data(file, reason=reason, by=by, settings=settings)
+    done = workspace.add_data(file, reason=reason, by=by, settings=assigned(assignments))
     if done.disputed:
         log.warning(
             "The file gives another label to the content of these rows, which keep theirs: %s. "
@@ -76,8 +66,8 @@ def add(
 @command.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @workspace_option
-def export(workspace: "WorkspaceFolder", file: Path) -> None:
+def export(workspace: Workspace, file: Path) -> None:
     """Write every labeled row with today's label, as .csv, .parquet or .jsonl."""
-    table = CuratingMethods(workspace.root).export_data(file)
+    table = workspace.export_data(file)
     beside = ", with their arrays beside it" if "array" in table else ""
     click.echo(f"Wrote {len(table):,} rows to {file}{beside}.")

@@ -5,6 +5,9 @@ from typing import Any
 
 import click
 
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace
+
 
 @click.command("demo")
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), required=False)
@@ -23,11 +26,8 @@ import click
 @click.option("--rounds", type=click.IntRange(1), default=2, show_default=True, help="How many.")
 def command(folder: Path | None, dataset: Any, data_dir: Path | None, rounds: int) -> None:
     """Run rounds on public data with simulated labeling, in DIR (default: demo/DATASET)."""
-    from deepstate.api.workspace import Workspace
-    from deepstate.flows.demo import demo_table
-    from deepstate.workspace.folder import WorkspaceFolder
 
     root = folder or click.get_current_context().find_root().obj or Path("demo", dataset)
     workspace = Workspace.demo(root, dataset=dataset, data_dir=data_dir, rounds=rounds)
-    click.echo(demo_table(WorkspaceFolder(workspace.path)))
+    click.echo(terminal.demo_table(workspace))
     click.echo(f"\nWorkspace: {workspace.path}\nReport: {workspace.report()}")

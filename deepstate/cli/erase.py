@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from deepstate.api.audit import AuditMethods
+from deepstate._text import printable
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import workspace_option
 from deepstate.errors import InputError, some
 
 if TYPE_CHECKING:
     from deepstate.workspace.erasure.erase import Erasure
-    from deepstate.workspace.folder import WorkspaceFolder
 
 _MOST_LINES = 30
 
@@ -23,19 +23,18 @@ _MOST_LINES = 30
 @click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
 @workspace_option
 def erase(
-    workspace: "WorkspaceFolder", ids: tuple[str, ...], yes: bool, reason: str, by: str | None
+    workspace: Workspace, ids: tuple[str, ...], yes: bool, reason: str, by: str | None
 ) -> None:
     """Remove rows and their content from the workspace, for good."""
-    methods = AuditMethods(workspace.root)
     if not yes:
-        click.echo("\n".join(_preview(methods.erase(ids, dry_run=True))))
+        click.echo("\n".join(_preview(workspace.erase(ids, dry_run=True))))
         try:
             agreed = click.confirm("Erase? This cannot be undone")
         except click.Abort:
             agreed = False
         if not agreed:
             raise InputError("Nothing was erased. Answer y, or add --yes.")
-    done = methods.erase(ids, reason=reason, by=by)
+    done = workspace.erase(ids, reason=reason, by=by)
     erased = list(dict.fromkeys(row["id"] for row in done.rows))
     click.echo(
         f"Erased {some(erased, _MOST_LINES)}. Files blanked: "
@@ -58,7 +57,6 @@ def _preview(plan: "Erasure") -> Iterator[str]:
 
 
 def _section(title: str, lines: list[str]) -> str:
-    from deepstate.reports.lineage import printable
 
     shown = some([*map(printable, lines)], _MOST_LINES, "\n  ")
     return f"{title}\n  {shown or 'none'}"

@@ -1,14 +1,13 @@
 """`deepstate evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from deepstate._text import columns, percent
+from deepstate.api.settings import assigned
+from deepstate.api.workspace import Workspace
 from deepstate.cli import common
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("evaluate")
@@ -18,20 +17,15 @@ if TYPE_CHECKING:
 @common.settings_option
 @common.workspace_option
 def command(
-    workspace: "WorkspaceFolder",
+    workspace: Workspace,
     file: Path,
     as_json: bool,
     model: int | None,
     assignments: tuple[str, ...],
 ) -> None:
     """Score the current model on a labeled file or folder."""
-    from deepstate.api.workspace import Workspace
-    from deepstate.reports.answers import percent
-    from deepstate.reports.summary import columns
 
-    found = Workspace(workspace.root).evaluate(
-        file, model=model, settings=common.assigned(assignments)
-    )
+    found = workspace.evaluate(file, model=model, settings=assigned(assignments))
     if as_json:
         common.echo_json(found)
         return

@@ -4,26 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from deepstate._plugins import importable
+from deepstate.api.settings import assigned, merge
 from deepstate.errors import DeepStateError, InputError
 
-if TYPE_CHECKING:
-    from deepstate.datasets.options import DataOptions
-    from deepstate.models.options import ModelOptions
-
-
-class _FileOrCode(click.Path):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from deepstate.models.options import names_code
-
-        return value if names_code(str(value)) else super().convert(value, param, ctx)
-
-
-MODEL = _FileOrCode(exists=True)
+PATH = click.Path(exists=True, path_type=Path)
 MODEL_HELP = (
     "A Keras or ONNX file, an export, or the MODULE:FUNCTION that builds a PyTorch module or "
     "gives probabilities."
@@ -74,29 +63,40 @@ def model_and_data_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def flag_values(model: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """The `model` and `data` sections that the flags, apart from `--set`, amount to."""
+def flag_values(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the flags amount to."""
     values: dict[str, Any] = {
         section: {name: flags[name] for name in names if flags[name] is not None}
         for section, names in (("model", _MODEL), ("data", _DATA))
     }
-    values["model"]["path"] = model and str(model)
+    values["model"]["path"] = model
     if flags["classes"] is not None:
         values["model"]["classes"] = [name.strip() for name in flags["classes"].split(",")]
-    return values
+    return merge(values, assigned(flags["assignments"]))
 
 
-def model_and_data(model: str | Path, flags: dict[str, Any]) -> "tuple[ModelOptions, DataOptions]":
-    from deepstate.workspace.params import assign, parse_settings
-
-    values = flag_values(model, flags)
+def model_and_data(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """As `flag_values`, for a command that has no use for other settings."""
     for assignment in flags["assignments"]:
         if not assignment.startswith(("model.", "data.")):
             raise InputError(f'--set takes model and data settings, and "{assignment}" is neither.')
-        assign(values, assignment)
-    # The paths are required of a workspace, and of no use here.
-    settings = parse_settings(values | {"labeled": {"path": "."}, "pool": {"path": "."}}, "Flags")
-    return settings.model, settings.data
+    return flag_values(model, flags)
+
+
+def read_budget(text: str) -> int | float:
+    """A count such as 200, or a share such as 0.1 or 10%."""
+    try:
+        if text.endswith("%"):
+            budget = float(text[:-1]) / 100
+        else:
+            budget = float(text) if "." in text else int(text)
+        if budget > 0:
+            return budget
+    except ValueError:
+        pass
+    raise InputError(
+        f'The budget is "{text}". Give a count such as 200, or a share such as 0.1 or 10%.'
+    )
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-from deepstate.cli.common import assigned, settings_option
+from deepstate.api.settings import assigned
+from deepstate.api.workspace import Workspace
+from deepstate.cli.common import settings_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 
@@ -45,7 +47,6 @@ def command(
 
     For English text this downloads a sentence encoder. --set teacher.encoder=null stops that.
     """
-    from deepstate.api.workspace import Workspace
 
     own = {"trust": trust, "preprocess": preprocess, "custom_objects": custom_objects, **files}
     flags = {f"model.{key}": value for key, value in own.items() if value}

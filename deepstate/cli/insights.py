@@ -1,16 +1,17 @@
 """`deepstate insights`."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from textwrap import fill, shorten
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from deepstate._text import printable
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import echo_json, json_option, workspace_option
 from deepstate.errors import some
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 _QUESTIONS = ("How good is it?", "Where does it fail?", "Are more labels worth buying?")
 
@@ -26,34 +27,26 @@ _QUESTIONS = ("How good is it?", "Where does it fail?", "Are more labels worth b
 @click.option("--send", metavar="NAME", help="Hand a slice or a cluster to labelers, as a batch.")
 @json_option
 @workspace_option
-def command(workspace: "WorkspaceFolder", width: float, send: str | None, as_json: bool) -> None:
+def command(workspace: Workspace, width: float, send: str | None, as_json: bool) -> None:
     """Say how good the model is on the pool, where it fails, and what more labels may add."""
-    from dataclasses import asdict
 
-    from deepstate.api.insights import InsightMethods
-    from deepstate.reports.lineage import printable
-
-    methods = InsightMethods(workspace.root)
     if send is not None:
-        status = methods.send(send)
+        status = workspace.send(send)
         echo_json(asdict(status)) if as_json else click.echo(status.message)
     elif as_json:
-        echo_json(methods.insights(width=width))
+        echo_json(workspace.insights(width=width))
     else:
-        click.echo("\n".join(map(printable, _lines(methods.insights(width=width)))))
+        click.echo("\n".join(map(printable, _lines(workspace.insights(width=width)))))
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
-    from deepstate.curation.measure import Interval
-    from deepstate.reports.answers import ranged
 
     for question, answer in zip(_QUESTIONS, found["answers"].values(), strict=True):
         yield from (question, *_indented(answer), "")
     if known := {name: own for name, own in found["recall"].items() if own["low"] is not None}:
         yield f"Recall of model {found['model']} on the pool"
         for name, own in sorted(known.items(), key=lambda item: item[1]["estimate"]):
-            interval = Interval(own["estimate"], own["low"], own["high"], own["labels"])
-            yield f"  {name}: {ranged(interval)}, from {own['labels']:,} random labels"
+            yield f"  {name}: {terminal.ranged(own)}, from {own['labels']:,} random labels"
         if rest := [name for name in found["recall"] if name not in known]:
             yield f"  Too few labels: {some(rest, 5)}"
         yield ""

@@ -1,28 +1,23 @@
 """`deepstate labels`: take labels in, show them, and change what is asked."""
 
-import csv
-import io
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from deepstate.api.labels import LabelMethods
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace, revived
 from deepstate.cli.common import (
     echo_json,
+    echo_lines,
     folder_option,
     json_option,
     named_folder,
     workspace_option,
 )
 from deepstate.cli.labels_audit import command as audit
-from deepstate.cli.next_step import echo_next_step
-from deepstate.cli.serve import serve
 from deepstate.errors import some
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +37,9 @@ def command() -> None:
 @click.option("--encoding", metavar="NAME", help="The file's encoding, if it is misjudged.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet with the labels.")
 @workspace_option
-def import_(workspace: "WorkspaceFolder", file: Path, **options: Any) -> None:
+def import_(workspace: Workspace, file: Path, **options: Any) -> None:
     """Import a filled-in CSV or xlsx file, or an export of Label Studio."""
-    done = LabelMethods(workspace.root).import_labels(file, **options)
+    done = workspace.import_labels(file, **options)
     if done.invalid:
         log.warning("Left out of %s:\n%s", file, some(done.invalid, 20, "\n"))
     if done.counted_as:
@@ -75,42 +70,33 @@ def import_(workspace: "WorkspaceFolder", file: Path, **options: Any) -> None:
         )
     else:
         click.echo(f"{file} holds no answers. Fill in its label column, save it, and import it.")
-    echo_next_step(workspace)
+    echo_lines(terminal.next_step(workspace))
 
 
 @command.command("list")
 @json_option
 @workspace_option
-def list_(workspace: "WorkspaceFolder", as_json: bool) -> None:
+def list_(workspace: Workspace, as_json: bool) -> None:
     """Print the id and label of every resolved row, as CSV."""
-    labels = workspace.resolution().labels.items()
+    labels = workspace.labels()
     if as_json:
-        echo_json([{"id": row, "label": label} for row, label in labels])
-        return
-    from deepstate.labeling.cells import as_text, id_as_text
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["id", "label"])
-    writer.writerows((id_as_text(row), as_text(label)) for row, label in labels)
-    # As bytes, so that the CSV is UTF-8 in every locale.
-    click.echo(text.getvalue().encode(), nl=False)
+        echo_json(labels.to_dict("records"))
+    else:
+        # As bytes, so that the CSV is UTF-8 in every locale.
+        click.echo(terminal.labels_csv(labels).encode(), nl=False)
 
 
 @command.command()
 @json_option
 @workspace_option
-def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
+def progress(workspace: Workspace, as_json: bool) -> None:
     """Show how far each batch is, the ties, and how well labelers agree."""
-    from deepstate.labeling.resolve import Progress
 
-    report = LabelMethods(workspace.root).label_progress()
+    report = workspace.label_progress()
     if as_json:
         echo_json(report)
         return
-    for batch in report["batches"]:
-        counts = Progress(*(batch[name] for name in Progress._fields))
-        click.echo(f"Round {batch['round']}: {counts.describe()}.")
+    echo_lines(map(terminal.batch_progress, report["batches"]))
     if not report["batches"]:
         click.echo("No rows have been handed out yet. `deepstate run` hands out a batch.")
     for name, key in (("Tied", "ties"), ("Listed", "review")):
@@ -127,16 +113,28 @@ def progress(workspace: "WorkspaceFolder", as_json: bool) -> None:
 
 
 command.add_command(audit)
-command.add_command(serve)
+
+
+@command.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
+@workspace_option
+def serve(workspace: Workspace, port: int) -> None:
+    """Serve the labeling page on this machine, until Ctrl-C."""
+
+    with workspace.serve(port) as page:
+        click.echo(page.address)
+        log.info("Open this address in a browser. Each answer is saved at once; Ctrl-C ends.")
+        page.wait()
+    echo_lines(terminal.next_step(workspace))
 
 
 @command.command()
 @workspace_option
-def pull(workspace: "WorkspaceFolder") -> None:
+def pull(workspace: Workspace) -> None:
     """Pull answers and corrections from Label Studio, for every round so far."""
-    new = LabelMethods(workspace.root).pull_labels()
+    new = workspace.pull_labels()
     click.echo(f"New answers from Label Studio: {new:,}.")
-    echo_next_step(workspace)
+    echo_lines(terminal.next_step(workspace))
 
 
 @command.command()
@@ -145,21 +143,21 @@ def pull(workspace: "WorkspaceFolder") -> None:
 @click.option("--skipped", is_flag=True, help="Every row that was skipped.")
 @click.option("--cannot-tell", is_flag=True, help='Every row that was marked "cannot tell".')
 @workspace_option
-def reopen(workspace: "WorkspaceFolder", ids: tuple[str, ...], **states: bool) -> None:
+def reopen(workspace: Workspace, ids: tuple[str, ...], **states: bool) -> None:
     """Ask for rows again, on the page and in later rounds.
 
     A row that is named by its ID also loses its label, until it gets a new one.
     """
-    count = LabelMethods(workspace.root).reopen(ids, **states)
+    count = workspace.reopen(ids, **states)
     click.echo(f"Rows reopened: {count:,}. The page offers them, and later rounds may pick them.")
 
 
 @command.command("add-class")
 @click.argument("name")
 @workspace_option
-def add_class(workspace: "WorkspaceFolder", name: str) -> None:
+def add_class(workspace: Workspace, name: str) -> None:
     """Add a class that the model does not have yet."""
-    name = LabelMethods(workspace.root).add_class(name)
+    name = workspace.add_class(name)
     click.echo(f'"{name}" is now a class. The model learns it once rows have it as their label.')
 
 
@@ -169,13 +167,13 @@ def add_class(workspace: "WorkspaceFolder", name: str) -> None:
 @click.option("--reason", default="", help="Why. The reviewer sees it.")
 @workspace_option
 def review(
-    workspace: "WorkspaceFolder", ids: tuple[str, ...], classes: tuple[str, ...], reason: str
+    workspace: Workspace, ids: tuple[str, ...], classes: tuple[str, ...], reason: str
 ) -> None:
     """Put labeled rows up for review on the page, as when a class is to be split.
 
     They keep their labels meanwhile, and count against no budget.
     """
-    count = LabelMethods(workspace.root).request_review(ids, classes=classes, reason=reason)
+    count = workspace.request_review(ids, classes=classes, reason=reason)
     click.echo(f"Rows put up for review: {count:,}. `deepstate labels serve` shows them.")
 
 
@@ -184,10 +182,7 @@ def review(
 @folder_option
 def restore(folder: Path | None, set_aside: bool) -> None:
     """Bring back answers that git or DVC took away, from the ledger's spare copy."""
-    from deepstate.workspace.labeled.recovery import revive
-
-    revive(named_folder(folder))
-    back = LabelMethods(named_folder(folder)).restore_labels(set_aside=set_aside)
+    back = revived(named_folder(folder)).restore_labels(set_aside=set_aside)
     if set_aside:
         click.echo("The ledger stays as it is. Rows that it does not know may be asked for again.")
     else:
@@ -197,18 +192,18 @@ def restore(folder: Path | None, set_aside: bool) -> None:
 @command.command()
 @click.argument("other", required=False, metavar="[FOLDER_OR_REVISION]")
 @workspace_option
-def join(workspace: "WorkspaceFolder", other: str | None) -> None:
+def join(workspace: Workspace, other: str | None) -> None:
     """Take in another clone's labels, with every vote and its author.
 
     By default that is the other side of the merge that `git pull` has stopped in.
     """
-    merging = workspace.in_conflict
-    taken = LabelMethods(workspace.root).join_labels(other)
+    merging = terminal.is_merging(workspace)
+    taken = workspace.join_labels(other)
     click.echo(f"Joined {taken}." if taken else "The other ledger has nothing new.")
     if merging:
         click.echo(
             "The conflict over the labels is resolved. Go on with `git commit` or "
             "`git rebase --continue`, then `dvc push` and `git push`."
         )
-    if ties := workspace.resolution().ties:
+    if ties := workspace.label_progress()["ties"]:
         click.echo(f"Tied, for review on the page of `deepstate labels serve`: {some(ties)}")

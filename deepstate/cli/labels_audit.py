@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from deepstate._text import printable
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import echo_json, json_option, workspace_option
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepstate.workspace.folder import WorkspaceFolder
 
 _SHOWN, _PAIRS = 20, 5
 
@@ -23,20 +25,17 @@ _SHOWN, _PAIRS = 20, 5
 @json_option
 @workspace_option
 def command(
-    workspace: "WorkspaceFolder", top: int | None, review: bool, pairs: bool, as_json: bool
+    workspace: Workspace, top: int | None, review: bool, pairs: bool, as_json: bool
 ) -> None:
     """List the labels that are likely wrong, likeliest first."""
-    from deepstate.api.insights import InsightMethods
-    from deepstate.curation.insights.wrong_labels import confused_pairs
-    from deepstate.reports.lineage import printable
 
-    table = InsightMethods(workspace.root).audit_labels(top=top, review=review)
+    table = workspace.audit_labels(top=top, review=review)
     if as_json:
-        echo_json(confused_pairs(table) if pairs else table.round(4).to_dict("records"))
+        echo_json(terminal.confused_pairs(table) if pairs else table.round(4).to_dict("records"))
         return
     confused = [
         f'  "{pair["classes"][0]}" and "{pair["classes"][1]}": {pair["rows"]:,} rows'
-        for pair in confused_pairs(table)[: None if pairs else _PAIRS]
+        for pair in terminal.confused_pairs(table)[: None if pairs else _PAIRS]
     ]
     lines = [] if pairs else list(_lines(table, top))
     lines += ["Classes that are often confused:", *confused] if confused else []

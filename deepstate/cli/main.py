@@ -10,6 +10,7 @@ import click
 
 import deepstate
 from deepstate._progress import showing_progress
+from deepstate.api.guard import explain_os_error
 from deepstate.cli.common import folder_option
 from deepstate.errors import DeepStateError, did_you_mean
 
@@ -76,8 +77,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo(f"error: {error}", err=True)
         return 2
     except OSError as error:
-        from deepstate.api.base import explain_os_error
-
         click.echo(f"error: {explain_os_error(error)}", err=True)
         return 2
 

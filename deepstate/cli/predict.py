@@ -3,14 +3,12 @@
 import io
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from deepstate.cli.common import assigned, model_option, settings_option, workspace_option
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.api.settings import assigned
+from deepstate.api.workspace import Workspace
+from deepstate.cli.common import model_option, settings_option, workspace_option
 
 
 @click.command("predict")
@@ -24,18 +22,17 @@ if TYPE_CHECKING:
 @settings_option
 @workspace_option
 def command(
-    workspace: "WorkspaceFolder",
+    workspace: Workspace,
     file: Path,
     out: Path | None,
     model: int | None,
     assignments: tuple[str, ...],
 ) -> None:
     """Write the current model's label and confidence for each row of a file or folder."""
-    from deepstate.api.workspace import Workspace
 
     if not out and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    count = Workspace(workspace.root).write_predictions(
+    count = workspace.write_predictions(
         file, out or sys.stdout, model=model, settings=assigned(assignments)
     )
     if out:

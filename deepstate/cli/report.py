@@ -1,14 +1,11 @@
 """`deepstate report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import workspace_option
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("report")
@@ -19,8 +16,7 @@ if TYPE_CHECKING:
     help="The file to write, in place of report.html in the workspace.",
 )
 @workspace_option
-def command(workspace: "WorkspaceFolder", out: Path | None) -> None:
+def command(workspace: Workspace, out: Path | None) -> None:
     """Write the HTML report, and print its path."""
-    from deepstate.api.insights import InsightMethods
 
-    click.echo(InsightMethods(workspace.root).report(out))
+    click.echo(workspace.report(out))

@@ -1,13 +1,10 @@
 """`deepstate run`."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from deepstate.cli.common import workspace_option
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace
+from deepstate.cli.common import echo_lines, workspace_option
 
 
 @click.command("run")
@@ -19,13 +16,10 @@ if TYPE_CHECKING:
     help="Ask for N labels that measure the current model, and train nothing.",
 )
 @workspace_option
-def command(workspace: "WorkspaceFolder", proceed: bool, measure: int | None) -> None:
+def command(workspace: Workspace, proceed: bool, measure: int | None) -> None:
     """Go on until the round waits for labels, or is done."""
-    from deepstate.api.workspace import Workspace
-    from deepstate.reports.summary import round_text
 
-    before = len(workspace.closed_rounds())
-    status = Workspace(workspace.root).run(proceed=proceed, measure=measure)
-    for round_ in workspace.closed_rounds()[before:]:
-        click.echo(round_text(round_))
+    before = terminal.closed_rounds(workspace)
+    status = workspace.run(proceed=proceed, measure=measure)
+    echo_lines(terminal.rounds_after(workspace, before))
     click.echo(status.message)

@@ -1,13 +1,9 @@
 """`deepstate schedule`."""
 
-from typing import TYPE_CHECKING
-
 import click
 
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import workspace_option
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 
 @click.command("schedule")
@@ -21,15 +17,12 @@ if TYPE_CHECKING:
 )
 @workspace_option
 def command(
-    workspace: "WorkspaceFolder",
+    workspace: Workspace,
     cron: str | None,
     timezone: str | None,
     every: str | None,
     port: int | None,
 ) -> None:
     """Run rounds unattended, as a Prefect deployment, until stopped."""
-    from deepstate.api.workspace import Workspace
 
-    Workspace(workspace.root).schedule(
-        cron=cron, timezone=timezone, every=every, port=port, announce=click.echo
-    )
+    workspace.schedule(cron=cron, timezone=timezone, every=every, port=port, announce=click.echo)

@@ -1,25 +1,20 @@
 """`deepstate status`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
-from deepstate.cli.common import echo_json, json_option, workspace_option
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.api import terminal
+from deepstate.api.workspace import Workspace
+from deepstate.cli.common import echo_json, echo_lines, json_option, workspace_option
 
 
 @click.command("status")
 @json_option
 @workspace_option
-def command(workspace: "WorkspaceFolder", as_json: bool) -> None:
+def command(workspace: Workspace, as_json: bool) -> None:
     """Say where the workspace stands, and what to do next."""
-    from deepstate.reports.answers import how_good
-    from deepstate.workspace.status import status_of
-
-    status = status_of(workspace)
+    status = workspace.status()
     if as_json:
         echo_json(asdict(status))
         return
@@ -27,4 +22,4 @@ def command(workspace: "WorkspaceFolder", as_json: bool) -> None:
     if status.model is not None:
         click.echo(f"Labels so far: {status.labels:,}. Current model: {status.model}.")
     if status.labels:
-        click.echo("\n".join(how_good(workspace)))
+        echo_lines(terminal.how_good(workspace))

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from deepstate.api.audit import AuditMethods
+from deepstate.api.workspace import Workspace
 from deepstate.cli.common import workspace_option
 from deepstate.errors import some
-
-if TYPE_CHECKING:
-    from deepstate.workspace.folder import WorkspaceFolder
 
 _MOST_LINES = 200
 _MEND = (
@@ -24,7 +20,7 @@ _MEND = (
 class _Verify(click.Command):
     def invoke(self, ctx: click.Context) -> object:
         """Check the file by which a workspace is opened, before that fails as a user's mistake."""
-        from deepstate.workspace.audit.verify import marker_damage
+        from deepstate.api.audit import marker_damage
 
         folder = ctx.params["folder"] or ctx.find_root().obj or Path()
         _judge(marker_damage(folder), "The workspace is damaged. Restore the file with git.")
@@ -40,9 +36,9 @@ class _Verify(click.Command):
     help="Also rebuild this closed round in a scratch folder, and compare.",
 )
 @workspace_option
-def command(workspace: "WorkspaceFolder", number: int | None) -> None:
+def command(workspace: Workspace, number: int | None) -> None:
     """Rehash everything. Exits 1, naming whatever was changed or is missing."""
-    found = AuditMethods(workspace.root).verify(replay=number)
+    found = workspace.verify(replay=number)
     for note in found.notes:
         click.echo(f"note: {note}")
     _judge(found.damage, f"The workspace is damaged. {_MEND}")

@@ -1,45 +1,13 @@
-"""What every part of `Workspace` stands on."""
+"""What every call runs under, so that it fails in one way and leaves the caller as it was."""
 
 import errno
-import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
 from pathlib import Path
-from typing import Any
 
 from deepstate.errors import DeepStateError, some
 from deepstate.workspace.folder import WorkspaceFolder
-
-
-class WorkspaceBase:
-    """`path` is the workspace's folder. Each public method of a subclass runs under `guarded`."""
-
-    def __init__(self, path: str | Path = ".") -> None:
-        with guarded():
-            self.path = WorkspaceFolder.find(Path(path).expanduser()).root
-
-    def __init_subclass__(cls) -> None:
-        for name, member in list(vars(cls).items()):
-            if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(cls, name, _guard(member))
-
-    def __repr__(self) -> str:
-        return f"Workspace({str(self.path)!r})"
-
-    def _folder(self) -> WorkspaceFolder:
-        """A fresh view for each call, since people edit the settings between calls."""
-        return WorkspaceFolder.find(self.path)
-
-
-def _guard(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def call(self: WorkspaceBase, /, *arguments: Any, **options: Any) -> Any:
-        with guarded(self.path):
-            return method(self, *arguments, **options)
-
-    return call
 
 
 def explain_os_error(error: OSError) -> str:
