@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from deepstate import DeepStateError, Workspace
-from deepstate.cli.common import assigned
+from deepstate.api.settings import assigned
 from deepstate.workspace.params import read_settings
 from tests.support.workspaces import QUICK, texts
 

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from deepstate.api.page import PageMethods
+from deepstate import Workspace
 from deepstate.errors import InputError
 from deepstate.labeling.page import browsing
 from deepstate.labeling.page.assignments import Visit
@@ -96,7 +96,7 @@ def test_an_audit_is_reviewed_in_its_order_and_a_skip_loses_no_review(office, de
 
 def test_a_workspace_serves_its_page_and_takes_a_correction_of_its_first_file(released):
     root = released("series-open").root
-    with PageMethods(root).serve() as page:
+    with Workspace(root).serve() as page:
         base, _, token = page.address.partition("/?token=")
         headers = {"Authorization": f"Bearer {token}"}
         with httpx.Client(base_url=base, headers=headers, trust_env=False, timeout=60) as http:
