@@ -27,7 +27,7 @@ from deepstate.models.opening import open_checked, open_classifier
 from deepstate.models.options import ModelOptions
 from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Labeled, Selection, choose, find_strategy
-from deepstate.selection.options import Aim, SelectOptions, check_budget
+from deepstate.selection.options import Aim, SelectOptions
 from deepstate.selection.request import copies_for, with_variants
 from deepstate.selection.shards import stored
 from deepstate.selection.traces import Traces
@@ -88,7 +88,7 @@ def write_selection(
 ) -> Selection:
     """`deepstate select`. `values` are the settings that its flags amount to."""
     find_strategy(strategy)
-    options = SelectOptions(budget=check_budget(budget), strategy=strategy, aim=aim)
+    options = SelectOptions(budget=budget, strategy=strategy, aim=aim)
     settings = from_flags(values, labeled or pool)
     _check_out(out)
     picked, table = _select(

@@ -7,6 +7,7 @@ from typing import Any
 
 from deepstate.errors import InputError
 from deepstate.models.options import names_code
+from deepstate.selection.options import check_budget
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.params import assign, parse_settings
 from deepstate.workspace.settings import Settings, with_teacher
@@ -35,6 +36,20 @@ def assigned(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         assign(values, assignment)
     return values
+
+
+def read_budget(text: str) -> int | float:
+    """A count such as 200, or a share such as 0.1 or 10%."""
+    try:
+        if text.endswith("%"):
+            budget = float(text[:-1]) / 100
+        else:
+            budget = float(text) if "." in text else int(text)
+    except ValueError:
+        raise InputError(
+            f'The budget is "{text}". Give a count such as 200, or a share such as 0.1 or 10%.'
+        ) from None
+    return check_budget(budget)
 
 
 def for_other_rows(workspace: WorkspaceFolder, changes: Mapping[str, Any] | None) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from deepstate._text import columns
+from deepstate.api.settings import read_budget
 from deepstate.api.workspace import Workspace
 from deepstate.cli.common import echo_json, folder_option, json_option, named_folder
 from deepstate.cli.flags import (
@@ -14,7 +15,6 @@ from deepstate.cli.flags import (
     model_and_data,
     model_and_data_flags,
     outside_a_workspace,
-    read_budget,
 )
 from deepstate.errors import InputError
 

@@ -83,22 +83,6 @@ def model_and_data(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     return flag_values(model, flags)
 
 
-def read_budget(text: str) -> int | float:
-    """A count such as 200, or a share such as 0.1 or 10%."""
-    try:
-        if text.endswith("%"):
-            budget = float(text[:-1]) / 100
-        else:
-            budget = float(text) if "." in text else int(text)
-        if budget > 0:
-            return budget
-    except ValueError:
-        pass
-    raise InputError(
-        f'The budget is "{text}". Give a count such as 200, or a share such as 0.1 or 10%.'
-    )
-
-
 @contextmanager
 def outside_a_workspace() -> Iterator[None]:
     """Find the user's modules in the current folder, and let errors name flags, not settings."""

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from deepstate.api.settings import read_budget
 from deepstate.cli.flags import (
     MODEL_HELP,
     PATH,
     model_and_data,
     model_and_data_flags,
     outside_a_workspace,
-    read_budget,
 )
 
 
