@@ -28,19 +28,6 @@ def offline(monkeypatch, tmp_path):
     return monkeypatch
 
 
-@pytest.mark.parametrize(
-    ("text", "english"),
-    [
-        ("why was my card declined at the shop", True),
-        ("warum wurde meine Karte in dem Laden abgelehnt", False),
-        ("por qué rechazaron mi tarjeta en la tienda", False),
-        ("为什么我的卡被拒绝了", False),
-    ],
-)
-def test_english_is_told_from_other_languages(text, english):
-    assert encoders.is_english([text]) == english
-
-
 def test_with_no_network_the_ngrams_serve_and_the_user_is_told(tmp_path, offline):
     user = init(tmp_path)
     assert teacher_of(user).enabled and teacher_of(user).encoder is None
@@ -48,12 +35,17 @@ def test_with_no_network_the_ngrams_serve_and_the_user_is_told(tmp_path, offline
     assert "could not be downloaded" in user("teacher", "--encoder", "no/such", status=2).err
 
 
-def test_other_languages_get_ngrams_without_a_download(tmp_path, offline):
-    rows = [(f"eine Frage Nummer {n}", "ab"[n % 2]) for n in range(40)]
+@pytest.mark.parametrize("german", ["labeled", "pool"])
+def test_another_language_in_either_file_asks_for_the_multilingual_encoder(
+    tmp_path, offline, german
+):
+    texts = dict.fromkeys(["labeled", "pool"], "why was my card declined in shop")
+    texts[german] = "warum wurde meine Karte abgelehnt im Laden"
+    rows = [(f"{texts['labeled']} {n}", "ab"[n % 2]) for n in range(40)]
     labeled = write_csv(tmp_path / "labeled.csv", ["text", "label"], rows)
-    pool = write_csv(tmp_path / "pool.csv", ["text"], [["noch eine Frage"]])
+    pool = write_csv(tmp_path / "pool.csv", ["text"], [[f"{texts['pool']} {n}?"] for n in range(9)])
     said = run_cli("init", tmp_path / "w", "--labeled", labeled, "--pool", pool).err
-    assert "do not look English" in said and "Downloading" not in said
+    assert encoders.MULTILINGUAL in said
 
 
 @pytest.mark.slow

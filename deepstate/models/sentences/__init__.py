@@ -1,0 +1,1 @@
+"""Pretrained sentence encoders, run without PyTorch."""
