@@ -17,8 +17,14 @@ from typing import Any
 from deepstate.augment.model_cache import cached_answers
 from deepstate.augment.options import TextOptions
 from deepstate.augment.words import NEGATIONS
+from deepstate.datasets.languages import ENGLISH
 from deepstate.errors import DeepStateError
 
+MODEL_SETTINGS = {
+    "insert": "insert_model",
+    "back_translation": "translation_model",
+    "summary": "summary_model",
+}
 _GAP = "\x00"
 _CONTEXT_WORDS = 40
 _CANDIDATES = 5
@@ -41,14 +47,20 @@ def placed_on(device: str) -> Iterator[None]:
 
 
 def model_operator(
-    name: str, options: TextOptions
-) -> Callable[[Sequence[str], Sequence[int]], list[str]]:
-    """The operator returns a text that it cannot act on as it is."""
-    if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):
+    name: str, options: TextOptions, language: str
+) -> Callable[[Sequence[str], Sequence[int]], list[str]] | None:
+    """The operator returns a text that it cannot act on as it is.
+
+    None for another language than English, unless the user has named a model for it.
+    """
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "diskcache"))):
         raise DeepStateError(
-            f'The {name} operator needs an extra: pip install ".[transformers]". '
+            f"The {name} operator needs an extra: pip install 'deepstate-rnn[transformers]'. "
             f"Or take {name} out of augment.text.operators."
         )
+    setting = MODEL_SETTINGS[name]
+    if language != ENGLISH and getattr(options, setting) == getattr(TextOptions(), setting):
+        return None
     operators = {"insert": _insert, "back_translation": _back_translate, "summary": _summarize}
     return partial(operators[name], options)
 

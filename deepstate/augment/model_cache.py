@@ -7,8 +7,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path
-
-from diskcache import Cache
+from typing import Any
 
 from deepstate.datasets.download import cache_folder
 from deepstate.errors import DeepStateError
@@ -55,7 +54,9 @@ def _folder() -> Path:
     return cache_folder() / f"answers-{FORMAT}"
 
 
-def _open() -> Cache:
+def _open() -> Any:
+    from diskcache import Cache
+
     try:
         return Cache(_folder())
     except (OSError, sqlite3.Error) as error:

@@ -8,6 +8,7 @@ from deepstate._options import Options
 
 ImageOperator = Literal["contrast", "brightness", "shift", "rotation", "scaling", "shear"]
 SeriesOperator = Literal["jitter", "scaling", "time_warp"]
+Keyboard = Literal["de", "en", "es", "fr", "he", "it", "nl", "pl", "th", "tr", "uk"]
 TextOperator = Literal[
     "typo", "spelling", "swap", "delete", "synonym", "insert", "back_translation", "summary"
 ]
@@ -44,14 +45,16 @@ class TextOptions(Options):
     operators: list[TextOperator] = Field(
         default=["typo", "spelling", "swap", "delete"],
         min_length=1,
-        description="The operators to draw. synonym needs WordNet; "
+        description="The operators to draw. synonym needs WordNet and the synonyms extra; "
         "insert, back_translation and summary need the transformers extra.",
     )
     word_share: float = Field(
         default=0.1, gt=0, le=1, description="The share of words to change; at least one."
     )
-    keyboard: Literal["de", "en", "es", "fr", "he", "it", "nl", "pl", "th", "tr", "uk"] = Field(
-        default="en", description="The keyboard layout on which typos are made."
+    keyboard: Keyboard | None = Field(
+        default=None,
+        description="The keyboard layout on which typos are made. Empty follows each text's "
+        "language.",
     )
     wordnet_path: str | None = Field(
         default=None, description="WordNet's folder, when it is not where NLTK or Debian puts it."

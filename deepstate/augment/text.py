@@ -5,19 +5,20 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from threading import Lock
-from typing import Any
+from typing import Any, cast, get_args
 
 from deepstate.augment.draws import Seeds, uniform
-from deepstate.augment.language_models import model_operator
-from deepstate.augment.options import TextOptions
+from deepstate.augment.language_models import MODEL_SETTINGS, model_operator
+from deepstate.augment.options import Keyboard, TextOptions
 from deepstate.augment.wordnet import synonym_augmenter
-from deepstate.augment.words import NEGATIONS, Words
+from deepstate.augment.words import NEGATIONS, UNSPACED_PAIR, Words
+from deepstate.datasets.languages import ENGLISH, language_of
 
 Operator = Callable[[Sequence[str], Sequence[int]], list[str]]
 
 UNCHANGED = "none"
-_TRANSFORMER_OPERATORS = ("insert", "back_translation", "summary")
 _SCRIPTS = {"he": "HEBREW", "th": "THAI", "uk": "CYRILLIC"}
 _global_generator = Lock()
 
@@ -27,33 +28,45 @@ def augment_texts(
 ) -> tuple[list[str], list[str]]:
     """One variant of each text, and the operator that made it.
 
-    An operator that finds nothing to change, such as a swap in a text of one word, gives way to
+    An operator that does not suit the text's language, or finds nothing to change, gives way to
     the next. If none can act, the variant is a copy and its operator is "none".
     """
     names = list(dict.fromkeys(options.operators))
-    operators = [_operator(name, options) for name in names]
+    operator_for = cache(partial(_operator, options))
+    for name in names:
+        operator_for(name, ENGLISH)  # What is not installed shows whatever the texts are.
     orders = uniform(seeds, len(names), stream=0).argsort(axis=1)
     variants, used = list(texts), [UNCHANGED] * len(texts)
-    waiting = [row for row, text in enumerate(texts) if text.strip()]
+    waiting = {row: language_of(text) for row, text in enumerate(texts) if text.strip()}
     for choices in orders.T.tolist():
         batches = defaultdict(list)
-        for row in waiting:
-            batches[choices[row]].append(row)
-        for choice, rows in batches.items():
-            results = operators[choice]([texts[row] for row in rows], seeds[rows].tolist())
+        for row, language in waiting.items():
+            batches[names[choices[row]], language].append(row)
+        for (name, language), rows in batches.items():
+            if (operator := operator_for(name, language)) is None:
+                continue
+            results = operator([texts[row] for row in rows], seeds[rows].tolist())
             for row, result in zip(rows, results, strict=True):
                 if result.split() not in ([], texts[row].split()):
-                    variants[row], used[row] = result, names[choice]
-        waiting = [row for row in waiting if used[row] == UNCHANGED]
+                    variants[row], used[row] = result, name
+                    del waiting[row]
     return variants, used
 
 
-def _operator(name: str, options: TextOptions) -> Operator:
-    if name in _TRANSFORMER_OPERATORS:
-        return model_operator(name, options)
-    words = Words(thai=name == "typo" and options.keyboard == "th")
-    action = _nlpaug_action(name, options, words)
+def _operator(options: TextOptions, name: str, language: str) -> Operator | None:
+    """None where the operator knows nothing of this language."""
+    if name in MODEL_SETTINGS:
+        return model_operator(name, options, language)
+    if name == "swap":
+        return _seeded(_swap(options))
+    if name == "typo":
+        keyboard = options.keyboard or language
+        return _seeded(_typo(options, keyboard)) if keyboard in get_args(Keyboard) else None
+    # The others need English: its misspellings, its synonyms, and the negations that must stay.
+    return _seeded(_english_action(options, name)) if language == ENGLISH else None
 
+
+def _seeded(action: Callable[[str], str]) -> Operator:
     def operate(texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
         results = []
         with _borrowed_generator():
@@ -65,44 +78,60 @@ def _operator(name: str, options: TextOptions) -> Operator:
     return operate
 
 
-def _nlpaug_action(name: str, options: TextOptions, words: Words) -> Callable[[str], str]:
+def _swap(options: TextOptions) -> Callable[[str], str]:
+    from nlpaug.augmenter.word import RandomWordAug
+
+    words = RandomWordAug(action="swap", aug_p=options.word_share, aug_max=None, **Words().hooks)
+
+    def swap(text: str) -> str:
+        # A script without spaces shows no words, so two neighbouring characters change places.
+        pairs = list(UNSPACED_PAIR.finditer(text))
+        if not pairs:
+            return str(words.swap(text))
+        pair = random.choice(pairs)
+        return text[: pair.start(1)] + pair[2] + pair[1] + text[pair.end(2) :]
+
+    return swap
+
+
+def _typo(options: TextOptions, keyboard: str) -> Callable[[str], str]:
     from nlpaug.augmenter.char import KeyboardAug
+
+    script = _SCRIPTS.get(keyboard)
+    typos = KeyboardAug(
+        aug_char_max=1,
+        aug_word_p=options.word_share,
+        aug_word_max=None,
+        min_char=3,
+        lang=keyboard,
+        # To nlpaug, every letter but a to z is a special character.
+        include_special_char=bool(script),
+        include_numeric=False,
+        include_upper_case=False,
+        **Words(thai=keyboard == "th").hooks,
+    )
+    if script:
+        typos.model.model = _letters(typos.model.model, script)
+    return cast(Callable[[str], str], typos.substitute)
+
+
+def _english_action(options: TextOptions, name: str) -> Callable[[str], str]:
     from nlpaug.augmenter.word import RandomWordAug, SpellingAug
 
-    hooks: dict[str, Any] = {"tokenizer": words.split, "reverse_tokenizer": words.join}
     amount: dict[str, Any] = {"aug_p": options.word_share, "aug_max": None}
     action: Callable[[str], str]
-    if name == "typo":
-        script = _SCRIPTS.get(options.keyboard)
-        typos = KeyboardAug(
-            aug_char_max=1,
-            aug_word_p=options.word_share,
-            aug_word_max=None,
-            min_char=3,
-            lang=options.keyboard,
-            # To nlpaug, every letter but a to z is a special character.
-            include_special_char=bool(script),
-            include_numeric=False,
-            include_upper_case=False,
-            **hooks,
-        )
-        if script:
-            typos.model.model = _letters(typos.model.model, script)
-        action = typos.substitute
-    elif name == "spelling":
-        spelling = SpellingAug(**amount, **hooks)
+    if name == "spelling":
+        spelling = SpellingAug(**amount, **Words().hooks)
         # The lists come from sets, whose order changes with PYTHONHASHSEED.
         for misspellings in spelling.model.dict.values():
             misspellings.sort()
         spelling.stopwords = NEGATIONS
         action = spelling.substitute
-    elif name == "swap":
-        action = RandomWordAug(action="swap", **amount, **hooks).swap
     elif name == "delete":
         spaces = {"tokenizer": str.split, "reverse_tokenizer": " ".join}
         action = RandomWordAug(stopwords=NEGATIONS, **amount, **spaces).delete
     else:
-        action = synonym_augmenter(options.wordnet_path, **amount, **hooks).substitute
+        action = synonym_augmenter(options.wordnet_path, **amount, **Words().hooks).substitute
     return action
 
 
@@ -119,19 +148,6 @@ def _letters(neighbours: dict[str, list[str]], script: str) -> dict[str, list[st
         if is_letter(key)
     }
     return {key: near for key, near in found.items() if near}
-
-
-def idle_operators(texts: Sequence[str], options: TextOptions) -> list[str]:
-    """The word operators that change hardly any of these texts, as in a script they do not know."""
-    names = [
-        name for name in dict.fromkeys(options.operators) if name not in _TRANSFORMER_OPERATORS
-    ]
-
-    def changed(name: str) -> int:
-        results = _operator(name, options)(texts, range(len(texts)))
-        return sum(new.split() != old.split() for new, old in zip(results, texts, strict=True))
-
-    return [name for name in names if changed(name) < len(texts) / 10]
 
 
 @contextmanager

@@ -53,7 +53,14 @@ class WordNet:
 def synonym_augmenter(folder: str | None, **settings: Any) -> Any:
     """nlpaug's `SynonymAug`, on local WordNet files and TextBlob's tagger, which is built in."""
     from nlpaug.augmenter.word import SynonymAug
-    from textblob.en import parser
+
+    try:
+        from textblob.en import parser
+    except ModuleNotFoundError as error:
+        raise DeepStateError(
+            "The synonym operator needs an extra: pip install 'deepstate-rnn[synonyms]'. "
+            "Or take synonym out of augment.text.operators."
+        ) from error
 
     synonyms = cache(_load(locate(folder)).synonyms)
 

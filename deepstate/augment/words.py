@@ -6,6 +6,12 @@ import re
 _WORD = re.compile(r"(?<![^\s(\"“¿¡])([^\W\d_]+(?:['\u2019-][^\W\d_]+)*)(?=[.,;:!?)\"”]*(?:\s|$))")
 # Thai has no spaces between words, and vowels that are no letters to `re`.
 _THAI = re.compile("([\u0e01-\u0e3a\u0e40-\u0e4e]+)")
+# A letter with its vowel and tone marks: kana and Chinese characters, Thai, Lao, Burmese, Khmer.
+_CHARACTER = (
+    r"(?=[^\W\d])[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+    r"(?:(?!\w)[\u3099\u309a\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff])*+"
+)
+UNSPACED_PAIR = re.compile(f"(?=({_CHARACTER})({_CHARACTER}))")
 _NEGATION = re.compile(r"(?i)not?|never|nor|none|without|cannot|\w+n['\u2019]t")
 
 
@@ -15,6 +21,7 @@ class Words:
     def __init__(self, *, thai: bool = False) -> None:
         self._word = _THAI if thai else _WORD
         self._parts: list[str] = []
+        self.hooks = {"tokenizer": self.split, "reverse_tokenizer": self.join}
 
     def split(self, text: str) -> list[str]:
         self._parts = self._word.split(text)

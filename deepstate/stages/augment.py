@@ -1,6 +1,5 @@
 """Make the variants of each split, and of the pool."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,7 +10,6 @@ import pandas as pd
 from deepstate._plugins import importable
 from deepstate.augment.language_models import placed_on
 from deepstate.augment.options import AugmentOptions
-from deepstate.augment.text import idle_operators
 from deepstate.augment.variants import augment, for_held_out
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows, write_index, write_rows, write_shard
@@ -22,22 +20,12 @@ from deepstate.workspace.catalog import Part, read_parts, write_parts
 from deepstate.workspace.layout import SPLITS, Base, Round
 from deepstate.workspace.stamps import json_hash
 
-log = logging.getLogger(__name__)
-
 
 def augment_splits(job: Job[Base]) -> None:
     schema, parents = job.schema(), []
     for name in SPLITS:
         rows, options = job.split(name), job.settings.augment
         options = options if name == "train" else for_held_out(options, len(rows))
-        if name == "train" and rows.kind == "text" and options.variants and not options.function:
-            texts = rows.table["text"].tolist()
-            if idle := idle_operators(texts[:: len(texts) // 100 + 1], options.text):
-                log.warning(
-                    "These operators change hardly any of your texts: %s. Set "
-                    "augment.text.keyboard to your layout, or name your own augment.function.",
-                    ", ".join(idle),
-                )
         with placed_on(job.settings.device):
             variants = augment(rows, options, seed=job.settings.seed, schema=schema)
         write_rows(job.where.variants / name, rows.kind, [variants])

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,8 +58,8 @@ def test_each_text_is_asked_about_once_and_in_batches(cache):
         cached_answers("t", ["m"], ["a"], shout, 2)
 
 
-@pytest.mark.skipif(INSTALLED, reason="the transformers extra is installed")
-def test_without_the_extra_the_message_names_it():
+def test_without_the_extra_the_message_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(DeepStateError, match=r"\[transformers\]"):
         variants("summary")
 
@@ -95,6 +96,13 @@ def test_back_translation_passes_through_both_models():
 
 
 @needs_extra
+def test_an_english_model_is_not_asked_about_other_languages():
+    rows = make_rows("text", ["Warum funktioniert meine Karte in dem Laden nicht?"])
+    assert variants("insert", rows)["operator"].tolist() == ["none"]
+
+
+@needs_extra
+@pytest.mark.slow
 def test_a_model_that_is_not_there(tmp_path):
     with pytest.raises(DeepStateError, match=r"augment\.text\.summary_model"):
         variants("summary", summary_model=str(tmp_path))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from deepstate.augment import wordnet
 from deepstate.augment.draws import variant_seeds
 from deepstate.augment.options import TextOptions
-from deepstate.augment.text import augment_texts, idle_operators
+from deepstate.augment.text import augment_texts
 from deepstate.errors import DeepStateError
 
 TEXT = "Why doesn't my card work? I paid $3.50 at www.shop.com, because it was not late."
@@ -112,16 +112,27 @@ def test_without_wordnet_the_message_says_how_to_get_it(tmp_path):
     ],
 )
 def test_a_typo_is_a_letter_of_the_texts_own_script(keyboard, text):
-    seeds = variant_seeds(0, map(str, range(20)), 0)
-    changed, used = augment_texts(
-        [text] * 20, seeds, TextOptions(operators=["typo"], keyboard=keyboard)
-    )
+    changed, used = variants([text] * 20, "typo")
+    assert changed == variants([text] * 20, "typo", keyboard=keyboard)[0]
     assert set(used) == {"typo"}
     for variant in changed:
         ((old, new),) = [pair for pair in zip(text, variant, strict=True) if pair[0] != pair[1]]
         assert unicodedata.name(new).split()[0] == unicodedata.name(old).split()[0]
 
 
-def test_operators_that_do_nothing_are_named():
-    assert idle_operators([TEXT] * 5, TextOptions()) == []
-    assert idle_operators(["коли прибуде замовлення"] * 5, TextOptions()) == ["typo", "spelling"]
+@pytest.mark.parametrize(
+    ("text", "operators"),
+    [
+        (TEXT, {"typo", "spelling", "swap", "delete"}),
+        ("Warum funktioniert meine Karte nicht, was ist das Problem?", {"typo", "swap"}),
+        ("Почему моя карта не работает в магазине?", {"swap"}),
+        ("カードが使えないのはなぜですか", {"swap"}),
+    ],
+)
+def test_each_text_of_a_mix_gets_the_operators_that_suit_its_language(text, operators):
+    assert set(variants([text, TEXT] * 30)[1][::2]) == operators
+
+
+def test_with_no_spaces_a_swap_keeps_each_mark_on_its_letter():
+    text = "ที่นี่ดี"
+    assert set(variants([text] * 20, "swap")[0]) == {"นี่ที่ดี", "ที่ดีนี่"}

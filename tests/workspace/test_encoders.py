@@ -123,14 +123,15 @@ def test_an_outage_never_stores_other_weights_and_the_cache_is_no_download(
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta", "mpnet", "distilbert"])
 def test_safetensors_give_the_vectors_that_transformers_gives(tmp_path, family):
-    import torch
-    from transformers import AutoConfig, AutoModel
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}
-    config = AutoConfig.for_model(family, vocab_size=len(WORDS), initializer_range=0.2, **sizes)
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=len(WORDS), initializer_range=0.2, **sizes
+    )
     torch.manual_seed(0)
-    model = AutoModel.from_config(config).eval()
+    model = transformers.AutoModel.from_config(config).eval()
     model.save_pretrained(with_tokenizer(tmp_path / "source"))
     write(tmp_path / "source/1_Pooling/config.json", {"pooling_mode": "cls"})
     encoder = fetched(tmp_path, "source")
