@@ -71,9 +71,9 @@ def convert(weights: Path, target: Path) -> None:
     positions = config.get("position_embedding_type") or "absolute"
     if family not in _FAMILIES or (activation, positions) != ("gelu", "absolute"):
         raise ValueError(
-            f"it is a {family} model with {activation} and {positions} positions. From safetensors, "
-            f"only the usual {', '.join(_FAMILIES)} are read. Export it with optimum, and put the "
-            "graph in its folder as onnx/model.onnx"
+            f"it is a {family} model with {activation} and {positions} positions. From "
+            f"safetensors, only the usual {', '.join(_FAMILIES)} are read. Export it with optimum, "
+            "and put the graph in its folder as onnx/model.onnx"
         )
     names = _FAMILIES[family]
     graph = _Graph(load_file(weights), config.get("layer_norm_eps", 1e-12))
