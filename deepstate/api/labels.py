@@ -26,9 +26,7 @@ def batch(workspace: WorkspaceFolder) -> pd.DataFrame:
             batch = load_batch(round_, name, workspace.classes())
             folder = handoff_path(workspace.handoff, name).parent
             show_guess = workspace.settings.labeling.show_guess
-            known = workspace.resolution()
-            omit = {*known.erased, *known.covered}
-            columns = shown_columns(batch, folder, show_guess=show_guess, omit=omit)
+            columns = shown_columns(batch, folder, workspace.resolution(), show_guess=show_guess)
             if "picture" in columns:
                 columns["picture"] = [str(folder / name) for name in columns["picture"]]
             return pd.DataFrame(columns, dtype="str")

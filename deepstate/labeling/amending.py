@@ -28,7 +28,9 @@ def reopen_rows(
             named = list(dict.fromkeys(map(IdMatcher(known.batch_of).find, ids)))
         except CellError as error:
             raise InputError(f"{error} Nothing was reopened.") from None
-        chosen = [row for row in known.rows() if known.state(row) in states and row not in named]
+        chosen = [
+            row for row in known.rows() if known.outcome(row).state in states and row not in named
+        ]
         if named:
             ledger.reopen(named, user_name(), keep_labels=False)
         if chosen:

@@ -20,14 +20,19 @@ def handoff_path(folder: Path, batch_name: str) -> Path:
 
 
 def hand_off(batch: Batch, folder: Path, ledger: Ledger, options: LabelingOptions) -> Path:
-    """Record the batch as asked and hand it out. Calling it again does only what is missing."""
+    """Record the batch as asked and hand it out. Calling it again does only what is missing.
+
+    A row that has its answers already is asked for a second opinion.
+    """
     from deepstate.labeling.sheets import write_sheets
 
     # First, so that no file can exist whose answers the ledger would refuse.
-    ledger.ask(batch.round, batch.name, batch.ids)
+    known = resolve(ledger.entries(), options)
+    answered = [r for r in batch.ids if known.standing(r) and known.outcome(r).state != "pending"]
+    ledger.ask(batch.round, batch.name, batch.ids, again=answered)
+    known.catch_up(ledger.entries())
     path = handoff_path(folder, batch.name)
-    erased = resolve(ledger.entries()).erased
-    write_sheets(batch, path, show_guess=options.show_guess, omit=erased)
+    write_sheets(batch, path, known, show_guess=options.show_guess)
     if options.channel == "label_studio":
         from deepstate.labeling.studio.channel import push
 
@@ -73,9 +78,8 @@ def unimported_files(batch_name: str, folder: Path, ledger: Ledger) -> list[Path
 
 def touched(batch_name: str, folder: Path, ledger: Ledger) -> bool:
     """Whether anyone may have started on the batch."""
-    resolution = resolve(ledger.entries())
     return (
-        any(resolution.standing(row) for row in resolution.rows(batch_name))
+        resolve(ledger.entries()).has_answers(batch_name)
         or ledger.last_push(batch_name) is not None
         or bool(edited_files(batch_name, folder))
     )

@@ -16,6 +16,10 @@ _ACTS = {
     "add_rows": "added file",
     "rename": "change of classes",
     "erase": "erasure",
+    "distrust": "labeler set aside",
+    "trust": "labeler trusted again",
+    "invite": "invitation",
+    "revoke": "revoked link",
 }
 
 

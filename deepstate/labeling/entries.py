@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from deepstate.errors import DeepStateError
 
-FORMAT = 2
+FORMAT = 3
 # What the first entry gives as the hash of the one before it.
 ORIGIN = "0" * 64
 
@@ -28,10 +28,15 @@ Kind = Literal[
     "add_rows",
     "rename",
     "erase",
+    "distrust",
+    "trust",
+    "invite",
+    "revoke",
 ]
 # What a run writes by itself. Every other kind is a person's work.
 BOOKKEEPING: tuple[Kind, ...] = ("ask", "withdraw", "close", "push")
-Verdict = Literal["label", "cannot_tell", "skip", "undo"]
+# An `undo` takes back a person's answer. A `revert` also brings back the one that it replaced.
+Verdict = Literal["label", "cannot_tell", "skip", "undo", "revert"]
 Channel = Literal["file", "page", "label_studio", "python"]
 
 _HASH_KEY = b',"hash":"'
@@ -54,7 +59,7 @@ class Entry(NamedTuple):
 
     @property
     def files(self) -> dict[str, str | None]:
-        """The SHA-256 of each file that it vouches for, by its name in the ledger's folder."""
+        """The SHA-256 of each file that it names, by its name in the ledger's folder."""
         if "copy" in self.body:
             return {f"sources/{self.body['copy']}": self.body["sha256"]}
         return dict(self.body.get("files", {}))
@@ -65,7 +70,8 @@ class Answer(NamedTuple):
 
     `time` is when they said it, where the channel knows, else when it reached the ledger.
     `source` names the file or project it came from, and `sha256` the raw copy in the ledger.
-    A channel fills in the fields up to `note`; the rest come from the entry.
+    `annotation` is its number in Label Studio. A channel fills in the fields up to that one; the
+    rest come from the entry.
     """
 
     id: str
@@ -76,6 +82,7 @@ class Answer(NamedTuple):
     time: str | None = None
     line: int | None = None
     note: str | None = None
+    annotation: int | None = None
     channel: Channel | None = None
     source: str | None = None
     sha256: str | None = None
@@ -92,8 +99,10 @@ class Answer(NamedTuple):
         """The fields that the entry does not hold, without those at their defaults."""
         fields: dict[str, Any] = {"id": self.id, "labeler": self.labeler}
         fields |= {"label": self.label} if self.verdict == "label" else {"verdict": self.verdict}
-        extras = {"review": self.review, "time": self.time, "line": self.line, "note": self.note}
-        return fields | {key: value for key, value in extras.items() if value}
+        for name in ("review", "time", "line", "note", "annotation"):
+            if value := getattr(self, name):
+                fields[name] = value
+        return fields
 
 
 def user_name() -> str:
@@ -111,19 +120,22 @@ def timestamp(time: datetime) -> str:
 
 def answers_in(entry: Entry) -> list[Answer]:
     body = entry.body
-    origin = (body["channel"], body.get("source"), body.get("sha256"), entry.number)
     return [
         Answer(
-            item["id"],
-            item["labeler"],
-            item.get("verdict", "label"),
-            item.get("label"),
-            item.get("review", False),
-            item.get("time", entry.time),
-            item.get("line"),
-            item.get("note"),
-            *origin,
-            body.get("reason"),
+            id=item["id"],
+            labeler=item["labeler"],
+            verdict=item.get("verdict", "label"),
+            label=item.get("label"),
+            review=item.get("review", False),
+            time=item.get("time", entry.time),
+            line=item.get("line"),
+            note=item.get("note"),
+            annotation=item.get("annotation"),
+            channel=body["channel"],
+            source=body.get("source"),
+            sha256=body.get("sha256"),
+            entry=entry.number,
+            reason=body.get("reason"),
         )
         for item in body["answers"]
     ]
@@ -131,21 +143,13 @@ def answers_in(entry: Entry) -> list[Answer]:
 
 def encode(number: int, time: str, kind: Kind, body: Mapping[str, Any], previous: str) -> bytes:
     """A line of JSON whose last key is the SHA-256 of all the bytes before that key."""
-    fields = {"format": _format(kind, body), "number": number, "time": time, "kind": kind}
+    fields = {"format": FORMAT, "number": number, "time": time, "kind": kind}
     text = json.dumps(
         {**fields, **body, "previous": previous}, separators=(",", ":"), ensure_ascii=False
     )
     # Half a surrogate pair, as in a file name that is not UTF-8, becomes a JSON escape.
     start = text.encode(errors="backslashreplace")[:-1]
     return start + _HASH_KEY + hashlib.sha256(start).hexdigest().encode() + b'"}\n'
-
-
-def _format(kind: Kind, body: Mapping[str, Any]) -> int:
-    """The oldest format that holds the entry, so that older code stops only where it must."""
-    curates = kind in ("review", "add_rows", "rename", "erase") or any(
-        answer["id"].startswith(GIVEN) for answer in body.get("answers", ())
-    )
-    return 2 if curates else 1
 
 
 def decode(line: bytes) -> Entry:

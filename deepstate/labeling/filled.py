@@ -23,7 +23,7 @@ class Reading:
 
     `slipped` counts the lines whose content is not their id's. `erased` counts those of erased
     rows, which are passed over. `shared` are ids that were taken for a pool row's, though a given
-    row has them too.
+    row has them too. `aliases` maps further names of people to their own.
     """
 
     answers: list[Answer] = field(default_factory=list)
@@ -31,6 +31,7 @@ class Reading:
     slipped: int = 0
     erased: int = 0
     shared: list[str] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Answerable:
             return self._given[name]
         # A row of the batch that arrived labeled goes on as the added row.
         if self.review and name in self.known.covered and name not in self.known.erased:
-            return name if self.known.outcome(name)[1] else self.known.covered[name]
+            return name if self.known.outcome(name).label else self.known.covered[name]
         return name
 
     def is_shared(self, row: str) -> bool:

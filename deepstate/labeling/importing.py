@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,10 @@ from deepstate.labeling.entries import Answer, Channel, user_name
 from deepstate.labeling.filled import Answerable, Reading, Stored, read_filled
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
-from deepstate.labeling.resolve import Resolution, deciding_review, resolve
+from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.labeling.studio import exports
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -133,11 +136,11 @@ def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored
     summary = Imported(invalid=[*reading.problems], erased=reading.erased, shared=reading.shared)
     with ledger.locked():
         entries = ledger.entries()
-        for entry in entries[known.count :]:
-            known.add(entry)
+        known.catch_up(entries)
+        known.merge_names(reading.aliases)
         # Two people who agree can return the same bytes, so a file is old only for its senders.
         copies = [entry.body for entry in entries if entry.body.get("sha256") == digest]
-        senders = {name for body in copies for name in body.get("labelers", ())}
+        senders = {known.labeler(name) for body in copies for name in body.get("labelers", ())}
         # Giving a name to a file that came without one must not make two votes of one.
         if labeler and known.labeler(labeler) not in senders and not (delivery.again or review):
             summary.counted_as = next((c["assumed"] for c in copies if "assumed" in c), None)
@@ -163,13 +166,14 @@ def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored
         summary.unsettled = [
             row
             for row, answers in taken.items()
-            if (known.outcome(row)[1] or stored.given.get(row))
-            and known.outcome_after(row, answers)[0] != "labeled"
+            if (known.outcome(row).label or stored.given.get(row))
+            and known.outcome_after(row, answers).label is None
             and any(answer.verdict != "skip" or not answer.review for answer in answers)
+            and any(answer.labeler not in known.distrusted for answer in answers)
         ]
         summary.labelers = sorted(labelers)
         # A file with nothing new is kept too, so that it is known for old if it comes again.
-        if taken or (raw and labelers - senders):
+        if taken or reading.aliases or (raw and labelers - senders):
             ledger.record(
                 [answer for answers in taken.values() for answer in answers],
                 channel,
@@ -178,9 +182,15 @@ def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored
                 suffix=path.suffix,
                 labelers=summary.labelers,
                 assumed=assumed,
+                aliases=reading.aliases,
                 reason=delivery.reason,
                 keep_raw=not (known.erased if channel == "label_studio" else reading.erased),
             )
+    if aside := sorted(labelers.intersection(known.distrusted)):
+        log.warning(
+            "The answers of %s are on record, but do not count until `deepstate labels trust`.",
+            some(aside),
+        )
     return summary
 
 
@@ -194,6 +204,9 @@ def _count(
     channel: Channel,
 ) -> bool:
     """Count an answer in the summary, and say whether it is to be recorded."""
+    if known.leaves_to_others(answer):
+        summary.unchanged += 1
+        return False
     current = known.current(answer.id, answer.labeler)
     repeats = answer.says(current) and not _is_overruled(answer, known)
     is_given = answer.id in stored.given and answer.verdict != "skip"
@@ -207,22 +220,24 @@ def _count(
         summary.corrected += 1
     if not repeats or (answer.review and known.awaits_review(answer.id)):
         return fresh
-    # A vote would replace the same person's review, even one that it only repeats.
-    return fresh and channel != "python" and not (current and current.review)
+    if current and current.review:
+        # A vote would replace the same person's review, even one that it only repeats.
+        return False
+    return fresh and (channel != "python" or known.awaits_second_opinion(answer.id))
 
 
 def _passes_for_a_second_person(answer: Answer, known: Resolution) -> bool:
     """Whether the answer would be a further vote, and one that takes the row's label away."""
     row = answer.id
-    if answer.review or known.current(row, answer.labeler) or known.outcome(row)[1] is None:
+    if answer.review or known.current(row, answer.labeler) or known.outcome(row).label is None:
         return False
-    return known.outcome_after(row, [answer])[1] is None
+    return known.outcome_after(row, [answer]).label is None
 
 
 def _tie(answer: Answer, known: Resolution) -> str:
     place = f"line {answer.line}: " if answer.line else ""
     people = some([a.labeler for a in known.standing(answer.id)])
-    label = known.outcome(answer.id)[1]
+    label = known.outcome(answer.id).label
     return (
         f'{place}row "{answer.id}" is "{label}" by {people}, and "{answer.label}" makes it a tie.'
     )
@@ -241,7 +256,7 @@ def _is_overruled(answer: Answer, known: Resolution) -> bool:
     """Whether this is a review, and the one that now decides the row says something else."""
     if not answer.review or answer.verdict == "skip":
         return False
-    deciding = deciding_review(known.standing(answer.id))
+    deciding = known.review(answer.id)
     return deciding is not None and not answer.says(deciding)
 
 
@@ -307,7 +322,7 @@ def _read(
         ) from None
     ids, accepted = IdMatcher(rows.known.batch_of), rows.known.accepted(classes)
     control = exports.answered_control(found, accepted, control)
-    reading = exports.read_annotations(found, ids, accepted, control=control)
+    reading = exports.read_annotations(found, ids, accepted, control, rows.known)
     # A project of people's own making may show another text, such as a translation.
     slips = {a: rows.content.swap(a.id, texts.get(a.line, "")) for a in reading.answers}
     reading.answers = [answer for answer, slip in slips.items() if not slip]

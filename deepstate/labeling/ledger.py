@@ -8,11 +8,10 @@ import hashlib
 import logging
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash
 from deepstate.errors import DeepStateError, some
@@ -79,7 +78,7 @@ class Ledger:
             return chain[count:]
 
     def head(self, upto: int | None = None) -> tuple[int, str]:
-        """The count of entries and the hash of the last, which vouches for all of them."""
+        """The count of entries and the hash of the last, which covers all of them."""
         entries = self.entries(upto)
         return len(entries), entries[-1].hash if entries else ORIGIN
 
@@ -122,8 +121,11 @@ class Ledger:
         name = entry.body.get("copy")
         return self.folder / "sources" / name if name else None
 
-    def ask(self, round: int, batch: str, ids: Sequence[str]) -> None:
-        """Record that these rows were handed out. Repeating the call changes nothing."""
+    def ask(self, round: int, batch: str, ids: Sequence[str], again: Sequence[str] = ()) -> None:
+        """Record that these rows were handed out, those in `again` for a second opinion.
+
+        Repeating the call changes nothing.
+        """
         ids = [str(row) for row in ids]
         with self.locked():
             asks = self._about(batch, "ask", "withdraw")
@@ -133,7 +135,8 @@ class Ledger:
                     "Restore its round with `dvc checkout`."
                 )
             if not asks or asks[-1].kind == "withdraw":
-                self.append("ask", round=round, batch=batch, ids=ids)
+                second = {"second_opinions": list(again)} if again else {}
+                self.append("ask", round=round, batch=batch, ids=ids, **second)
 
     def withdraw(self, batch: str) -> None:
         """Let a batch's rows be picked again. Answers to them are still accepted."""
@@ -167,19 +170,25 @@ class Ledger:
         suffix: str = "",
         labelers: Sequence[str] = (),
         assumed: str | None = None,
+        aliases: Mapping[str, str] | None = None,
         reason: str = "",
         keep_raw: bool = True,
     ) -> Entry:
         """Add answers, all or none, with a copy of the raw file that they came from.
 
         `labelers` are all whose answers the file holds, also those that were no news. `assumed`
-        is the one among them who stood in where nobody was named. A file with erased content is not
-        to be kept, and leaves only its hash.
+        is the one among them who stood in where nobody was named. `aliases` maps further names of
+        people to their own. A file with erased content is not to be kept, and leaves only its hash.
         """
-        body: dict[str, Any] = {"channel": channel} | ({"source": source} if source else {})
-        body |= {"labelers": list(labelers)} if labelers else {}
-        body |= {"assumed": assumed} if assumed else {}
-        body |= {"reason": reason} if reason else {}
+        given: dict[str, object] = {
+            "channel": channel,
+            "source": source,
+            "labelers": list(labelers),
+            "assumed": assumed,
+            "aliases": aliases,
+            "reason": reason,
+        }
+        body = {key: value for key, value in given.items() if value}
         with self.locked():
             if raw is not None:
                 body["sha256"] = digest = hashlib.sha256(raw).hexdigest()
@@ -197,11 +206,11 @@ class Ledger:
     def add_class(self, name: str, by: str) -> None:
         self.append("add_class", by=by, name=name)
 
-    def change(self, kind: Kind, /, *, by: str | None, reason: str, **body: Any) -> Entry:
-        """Record a change to the labeled data, with who made it and why."""
+    def change(self, kind: Kind, /, *, by: str | None, reason: str, **body: object) -> Entry:
+        """Record a change to the labeled data or the labelers, with who made it and why."""
         return self.append(kind, by=by or user_name(), reason=reason, **body)
 
-    def append(self, kind: Kind, time: str | None = None, /, **body: Any) -> Entry:
+    def append(self, kind: Kind, time: str | None = None, /, **body: object) -> Entry:
         """Add an entry. The files that it names must be in the folder already."""
         with self.locked():
             chain = self._caught_up()
@@ -278,7 +287,7 @@ class Ledger:
             log.warning("The ledger's spare copy lags until the next write: %s", error)
 
     def _spare_is_level(self) -> bool:
-        """Whether the spare ends as the ledger does. Equal ends vouch for all before them."""
+        """Whether the spare ends as the ledger does. Equal ends imply equal chains."""
         with self._threads, suppress(OSError, DeepStateError):
             following = self._segment(len(self._caught_up()) + 1)
             if self.spare and self._newest:

@@ -1,25 +1,42 @@
-"""From the ledger's entries to labels: the rules of voting, and of when a round goes on."""
+"""From the ledger's entries to labels, and to whether a round may go on."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from deepstate.labeling.agreement import Agreement, measure_agreement
 from deepstate.labeling.entries import GIVEN, Answer, Entry, answers_in
 from deepstate.labeling.options import LabelingOptions, parse_duration
-
-State = Literal["labeled", "pending", "tied", "skipped", "cannot_tell"]
-Outcome = tuple[State, str | None]
+from deepstate.labeling.voting import (
+    Agreement,
+    Outcome,
+    State,
+    Vote,
+    decide,
+    decide_keeping_label,
+    measure_agreement,
+    standing_after,
+)
+from deepstate.labeling.voting import deciding_review as deciding_review
 
 
 class Ask(NamedTuple):
-    """A batch as it was handed out."""
+    """A batch as it was handed out. Of its `ids`, the `second_opinions` had an answer before."""
 
     round: int
     ids: list[str]
     time: str
+    entry: int
+    second_opinions: frozenset[str]
+
+
+class Invitation(NamedTuple):
+    """A personal link to the page. `key` is the SHA-256 of its token."""
+
+    labeler: str
+    reviewer: bool
+    key: str
 
 
 class Progress(NamedTuple):
@@ -38,28 +55,6 @@ class Progress(NamedTuple):
         return f"{self.labeled:,} of {self.total:,} rows labeled{counts}"
 
 
-def deciding_review(standing: Sequence[Answer]) -> Answer | None:
-    """The review that overrides the votes and all earlier reviews, if there is one."""
-    return next((a for a in reversed(standing) if a.review and a.verdict != "skip"), None)
-
-
-def decide(standing: Sequence[Answer], needed: int) -> Outcome:
-    """The state and label of a row, from the answers that stand, oldest first."""
-    if needed == 1 and len(standing) == 1 and standing[0].verdict == "label":
-        return "labeled", standing[0].label
-    if review := deciding_review(standing):
-        return ("labeled", review.label) if review.verdict == "label" else ("cannot_tell", None)
-    votes = [answer for answer in standing if not answer.review]
-    tally = Counter(answer.label for answer in votes if answer.verdict == "label")
-    unsure = sum(answer.verdict == "cannot_tell" for answer in votes)
-    if tally.total() + unsure < needed:
-        return ("skipped" if len(votes) >= needed else "pending"), None
-    for label, count in tally.most_common(1):
-        if 2 * count > max(tally.total(), needed):
-            return "labeled", label
-    return ("cannot_tell" if unsure > tally.total() else "tied"), None
-
-
 class Resolution:
     """What the entries so far amount to. `add` takes in a further one.
 
@@ -72,8 +67,10 @@ class Resolution:
         self.batches: dict[str, Ask] = {}
         self.withdrawn: set[str] = set()
         self.added_classes: list[str] = []
-        # Every row ever handed out, with its latest batch.
+        # Every row ever handed out, with the latest batch that asked for its label.
         self.batch_of: dict[str, str] = {}
+        # The latest batch that asked for a second opinion on a row.
+        self.asked_again: dict[str, str] = {}
         # The class that each name from before a rename stands for.
         self.former: dict[str, str] = {}
         self.additions: list[Entry] = []
@@ -85,81 +82,158 @@ class Resolution:
         self.listed: dict[str, Entry] = {}
         # The number of the last entry that changed the labeled rows or the classes, or 0.
         self.curated = 0
+        # The people whose answers are set aside, each with the entry that says why.
+        self.distrusted: dict[str, Entry] = {}
+        # The links that work, by the person's name in lower case.
+        self.invitations: dict[str, Invitation] = {}
+        # The person whom each further name stands for.
+        self.aliases: dict[str, str] = {}
         self._renames: list[Entry] = []
         self._needed = options.answers_per_row
         # For each closed round, the fewest answers that it or a later one was content with.
         self._enough: dict[int, int] = {}
         self._history: dict[str, list[Answer]] = {}
-        self._standing: dict[str, list[Answer]] = {}
+        # Each person's latest answers to a row, trusted or not.
+        self._latest: dict[str, list[Answer]] = {}
+        # What an answer on the page replaced, by the number of its entry.
+        self._replaced: dict[int | None, list[Answer]] = {}
         self._reopened: set[str] = set()
         self._labelers: dict[str, str] = {}
 
     def add(self, entry: Entry) -> None:
         body = entry.body
         self.count = entry.number
-        if entry.kind == "answers":
-            for answer in answers_in(entry):
-                self._take(answer, joined="joined" in body)
-        elif entry.kind == "ask":
-            ask = Ask(body["round"], body["ids"], entry.time)
-            self.batches[body["batch"]] = ask
-            self.withdrawn.discard(body["batch"])
-            self.batch_of.update(dict.fromkeys(ask.ids, body["batch"]))
-            self._reopened.difference_update(ask.ids)
-        elif entry.kind == "close":
-            count, rounds = body["answers_per_row"], range(1, body["round"] + 1)
-            self._enough = {n: min(self._enough.get(n, count), count) for n in rounds}
-        elif entry.kind == "withdraw":
-            self.withdrawn.add(body["batch"])
-        elif entry.kind == "reopen":
-            self._reopened.update(body["ids"])
-            for row in body["ids"]:
-                kept = self.standing(row) if body["keep_labels"] else []
-                self._standing[row] = [answer for answer in kept if answer.verdict == "label"]
-        elif entry.kind == "add_class":
-            self.former.pop(body["name"], None)
-            self.added_classes = list(dict.fromkeys([*self.added_classes, body["name"]]))
-        elif entry.kind == "review":
-            self.listed.update(dict.fromkeys(body["ids"], entry))
-        elif entry.kind in ("add_rows", "rename", "erase"):
-            self._curate(entry)
+        match entry.kind:
+            case "answers":
+                self.merge_names(body.get("aliases", {}))
+                for answer in answers_in(entry):
+                    self._take(answer, joined="joined" in body)
+            case "ask":
+                self._ask(entry)
+            case "close":
+                count, rounds = body["answers_per_row"], range(1, body["round"] + 1)
+                self._enough = {n: min(self._enough.get(n, count), count) for n in rounds}
+            case "withdraw":
+                self.withdrawn.add(body["batch"])
+            case "reopen":
+                self._reopen(body["ids"], keep_labels=body["keep_labels"])
+            case "add_class":
+                self.former.pop(body["name"], None)
+                self.added_classes = list(dict.fromkeys([*self.added_classes, body["name"]]))
+            case "review":
+                self.listed.update(dict.fromkeys(body["ids"], entry))
+            case "add_rows":
+                self.curated = entry.number
+                self.additions.append(entry)
+                self.covered |= body["covers"]
+            case "erase":
+                self.curated = entry.number
+                self.erased.update(body["ids"])
+                self.erased_digests.update(body["digests"])
+                for row in body["ids"]:
+                    self._latest.pop(row, None)
+            case "rename":
+                self._rename(entry)
+            case "distrust" | "trust":
+                self._change_trust(entry)
+            case "invite":
+                invitation = Invitation(body["labeler"], body["reviewer"], body["key"])
+                self.invitations[body["labeler"].casefold()] = invitation
+            case "revoke":
+                self.invitations.pop(body["labeler"].casefold(), None)
 
-    def _curate(self, entry: Entry) -> None:
-        body, self.curated = entry.body, entry.number
-        if entry.kind == "add_rows":
-            self.additions.append(entry)
-            self.covered |= body["covers"]
-        elif entry.kind == "erase":
-            self.erased.update(body["ids"])
-            self.erased_digests.update(body["digests"])
-            for row in body["ids"]:
-                self._standing.pop(row, None)
+    def catch_up(self, entries: Sequence[Entry]) -> None:
+        """Take in those of the ledger's entries that have come since."""
+        for entry in entries[self.count :]:
+            self.add(entry)
+
+    def _ask(self, entry: Entry) -> None:
+        body, name = entry.body, entry.body["batch"]
+        again = frozenset(body.get("second_opinions", ()))
+        self.batches[name] = Ask(body["round"], body["ids"], entry.time, entry.number, again)
+        self.withdrawn.discard(name)
+        self._reopened.difference_update(body["ids"])
+        for row in body["ids"]:
+            if row in again:
+                self.asked_again[row] = name
+                self.batch_of.setdefault(row, name)
+            else:
+                self.asked_again.pop(row, None)
+                self.batch_of[row] = name
+
+    def _reopen(self, rows: Sequence[str], *, keep_labels: bool) -> None:
+        self._reopened.update(rows)
+        for row in rows:
+            kept = self._latest.get(row, []) if keep_labels else []
+            self._latest[row] = [answer for answer in kept if answer.verdict == "label"]
+
+    def _rename(self, entry: Entry) -> None:
+        names, self.curated = entry.body["names"], entry.number
+        self._renames.append(entry)
+        self.former = _followed_by(self.former, names)
+        for name in names.values():
+            self.former.pop(name, None)
+        self.added_classes = list(dict.fromkeys(names.get(c, c) for c in self.added_classes))
+        for said in (*self._history.values(), *self._latest.values(), *self._replaced.values()):
+            said[:] = [a._replace(label=names[a.label]) if a.label in names else a for a in said]
+
+    def _change_trust(self, entry: Entry) -> None:
+        name = self.labeler(entry.body["labeler"])
+        rows = self.answered_by(name)
+        if any(map(self.is_given, rows)):
+            self.curated = entry.number
+        if entry.kind == "distrust":
+            self.distrusted[name] = entry
+            self._reopened.update(rows)
         else:
-            names = body["names"]
-            self._renames.append(entry)
-            self.former = _followed_by(self.former, names)
-            for name in names.values():
-                self.former.pop(name, None)
-            self.added_classes = list(dict.fromkeys(names.get(c, c) for c in self.added_classes))
-            for said in (*self._history.values(), *self._standing.values()):
-                said[:] = [
-                    a._replace(label=names[a.label]) if a.label in names else a for a in said
-                ]
+            self.distrusted.pop(name, None)
+
+    def merge_names(self, aliases: Mapping[str, str]) -> None:
+        """Count what was said under each of these names, now and later, as the other's."""
+        for alias, name in aliases.items():
+            before = self.labeler(alias)
+            if before == name:
+                continue
+            self.aliases[before] = self._labelers[alias.casefold()] = name
+            if before in self.distrusted:
+                self.distrusted[name] = self.distrusted.pop(before)
+            rows = self.answered_by(before)
+            for said in (*self._history.values(), *self._latest.values()):
+                said[:] = [a._replace(labeler=name) if a.labeler == before else a for a in said]
+            for row in rows:
+                in_order = sorted(self._latest[row], key=lambda answer: str(answer.time))
+                self._latest[row] = reduce(standing_after, in_order, [])
 
     def _take(self, answer: Answer, *, joined: bool) -> None:
         answer = self.renamed(answer)
+        if (name := self.labeler(answer.labeler)) != answer.labeler:
+            answer = answer._replace(labeler=name)
         self._history.setdefault(answer.id, []).append(answer)
-        self._labelers.setdefault(answer.labeler.casefold(), answer.labeler)
         if answer.id in self.erased:
             return
         if self.is_given(answer.id):
             self.curated = answer.entry or 0
-        earlier, later = self._standing.get(answer.id, []), []
-        if joined:
-            # An answer from another clone may be older than some here, and must not undo them.
-            later = [a for a in earlier if str(a.time) > str(answer.time)]
-            earlier = [a for a in earlier if a not in later]
-        self._standing[answer.id] = reduce(_standing_after, later, _standing_after(earlier, answer))
+        before = self._latest.get(answer.id, [])
+        # An answer from another clone may be older than some here, and must not undo them.
+        later = [a for a in before if str(a.time) > str(answer.time)] if joined else []
+        earlier = [a for a in before if a not in later]
+        self._latest[answer.id] = after = reduce(self._after, [answer, *later], earlier)
+        if answer.channel == "page" and (replaced := [a for a in before if a not in after]):
+            self._replaced[answer.entry] = replaced
+
+    def _after(self, latest: list[Answer], answer: Answer) -> list[Answer]:
+        if answer.verdict == "revert":
+            own = [a for a in latest if a.labeler == answer.labeler]
+            kept = [a for a in latest if a not in own[-1:]]
+            restored = self._replaced.get(own[-1].entry, []) if own else []
+            return sorted(kept + restored, key=lambda a: a.entry or 0)
+        if self.leaves_to_others(answer):
+            return latest
+        return standing_after(latest, answer)
+
+    def leaves_to_others(self, answer: Answer) -> bool:
+        """Whether someone skips a second opinion on their own answer, which then stays."""
+        return answer.verdict == "skip" and answer.labeler in self.not_for(answer.id)
 
     def is_given(self, row: str) -> bool:
         """Whether this is the key of a row from the first labeled file or from `data add`."""
@@ -192,6 +266,14 @@ class Resolution:
         name = " ".join(name.split())
         return self._labelers.setdefault(name.casefold(), name)
 
+    @property
+    def labelers(self) -> list[str]:
+        """Everybody who has ever answered, trusted or not."""
+        return sorted({answer.labeler for said in self._history.values() for answer in said})
+
+    def answered_by(self, labeler: str) -> list[str]:
+        return [row for row in self._latest if self.current(row, labeler)]
+
     def needed(self, row: str) -> int:
         """How many answers the row needs. Raising the setting unsettles no closed round."""
         ask = self.batches.get(self.batch_of.get(row, ""))
@@ -199,16 +281,44 @@ class Resolution:
 
     def outcome(self, row: str) -> Outcome:
         """A row that arrived labeled waits for nobody. Its label is stored with the added rows."""
-        standing = self._standing.get(row)
-        outcome: Outcome = decide(standing, self.needed(row)) if standing else ("pending", None)
-        return ("labeled", None) if outcome[1] is None and row in self.covered else outcome
+        outcome = self._decide(row, self._latest.get(row, []))
+        return Outcome("labeled") if outcome.label is None and row in self.covered else outcome
 
     def outcome_after(self, row: str, answers: Iterable[Answer]) -> Outcome:
         """What these further answers to the row would make of it."""
-        return decide(reduce(_standing_after, answers, self.standing(row)), self.needed(row))
+        return self._decide(row, reduce(self._after, answers, self._latest.get(row, [])))
 
-    def state(self, row: str) -> State:
-        return self.outcome(row)[0]
+    def _decide(self, row: str, latest: list[Answer]) -> Outcome:
+        if not latest:
+            return Outcome("pending")
+        rule = decide_keeping_label if row in self.asked_again else decide
+        return rule(self._trusted(latest), self.needed(row))
+
+    def _trusted(self, answers: list[Answer]) -> list[Answer]:
+        return [answer for answer in answers if answer.labeler not in self.distrusted]
+
+    def state(self, row: str, batch: str | None = None) -> State:
+        """As `outcome` has it, but pending in the batch that waits for its second opinion."""
+        if self.awaits_second_opinion(row) and batch in (None, self.asked_again[row]):
+            return "pending"
+        return self.outcome(row).state
+
+    def awaits_second_opinion(self, row: str) -> bool:
+        batch = self.asked_again.get(row)
+        if batch is None or batch in self.withdrawn or row in self.erased:
+            return False
+        return all((a.entry or 0) < self.batches[batch].entry for a in self.standing(row))
+
+    def second_opinions(self, batch: str) -> frozenset[str]:
+        return self.batches[batch].second_opinions if batch in self.batches else frozenset()
+
+    def not_for(self, row: str) -> list[str]:
+        """The people whose answers the row had when a second opinion was asked for."""
+        if row not in self.asked_again:
+            return []
+        asked = self.batches[self.asked_again[row]].entry
+        earlier = (a for a in self._latest.get(row, []) if (a.entry or 0) < asked)
+        return sorted({answer.labeler for answer in earlier})
 
     def answers(self, row: str) -> list[Answer]:
         """Every answer that the row ever got, oldest first, with those since replaced."""
@@ -216,23 +326,41 @@ class Resolution:
 
     def standing(self, row: str) -> list[Answer]:
         """The answers to the row that count now."""
-        return list(self._standing.get(row, ()))
+        return self._trusted(self._latest.get(row, []))
 
     def current(self, row: str, labeler: str) -> Answer | None:
-        """This person's latest answer to the row, if it still counts."""
-        return next((a for a in reversed(self.standing(row)) if a.labeler == labeler), None)
+        """This person's latest answer to the row, unless it was taken back or reopened."""
+        return next((a for a in reversed(self._latest.get(row, ())) if a.labeler == labeler), None)
+
+    def review(self, row: str) -> Answer | None:
+        """The review that decides the row, if there is one."""
+        return deciding_review(self.standing(row))
+
+    @property
+    def votes(self) -> list[Vote]:
+        """Every class that a trusted person now gives a pool row, outside of a review."""
+        return [
+            Vote(row, answer.labeler, answer.label)
+            for row in self._latest
+            for answer in self.standing(row)
+            if answer.label is not None and not answer.review
+        ]
+
+    @property
+    def reviewed(self) -> dict[str, str | None]:
+        """The label of each row that a review decides, by its key. None is "cannot tell"."""
+        return {row: review.label for row in self._latest if (review := self.review(row))}
 
     @property
     def labels(self) -> dict[str, str]:
         """The label of each resolved pool row, by id. It is worked out anew each time."""
-        bought = (row for row in self._standing if not self.is_given(row))
-        return {row: label for row in bought if (label := self.outcome(row)[1]) is not None}
+        rows = (row for row in self._latest if not self.is_given(row))
+        return {row: label for row in rows if (label := self.outcome(row).label) is not None}
 
     @property
     def corrections(self) -> dict[str, str | None]:
-        """The label that a review gave each given row, by its key. None is "cannot tell"."""
-        given = (said for row, said in self._standing.items() if self.is_given(row))
-        return {review.id: review.label for review in map(deciding_review, given) if review}
+        """The part of `reviewed` that is about rows that came labeled."""
+        return {row: label for row, label in self.reviewed.items() if self.is_given(row)}
 
     @property
     def taught(self) -> dict[str, str]:
@@ -243,7 +371,7 @@ class Resolution:
         """Whether the row was put up for review, and has had none since."""
         if row not in self.listed or row in self.erased:
             return False
-        review = deciding_review(self.standing(row))
+        review = self.review(row)
         return review is None or (review.entry or 0) < self.listed[row].number
 
     def review_note(self, row: str) -> str:
@@ -257,10 +385,10 @@ class Resolution:
 
     @property
     def asked(self) -> set[str]:
-        """The rows that must not be picked again."""
+        """The rows that must not be picked again, except for a second opinion."""
         out = {row for row, batch in self.batch_of.items() if batch not in self.withdrawn}
-        out.update(row for row, said in self._standing.items() if said)
-        out -= {row for row in self._reopened if self.state(row) == "pending"}
+        out.update(row for row in self._latest if self.standing(row))
+        out -= {row for row in self._reopened if self.outcome(row).state == "pending"}
         return {row for row in (*out, *self.covered, *self.erased) if not self.is_given(row)}
 
     @property
@@ -271,16 +399,12 @@ class Resolution:
     @property
     def ties(self) -> list[str]:
         """The rows that wait for a review."""
-        several = (row for row, said in self._standing.items() if len(said) > 1)
+        several = (row for row, said in self._latest.items() if len(said) > 1)
         return [row for row in several if self.state(row) == "tied"]
 
     @property
     def agreement(self) -> Agreement | None:
-        return measure_agreement(
-            {a.labeler: a.label for a in said if a.label is not None and not a.review}
-            for said in self._standing.values()
-            if len(said) > 1
-        )
+        return measure_agreement(self.votes)
 
     def rows(self, batch: str | None = None) -> list[str]:
         """The ids of a batch, or of every batch that was not withdrawn and every row answered."""
@@ -290,43 +414,49 @@ class Resolution:
         return [
             row
             for row, name in self.batch_of.items()
-            if row not in self.erased and (name not in self.withdrawn or self._standing.get(row))
+            if row not in self.erased and (name not in self.withdrawn or self._latest.get(row))
         ]
 
     def pending(self, batch: str | None = None) -> list[str]:
         """The rows that still lack answers."""
-        return [row for row in self.rows(batch) if self.state(row) == "pending"]
+        return [row for row in self.rows(batch) if self.state(row, batch) == "pending"]
+
+    def has_answers(self, batch: str) -> bool:
+        """Whether anyone has answered the batch. What a second opinion is about is no answer."""
+        again = self.second_opinions(batch)
+        return any(
+            row not in again or (answer.entry or 0) > self.batches[batch].entry
+            for row in self.rows(batch)
+            for answer in self._latest.get(row, ())
+        )
 
     def progress(self, batch: str | None = None) -> Progress:
-        counts: Counter[str] = Counter(map(self.state, self.rows(batch)))
+        counts: Counter[str] = Counter(self.state(row, batch) for row in self.rows(batch))
         return Progress(counts.total(), *(counts[state] for state in Progress._fields[1:]))
 
     def may_proceed(
         self, batch: str, options: LabelingOptions, now: datetime | None = None
     ) -> str | None:
-        """Why the batch's round may go on, or None while it must wait."""
+        """Why the batch's round may go on, or None while it must wait.
+
+        Beside new rows, it waits for no second opinion: there may be no second person at work.
+        """
         if batch not in self.batches:
             return None
-        progress = self.progress(batch)
-        share = f"{progress.labeled:,} of {progress.total:,} rows are labeled"
-        if progress.labeled >= options.proceed_share * progress.total - 1e-9:
+        ask, rows = self.batches[batch], self.rows(batch)
+        rows = [row for row in rows if row not in ask.second_opinions] or rows
+        counts = Counter(self.state(row, batch) for row in rows)
+        share = f"{counts['labeled']:,} of {len(rows):,} rows are labeled"
+        if counts["labeled"] >= options.proceed_share * len(rows) - 1e-9:
             return share
-        if not progress.pending:
+        if not counts["pending"]:
             return f"every row has its answers, and {share}"
         # With no label at all, going on would only pile up batches that nobody works on.
-        if options.deadline and progress.labeled:
-            handed_out = datetime.fromisoformat(self.batches[batch].time)
-            if (now or datetime.now(UTC)).astimezone(UTC) - handed_out >= parse_duration(
-                options.deadline
-            ):
+        if options.deadline and counts["labeled"]:
+            waited = (now or datetime.now(UTC)).astimezone(UTC) - datetime.fromisoformat(ask.time)
+            if waited >= parse_duration(options.deadline):
                 return f"the deadline of {options.deadline} has passed, and {share}"
         return None
-
-
-def _standing_after(standing: list[Answer], answer: Answer) -> list[Answer]:
-    # A review leaves its author's vote in place, for agreement; a vote replaces both.
-    kept = [a for a in standing if a.labeler != answer.labeler or (answer.review and not a.review)]
-    return kept if answer.verdict == "undo" else [*kept, answer]
 
 
 def _followed_by(first: Mapping[str, str], then: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A batch as files to fill in: a CSV, a workbook and their pictures."""
 
 import csv
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import xlsxwriter
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash, read_json, write_json
 from deepstate.labeling.batch import WRITTEN, Batch
 from deepstate.labeling.cells import CANNOT_TELL, SKIP, as_text, id_as_text
+from deepstate.labeling.resolve import Resolution
 
 _CELL_CHARACTERS = 32_767
 # In pixels: of an image, and of a plot, whose panels need room. A row can have 545 at most.
@@ -17,11 +18,11 @@ _IMAGE_HEIGHT, _PLOT_HEIGHT, _PICTURE_WIDTH = 140, 530, 560
 
 
 def shown_columns(
-    batch: Batch, folder: Path, *, show_guess: bool, omit: Collection[str] = ()
+    batch: Batch, folder: Path, known: Resolution, *, show_guess: bool
 ) -> dict[str, Sequence[str]]:
-    """What labelers see of each row but those to `omit`. Pictures are drawn into `folder`."""
-    ids = batch.ids
-    shown = [position for position, row in enumerate(ids) if row not in omit]
+    """What labelers see of each row that is still to be had. Pictures are drawn into `folder`."""
+    ids, gone = batch.ids, {*known.erased, *known.covered}
+    shown = [position for position, row in enumerate(ids) if row not in gone]
     columns: dict[str, Sequence[str]] = {"id": [ids[position] for position in shown]}
     if batch.rows.kind == "text":
         columns["text"] = list(batch.rows.table["text"].iloc[shown])
@@ -29,15 +30,17 @@ def shown_columns(
         columns["picture"] = _write_pictures(batch, shown, folder)
     if show_guess and batch.guesses is not None:
         columns["guess"] = [batch.guesses[position] for position in shown]
+    if known.second_opinions(batch.name):
+        columns["not_for"] = [", ".join(known.not_for(row)) for row in columns["id"]]
     return columns
 
 
-def write_sheets(batch: Batch, path: Path, *, show_guess: bool, omit: Collection[str] = ()) -> None:
+def write_sheets(batch: Batch, path: Path, known: Resolution, *, show_guess: bool) -> None:
     """Write the CSV at `path`, and the rest beside it. A file that exists is left as it is."""
     folder = path.parent
     for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
         leftover.unlink(missing_ok=True)
-    columns = shown_columns(batch, folder, show_guess=show_guess, omit=omit)
+    columns = shown_columns(batch, folder, known, show_guess=show_guess)
     columns["label"] = [""] * len(columns["id"])
 
     choices = [*batch.classes, *(word for word in (CANNOT_TELL, SKIP) if word not in batch.classes)]

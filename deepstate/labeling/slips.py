@@ -14,6 +14,9 @@ from deepstate.labeling.entries import GIVEN, Entry
 
 _PICTURE = re.compile(r"pictures[/\\](\d+)\.png")
 _WORD = re.compile(r"[a-z]{2,}")
+# As what Excel reads a UTF-8 file, by the system and its language.
+_MISREADINGS = ("cp1252", "mac_roman")
+_RARER_MISREADINGS = (*(f"cp125{n}" for n in "01345678"), "cp874", "cp932", "gbk", "cp949", "cp950")
 
 
 class Content:
@@ -45,8 +48,7 @@ class Content:
             return None
         if swap := self.swap(row, text):
             return swap
-        words = [set(_WORD.findall(_folded(cell))) for cell in (text, self._texts[row])]
-        if min(map(len, words)) >= 3 and words[0].isdisjoint(words[1]):
+        if _are_unrelated(text, self._texts[row]):
             return f"the text is not that of row {name}, which is {quoted(self._texts[row])}."
         return None
 
@@ -64,11 +66,27 @@ class Content:
         return {form: row for row, text in self._texts.items() for form in _forms(text)}
 
 
-def _forms(text: str) -> set[str]:
-    """Also as Excel shows a UTF-8 file on Windows and on a Mac."""
+def _forms(text: str, encodings: Iterable[str] = _MISREADINGS) -> set[str]:
     raw = text.encode(errors="replace")
-    shown = () if text.isascii() else (raw.decode(c, "replace") for c in ("cp1252", "mac_roman"))
+    shown = () if text.isascii() else (raw.decode(name, "replace") for name in encodings)
     return set(map(_letters, (text, *shown)))
+
+
+def _are_unrelated(cell: str, text: str) -> bool:
+    """Latin texts are compared by words. Others, which may have no spaces, by runs of letters."""
+    words = [set(_WORD.findall(_folded(each))) for each in (cell, text)]
+    if min(map(len, words)) >= 3:
+        return words[0].isdisjoint(words[1])
+    runs = _runs(_letters(cell))
+    if min(len(runs), len(_runs(_letters(text)))) < 5:
+        return False
+    forms = _forms(text, (*_MISREADINGS, *_RARER_MISREADINGS))
+    return all(runs.isdisjoint(_runs(form)) for form in forms)
+
+
+def _runs(letters: str) -> set[str]:
+    runs = (letters[start : start + 3] for start in range(len(letters) - 2))
+    return {run for run in runs if not run.isascii()}
 
 
 def _folded(text: str) -> str:
@@ -77,7 +95,10 @@ def _folded(text: str) -> str:
 
 def _letters(text: str) -> str:
     plain = _folded(text)
-    return re.sub(r"[\W_]+", "", plain) or plain.strip().removeprefix("'")
+    if not any(map(str.isalnum, plain)):
+        return plain.strip().removeprefix("'")
+    # With the marks, which are the vowels of Thai and of the Indian scripts.
+    return "".join(sign for sign in plain if unicodedata.category(sign)[0] in "LMN")
 
 
 def _ascii(text: str) -> str:

@@ -10,6 +10,7 @@ from PIL import Image
 from deepstate.datasets.content import make_rows
 from deepstate.labeling.channels import hand_off, touched
 from deepstate.labeling.pictures import Painter
+from deepstate.labeling.resolve import resolve
 from deepstate.labeling.studio.tasks import tasks
 from tests.support.office import CLASSES, make_batch, read_csv
 
@@ -118,7 +119,7 @@ def test_a_window_is_drawn_in_its_context_with_gaps_left_open():
     series = batch.painter.series(0)
     assert (series.window, series.caption) == ((4, 7), "walk, 0.4 to 0.7")
     assert batch.painter.png(0) != Painter(rows).png(0)
-    (task,) = tasks(batch, [0], show_guess=False)
+    (task,) = tasks(batch, [0], resolve([]), show_guess=False)
     columns = task["data"]["ts"]
     assert [
         v for v, inside in zip(columns["channel_1"], columns["window"], strict=True) if inside

@@ -33,7 +33,7 @@ def test_the_chain_can_be_checked_as_the_docs_describe_it(filled):
     paths = sorted((filled.folder / "entries").iterdir())
     for number, line in enumerate(b"".join(p.read_bytes() for p in paths).splitlines(), 1):
         entry = json.loads(line)
-        assert (entry["format"], entry["number"], entry["previous"]) == (1, number, previous)
+        assert (entry["format"], entry["number"], entry["previous"]) == (3, number, previous)
         previous = hashlib.sha256(line[: line.rindex(b',"hash":')]).hexdigest()
         assert entry["hash"] == previous
     assert filled.head() == (4, previous)
@@ -122,8 +122,7 @@ def test_a_changed_or_missing_raw_file_is_named(filled):
 
 def test_a_newer_format_is_refused(office, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(entries, "FORMAT", 3)
-        newer.setattr(entries, "_format", lambda kind, body: 3)
+        newer.setattr(entries, "FORMAT", 4)
         office.ledger.ask(1, "one", ["a"])
     with pytest.raises(DeepStateError, match="newer DeepState"):
         Ledger(office.ledger.folder).entries()
@@ -178,8 +177,8 @@ def test_a_write_and_a_catch_up_touch_as_many_files_in_a_long_ledger(tmp_path, m
     assert reader.since(last.number, "another hash") is None
 
 
-def test_only_entries_that_older_code_would_misread_have_the_newer_format(filled, office):
-    office.say("bo", "labeled:a", "dog", review=True)
-    filled.change("rename", by="bo", reason="", names={"dog": "hound"})
-    lines = b"".join(p.read_bytes() for p in sorted(filled.folder.glob("entries/*"))).splitlines()
-    assert [json.loads(line)["format"] for line in lines] == [1, 1, 1, 1, 2, 2]
+def test_entries_of_every_format_make_one_chain(office, monkeypatch):
+    for format, row in enumerate("abc", 1):
+        monkeypatch.setattr(entries, "FORMAT", format)
+        office.say("ana", row, "cat")
+    assert office.ledger.verify() == [] and list(office.known.labels) == list("abc")

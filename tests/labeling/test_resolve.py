@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from deepstate.errors import InputError
-from deepstate.labeling.agreement import measure_agreement
 from deepstate.labeling.amending import add_class, reopen_rows
 from deepstate.labeling.entries import Answer
 from deepstate.labeling.options import LabelingOptions
-from deepstate.labeling.resolve import decide
+from deepstate.labeling.voting import decide, measure_agreement
 
 
 def votes(words):
@@ -169,16 +168,20 @@ def test_agreement_on_krippendorffs_example():
     # Four observers, twelve units and missing values, from "Computing Krippendorff's
     # Alpha-Reliability" (2011), which gives 0.743 for nominal data.
     given_by = {"A": "123321412...", "B": "1233224125.3", "C": ".3332342251.", "D": "12332441251."}
-    rows = [{who: said[n] for who, said in given_by.items() if said[n] != "."} for n in range(12)]
-    agreement = measure_agreement(rows)
+    agreement = measure_agreement(
+        (n, who, word)
+        for who, said in given_by.items()
+        for n, word in enumerate(said)
+        if word != "."
+    )
     assert agreement.rows == 11
     assert agreement.alpha == pytest.approx(0.743, abs=5e-4)
     assert min(agreement.by_labeler, key=agreement.by_labeler.get) == "C"
 
 
 def test_agreement_where_it_is_undefined():
-    assert measure_agreement([{"ana": "cat"}]) is None
-    assert measure_agreement([{"ana": "cat", "bo": "cat"}])[:3] == (1, 1.0, None)
+    assert measure_agreement([("r", "ana", "cat")]) is None
+    assert measure_agreement([("r", "ana", "cat"), ("r", "bo", "cat")])[:3] == (1, 1.0, None)
 
 
 @pytest.mark.parametrize(

@@ -89,3 +89,24 @@ def test_ids_that_slipped_against_their_pictures_are_refused(office):
     with pytest.raises(InputError, match=r'line 2: pictures/00001.png is not .* row "r1"'):
         office.take(office.root / "back.xlsx")
     assert office.take(write_csv(path, rows[::-1])).new == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("明日の天気を教えてください", "音楽を再生する時間です"),
+        ("พรุ่งนี้อากาศเป็นอย่างไร", "เปิดเพลงให้หน่อยสิครับ"),
+    ],
+)
+def test_a_text_from_elsewhere_is_refused_in_a_script_without_spaces(office, text, other):
+    office.hand_out(1, content=[text])
+
+    def take(cell):
+        path = write_csv(office.root / "x.csv", [{"id": "r0", "text": cell, "label": "PlayMusic"}])
+        return office.take(path, stored=Stored(texts={"r0": text}))
+
+    with pytest.raises(InputError, match='the text is not that of row "r0"'):
+        take(other)
+    garbled = [text.encode().decode(name, "replace") for name in ("cp932", "cp874", "gbk")]
+    for cell in (text[:-3], text.replace(text[4], ""), *garbled):
+        assert take(cell).labelers

@@ -104,6 +104,14 @@ class Account:
         return self.call("POST", f"/api/tasks/{task}/annotations/", json=body)["id"]
 
 
+def sign_up(url, email):
+    with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
+        http.get("/user/signup/")
+        form = {"email": email, "password": PASSWORD, "how_find_us": "Other", "elaborate": "-"}
+        http.post("/user/signup/", data=form | {"csrfmiddlewaretoken": http.cookies["csrftoken"]})
+        return Account(url, http.get("/api/current-user/token").raise_for_status().json()["token"])
+
+
 def result(*choices, control="label"):
     value = {"choices": list(choices)}
     return [{"from_name": control, "to_name": "x", "type": "choices", "value": value}]
@@ -149,8 +157,10 @@ class _Request(BaseHTTPRequestHandler):
         reply = self.carry_out()
         self.reply(reply.status_code, reply.content)
 
-    def reply(self, status, body=b"{}"):
+    def reply(self, status, body=b"{}", headers=()):
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.server.bytes_sent += len(body)

@@ -15,7 +15,7 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.page.content import Json
 from deepstate.labeling.page.queues import OtherRows, Queue, Queues
-from deepstate.labeling.resolve import decide, deciding_review
+from deepstate.labeling.voting import decide, deciding_review
 
 # An open page renews its hold far more often; one that was cut off frees its row after this long.
 HOLD_SECONDS = 150

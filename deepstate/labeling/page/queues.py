@@ -11,7 +11,8 @@ from deepstate.labeling.entries import ORIGIN, Answer, Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.page.content import Json, Place
-from deepstate.labeling.resolve import Resolution, State, deciding_review
+from deepstate.labeling.resolve import Resolution
+from deepstate.labeling.voting import State, deciding_review
 
 Queue = Literal["pending", "tied", "skipped", "audit"]
 # Loads the labeled rows that are in no batch, each with its key in the ledger as its id.

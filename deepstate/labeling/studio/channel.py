@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from deepstate.errors import some
+from deepstate.errors import DeepStateError, some
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.cells import IdMatcher
 from deepstate.labeling.entries import Answer
@@ -25,6 +25,7 @@ _CHUNK_TASKS = 200
 _CHUNK_BYTES = 8_000_000
 # Besides those with open rows, each run looks for corrections in this many of the latest batches.
 _RECENT_BATCHES = 2
+_IMPORT_SECONDS = 600
 
 Json = dict[str, Any]
 
@@ -37,12 +38,13 @@ def push(batch: Batch, ledger: Ledger, options: LabelingOptions) -> None:
     """
     url, last = options.label_studio.url, ledger.last_push(batch.name)
     entries = ledger.entries()
-    if not resolve(entries, options).pending(batch.name):
+    known = resolve(entries, options)
+    if not known.pending(batch.name):
         return
     # The hash of the handoff's entry tells this batch from those of every other workspace.
-    key = next(e.identity for e in entries if e.kind == "ask" and e.body["batch"] == batch.name)[
-        :12
-    ]
+    asked = next(e for e in entries if e.kind == "ask" and e.body["batch"] == batch.name)
+    key = asked.identity[:12]
+    notes = bool(known.second_opinions(batch.name))
     with api.connect(url) as client:
         found = _find(_projects(client), key)
         if last is None or last.body["url"] != url:
@@ -50,8 +52,8 @@ def push(batch: Batch, ledger: Ledger, options: LabelingOptions) -> None:
         elif last.body["project"] is None:
             # A request of the push that was cut off may still be under way.
             time.sleep(api.PAUSE)
-        found = found or api.patiently(partial(_create, client, batch, key, options))
-        project = _Project(client, found, batch.name, ledger, options, batch.classes)
+        found = found or api.patiently(partial(_create, client, batch, key, options, notes))
+        project = _Project(client, found, batch.name, ledger, options, batch.classes, known)
         project.offer(batch)
         for other in _marked(_projects(client), key):
             if other["id"] != found["id"] and not _tasks(client, other["id"]):
@@ -105,12 +107,14 @@ def _find(projects: list[Json], key: str) -> Json | None:
     return next(iter(_marked(projects, key)), None)
 
 
-def _create(client: api.Client, batch: Batch, key: str, options: LabelingOptions) -> Json:
+def _create(
+    client: api.Client, batch: Batch, key: str, options: LabelingOptions, notes: bool
+) -> Json:
     ending = f" round {batch.round} ({key})"
     settings = {
         "title": options.label_studio.title[: _TITLE_LENGTH - len(ending)] + ending,
         "description": f"DeepState finds this project by the mark {key}, here or in its title.",
-        "label_config": labeling_config(batch, options),
+        "label_config": labeling_config(batch, options, notes=notes),
         "maximum_annotations": options.answers_per_row,
     }
     project: Json = _find(_projects(client), key) or client.send(
@@ -123,7 +127,7 @@ def _tasks(client: api.Client, project: int) -> list[Json]:
     """A project's tasks, with nothing of their data but the row's id."""
     listed = partial(client.pages, "/api/tasks", "tasks", project=project, fields="all")
     found = list(listed(omit="data"))
-    # People may add tasks of their own, and older projects have the id in the data alone.
+    # A task that people added has the id in its data alone, if at all.
     bare = [task["id"] for task in found if ID_KEY not in (task.get("meta") or {})]
     data: dict[int, object] = {}
     for start in range(0, len(bare), api.PAGE_SIZE):
@@ -135,7 +139,8 @@ def _tasks(client: api.Client, project: int) -> list[Json]:
             "data": {ID_KEY: str((task.get("meta") or {}).get(ID_KEY, data.get(task["id"])))},
             "created_at": task["created_at"],
             "annotations": task.get("annotations") or [],
-            "drafts": task.get("drafts") or [],
+            # Its list of drafts has only those of the token's owner.
+            "draft_exists": task.get("draft_exists", True),
         }
         for task in found
     ]
@@ -146,7 +151,7 @@ def _row(task: Json) -> str:
 
 
 def _started(task: Json) -> bool:
-    return bool(task["annotations"] or task["drafts"])
+    return bool(task["annotations"] or task["draft_exists"])
 
 
 def _delete(client: api.Client, path: str) -> None:
@@ -164,11 +169,11 @@ class _Project:
         ledger: Ledger,
         options: LabelingOptions,
         classes: Sequence[str],
-        known: Resolution | None = None,
+        known: Resolution,
     ) -> None:
         self._client, self._project, self._batch = client, project, batch
         self._ledger, self._options = ledger, options
-        self._known = known or resolve(ledger.entries(), options)
+        self._known = known
         self._classes = list(dict.fromkeys([*classes, *self._known.added_classes]))
         accepted = self._known.accepted(classes)
         self._control = control_in(project["label_config"], accepted, options)
@@ -205,9 +210,14 @@ class _Project:
         if missing != wanted:
             return missing
         positions = [position for position, row in enumerate(batch.ids) if row in missing]
-        for chunk in self._chunks(tasks(batch, positions, show_guess=self._options.show_guess)):
+        items = tasks(batch, positions, self._known, show_guess=self._options.show_guess)
+        for chunk in self._chunks(items):
             self._import(chunk)
-        self._look()
+        if lost := sorted(missing & self._look()):
+            raise DeepStateError(
+                f"{self._source} took the tasks of {some(lost)}, and does not list them. "
+                "Look into its log, and run the command again."
+            )
         return set()
 
     def _look(self) -> set[str]:
@@ -238,28 +248,58 @@ class _Project:
 
     def _import(self, chunk: list[Json]) -> None:
         try:
-            self._client.send("POST", f"{self._path}import", json=chunk)
+            reply = self._client.send("POST", f"{self._path}import", json=chunk)
         except api.TooLargeError:
             if len(chunk) == 1:
                 raise
             self._chunk_bytes = len(json.dumps(chunk)) // 2
             for smaller in self._chunks(iter(chunk)):
                 self._import(smaller)
+        else:
+            if "import" in reply:
+                self._await_import(reply["import"])
+
+    def _await_import(self, number: int) -> None:
+        """Editions other than Community import in the background, and fail in silence."""
+        ask = partial(self._client.send, "GET", f"{self._path}imports/{number}/")
+        deadline = time.monotonic() + _IMPORT_SECONDS
+        while (job := api.patiently(ask))["status"] != "completed":
+            if job["status"] == "failed":
+                raise DeepStateError(
+                    f"{self._source} failed to import the batch: {str(job.get('error'))[:400]}. "
+                    "Mend that, and run the command again."
+                )
+            if time.monotonic() > deadline:
+                raise DeepStateError(
+                    f"{self._source} has not imported the batch after {_IMPORT_SECONDS} seconds. "
+                    "Check that its workers run, and run the command again."
+                )
+            time.sleep(api.PAUSE)
 
     def _pulled(self, row: str) -> dict[str, Answer]:
         """The last answer that each person gave to the row in this project."""
         return {a.labeler: a for a in self._known.answers(row) if a.source == self._source}
 
+    def _stands(self, answer: Answer) -> bool:
+        known = self._known
+        return answer in known.standing(answer.id) or answer == known.current(
+            answer.id, answer.labeler
+        )
+
     def _is_open(self, task: Json) -> bool:
         """Label Studio never offers a task again to those whose answers were set aside."""
-        return len(self._counting(task)) == len(task["annotations"])
+        if len(self._counting(task)) < len(task["annotations"]):
+            return False
+        # A task with the answer of someone who is not trusted counts as done there.
+        authors = (self._known.labeler(item.labeler) for item in from_tasks([task]))
+        return self._known.distrusted.keys().isdisjoint(authors)
 
     def _counting(self, task: Json) -> list[Json]:
         """The task's annotations, without those that `labels reopen` has set aside."""
         row, aside = _row(task), dict[str, str]()
         for answer in self._known.answers(row):
             earlier = (answer.entry or 0) < self._reopened.get(row, 0)
-            if earlier and answer.verdict != "undo" and answer not in self._known.standing(row):
+            if earlier and answer.verdict != "undo" and not self._stands(answer):
                 aside[answer.labeler] = max(str(answer.time), aside.get(answer.labeler, ""))
         read = zip(task["annotations"], from_tasks([task]), strict=True)
         return [raw for raw, item in read if ledger_time(item.time) > aside.get(item.labeler, "")]
@@ -268,7 +308,7 @@ class _Project:
         """Record how these tasks differ from the ledger. Returns the count of new answers."""
         known, ids = self._known, set(self._known.rows(self._batch))
         with self._ledger.locked():
-            self._catch_up()
+            known.catch_up(self._ledger.entries())
             found = [task for task in found if _row(task) in ids]
             made: dict[str, str] = {}
             for task in sorted(filter(self._is_open, found), key=lambda task: task["id"]):
@@ -279,9 +319,11 @@ class _Project:
                 list(from_tasks(found)),
                 IdMatcher(ids),
                 known.accepted(self._classes),
-                control=self._control,
+                self._control,
+                known,
                 invalid_as_skip=True,
             )
+            known.merge_names(reading.aliases)
             rows = dict.fromkeys(map(_row, found))
             before = {(row, who): a for row in rows for who, a in self._pulled(row).items()}
             changes = []
@@ -293,17 +335,22 @@ class _Project:
             changes += [
                 Answer(row, labeler, "undo", note="deleted in Label Studio")
                 for (row, labeler), last in before.items()
-                if last in known.standing(row) and row in made and str(last.time) > made[row]
+                if self._stands(last) and row in made and str(last.time) > made[row]
             ]
-            if not changes:
+            if not changes and not reading.aliases:
                 return 0
             new = sum(not a.says(known.current(a.id, a.labeler)) for a in changes)
             changed = {answer.id for answer in changes}
             raw = json.dumps([task for task in found if _row(task) in changed]).encode()
             self._ledger.record(
-                changes, "label_studio", source=self._source, raw=raw, suffix=".json"
+                changes,
+                "label_studio",
+                source=self._source,
+                raw=raw,
+                suffix=".json",
+                aliases=reading.aliases,
             )
-            self._catch_up()
+            known.catch_up(self._ledger.entries())
         if reading.problems:
             log.warning(
                 "Counted as skipped until they are corrected in %s:\n%s",
@@ -311,7 +358,3 @@ class _Project:
                 some(reading.problems, 20, "\n"),
             )
         return new
-
-    def _catch_up(self) -> None:
-        for entry in self._ledger.entries()[self._known.count :]:
-            self._known.add(entry)

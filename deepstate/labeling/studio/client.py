@@ -3,8 +3,10 @@
 import itertools
 import os
 import re
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -20,6 +22,8 @@ PAGE_SIZE = 100
 TRIES = 5
 # Seconds before the second try. Each further pause is twice as long.
 PAUSE = 1.0
+# Asked to wait for more seconds than this, a command stops.
+LONGEST_WAIT = 120
 
 _PASSING = (408, 429, 500, 502, 503, 504)
 _T = TypeVar("_T")
@@ -27,6 +31,9 @@ _T = TypeVar("_T")
 
 class PassingError(DeepStateError):
     """A fault that may pass. The request may or may not have been carried out."""
+
+    # The seconds that the server asks us to wait.
+    retry_after = 0.0
 
 
 class TooLargeError(DeepStateError):
@@ -38,9 +45,24 @@ def patiently(attempt: Callable[[], _T]) -> _T:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(PassingError),
         stop=tenacity.stop_after_attempt(TRIES),
-        wait=tenacity.wait_exponential(PAUSE),
+        wait=_pause,
         reraise=True,
     )(attempt)
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    fault = state.outcome.exception() if state.outcome else None
+    asked = fault.retry_after if isinstance(fault, PassingError) else 0
+    return max(asked, tenacity.wait_exponential(PAUSE)(state))
+
+
+def _retry_after(reply: httpx.Response) -> float:
+    """The header holds seconds or a date."""
+    header = reply.headers.get("Retry-After", "").strip()
+    if header.isdecimal():
+        return float(header)
+    date = parsedate_tz(header)
+    return mktime_tz(date) - time.time() if date else 0
 
 
 class _Token(httpx.Auth):
@@ -114,7 +136,14 @@ class Client:
     def _refusal(self, reply: httpx.Response) -> DeepStateError:
         status, path = reply.status_code, reply.request.url.path
         if status in _PASSING:
-            return self._passing(f"answers with HTTP {status}")
+            fault = self._passing(f"answers with HTTP {status}")
+            fault.retry_after = _retry_after(reply)
+            if fault.retry_after <= LONGEST_WAIT:
+                return fault
+            return DeepStateError(
+                f"{self._name} answers with HTTP {status}, and asks for a pause of "
+                f"{fault.retry_after / 60:,.0f} minutes. Run the command again then."
+            )
         if status == 413:
             size = len(reply.request.content) / 1000
             return TooLargeError(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -12,21 +13,28 @@ from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CANNOT_TELL, CellError, IdMatcher, read_label
 from deepstate.labeling.entries import Answer, timestamp
 from deepstate.labeling.filled import Reading
+from deepstate.labeling.resolve import Resolution
 
 log = logging.getLogger(__name__)
 
 # The key of a task's data that holds the row's id, and the name of the control with the classes.
 ID_KEY = "sample_id"
 CONTROL = "label"
+# Before a user's number, in their name as a labeler.
+PREFIX = "label-studio:"
 # The flat exports mix controls with Label Studio's own fields and with the data that we hand out.
 _NO_CONTROLS = {
     *("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"),
-    *(ID_KEY, "text", "image", "picture", "ts", "guess"),
+    *(ID_KEY, "text", "image", "picture", "ts", "guess", "note"),
 }
 
 
 class Annotation(NamedTuple):
-    """One person's response to one task. `controls` holds what they gave in each control."""
+    """One person's response to one task. `controls` holds what they gave in each control.
+
+    `user` is their number or, in some flat exports, their address. Few exports give both, and so
+    an `email` beside the number.
+    """
 
     row: str | None
     user: str
@@ -36,11 +44,11 @@ class Annotation(NamedTuple):
     place: str
     line: int | None = None
     note: str | None = None
+    email: str | None = None
 
     @property
     def labeler(self) -> str:
-        # The user's number is the one name that every kind of export has.
-        return f"label-studio:{self.user}"
+        return PREFIX + self.user
 
 
 def from_tasks(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Annotation]:
@@ -61,7 +69,8 @@ def from_tasks(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Annotation]:
                 time=item.get("updated_at") or item.get("created_at") or "",
                 number=int(item.get("id") or 0),
                 place=f"task {task.get('id', '?')}",
-                note=f"edited by label-studio:{editor}" if editor not in ("", user) else None,
+                note=f"edited by {PREFIX}{editor}" if editor not in ("", user) else None,
+                email=_email(item),
             )
 
 
@@ -133,15 +142,15 @@ def read_annotations(
     annotations: Sequence[Annotation],
     ids: IdMatcher,
     classes: Sequence[str],
+    control: str,
+    known: Resolution,
     *,
-    control: str | None = None,
     invalid_as_skip: bool = False,
 ) -> Reading:
     """One answer for each row and person: their latest annotation, and a skip only if alone.
 
     An annotation that leaves the class `control` empty is a skip, whatever else it holds.
     """
-    control = control or answered_control(annotations, classes)
     reading = Reading()
     latest: dict[tuple[str, str], tuple[Annotation, list[str]]] = {}
     foreign = []
@@ -159,10 +168,20 @@ def read_annotations(
         except CellError as error:
             reading.problems.append(f"{item.place}: {error}")
     dated.sort(key=lambda pair: (bool(pair[1]), pair[0].time, pair[0].number))
+    reading.aliases = _new_aliases([item for item, _ in dated], known)
     for item, choices in dated:
-        latest[str(item.row), item.user] = item, choices
-    for (row, _), (item, choices) in latest.items():
-        answer = Answer(row, item.labeler, "skip", time=item.time, line=item.line, note=item.note)
+        labeler = reading.aliases.get(item.labeler) or known.labeler(item.labeler)
+        latest[str(item.row), labeler] = item, choices
+    for (row, labeler), (item, choices) in latest.items():
+        answer = Answer(
+            row,
+            labeler,
+            "skip",
+            time=item.time,
+            line=item.line,
+            note=item.note,
+            annotation=item.number,
+        )
         try:
             if len(choices) > 1:
                 raise CellError(f"several classes were chosen ({some(choices)}), not one.")
@@ -180,9 +199,41 @@ def read_annotations(
     return reading
 
 
+def _new_aliases(annotations: Iterable[Annotation], known: Resolution) -> dict[str, str]:
+    """Users' names by number, by their names by e-mail, as far as the ledger does not have them.
+
+    Two names are one person's if an annotation has both, or has come under the other before.
+    """
+    pairs = set()
+    for item in annotations:
+        if item.email:
+            pairs.add((item.labeler, PREFIX + item.email))
+        for earlier in known.answers(str(item.row)):
+            same = (
+                earlier.annotation == item.number
+                if earlier.annotation
+                else earlier.time == item.time
+            )
+            if same and earlier.channel == "label_studio":
+                pairs |= {(item.labeler, earlier.labeler), (earlier.labeler, item.labeler)}
+    return {
+        email: number
+        for number, email in sorted(pairs)
+        if number.removeprefix(PREFIX).isdecimal() and "@" in known.labeler(email)
+    }
+
+
+def _email(annotation: Mapping[str, Any]) -> str | None:
+    if isinstance(user := annotation.get("completed_by"), Mapping):
+        return user.get("email")
+    # The API has "First Last name@example.com, 7".
+    found = re.search(r"(\S+@\S+), \d+$", annotation.get("created_username") or "")
+    return found[1] if found else None
+
+
 def _user(value: object) -> str:
     if isinstance(value, Mapping):
-        value = value.get("id")
+        value = value.get("id", value.get("email"))
     return "" if value is None else str(value).strip().removesuffix(".0")
 
 

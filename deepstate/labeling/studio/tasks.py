@@ -1,7 +1,6 @@
 """A batch in Label Studio's terms: a labeling config, and the data of each task."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,14 +9,18 @@ from deepstate.labeling.batch import Batch
 from deepstate.labeling.cells import CANNOT_TELL
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.pictures import COLORS, Series
-from deepstate.labeling.studio.exports import CONTROL, ID_KEY, class_control
+from deepstate.labeling.resolve import Resolution
+from deepstate.labeling.studio.exports import CONTROL, ID_KEY, PREFIX, class_control
 
 # With more classes than this, labelers get a box that filters them.
 _FEW_CLASSES = 12
 
 
-def labeling_config(batch: Batch, options: LabelingOptions) -> str:
+def labeling_config(batch: Batch, options: LabelingOptions, *, notes: bool = False) -> str:
+    """With `notes`, each task must have one."""
     view, add = ElementTree.Element("View"), ElementTree.SubElement
+    if notes:
+        add(view, "Header", value="$note", size="5")
     if batch.rows.values is None:
         add(view, "Text", name="x", value="$text")
     elif batch.rows.kind == "image":
@@ -78,10 +81,7 @@ def with_classes(
     view = ElementTree.fromstring(config)
     before = ElementTree.tostring(view, encoding="unicode")
     for choices in (element for element in view.iter() if element.get("name") == control):
-        offered = {_stored_as(choice): choice for choice in choices.iter("Choice")}
-        for name, choice in offered.items():
-            if "$" in name and choice.get("alias") is None:
-                choice.attrib |= _choice(name, {})
+        offered = set(map(_stored_as, choices.iter("Choice")))
         for name in classes:
             if name not in offered:
                 ElementTree.SubElement(
@@ -91,10 +91,14 @@ def with_classes(
     return None if after == before else after
 
 
-def tasks(batch: Batch, positions: Iterable[int], *, show_guess: bool) -> Iterator[dict[str, Any]]:
+def tasks(
+    batch: Batch, positions: Iterable[int], known: Resolution, *, show_guess: bool
+) -> Iterator[dict[str, object]]:
     ids = batch.ids
     for position in positions:
-        data: dict[str, Any] = {ID_KEY: ids[position]}
+        data: dict[str, object] = {ID_KEY: ids[position]}
+        if known.second_opinions(batch.name):
+            data["note"] = _note(ids[position], known)
         if batch.rows.values is None:
             # PostgreSQL, behind larger installations, cannot store a NUL.
             data["text"] = batch.rows.table["text"].iloc[position].replace("\0", " ")
@@ -108,11 +112,18 @@ def tasks(batch: Batch, positions: Iterable[int], *, show_guess: bool) -> Iterat
         yield {"data": data, "meta": {ID_KEY: ids[position]}}
 
 
-def _columns(series: Series) -> dict[str, list[Any]]:
+def _note(row: str, known: Resolution) -> str:
+    """Label Studio cannot keep a task from a person, so the task tells them to pass it on."""
+    addresses = {name: alias for alias, name in known.aliases.items()}
+    names = [addresses.get(name, name).removeprefix(PREFIX) for name in known.not_for(row)]
+    return f"A second opinion. Skip it if you are {' or '.join(names)}." if names else ""
+
+
+def _columns(series: Series) -> dict[str, list[float]]:
     """Label Studio refuses NaN, so steps that are not known are left out."""
     steps = np.flatnonzero(np.isfinite(series.values).all(axis=1))
     first, last = series.window or (0, 0)
-    columns: dict[str, list[Any]] = {"step": (steps - first + 1).tolist()}
+    columns: dict[str, list[float]] = {"step": (steps - first + 1).tolist()}
     if series.window:
         columns["window"] = [int(first <= step <= last) for step in steps]
     for number, values in enumerate(series.values[steps].T):

@@ -137,4 +137,4 @@ def _write_handoffs(workspace: WorkspaceFolder) -> None:
     for batch in open_batches(workspace) if known.batches else ():
         path = handoff_path(workspace.handoff, batch.name)
         if path.parent.is_dir() and known.pending(batch.name):
-            write_sheets(batch, path, show_guess=guesses, omit=known.erased)
+            write_sheets(batch, path, known, show_guess=guesses)

@@ -15,7 +15,9 @@ def test_a_vote_goes_with_its_annotation_and_outlives_its_task(office):
     project = {"id": 1, "label_config": labeling_config(office.batches[0], office.options)}
 
     def label_after(*tasks):
-        pulled = _Project(None, project, "round-1", office.ledger, office.options, office.classes)
+        pulled = _Project(
+            None, project, "round-1", office.ledger, office.options, office.classes, office.known
+        )
         pulled.record(list(tasks))
         return office.known.labels.get("r0")
 

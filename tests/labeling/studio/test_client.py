@@ -1,12 +1,14 @@
 import os
 import socketserver
 import threading
+import time
+from email.utils import formatdate
 
 import pytest
 
 from deepstate.errors import DeepStateError
 from deepstate.labeling.studio import client
-from tests.support.studio import TOKEN
+from tests.support.studio import TOKEN, FaultyLine
 
 
 class Socks(socketserver.StreamRequestHandler):
@@ -52,3 +54,15 @@ def test_a_proxy_that_does_not_work_is_named(proxy, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", f"socks4://127.0.0.1:{proxy.server_address[1]}")
     with pytest.raises(DeepStateError, match="socks5://"):
         ask()
+
+
+def test_a_pause_that_the_server_asks_for_is_kept(monkeypatch):
+    headers = ["30", formatdate(time.time() + 90, usegmt=True), "soon", "3600"]
+    pauses = []
+    monkeypatch.setenv(client.TOKEN_VARIABLE, TOKEN)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with FaultyLine("http://studio.invalid") as line, client.connect(line.url) as studio:
+        line.fault = lambda request: request.reply(429, headers=[("Retry-After", headers.pop(0))])
+        with pytest.raises(DeepStateError, match="a pause of 60 minutes"):
+            list(studio.pages("/api/projects", "results"))
+    assert pauses == [30, pytest.approx(80, abs=10), 4 * client.PAUSE]

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from deepstate.errors import InputError
+from deepstate.labeling.entries import Answer
 from tests.support.studio import result
 
 FORMS = ["json", "all.json", "min.json", "csv", "all.csv"]
@@ -183,3 +184,47 @@ def test_exports_of_projects_with_controls_of_their_own(office, shared, name, co
     office.take(shared / "inputs" / "studio_other_control" / name)
     assert office.known.labels == {f"p{n + 1:02d}": classes[n % 3] for n in range(count)}
     assert office.known.pending() == []
+
+
+def by_email(office, *lines):
+    header = "annotation_id,annotator,label,sample_id,updated_at\n"
+    return office.file("x.csv", header + "".join(f"{line}T10:00:00Z\n" for line in lines))
+
+
+@pytest.mark.parametrize("email_first", [False, True])
+def test_a_person_counts_once_by_number_and_by_email(office, email_first):
+    office.hand_out(3)
+    numbers = export(
+        office,
+        "x.json",
+        r0=[annotation(1, 7, "PlayMusic"), annotation(2, 8, "PlayMusic")],
+        r1=[annotation(3, 7, "PlayMusic")],
+    )
+    emails = by_email(
+        office,
+        "1,a@example.com,GetWeather,r0,2025-01-02",
+        "4,a@example.com,GetWeather,r1,2025-01-02",
+        "5,a@example.com,GetWeather,r2,2025-01-02",
+    )
+    for path in [emails, numbers] if email_first else [numbers, emails]:
+        office.take(path)
+    assert sorted(office.known.votes) == [
+        ("r0", "label-studio:7", "GetWeather"),
+        ("r0", "label-studio:8", "PlayMusic"),
+        ("r1", "label-studio:7", "GetWeather"),
+        ("r2", "label-studio:7", "GetWeather"),
+    ]
+    before = office.snapshot()
+    for path in (emails, numbers):
+        office.take(path)
+    assert office.snapshot() == before
+
+
+def test_an_answer_on_record_without_its_number_is_known_by_its_time(office):
+    office.hand_out(1)
+    answer = Answer(
+        "r0", "label-studio:7", "label", "PlayMusic", time="2025-01-01T10:00:00.000000Z"
+    )
+    office.ledger.record([answer], "label_studio")
+    assert office.take(by_email(office, "1,a@example.com,PlayMusic,r0,2025-01-01")).unchanged == 1
+    assert office.known.labelers == ["label-studio:7"]

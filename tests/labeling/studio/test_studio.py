@@ -8,9 +8,10 @@ import pytest
 from deepstate.errors import DeepStateError
 from deepstate.labeling.amending import add_class
 from deepstate.labeling.channels import collect
+from deepstate.labeling.people import distrust
 from deepstate.labeling.studio import channel, client
 from tests.support.office import CLASSES, make_batch
-from tests.support.studio import PASSWORD, TOKEN, Account, FaultyLine, result
+from tests.support.studio import PASSWORD, TOKEN, Account, FaultyLine, result, sign_up
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("label-studio")]
 
@@ -34,6 +35,11 @@ def line(office, label_studio):
 @pytest.fixture(scope="module")
 def first(label_studio):
     return Account(label_studio)
+
+
+@pytest.fixture(scope="module")
+def second(label_studio):
+    return sign_up(label_studio, "second@example.com")
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +165,88 @@ def test_a_lost_request_that_lands_late_is_undone(office, line, first):
     line.fault = twice
     office.hand_out(4)
     assert rows_in(office, first) == office.batches[0].ids
+
+
+def test_a_double_with_someone_elses_draft_stays(office, line, first, second):
+    office.hand_out(2)
+    project = project_of(office, first)["id"]
+    doubles = [{"data": {"sample_id": row, "text": row}} for row in ("r0", "r1")]
+    first.call("POST", f"/api/projects/{project}/import", json=doubles)
+    drafted = first.task_numbers(project)["r0"]
+    second.call("POST", f"/api/tasks/{drafted}/drafts", json={"result": result("PlayMusic")})
+    office.hand_out_again()
+    assert sorted(rows_in(office, first)) == ["r0", "r1"]
+    assert first.task_numbers(project)["r0"] == drafted
+
+
+def test_an_import_in_the_background_is_awaited_and_its_failure_named(office, line, first):
+    """The line answers as the other editions do, since Community imports at once."""
+    jobs = [{"status": "in_progress"}, {"status": "failed", "error": "The disk is full"}]
+    held = []
+
+    def in_the_background(request):
+        if request.name.endswith("/import"):
+            held[:] = [request]
+            request.reply(201, b'{"import": 7}')
+        elif request.name.endswith("/imports/7/"):
+            job = jobs.pop(0)
+            if job["status"] == "completed":
+                held[0].carry_out()
+            request.reply(200, json.dumps(job).encode())
+        else:
+            request.relay()
+
+    line.fault = in_the_background
+    with pytest.raises(DeepStateError, match="failed to import the batch: The disk is full"):
+        office.hand_out(2)
+    jobs += [{"status": "created"}, {"status": "completed"}]
+    office.hand_out_again()
+    assert rows_in(office, first) == ["r0", "r1"] and jobs == []
+
+
+def test_an_export_by_email_adds_no_vote_to_a_pull(office, line, first):
+    office.hand_out(1)
+    project = project_of(office, first)["id"]
+    first.annotate(first.task_numbers(project)["r0"], "PlayMusic")
+    pull(office)
+    expanded = {"serialization_options": {"annotations__completed_by": {"only_id": False}}}
+    snapshot = first.call("POST", f"/api/projects/{project}/exports/", json=expanded)["id"]
+    address = f"/api/projects/{project}/exports/{snapshot}/download"
+    export = first.http.get(address, params={"exportType": "CSV"}).content
+    assert b"first@example.com" in export
+    office.take(office.file("export.csv", export))
+    assert office.known.votes == [("r0", "label-studio:1", "PlayMusic")]
+
+
+def test_a_second_opinion_is_passed_on_to_another_user(office, line, first, second):
+    office.hand_out(1)
+    first.annotate(first.task_numbers(project_of(office, first)["id"])["r0"], "PlayMusic")
+    pull(office)
+    office.hand_out(["r0", "new"])
+    project = project_of(office, first)["id"]
+    again, new = first.tasks(project)
+    assert "first@example.com" in again["data"]["note"] and new["data"]["note"] == ""
+    first.annotate(again["id"], was_cancelled=True)
+    pull(office)
+    assert office.known.labels == {"r0": "PlayMusic"} and "r0" in office.known.pending()
+    assert second.next_row(project) == ("r0", again["id"])
+    second.annotate(again["id"], "GetWeather")
+    pull(office)
+    assert (office.known.labels, office.known.ties) == ({"r0": "PlayMusic"}, ["r0"])
+
+
+def test_the_rows_of_someone_distrusted_are_offered_again(office, line, first, second):
+    office.hand_out(1)
+    project = project_of(office, first)["id"]
+    first.annotate(first.task_numbers(project)["r0"], "PlayMusic")
+    pull(office)
+    distrust(office.ledger, "label-studio:first@example.com", "careless")
+    for _ in range(2):
+        office.hand_out_again()
+    assert rows_in(office, first) == ["r0", "r0"]
+    second.annotate(second.next_row(project)[1], "GetWeather")
+    assert [pull(office), pull(office)] == [1, 0] and office.known.labels == {"r0": "GetWeather"}
+    assert office.known.current("r0", "label-studio:1").label == "PlayMusic"
 
 
 def test_passing_faults_are_retried(office, line, first):
@@ -325,13 +413,9 @@ def test_a_pull_fetches_no_pictures_and_large_chunks_shrink(office, line, first)
         office.hand_out(["large"], "image", content=noise[:1])
 
 
-def test_a_project_of_the_first_release_is_pulled_and_mended(office, line, first):
+def test_tasks_with_the_id_in_their_data_alone_are_pulled(office, line, first):
     def as_it_was(request):
-        if request.name == "POST /api/projects/":
-            body = json.loads(request.body)
-            config = body["label_config"].replace("\N{WORD JOINER}", "").replace('alias="US$5"', "")
-            request.body = json.dumps(body | {"label_config": config})
-        elif request.command == "POST":
+        if request.name.endswith("/import"):
             request.body = json.dumps([{"data": task["data"]} for task in json.loads(request.body)])
         request.relay()
 
