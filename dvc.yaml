@@ -15,7 +15,6 @@ stages:
     params:
     - labeled
     - data
-    - split.validation_path
     - split.test_path
     outs:
     - data/base/labeled

@@ -1,17 +1,21 @@
 """Writes that a crash cannot tear, and content hashes."""
 
+import glob
 import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from deepstate.errors import DeepStateError
 
 PARTIAL_SUFFIX = ".partial"
+_SETTLE_SECONDS = 1.0
 
 
 @contextmanager
@@ -64,6 +68,26 @@ def read_json(path: Path) -> Any:
         raise DeepStateError(
             f"{path} is damaged ({error}). Restore it with git or `dvc checkout`."
         ) from None
+
+
+def being_written(files: Sequence[Path]) -> list[Path]:
+    """The files that are empty, still grow, or that a program on this Linux has open to write."""
+    if not files:
+        return []
+    before = {path: path.stat() for path in files}
+    age = time.time() - max(status.st_mtime for status in before.values())
+    time.sleep(min(max(_SETTLE_SECONDS - age, 0), _SETTLE_SECONDS))
+    held = set()
+    # Unlike Path.glob, this passes over a process that ends meanwhile.
+    for link in map(Path, glob.iglob("/proc/[0-9]*/fd/*")):  # noqa: PTH207
+        with suppress(OSError):
+            if link.lstat().st_mode & stat.S_IWUSR:
+                held.add(link.readlink())
+    return [
+        path
+        for path, old in before.items()
+        if not old.st_size or path.stat().st_ctime_ns != old.st_ctime_ns or path.resolve() in held
+    ]
 
 
 def file_hash(path: Path, algorithm: str = "sha256") -> str:

@@ -6,18 +6,18 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from deepstate._files import write_text
 from deepstate.errors import DeepStateError
+from deepstate.flows.notify import deliver
 from deepstate.labeling.channels import collect, handoff_path
 from deepstate.reports.tracking import log_rounds
-from deepstate.tasks.notify import Event, channels, notify
-from deepstate.workspace import plan
+from deepstate.workspace import layout, notices, plan, secrets
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
+from deepstate.workspace.inbox import import_inbox
 from deepstate.workspace.stage_table import user_code
 from deepstate.workspace.versioning import git
 from deepstate.workspace.versioning.dvc import versions
@@ -32,17 +32,20 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
     """Go on to the next handoff or the end of the round. False if there was nothing to do."""
     settings = workspace.settings
     with workspace.locked(), workspace.entered():
+        secrets.clean(workspace.root / layout.PARAMS)
+        workspace = WorkspaceFolder(workspace.root)  # Its settings may just have changed.
         try:
             with _blaming_a_full_disk(workspace.root):
                 worked = _advance(workspace, proceed)
         except BusyError:
             raise
         except Exception as error:
-            tell_once(workspace, "run_failed", str(error))
+            notices.post(workspace, "run_failed", str(error))
+            deliver(workspace)
             raise
-        for mark in (workspace.local / "told").glob("run_failed*"):
-            mark.unlink()
+        notices.withdraw(workspace, "run_failed")
         _announce_batch(workspace)
+        deliver(workspace)
         log_rounds(workspace)
         if settings.git.commit:
             message = f"Record round {len(workspace.rounds())} of DeepState"
@@ -69,6 +72,7 @@ def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
 
 def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
     plan.warn_of_idle_settings(workspace)
+    import_inbox(workspace)
     if workspace.ledger.entries():
         labeling = workspace.settings.labeling
         if count := collect(workspace.ledger, workspace.handoff, labeling, workspace.classes()):
@@ -94,31 +98,16 @@ def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
 
 
 def import_libraries() -> None:
-    for name in ("deepstate.models.keras.classifier", "great_expectations"):
+    """What every run with work needs. A model's framework is left to the stage that uses it."""
+    for name in ("prefect.main", "great_expectations"):
         import_module(name)
-
-
-def tell_once(workspace: WorkspaceFolder, event: Event, message: str) -> None:
-    """Send a notice through each channel, unless it is the last of its kind that got through."""
-    for channel in channels(workspace):
-        last = workspace.local / "told" / (f"{event}.block" if channel == "block" else event)
-        if last.is_file() and last.read_bytes() == message.encode():
-            continue
-        try:
-            with ExitStack() as stack:
-                if channel == "block":
-                    from deepstate.flows.runtime import prefect_session
-
-                    stack.enter_context(prefect_session(workspace.local / "prefect"))
-                if notify(workspace, channel, event, message):
-                    write_text(last, message)
-        except (DeepStateError, OSError) as error:
-            log.warning("The notice through notify.%s failed: %s", channel, error)
 
 
 def _announce_batch(workspace: WorkspaceFolder) -> None:
     """At the end of every run, so that a crash after the handoff cannot lose the notice."""
-    for round_ in workspace.rounds()[-1:]:
-        if not round_.closed and (name := current_batch(round_)):
-            path = handoff_path(workspace.handoff, name)
-            tell_once(workspace, "batch_ready", f"Round {round_.number} is ready to label: {path}")
+    rounds = workspace.rounds()
+    if rounds and not rounds[-1].closed and (name := current_batch(rounds[-1])):
+        path = handoff_path(workspace.handoff, name)
+        notices.post(workspace, "batch_ready", f"Round {len(rounds)} is ready to label: {path}")
+    else:
+        notices.withdraw(workspace, "batch_ready")

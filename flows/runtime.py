@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +13,7 @@ from typing import Any, cast
 import httpx
 
 from deepstate.errors import DeepStateError
+from deepstate.flows import database
 from deepstate.flows.server import LocalServer
 
 # Keeps Prefect's log off the terminal in the processes that run ticks and shards.
@@ -40,8 +41,8 @@ def prefect_session(
     with ExitStack() as stack:
         server: LocalServer | str | None = own_server()
         if not server:
-            server = LocalServer(home or Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            stack.callback(server.stop)
+            home = home or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            server = stack.enter_context(LocalServer(home))
         if meanwhile:
             meanwhile()
         stack.enter_context(connected(server))
@@ -64,11 +65,12 @@ def connected(server: LocalServer | str) -> Iterator[str]:
         logging.raiseExceptions = False
         if isinstance(server, LocalServer):
             server.wait()
-            exported = {"PREFECT_API_URL": api, "no_proxy": _no_proxy()}
-            # The local server asks for the password that the user has set for servers.
-            if password := settings.server.api.auth_string:
-                updates["api.auth_string"] = password
-                exported["PREFECT_API_AUTH_STRING"] = password.get_secret_value()
+            updates["api.auth_string"] = server.password
+            exported = {
+                "PREFECT_API_URL": api,
+                "PREFECT_API_AUTH_STRING": server.password,
+                "no_proxy": _no_proxy(),
+            }
             stack.enter_context(variables(exported))
         stack.enter_context(temporary_settings(updates))
         stack.enter_context(_explaining(api))
@@ -78,6 +80,31 @@ def connected(server: LocalServer | str) -> Iterator[str]:
         else:
             _check()
         yield api
+
+
+def load_block(name: str, home: Path) -> Any:
+    """The block from the server in use, or else the user's own database, or else that in `home`."""
+    from prefect.blocks.core import Block
+    from prefect.client.orchestration import PrefectClient
+    from prefect.settings import temporary_settings
+
+    _quiet()
+    # Prefect raises a ValueError for a block that it lacks.
+    if api := own_server():
+        with suppress(ValueError), temporary_settings({"api.url": api}), _explaining(api):
+            return Block.load(name, _sync=True)  # type: ignore[call-arg]
+    folders: list[Path | None] = []
+    if not (file := database.default_file()) or file.is_file():
+        folders.append(None)
+    if not api and home.is_dir():
+        folders.append(home)
+    for folder in folders:
+        with LocalServer(folder) as server, suppress(ValueError):
+            server.wait()
+            direct = {"trust_env": False}
+            client = PrefectClient(server.api, auth_string=server.password, httpx_settings=direct)
+            return Block.load(name, client=client, _sync=True)  # type: ignore[call-arg]
+    raise DeepStateError(f'Prefect has no block "{name}". `prefect block ls` lists their slugs.')
 
 
 def _hand_in_records() -> None:

@@ -25,11 +25,14 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Completed, Failed
 from prefect.types.entrypoint import EntrypointType
 
+from deepstate._files import write_text
 from deepstate._progress import showing_progress
 from deepstate.errors import DeepStateError, InputError
-from deepstate.flows.advance import advance, tell_once
+from deepstate.flows.advance import advance
+from deepstate.flows.notify import deliver
 from deepstate.flows.runtime import QUIET_CHILDREN, connected, own_server, variables
 from deepstate.flows.server import LocalServer
+from deepstate.workspace import notices
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.stamps import now
 from deepstate.workspace.status import status_of
@@ -42,7 +45,8 @@ _POLL_SECONDS = 2
 
 def _on_crash(flow: Any, flow_run: Any, state: Any) -> None:
     workspace = WorkspaceFolder.find(Path(flow_run.parameters["folder"]))
-    tell_once(workspace, "run_failed", f"A tick crashed: {state.message}")
+    notices.post(workspace, "run_failed", f"A tick crashed: {state.message}")
+    deliver(workspace)
 
 
 @flow(name="deepstate-tick", persist_result=False, on_crashed=[_on_crash])
@@ -93,11 +97,17 @@ def serve_schedule(
 ) -> None:
     """Serve ticks until interrupted. `announce` is given the address of Prefect's server."""
     with ExitStack() as stack:
-        server: LocalServer | str | None = own_server()
-        if not server:
-            server = _start_server(workspace.local / "prefect", port)
-            stack.callback(server.stop)
-        api = stack.enter_context(connected(server))
+        server: LocalServer | str
+        if named := own_server():
+            server = named
+            where = str(httpx.URL(named).copy_with(userinfo=b"")).removesuffix("/api")
+        else:
+            home = workspace.local / "prefect"
+            server = stack.enter_context(_start_server(home, port))
+            home.chmod(0o700)
+            write_text(home / "password", f"{server.password}\n")
+            where = f"{server.address} (its password is in {home / 'password'})"
+        stack.enter_context(connected(server))
         stack.enter_context(
             variables({name: os.environ.get(name, own) for name, own in QUIET_CHILDREN.items()})
         )
@@ -110,7 +120,7 @@ def serve_schedule(
             entrypoint_type=EntrypointType.MODULE_PATH,
             _sync=True,
         )
-        announce(api.removesuffix("/api"))
+        announce(where)
         _serve(deployment)
 
 

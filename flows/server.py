@@ -1,33 +1,44 @@
 """A local Prefect server that cannot outlive the process that started it.
 
-Prefect's own temporary server keeps running after `kill -9`. This one holds a pipe to its parent
-and ends when the pipe closes. The module imports Prefect only in the child, so that the parent can
-import its own libraries while the server starts.
+Prefect's own temporary server keeps running after `kill -9`, and has no password. This one holds a
+pipe to its parent and ends when the pipe closes. Only the child imports the server's code, so the
+parent can import its own libraries meanwhile.
 """
 
+import gc
 import os
+import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
 from deepstate.errors import DeepStateError, InputError
+from deepstate.flows import database
 
 _START_SECONDS = 300
 _STOP_SECONDS = 5
 
 
 class LocalServer:
-    """Starts at once, on loopback. `full` adds the UI and the scheduler."""
+    """Starts at once, on loopback, and stops at the end of a `with` block.
 
-    def __init__(self, home: Path, *, port: int = 0, full: bool = False) -> None:
-        self._home, self._full = home.resolve(), full
+    Args:
+        home: the folder for its database. None serves the user's own, in their `PREFECT_HOME`.
+        full: add the UI and the scheduler.
+    """
+
+    def __init__(self, home: Path | None, *, port: int = 0, full: bool = False) -> None:
+        from prefect.settings import get_current_settings
+
+        self._home, self._full = home and home.resolve(), full
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError as error:
@@ -36,56 +47,72 @@ class LocalServer:
             ) from None
         self.address = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.api = f"{self.address}/api"
-        self._process = self._spawn()
+        chosen = get_current_settings().server.api.auth_string
+        self.password = chosen.get_secret_value() if chosen else f"admin:{secrets.token_hex(16)}"
+        self._spawn()
 
-    def _spawn(self) -> "subprocess.Popen[bytes]":
-        self._home.mkdir(parents=True, exist_ok=True)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._end()
+        self._socket.close()
+
+    def _spawn(self) -> None:
+        origins = (self.address, self.address.replace("127.0.0.1", "localhost"))
         environment = {
             **os.environ,
-            "PREFECT_HOME": str(self._home),
             "PREFECT_API_URL": self.api,
             "PREFECT_API_BLOCKS_REGISTER_ON_START": str(self._full),
+            "PREFECT_SERVER_API_AUTH_STRING": self.password,
+            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": ",".join(origins),
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_UI_ENABLED": str(self._full),
-            "PREFECT_UI_STATIC_DIRECTORY": str(self._home / "ui"),
         }
+        if self._home:
+            self._home.mkdir(parents=True, exist_ok=True, mode=0o700)
+            environment["PREFECT_HOME"] = str(self._home)
+            environment["PREFECT_UI_STATIC_DIRECTORY"] = str(self._home / "ui")
+        log = self._home / "server.log" if self._home else None
+        self._log = log.open("w+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
         descriptor = self._socket.fileno()
-        with (self._home / "server.log").open("wb") as log:
-            return subprocess.Popen(
-                # -P: a file of the user's in the current folder must not shadow a library.
-                [sys.executable, "-P", "-m", __name__, str(descriptor), str(int(self._full))],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[descriptor],
-                # Ctrl-C reaches the parent alone, which still needs the server to record it.
-                start_new_session=True,
-            )
+        kind = "full" if self._full else "temporary" if self._home else "users"
+        self._process = subprocess.Popen(
+            # -P: a file of the user's in the current folder must not shadow a library.
+            [sys.executable, "-P", "-m", __name__, str(descriptor), kind],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=[descriptor],
+            # Ctrl-C reaches the parent alone, which still needs the server to record it.
+            start_new_session=True,
+        )
 
     def wait(self) -> None:
         """Return once the server answers."""
         if self._answers():
             return
-        # A crash during a migration leaves a database that never opens again. It holds only the
-        # history of runs, so it is set aside.
-        self._end()
-        for file in self._home.glob("prefect.db*"):
-            file.replace(file.with_name(f"damaged-{file.name}"))
-        self._process = self._spawn()
-        if not self._answers():
-            log = (self._home / "server.log").read_text(errors="replace").strip().splitlines()
-            raise DeepStateError(f"Prefect's local server did not start: {' '.join(log[-3:])}")
+        if self._home and database.is_damaged(self._home):
+            self._end()
+            database.set_aside(self._home)
+            self._spawn()
+            if self._answers():
+                return
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        raise DeepStateError(
+            f"Prefect's local server did not start: {' '.join(lines[-4:])}\n"
+            f"Its database in {self._home or 'PREFECT_HOME'} was left as it is."
+        )
 
     def _answers(self) -> bool:
         deadline = time.monotonic() + _START_SECONDS
         with httpx.Client(trust_env=False, timeout=1, verify=False) as client:
             while self._process.poll() is None and time.monotonic() < deadline:
-                try:
+                with suppress(httpx.TransportError):
                     if client.get(f"{self.api}/health").is_success:
                         return True
-                except httpx.TransportError:
-                    pass
                 time.sleep(0.05)
         return False
 
@@ -109,25 +136,20 @@ class LocalServer:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-
-    def stop(self) -> None:
-        self._end()
-        self._socket.close()
+        self._log.close()
 
 
 def dropping_old_runs() -> AbstractContextManager[object]:
     """Ticks would pile up for ever. A database that the user's settings name is left whole."""
-    from prefect.settings import get_current_settings, temporary_settings
+    from prefect.settings import temporary_settings
 
-    settings = get_current_settings()
-    address = settings.server.database.connection_url
-    if not address or not address.get_secret_value().endswith(f"{settings.home}/prefect.db"):
+    if not database.default_file():
         return nullcontext()
     kinds = {"events", "flow_runs"}
     return temporary_settings(set_defaults={"server.services.db_vacuum.enabled": kinds})
 
 
-def _serve(descriptor: int, full: bool) -> None:
+def _serve(descriptor: int, kind: str) -> None:
     started: list[Any] = []
 
     def end_with_parent() -> None:
@@ -138,11 +160,20 @@ def _serve(descriptor: int, full: bool) -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    # The imports make a million objects and no garbage, so collecting would only take time.
+    gc.disable()
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.settings import temporary_settings
 
-    with dropping_old_runs() if full else nullcontext():
-        app = create_app(ephemeral=not full, final=True)
+    updates: dict[Any, Any] = {}
+    if kind != "users" and (file := database.default_file()):
+        database.prepare(file)
+        updates["server.database.migrate_on_start"] = False
+    with temporary_settings(updates), dropping_old_runs() if kind == "full" else nullcontext():
+        app = create_app(ephemeral=kind != "full")
+        gc.freeze()
+        gc.enable()
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
         started.append(server)
         server.run(sockets=[socket.socket(fileno=descriptor)])
@@ -150,4 +181,4 @@ def _serve(descriptor: int, full: bool) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), bool(int(sys.argv[2])))
+    _serve(int(sys.argv[1]), sys.argv[2])

@@ -1,1 +1,1 @@
-"""Prefect tasks: retries, logs, artifacts and notices around the steps of a round."""
+"""Prefect tasks: retries, logs and artifacts around the steps of a round."""

@@ -15,8 +15,7 @@ from deepstate.reports.answers import how_good
 from deepstate.reports.summary import round_markdown
 from deepstate.stages import steps
 from deepstate.stages.job import Runner
-from deepstate.tasks.notify import channels, notify
-from deepstate.workspace import plan
+from deepstate.workspace import notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import RoundRecord, VerdictRecord
@@ -98,5 +97,4 @@ def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], No
     if RoundRecord.read(round_.record).promoted:
         message = f"Round {round_.number}. {VerdictRecord.read(round_.verdict).summary}"
         message += f" {how_good(workspace)[0]}"
-        for channel in channels(workspace):
-            notify(workspace, channel, "model_promoted", message)
+        notices.post(workspace, "model_promoted", message)

@@ -64,6 +64,7 @@ def _run_flow(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PREFECT_API_URL", raising=False)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-client")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         real = advance.run_flow
         patch.setattr(advance, "run_flow", run_steps)
         yield real

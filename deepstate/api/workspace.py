@@ -16,6 +16,7 @@ from deepstate.api import checking, running
 from deepstate.api.guard import guarded
 from deepstate.api.settings import merge
 from deepstate.errors import InputError
+from deepstate.flows.notify import deliver
 from deepstate.labeling.copies import describe
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
@@ -554,6 +555,7 @@ class Workspace:
         with self._opened() as workspace, workspace.locked():
             event = history.roll_back(workspace, model, reason)
             git.record(workspace, f"Roll back to model {event['to']}")
+            deliver(workspace)
         return event
 
     def promote(self, model: int, *, reason: str) -> dict[str, Any]:
@@ -561,6 +563,7 @@ class Workspace:
         with self._opened() as workspace, workspace.locked():
             event = history.promote(workspace, model, reason)
             git.record(workspace, f"Promote model {model}")
+            deliver(workspace)
         return event
 
     def check(self) -> checking.Check:

@@ -7,7 +7,7 @@ from typing import Any
 from deepstate._files import write_text
 from deepstate.errors import InputError
 from deepstate.models.options import names_code
-from deepstate.workspace import layout, params
+from deepstate.workspace import layout, params, secrets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.recovery import set_aside_spare
 from deepstate.workspace.records import Marker
@@ -44,10 +44,11 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
     dvc.initialise(workspace.root)
     set_aside_spare(workspace)
     write_settings(root, settings)
+    (root / layout.INBOX).mkdir(exist_ok=True)
     ours = [path.relative_to(root).as_posix() for path in stored]
     Marker(format=layout.FORMAT, stored_inputs=ours).write(root / layout.MARKER)
     with workspace.entered():
-        pipelines.write_pipeline(workspace.base, base_stages(workspace.base, settings))
+        pipelines.write_pipeline(workspace.base, base_stages(workspace.base, workspace.settings))
     if settings.teacher.revision:
         with dvc.versions(workspace) as versions:
             versions.add_encoders()
@@ -55,7 +56,7 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
 
 
 def write_settings(root: Path, settings: Settings) -> None:
-    write_text(root / layout.PARAMS, params.render(settings))
+    write_text(root / layout.PARAMS, secrets.move_out(params.render_short(settings)))
 
 
 def _is_code(section: dict[str, Any], key: str) -> bool:

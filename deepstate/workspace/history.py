@@ -11,7 +11,7 @@ from typing import Any, Literal
 from deepstate._files import file_hash
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import user_name
-from deepstate.workspace import layout
+from deepstate.workspace import layout, notices
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Cutoff, RoundRecord, Switch, Training, VerdictRecord
@@ -96,6 +96,9 @@ def _switch(
     earlier = rollbacks(workspace)
     event = event.model_copy(update={"hash": event.hash_after(earlier[-1] if earlier else None)})
     Switch.write_all(workspace.root / layout.ROLLBACKS, [*earlier, event])
+    message = f"{event.by} put model {to} in the place of model {current} at {event.time}."
+    happened = "model_promoted" if kind == "promote" else "model_rolled_back"
+    notices.post(workspace, happened, f"{message} {event.reason}".strip())
     return event.to_json()
 
 

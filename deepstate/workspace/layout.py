@@ -15,6 +15,7 @@ ROUNDS = "data/rounds"
 SAMPLE = "data/sample"
 TRUTH = f"{SAMPLE}/truth.csv"
 HANDOFF = "handoff"
+INBOX = "inbox"
 # Locks, caches and half-done work. Nothing in it is needed to rebuild anything.
 LOCAL = ".deepstate"
 SPLITS = ("train", "validation", "test")

@@ -19,7 +19,7 @@ def post(workspace: WorkspaceFolder, event: str, message: str) -> None:
     """
     for channel in CHANNELS:
         sent = _sent(workspace, channel) / event
-        is_news = not sent.is_file() or sent.read_text() != stamps.seal(message)
+        is_news = not sent.is_file() or sent.read_text() != stamps.json_hash(message)
         if is_news and getattr(workspace.settings.notify, channel):
             write_text(_outbox(workspace, channel) / event, message)
 
@@ -39,7 +39,7 @@ def waiting(workspace: WorkspaceFolder, channel: Channel) -> dict[str, str]:
 
 def mark_sent(workspace: WorkspaceFolder, channel: Channel, event: str, message: str) -> None:
     # Only a hash is kept, since a message can quote a row.
-    write_text(_sent(workspace, channel) / event, stamps.seal(message))
+    write_text(_sent(workspace, channel) / event, stamps.json_hash(message))
     (_outbox(workspace, channel) / event).unlink(missing_ok=True)
 
 

@@ -16,7 +16,6 @@ from deepstate.workspace import batches, history, params, requests, sources
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, Base, Round
 from deepstate.workspace.records import Cutoff, Opening, RoundRecord, Sources, Strategy
-from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import Stage, base_stages, learning_stages, picking_stages
 from deepstate.workspace.versioning import pipelines
 from deepstate.workspace.versioning.dvc import Versions
@@ -143,7 +142,7 @@ def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
 def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
     base, settings = workspace.base, workspace.settings
     stages = base_stages(base, settings)
-    _snapshot(base, settings)
+    write_text(base.params, params.render(settings))
     pipelines.write_pipeline(base, stages)
     return stages
 
@@ -157,25 +156,11 @@ def _prepare_round(workspace: WorkspaceFolder, round_: Round, *, fixed: bool) ->
         settings = settings.taking(params.read_settings(round_.params), *_PICKING_SECTIONS)
     elif _cannot_read_again(workspace, round_):
         settings = settings.taking(params.read_settings(round_.params), *_READING_SECTIONS)
-    _snapshot(round_, settings)
+    write_text(round_.params, params.render(settings))
     picking, learning = picking_stages(round_, settings), learning_stages(round_, settings)
     frozen = [stage.name for stage in picking] if fixed else []
     pipelines.write_pipeline(round_, picking + learning, frozen)
     return learning if fixed else picking
-
-
-def _snapshot(where: Base | Round, settings: Settings) -> None:
-    # Addresses may hold secrets, and shape no data.
-    blank = {name: type(getattr(settings, name))() for name in ("notify", "tracking")}
-    public = settings.model_copy(update=blank)
-    # To DVC a new key is a change, so an upgrade adds none to a section that is as it was.
-    unchanged = {}
-    if where.params.is_file():
-        stored, before = params.read_values(where.params), params.read_settings(where.params)
-        for name in stored.keys() & {*_BASE_SECTIONS, *_PICKING_SECTIONS}:
-            if getattr(before, name) == getattr(public, name):
-                unchanged[name] = stored[name]
-    write_text(where.params, params.render(public, comments=False, like=unchanged))
 
 
 def _has_lost_inputs(workspace: WorkspaceFolder, round_: Round) -> bool:

@@ -1,5 +1,6 @@
 """Every setting of `params.yaml`. Most sections are defined beside the code that reads them."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -31,7 +32,9 @@ class PoolOptions(Options):
 
 
 class TrackingOptions(Options):
-    uri: str | None = Field(None, description="An MLflow server that each round is logged to.")
+    uri: str | None = Field(
+        None, description="The MLflow server or folder that rounds are logged to, or $NAME for it."
+    )
     experiment: str | None = Field(
         None, description="The experiment there. Empty is the name of the workspace's folder."
     )
@@ -39,11 +42,23 @@ class TrackingOptions(Options):
 
 class NotifyOptions(Options):
     webhook: str | None = Field(
-        None, pattern=r"^https?://", description="An address that is sent each notice as JSON."
+        None,
+        description="Where notices go: $NAME, a variable with a Slack, Discord, Teams or other "
+        "webhook's address.",
     )
     block: str | None = Field(
-        None, description="A notification block saved in Prefect, such as slack-webhook/team."
+        None,
+        pattern=r"^[^/]+/[^/]+$",
+        description="A notification block saved in Prefect, such as slack-webhook/team.",
     )
+
+    @field_validator("webhook")
+    @classmethod
+    def _address_or_name(cls, webhook: str | None) -> str | None:
+        # Unlike a pattern's, this message does not repeat the secret.
+        if webhook and not re.match(r"[a-zA-Z0-9]+://|\$\w+$|\$\{\w+\}", webhook):
+            raise ValueError("it is neither an address such as https://... nor a variable's $NAME")
+        return webhook
 
 
 class GitOptions(Options):

@@ -1,19 +1,15 @@
 """Which pool files a round takes in: those that are new or changed, and whole."""
 
 import logging
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from deepstate._files import file_hash, read_json, write_json
+from deepstate._files import being_written, file_hash, read_json, write_json
 from deepstate.datasets.files import list_files, no_data, unread_types
 from deepstate.errors import InputError
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Sources
 
 log = logging.getLogger(__name__)
-
-_SETTLE_SECONDS = 1.0
 
 
 def pool_path(workspace: WorkspaceFolder) -> Path:
@@ -61,7 +57,7 @@ def _hashes(workspace: WorkspaceFolder, files: list[Path]) -> dict[str, str]:
     stamps = {path: _stamp(path) for path in files}
     names = {path: workspace.relative(path) for path in files}
     changed = [path for path in files if known.get(names[path], [])[:-1] != stamps[path]]
-    for path in _being_written({path: stamps[path] for path in changed}):
+    for path in being_written(changed):
         log.warning("%s is still being written; a later round will take it in.", path)
         del names[path]
     for path in changed:
@@ -69,23 +65,3 @@ def _hashes(workspace: WorkspaceFolder, files: list[Path]) -> dict[str, str]:
             known[names[path]] = [*stamps[path], file_hash(path)]
     write_json(cache, {name: known[name] for name in names.values()})
     return {name: known[name][-1] for name in names.values()}
-
-
-def _being_written(stamps: dict[Path, list[int]]) -> list[Path]:
-    """The files that are empty, still grow, or that a program here has open for writing."""
-    if not stamps:
-        return []
-    import psutil
-
-    age = time.time() - max(stamp[1] for stamp in stamps.values()) / 1e9
-    time.sleep(min(max(_SETTLE_SECONDS - age, 0), _SETTLE_SECONDS))
-    held: set[str] = set()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            files = process.open_files()
-            held.update(file.path for file in files if getattr(file, "mode", "r") != "r")
-    return [
-        path
-        for path, stamp in stamps.items()
-        if not stamp[0] or _stamp(path) != stamp or str(path.resolve()) in held
-    ]

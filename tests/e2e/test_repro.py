@@ -23,7 +23,7 @@ def outputs(lock):
 
 def test_the_checkout_is_the_workspace_that_the_stage_table_gives():
     base, settings = Base(CHECKOUT), demo_settings()
-    assert (CHECKOUT / "params.yaml").read_text() == params.render(settings)
+    assert (CHECKOUT / "params.yaml").read_text() == params.render_short(settings)
     assert base.dvc_file.read_text() == render_pipeline(base, base_stages(base, settings))
 
 

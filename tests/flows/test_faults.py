@@ -1,40 +1,15 @@
 """What can go wrong around a run, short of being killed."""
 
 import errno
-import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from deepstate.flows.advance import tell_once
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.workspaces import texts, write_csv
-
-
-@pytest.fixture
-def webhook():
-    """The address of a server on loopback, and the notices that it has received."""
-    notices = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            is_lost = self.path.endswith("/shaky") and len(notices) == 1
-            self.send_response(500 if is_lost else 200)
-            self.end_headers()
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/secret", notices
-        server.shutdown()
 
 
 def test_a_second_run_is_turned_away(waiting):
@@ -187,23 +162,6 @@ def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
     assert [n["event"] for n in notices] == ["run_failed", "model_promoted", "batch_ready"]
     assert "round-0002.csv" in notices[-1]["text"]
     assert "secret" not in (waiting.root / "data/rounds/0002/params.yaml").read_text()
-
-
-@pytest.mark.parametrize("channel", ["webhook", pytest.param("block", marks=pytest.mark.slow)])
-def test_a_notice_that_was_lost_is_sent_again(released, webhook, request, channel):
-    user, (address, notices) = released("series-open"), webhook
-    target = f"{address}/shaky"
-    if channel == "block":
-        from prefect.blocks.notifications import SlackWebhook
-
-        request.getfixturevalue("prefect_server")
-        # Apprise's plain JSON service, which like Slack's reports a failure only when asked to.
-        SlackWebhook(url=target.replace("http", "json")).save("team", overwrite=True)
-        target = "slack-webhook/team"
-    user.set(f"notify.{channel}", target)
-    for _ in range(3):
-        tell_once(WorkspaceFolder(user.root), "batch_ready", "Round 1 is ready")
-    assert len(notices) == 2
 
 
 @pytest.mark.parametrize(("free", "starts"), [(10**5, False), (10**7, True)])

@@ -1,6 +1,7 @@
 """Whole rounds, through the real commands, Prefect, DVC and Keras."""
 
 import json
+import os
 from pathlib import Path
 
 import httpx
@@ -25,7 +26,8 @@ def snapshot(folder):
 
 
 def newest(server, kind, sort):
-    [record] = httpx.post(f"{server}/{kind}/filter", json={"sort": sort, "limit": 1}).json()
+    body, auth = {"sort": sort, "limit": 1}, tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
+    [record] = httpx.post(f"{server}/{kind}/filter", json=body, auth=auth).json()
     return record
 
 

@@ -65,7 +65,7 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
         body = {"flows": {"name": {"any_": ["deepstate-tick"]}}}
         return {
             run["state_name"]
-            for run in httpx.post(f"{address}/api/flow_runs/filter", json=body).json()
+            for run in httpx.post(f"{address}/api/flow_runs/filter", json=body, auth=auth).json()
         }
 
     def tick_at_work():
@@ -75,6 +75,7 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
 
     try:
         address = until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()))[0]
+        auth = tuple((waiting.root / ".deepstate/prefect/password").read_text().strip().split(":"))
         assert "<html" in httpx.get(address, follow_redirects=True).text
         until(lambda: "Idle" in states())
         waiting.answer()
@@ -96,12 +97,12 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
 @pytest.mark.slow
 def test_the_schedules_server_drops_old_runs_and_keeps_new_ones(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS", "1")
-    server = LocalServer(tmp_path / "my history", full=True)
 
     def post(route, **body):
-        return httpx.post(f"{server.api}/{route}", json=body, timeout=60).raise_for_status().json()
+        address, auth = f"{server.api}/{route}", tuple(server.password.split(":"))
+        return httpx.post(address, json=body, auth=auth, timeout=60).raise_for_status().json()
 
-    try:
+    with LocalServer(tmp_path / "my history", full=True) as server:
         server.wait()
         flow = post("flows/", name="tick")["id"]
         for name in ("old", "new"):
@@ -112,8 +113,6 @@ def test_the_schedules_server_drops_old_runs_and_keeps_new_ones(tmp_path, monkey
             )
         until(lambda: len(post("flow_runs/filter")) < 2, 120)
         assert [run["name"] for run in post("flow_runs/filter")] == ["new"]
-    finally:
-        server.stop()
 
 
 @pytest.mark.parametrize(

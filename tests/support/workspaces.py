@@ -146,7 +146,7 @@ class Driver:
         values = section = yaml.safe_load(path.read_text())
         *parents, name = key.split(".")
         for parent in parents:
-            section = section[parent]
+            section = section.setdefault(parent, {})
         section[name] = value
         path.write_text(yaml.safe_dump(values))
 

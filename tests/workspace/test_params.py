@@ -46,7 +46,20 @@ def test_rendered_settings_read_back_the_same(tmp_path_factory, path, classes, r
         "model": {"classes": classes, "learning_rate": rate},
     }
     settings = params.parse_settings(values, "test")
-    assert read(tmp_path_factory.mktemp("params"), params.render(settings)) == settings
+    for render in (params.render, params.render_short):
+        assert read(tmp_path_factory.mktemp("params"), render(settings)) == settings
+
+
+def test_a_new_file_has_the_common_settings_and_those_that_were_given(tmp_path):
+    given = "labeling: {label_studio: {title: Ours}}\ndemo: {}\ntrain: {patience: 9}"
+    settings = read(tmp_path, PATHS + given)
+    text = params.render_short(settings)
+    assert read(tmp_path, text) == settings
+    written = {key for key, _ in params.flatten(settings) if params.locate(text, key)}
+    given = {"labeling.label_studio.title", "train.patience", "demo.dataset", "demo.data_dir"}
+    lists = {key for key, value in params.flatten(settings) if isinstance(value, list | tuple)}
+    assert written == (set(params.COMMON) | given) - lists
+    assert len(params.COMMON) <= 24
 
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(

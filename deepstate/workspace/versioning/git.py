@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deepstate._files import atomic
-from deepstate.workspace import layout
+from deepstate.workspace import layout, secrets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning import own_files
 
@@ -73,6 +73,8 @@ def record(workspace: WorkspaceFolder, message: str) -> None:
 
 def commit(root: Path, message: str, code: Sequence[Path]) -> None:
     """Commit the workspace's own files and `code`, and nothing else that the user has changed."""
+    if not secrets.clean(root / layout.PARAMS):
+        return
     write_ignores(root)
     paths = [name for name in own_files.IN_GIT if (root / name).exists()]
     inside = (str(path) for path in code if path.is_relative_to(root))

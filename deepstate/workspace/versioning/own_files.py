@@ -38,6 +38,7 @@ _RULES = {
     ".gitignore": [
         f"/{layout.LOCAL}/",
         f"/{layout.HANDOFF}/",
+        f"/{layout.INBOX}/",
         "/export/",
         "/report.html",
         # These overrule the repository around the workspace, which may ignore *.lock or *.json.
