@@ -1,5 +1,6 @@
 """The SQLite file in which our local Prefect server keeps runs and blocks."""
 
+import asyncio
 import shutil
 import sqlite3
 import zlib
@@ -37,9 +38,9 @@ def prepare(file: Path) -> None:
             shutil.copyfile(empty, temporary)
     if _value(file, "PRAGMA user_version") == stamp:
         return
-    from prefect.server.database.alembic_commands import alembic_upgrade
+    from prefect.server.database import provide_database_interface
 
-    alembic_upgrade()
+    asyncio.run(provide_database_interface().create_db())
     _value(file, f"PRAGMA user_version = {stamp}")
     if is_new:
         with suppress(OSError, sqlite3.Error), atomic(empty) as temporary:

@@ -101,8 +101,10 @@ class LocalServer:
                 return
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
+        # The indented lines are a traceback's.
+        said = [line for line in lines if line[:1].strip()] or ["it gave no reason"]
         raise DeepStateError(
-            f"Prefect's local server did not start: {' '.join(lines[-4:])}\n"
+            f"Prefect's local server did not start: {' '.join(said[-3:])}\n"
             f"Its database in {self._home or 'PREFECT_HOME'} was left as it is."
         )
 
