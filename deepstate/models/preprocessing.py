@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 Recipe = Mapping[str, Any]
 
 # Chinese and Japanese have no spaces, so each character stands for a word.
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+_CHARACTER_WORDS = r"\u3040-\u30ff\u3400-\u9fff"
+# Nor have Thai, Lao, Burmese and Khmer.
+UNSPACED = rf"{_CHARACTER_WORDS}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 # \w leaves out the vowel marks of Hebrew, Arabic and the scripts of India.
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S")
+WORD = rf"(?:[^\W{_CHARACTER_WORDS}]|[{_MARKS}])+|\S"
+_WORD = re.compile(WORD)
 
 
 def words(text: str) -> list[str]:
@@ -48,7 +51,19 @@ def splitter(recipe: Recipe) -> Any:
         return lambda text: [
             x.decode() for x in text.encode().lower().translate(None, marks).split()
         ]
+    if recipe["split"] == "pattern":
+        return _pattern_splitter(recipe)
     return words if recipe["split"] == "words" else _keras_splitter(recipe)
+
+
+def _pattern_splitter(recipe: Recipe) -> Any:
+    token = re.compile(recipe["pattern"])
+
+    def split(text: str) -> list[str]:
+        text = text.lower() if recipe["lower"] else text
+        return token.findall(re.sub(recipe["deleted"], "", text) if recipe["deleted"] else text)
+
+    return split
 
 
 def _keras_splitter(recipe: Recipe) -> Any:

@@ -14,7 +14,10 @@ _MASK = re.compile("mask", re.IGNORECASE)
 
 
 def role_of(name: str) -> str | None:
-    """What an input's name says of it: "lengths", "mask", or "padding" for a mask's opposite."""
+    """What an input's name says of it: "lengths", "mask", or "padding" for a mask's opposite.
+
+    A name does not settle which way round a mask is: `probing.with_masks_settled` does.
+    """
     if _MASK.search(name):
         return "padding" if "pad" in name.lower() else "mask"
     return "lengths" if _LENGTHS.search(name) else None
@@ -35,6 +38,17 @@ def filled_steps(inputs: Inputs) -> Array:
     values = main.reshape(*main.shape[:2], -1)
     filled: Array = (values != (inputs.padding_id if reads_tokens(inputs) else 0)).any(axis=2)
     return filled
+
+
+def real_steps(inputs: Inputs) -> Array | None:
+    """(rows, steps) by the mask among the inputs, whichever way round, or else by the token ids."""
+    for name, x in zip(inputs.names, inputs.arrays, strict=True):
+        if role_of(name) in ("mask", "padding") and x.shape == main_input(inputs).shape[:2]:
+            mask, filled = x != 0, filled_steps(inputs)
+            if filled.all():  # Every row has a real step, and the longest has no other.
+                return mask if mask.any(axis=1).mean() >= (~mask).any(axis=1).mean() else ~mask
+            return mask if np.mean(mask == filled) >= 0.5 else ~mask
+    return filled_steps(inputs) if reads_tokens(inputs) else None
 
 
 def span(real: Array) -> tuple[Array, Array]:

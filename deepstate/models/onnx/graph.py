@@ -47,6 +47,11 @@ class Graph:
                 wanted.update(_reads(node))
         return found[::-1]
 
+    def inputs_of(self, names: Sequence[str]) -> list[Input]:
+        """Those that these values are computed from."""
+        read = {*names, *(name for node in self.upstream(names) for name in _reads(node))}
+        return [value for value in self.inputs if value.name in read]
+
     def origin(self, name: str) -> str:
         """The value of which this one is a mere part or rearrangement."""
         while (node := self.makers.get(name)) is not None and node.op_type in _MOVES:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deepstate.errors import InputError
+from deepstate.errors import InputError, some
 from deepstate.models.errors import gist
 from deepstate.models.generic.engine import Batch
 from deepstate.models.generic.outputs import find_scores, not_a_classifier
 from deepstate.models.generic.padding import role_of
+from deepstate.models.generic.probing import require_rows_alone, rows_mix
 from deepstate.models.inputs import Array
-from deepstate.models.onnx.graph import RECURRENT, Graph, Input, attributes
+from deepstate.models.onnx.graph import RECURRENT, Graph, Input, Part, attributes
 
 _DECISIONS = ("ArgMax", "ZipMap", "TopK", "Greater", "GreaterOrEqual", "Round")
+_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid")
 # Sizes for a trial, which differ from one another and from the usual widths.
 _ROWS, _STEPS = 3, 37
 
@@ -23,7 +25,7 @@ class Layout:
     """How a graph takes its inputs and gives its scores.
 
     Attributes:
-        inputs: the one that holds the steps comes first.
+        inputs: those that the scores need. The one that holds the steps comes first.
         axes: each input's axis of rows.
         states: the inputs that take a first hidden state. They get zeros unless they are given.
         roles: the inputs that the padding shows, as `padding.role_of` names them.
@@ -88,10 +90,15 @@ def find_layout(graph: Graph) -> Layout:
     recurrent = [node for node in graph.nodes if node.op_type in RECURRENT]
     firsts = {graph.origin(name) for node in recurrent for name in node.input[5:7] if name}
     states = frozenset(x.name for x in graph.inputs if x.name in firsts)
-    inputs = sorted(graph.inputs, key=lambda x: x.name in states or len(x.shape) < 2)
-    if not inputs or not all(x.shape for x in inputs):
-        raise InputError("The graph must have an axis of rows on each of its inputs.")
     names = _candidates(graph)
+    inputs = sorted(graph.inputs_of(names), key=lambda x: x.name in states or len(x.shape) < 2)
+    if scalars := [x.name for x in inputs if not x.shape]:
+        raise InputError(
+            f"The graph's scores depend on {some(scalars)}, which has no axis of rows, and whose "
+            "value is not known. Export the graph with that value as a constant."
+        )
+    if not inputs:
+        raise not_a_classifier("its outputs depend on no input")
     maps = linear_maps(graph, names[0])
     width, failure, shapes = maps[-1][1].shape[1] if maps else None, None, None
     part = graph.part(names, "cpu")
@@ -109,18 +116,30 @@ def find_layout(graph: Graph) -> Layout:
             shapes = shapes or [x.shape for x in floats.values()]
             continue
         name = list(floats)[place]
-        first = floats[name].reshape(fixed or _ROWS, -1)
-        layout = replace(layout, scores=name, outputs=first.shape[1], rows=fixed)
-        if fixed:
-            # A batch size is often fixed in the graph's heading alone.
-            with suppress(Exception):
-                more = part(layout.feeds(layout.trial(fixed + 2)))[layout.scores]
-                if np.allclose(more.reshape(fixed + 2, -1)[:fixed], first, 1e-4, 1e-6):
-                    return replace(layout, rows=None)
-        return layout
+        outputs = floats[name].size // (fixed or _ROWS)
+        return _with_batch_size(replace(layout, scores=name, outputs=outputs, rows=fixed), part)
     if shapes is not None or failure is None:
         raise not_a_classifier(f"its outputs have shapes {shapes}")
     raise InputError(f"The graph fails on inputs of its own shapes: {gist(failure)}") from failure
+
+
+def _with_batch_size(layout: Layout, part: Part) -> Layout:
+    """Any size if the graph bears it, and 1 if a row's answer depends on the other rows."""
+
+    def scores(batch: Batch) -> Array:
+        return part(layout.feeds(batch))[layout.scores].reshape(-1, layout.outputs)
+
+    if fixed := layout.rows:
+        # A batch size is often fixed in the graph's heading alone.
+        with suppress(Exception):
+            few, more = scores(layout.trial(fixed)), scores(layout.trial(fixed + 2))
+            if len(more) == fixed + 2 and np.allclose(more[:fixed], few, 1e-4, 1e-6):
+                layout = replace(layout, rows=None)
+    sample = layout.trial(layout.rows or _ROWS)
+    if layout.rows != 1 and rows_mix(scores, sample):
+        require_rows_alone(scores, sample)
+        return replace(layout, rows=1)
+    return layout
 
 
 def _roles(graph: Graph, further: list[Input]) -> dict[str, str]:
@@ -134,12 +153,22 @@ def _roles(graph: Graph, further: list[Input]) -> dict[str, str]:
 
 
 def _candidates(graph: Graph) -> list[str]:
-    """What a last node turns into a class, and then the outputs."""
-    makers = (graph.makers.get(graph.origin(name)) for name in graph.outputs)
-    decided = [node.input[0] for node in makers if node and node.op_type in _DECISIONS]
+    """What the last nodes turn into a class, the outputs, and what a last softmax gives."""
+    learnt = [x for x in graph.nodes if x.op_type in (*RECURRENT, "Gemm", "MatMul")]
+    early = {node.output[0] for node in graph.upstream(x for node in learnt for x in node.input)}
+    last = [node for node in graph.upstream(graph.outputs) if node.output[0] not in early]
+    decided = [node.input[0] for node in last if node.op_type in _DECISIONS]
+    squashed = [node.output[0] for node in last if node.op_type in _SQUASHES]
     # A hidden state that is handed back can look like scores.
-    others = sorted(graph.outputs, key=lambda name: not linear_maps(graph, name))
-    return list(dict.fromkeys([*decided, *others]))
+    names = sorted([*decided, *graph.outputs, *squashed], key=lambda x: not linear_maps(graph, x))
+    names = list(dict.fromkeys(names))
+    # One number for all rows is a threshold, and what has passed it is no longer the scores.
+    plain = [name for name in names if not any(map(_is_scalar, graph.inputs_of([name])))]
+    return plain if plain and linear_maps(graph, plain[0]) else names
+
+
+def _is_scalar(value: Input) -> bool:
+    return not value.shape or (value.shape == (1,) and value.dtype.kind == "f")
 
 
 def _ways(inputs: list[Input], states: frozenset[str]) -> list[dict[str, int]]:

@@ -4,8 +4,10 @@ import copy
 import inspect
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +21,8 @@ from deepstate.models.batches import is_out_of_memory
 from deepstate.models.errors import gist
 from deepstate.models.generic.engine import Batch
 from deepstate.models.generic.outputs import find_scores, not_a_classifier
+from deepstate.models.generic.probing import require_rows_alone, rows_mix
+from deepstate.models.inputs import Array
 
 BATCH_SIZE = "batch_size"
 _STATE = re.compile(r"(.*_)?(hidden|states?|hx|hc|[hc]_?0|h|c)(_states?)?", re.IGNORECASE)
@@ -95,7 +99,9 @@ class Calling:
         arguments: those of `forward`, and whether each is required.
         turned: the inputs that it takes with time first.
         bundle: how the inputs are joined for a `forward` that has one argument for them all.
-        rows: 1 if it takes one row at a time.
+        rows: 1 if it takes one row at a time, or if a row's answer depends on the others.
+        numeric_masks: whether it computes with its masks, and so takes no booleans.
+        lengths_on_device: the same for its lengths, which otherwise stay on the CPU for packing.
         place: that of the scores among the tensors that it returns.
         head: if set, the scores are this layer's output.
     """
@@ -106,6 +112,8 @@ class Calling:
     rows: int | None = None
     place: int = 0
     head: Head | None = None
+    numeric_masks: bool = False
+    lengths_on_device: bool = False
 
     def __call__(self, module: nn.Module, tensors: Mapping[str, Tensor]) -> Tensor:
         """(rows, outputs) scores, from tensors that have their rows first."""
@@ -117,12 +125,11 @@ class Calling:
 
     def outputs(self, module: nn.Module, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         rows = next(iter(tensors.values())).size(0)
-        given: dict[str, Any] = {
-            name: x.transpose(0, 1).contiguous() if name in self.turned else x
-            for name, x in tensors.items()
-        }
+        weight = next(module.parameters(), torch.zeros(0))
+        given = {name: self._as_taken(name, x, weight) for name, x in tensors.items()}
         joined, rest = self._bundled(given)
-        with _fresh(module, rows), self._head_outputs(module) as logits:
+        packing = _PackingOnTheCpu() if self.lengths_on_device else nullcontext()
+        with _fresh(module, rows), self._head_outputs(module) as logits, packing:
             for name, required in list(self.arguments.items())[1:]:
                 if required and is_state(name) and name not in rest:
                     rest[name] = _first_state(module, rows)
@@ -133,6 +140,13 @@ class Calling:
             # Some modules apply their head to every step, and then keep the last.
             return [logits[-1].reshape(rows, -1, logits[-1].shape[-1])[:, -1]]
         return [x for x in tensors_in(returned) if x.is_floating_point()]
+
+    def _as_taken(self, name: str, x: Tensor, weight: Tensor) -> Tensor:
+        if self.numeric_masks and x.dtype == torch.bool:
+            x = x.to(weight.dtype)
+        if self.lengths_on_device:
+            x = x.to(weight.device)
+        return x.transpose(0, 1).contiguous() if name in self.turned else x
 
     def _bundled(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         values = list(given.values())
@@ -192,7 +206,9 @@ def _first_state(module: nn.Module, rows: int) -> Any:
     if (make := _state_maker(module)) is None:
         return None
     names, device = list(inspect.signature(make).parameters), next(module.parameters()).device
-    return make(*[rows] * bool(names), *[device] * ("device" in names[1:2]))
+    if names[1:2] == ["device"]:
+        return make(rows, device)
+    return make(rows) if names else make()
 
 
 def to_tensors(batch: Batch, module: nn.Module) -> dict[str, Tensor]:
@@ -204,6 +220,15 @@ def to_tensors(batch: Batch, module: nn.Module) -> dict[str, Tensor]:
         x = x.to(weight.dtype) if x.is_floating_point() else x
         tensors[name] = x if x.ndim == 1 and "len" in name.lower() else x.to(weight.device)
     return tensors
+
+
+class _PackingOnTheCpu(TorchFunctionMode):  # type: ignore[misc]
+    """Lets a module both pack by its lengths and divide by them on a GPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") == "_pack_padded_sequence":
+            args = (args[0], args[1].cpu(), *args[2:])
+        return func(*args, **kwargs or {})
 
 
 class _Ending(TorchFunctionMode):  # type: ignore[misc]
@@ -238,9 +263,24 @@ def find_calling(
     module: nn.Module, sample: Batch, head: Head | None
 ) -> tuple[Calling, bool | None]:
     """The way of calling that gives each row its own line of scores, and if a sigmoid ends it."""
+
+    def scores(calling: Calling, batch: Batch) -> Array:
+        return np.asarray(calling(module, to_tensors(batch, module)).float().cpu())
+
+    calling, squashed = _way_that_runs(module, sample, head)
+    if not calling.rows and rows_mix(partial(scores, calling), sample):
+        calling = replace(calling, rows=1)
+        require_rows_alone(partial(scores, calling), sample)
+    return calling, squashed
+
+
+def _way_that_runs(
+    module: nn.Module, sample: Batch, head: Head | None
+) -> tuple[Calling, bool | None]:
+    on_cpu = all(weight.is_cpu for weight in module.parameters())
     failure, shapes = None, None
     found: dict[float, tuple[Calling, bool | None]] = {}
-    for calling in _ways(Calling(arguments(module), head=head), sample):
+    for calling in _ways(Calling(arguments(module), head=head), sample, on_cpu):
         if calling.rows and (found or shapes):
             break
         # Packing takes rows for steps without a word. Equal rows then get unequal scores.
@@ -273,7 +313,7 @@ def find_calling(
     raise InputError(f"The model fails on rows with {given}: {gist(failure)}") from failure
 
 
-def _ways(base: Calling, sample: Batch) -> Iterator[Calling]:
+def _ways(base: Calling, sample: Batch, on_cpu: bool) -> Iterator[Calling]:
     arrays = {name: x for name, x in sample.items() if x.ndim > 1}
     states = frozenset(
         name for name in list(arrays)[1:] if is_state(name) and arrays[name].ndim == 3
@@ -283,7 +323,11 @@ def _ways(base: Calling, sample: Batch) -> Iterator[Calling]:
     bundles: Any = (
         [None] if set(sample) <= set(base.arguments) else ["spread", "tuple", "dict", "packed"]
     )
-    for rows in (None, 1):
-        for turned in dict.fromkeys([states, states.union(timed), states.union(timed[:1])]):
-            for bundle in bundles:
-                yield replace(base, turned=turned, bundle=bundle, rows=rows)
+    turnings = dict.fromkeys([states, states.union(timed), states.union(timed[:1])])
+    masks = [False, True] if any(x.dtype == bool for x in sample.values()) else [False]
+    lengths = [False] if on_cpu else [False, True]
+    for rows, turned, bundle, numeric, moved in product(
+        [None, 1], turnings, bundles, masks, lengths
+    ):
+        way = replace(base, turned=turned, bundle=bundle, rows=rows)
+        yield replace(way, numeric_masks=numeric, lengths_on_device=moved)

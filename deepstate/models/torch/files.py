@@ -1,9 +1,11 @@
 """Open a module from the function that builds it and its weights, and write those weights."""
 
 import pickle
+import re
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +19,21 @@ from deepstate.models.errors import gist
 from deepstate.models.torch.growing import set_weights
 
 WEIGHTS, PICKLE = "model.safetensors", "model.pt"
-_WRAPPERS = ("module.", "_orig_mod.", "model.")
+_LOSS = re.compile(r"(?i)(^|\.)\w*(loss|criterion)\w*\.(pos_)?weight$|^(class|pos)_weights?$")
+_USUAL_PREFIX = re.compile(r"((model|module|net|network|(model_)?state(_dict)?)\.)*")
 
 
 def with_weights(module: nn.Module, path: Path, trust: bool, *, grown: bool = False) -> nn.Module:
     """The module with the file's weights. With `grown`, a layer may be larger there."""
-    stored, own = _state_dict(_read(path, trust), path), module.state_dict()
-    while prefix := next((p for p in _WRAPPERS if _wraps(p, stored, own)), None):
-        stored = {name.removeprefix(prefix): value for name, value in stored.items()}
+    stored = _weights_for(module, _read(path, trust), path)
     for name, layer in module.named_modules() if grown else ():
         weight = stored.get(f"{name}.weight", [])
         if isinstance(layer, nn.Linear | nn.Embedding) and len(weight) > len(layer.weight):
             set_weights(layer, weight, stored.get(f"{name}.bias"))
     own = module.state_dict()
+    # A loss keeps its class weights in the state dict, and plays no part in a prediction.
+    stored = {name: x for name, x in stored.items() if not _LOSS.search(name) or name in own}
+    stored = {name: x for name, x in own.items() if _LOSS.search(name)} | stored
     faults = [f"lacks {name}" for name in own if name not in stored]
     faults += [f"has {name}, which the module lacks" for name in stored if name not in own]
     faults += [
@@ -103,16 +107,32 @@ def _is_script(path: Path) -> bool:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
-def _state_dict(found: Any, path: Path) -> dict[str, Tensor]:
-    """A checkpoint keeps the weights beside the optimizer's state, under a name of its own."""
-    parts = [found, *(found.values() if isinstance(found, Mapping) else ())]
-    states = [part.state_dict() if isinstance(part, nn.Module) else part for part in parts]
-    for state in states:
-        filled = isinstance(state, Mapping) and len(state)
-        if filled and all(isinstance(value, Tensor) for value in state.values()):
-            return dict(state)
-    raise InputError(f"{path} holds no state dict. Write one with torch.save(model.state_dict()).")
+def _weights_for(module: nn.Module, found: Any, path: Path) -> dict[str, Tensor]:
+    """A checkpoint keeps them under any name, beside an optimizer, a loss or an averaged copy."""
+    own = {name.replace("_orig_mod.", ""): name for name in module.state_dict()}
+    stored = {name.replace("_orig_mod.", ""): value for name, value in _tensors(found)}
+    if not stored:
+        raise InputError(
+            f"{path} holds no weights. Write them with torch.save(model.state_dict())."
+        )
+    prefixes = Counter(
+        name.removesuffix(end) for name in stored for end in own if f".{name}".endswith(f".{end}")
+    )
+    fullest = [prefix for prefix in prefixes if prefixes[prefix] == max(prefixes.values())] or [""]
+    prefix, *others = list(filter(_USUAL_PREFIX.fullmatch, fullest))[:1] or fullest
+    if others:
+        raise InputError(
+            f"{path} holds several sets of weights that fit the module: under {some(fullest)}. "
+            "Save the one that you mean with torch.save(model.state_dict())."
+        )
+    under = {x.removeprefix(prefix): value for x, value in stored.items() if x.startswith(prefix)}
+    return {own.get(name, name): value for name, value in under.items()}
 
 
-def _wraps(prefix: str, stored: Mapping[str, Any], own: Mapping[str, Any]) -> bool:
-    return stored.keys() != own.keys() and all(name.startswith(prefix) for name in stored)
+def _tensors(found: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Each tensor, under the keys that lead to it."""
+    if isinstance(found, Tensor):
+        yield name, found
+    elif isinstance(found, Mapping | nn.Module):
+        for key, part in (found.state_dict() if isinstance(found, nn.Module) else found).items():
+            yield from _tensors(part, f"{name}.{key}" if name else str(key))

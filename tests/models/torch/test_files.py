@@ -26,6 +26,19 @@ def state():
             {"epoch": 3, "optimizer": {"state": {}}, "net": state}, path
         ),
         lambda state, path: torch.save({f"module.{name}": x for name, x in state.items()}, path),
+        lambda state, path: torch.save(state | {"criterion.weight": torch.ones(3)}, path),
+        lambda state, path: torch.save(
+            {
+                "ema": {name: x * 0 for name, x in state.items()},
+                "state_dict": {f"model._orig_mod.{name}": x for name, x in state.items()}
+                | {"criterion.weight": torch.ones(3), "accuracy.total": torch.ones(1)},
+            },
+            path,
+        ),
+        lambda state, path: torch.save(
+            {"best": torch.ones(1), "w": {f"my.tagger.{name}": x for name, x in state.items()}},
+            path,
+        ),
     ],
 )
 def test_weights_open_as_people_save_them(state, save, tmp_path):
@@ -73,6 +86,12 @@ def test_a_file_that_does_not_fit_is_explained(state, tmp_path):
     torch.save(Reader(classes=7).state_dict(), path)
     with pytest.raises(InputError, match=r"out.weight of shape \(7, 6\), not \(3, 6\)"):
         deepstate.load_model(BUILD, weights=path)
+    torch.save({"teacher": state, "student": state}, tmp_path / "two.pt")
+    with pytest.raises(InputError, match=r"several sets of weights.*teacher\., student\."):
+        deepstate.load_model(BUILD, weights=tmp_path / "two.pt")
+    torch.save({"net": state | {"rnn.weight_ih_l1": torch.ones(3)}}, tmp_path / "deeper.pt")
+    with pytest.raises(InputError, match="weight_ih_l1, which the module lacks"):
+        deepstate.load_model(BUILD, weights=tmp_path / "deeper.pt")
     for data in (path.read_bytes()[:900], b"", np.arange(9).tobytes()):
         path.write_bytes(data)
         with pytest.raises(InputError, match="damaged or cut short"):
