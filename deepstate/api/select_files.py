@@ -16,7 +16,8 @@ from deepstate.api.select import Tracer, learns, picks_for
 from deepstate.api.settings import from_flags
 from deepstate.curation.copies import augmented_rows, copy_groups
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.readers.read import read_rows, stop_on
+from deepstate.datasets.problems import stop_on
+from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some

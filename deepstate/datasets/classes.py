@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from deepstate.errors import some
 
@@ -16,6 +16,9 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # The keys under which labeling tools keep a class's name.
 _NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
 _MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
+# What programs write for a missing value, and what only among numbers is sure to be one.
+_MISSING = re.compile(r"nan|NaN|NAN|NaT|<NA>|null|NULL|undefined|\\N|#N/A|#[A-Z/0]+[!?]")
+_MISSING_NUMBER = re.compile(r"(?i)nan|null|none|n[/.]?a\.?|-?inf|[?.-]+")
 _NO_LABEL = re.compile(
     r"(?i)na[nt]|null|none|undefined|<?na>?|#?n[/.]a\.?|\\N|[?-]+|#[a-z/0]+[!?]|set\(\)"
     r"|unlabell?ed|no[ _]label|unsup|abstain|skipped|todo|tbd"
@@ -65,6 +68,22 @@ def _names(value: object) -> Iterator[str]:
             yield from _names(item)
     elif value is not None:
         yield str(value).strip()
+
+
+def missing_marks(labels: Iterable[str], known: Collection[str]) -> set[str]:
+    """Those of the labels that stand for a missing one, unless they are `known` as classes."""
+    names = {*labels} - {""}
+    marks = {name for name in names if _MISSING.fullmatch(name)}
+    likely = {name for name in names if _MISSING_NUMBER.fullmatch(name)}
+    others = names - marks - likely
+    if others and all(_NUMBER.fullmatch(label_key(name)) for name in others):
+        marks |= likely
+    return marks - {*known}
+
+
+def takes_names(names: Sequence[str], known: Collection[str]) -> bool:
+    """Whether numbered labels take their file's `names`: not if the classes are the numbers."""
+    return not (known and all(map(str.isdecimal, known)) and not {*names} & {*known})
 
 
 def doubts(counts: Mapping[str, int]) -> Iterator[str]:

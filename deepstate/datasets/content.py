@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.rows import Rows
 
+Column = Sequence[str] | Sequence[int] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
+
 _DIGEST_CHARACTERS = 32
 _ID_CHARACTERS = 16
 # Soft hyphens, zero-width and direction marks, and the dot that lower-casing "İ" leaves behind.
@@ -28,10 +30,11 @@ def text_digests(texts: Iterable[str]) -> list[str]:
 
 def text_keys(texts: Iterable[str]) -> list[str]:
     """A hash that texts share when they differ only in letter case, spacing or Unicode form."""
-    return text_digests(map(_folded, texts))
+    return text_digests(map(folded, texts))
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
+    """The text in one letter case, one spacing and one Unicode form."""
     if not text.isascii():
         # By way of upper case, Turkish dotless and dotted i meet.
         text = unicodedata.normalize("NFKC", text).upper().casefold()
@@ -65,35 +68,38 @@ def content_ids(digests: Iterable[str]) -> list[str]:
 
 
 def make_rows(
-    kind: Kind, content: Sequence[str] | NDArray[Any], *, source: Any = "", **columns: Any
+    kind: Kind,
+    content: Sequence[str] | NDArray[Any],
+    *,
+    source: str | Sequence[str] = "",
+    **columns: Column | None,
 ) -> Rows:
     """Rows of texts or of an array, with their digests.
 
     `columns` are further columns of the table; one that is None is left out. `id` defaults to one
     from the content, `line` to the position and a series' `length` to all its steps.
     """
-    columns = {name: column for name, column in columns.items() if column is not None}
-    count = len(content)
-    values = None
+    given = {name: column for name, column in columns.items() if column is not None}
+    count, values = len(content), None
     if kind == "text":
-        columns["text"] = content
+        given["text"] = content
         digests = text_digests(content)
     else:
         values = np.asarray(content)
         if kind == "series":
-            columns.setdefault("length", np.full(count, values.shape[1]))
-        digests = array_digests(values, columns.get("length"))
-    table = {
-        "id": columns.pop("id") if "id" in columns else content_ids(digests),
+            given.setdefault("length", np.full(count, values.shape[1]))
+        digests = array_digests(values, np.asarray(given["length"]) if "length" in given else None)
+    table: dict[str, Column] = {
+        "id": given.pop("id") if "id" in given else content_ids(digests),
         "digest": digests,
         "source": [source] * count if isinstance(source, str) else source,
-        "line": columns.pop("line", np.arange(1, count + 1)),
-        **columns,
+        "line": given.pop("line", np.arange(1, count + 1)),
+        **given,
     }
     typed = {
-        name: pd.array(column, dtype="str")
-        if name not in ("line", "length", "step")
-        else np.asarray(column, dtype=np.int64)
+        name: np.asarray(column, dtype=np.int64)
+        if name in ("line", "length", "step")
+        else pd.array(column, dtype="str")
         for name, column in table.items()
     }
     return Rows(kind, pd.DataFrame(typed), values)

@@ -11,11 +11,18 @@ from deepstate.errors import InputError, some
 
 Sort = Literal["picture", "array", "table"]
 
+# The modules of `readers.formats` that read tables, in the order tried, with their endings.
+TABLE_FORMATS: dict[str, tuple[str, ...]] = {
+    "workbooks": (".xlsx", ".xlsm", ".xls"),
+    "parquet": (".parquet", ".pq"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "arff": (".arff",),
+    "sktime": (".ts",),
+    "fasttext": (),
+    "delimited": (".csv", ".tsv", ".tab", ".txt"),
+}
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-_TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json"),
-    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".arff", ".ts"),
-)
+_TABLE_SUFFIXES = tuple(ending for endings in TABLE_FORMATS.values() for ending in endings)
 _ARRAY = re.compile(r"(\.np[yz]|[.-]idx\d?(-\w+)?|-ubyte)$")
 _TEMPORARY = re.compile(
     r"^([.~]|(__macosx|_temporary|_success|thumbs\.db|desktop\.ini)$)"
@@ -37,9 +44,14 @@ def sort_of(name: str) -> Sort | None:
     return "table" if name.endswith(_TABLE_SUFFIXES) else None
 
 
+def ending_of(name: str) -> str:
+    """Such as ".csv", also for "a.CSV.gz"."""
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
 def is_plain(name: str) -> bool:
     """Whether a file's name promises no columns."""
-    return name.lower().removesuffix(".gz").endswith(".txt") or sort_of(name) is None
+    return ending_of(name) == ".txt" or sort_of(name) is None
 
 
 def without_ending(name: str) -> str:
@@ -68,8 +80,8 @@ def unread_types(folder: Path) -> str:
 def no_data(folder: Path) -> InputError:
     only = f", only {found}" if (found := unread_types(folder)) else ""
     return InputError(
-        f"{folder} has no tables, arrays or pictures{only}. DeepState reads CSV, TSV, .txt, xlsx, "
-        "JSON, Parquet, ARFF, .ts, .npy, .npz, IDX, PNG and JPEG. Convert the files to one."
+        f"{folder} has no tables, arrays or pictures{only}. DeepState reads "
+        f"{', '.join(_TABLE_SUFFIXES)}, .npy, .npz, IDX, PNG and JPEG. Convert the files to one."
     )
 
 

@@ -1,4 +1,4 @@
-"""The limits that no setting moves. docs/limits.md lists them, with those that are settings."""
+"""The limits that no setting moves. docs/data.md lists them, with those that are settings."""
 
 # Characters in a line or a cell, which is held whole before anything can judge it.
 LINE = 16_000_000

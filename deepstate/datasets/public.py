@@ -111,7 +111,9 @@ def _folder(name: str, data_dir: Path | None, *marks: str) -> Path:
     return folder
 
 
-def _rows(kind: Kind, part: str, content: Any, labels: Sequence[str]) -> Rows:
+def _rows(
+    kind: Kind, part: str, content: Sequence[str] | NDArray[Any], labels: Sequence[str]
+) -> Rows:
     ids = [f"{part}-{number}" for number in range(1, len(labels) + 1)]
     return make_rows(kind, content, source=part, id=ids, label=labels)
 

@@ -28,13 +28,15 @@ class Rows:
 
     `values` is (rows, height, width[, channels]) for images, in the type and range that the user
     gave, (rows, steps, channels) for series, and None for text. `channels` names the channels of
-    series as they are read from a table; the names are stored in the schema, not with the rows.
+    series as they are read from a table, and `classes` are in the order that their file gives, if
+    it gives one. Both are stored in the schema, not with the rows.
     """
 
     kind: Kind
     table: pd.DataFrame
     values: NDArray[Any] | None = None
     channels: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.table)
@@ -48,7 +50,7 @@ class Rows:
             self, table=table, values=None if self.values is None else self.values[index]
         )
 
-    def assign(self, **columns: Any) -> "Rows":
+    def assign(self, **columns: object) -> "Rows":
         """The same rows with columns added or replaced."""
         return replace(self, table=self.table.assign(**columns))
 

@@ -1,10 +1,10 @@
 """What the labeled data looks like, so that pools and variants can be held to it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from deepstate.datasets.classes import sort_classes
 from deepstate.datasets.kinds import Kind
@@ -45,25 +45,22 @@ class Schema:
         room = (self.high - self.low) * (10 if self.kind == "series" else 1)
         return min(self.low - room, 0), max(self.high + room, 255 if self.high > BYTE_SCALE else 1)
 
-    def to_json(self) -> dict[str, Any]:
-        # The default is left out, so that a schema from before this field is rebuilt as it was.
-        fields = [(k, v) for k, v in asdict(self).items() if v or k != "whole_files"]
-        return {"format": FORMAT} | {k: list(v) if isinstance(v, tuple) else v for k, v in fields}
+    def to_json(self) -> dict[str, object]:
+        return {"format": FORMAT, **TypeAdapter(Schema).dump_python(self, mode="json")}
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
-        fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
-        }
-        if fields.pop("format") > FORMAT:
+    @staticmethod
+    def from_json(stored: Mapping[str, object]) -> "Schema":
+        if stored["format"] != FORMAT:
             raise DeepStateError("The schema was written by a newer DeepState. Upgrade to read it.")
-        return cls(**fields)
+        return TypeAdapter(Schema).validate_python(stored)
 
 
 def describe(rows: Rows) -> Schema:
-    """The schema of these rows, with the classes in their natural order."""
+    """The schema of these rows, with the classes in their file's order or the natural one."""
     labels = rows.table["label"].dropna().unique() if "label" in rows.table else []
-    classes = tuple(sort_classes(labels))
+    present = set(labels)
+    order = rows.classes if present <= {*rows.classes} else sort_classes(present)
+    classes = tuple(name for name in order if name in present)
     values, whole = rows.values, "line" in rows.table and bool((rows.table["line"] == 0).any())
     if values is None:
         return Schema(rows.kind, classes=classes, whole_files=whole)

@@ -18,12 +18,12 @@ def write(tmp_path):
 
 @pytest.fixture
 def read_with_problems():
-    def read(path, *, labeled=True, like=None, shard_rows=20_000, **options):
-        chunks = list(
-            read_rows(
-                path, DataOptions(**options), labeled=labeled, like=like, shard_rows=shard_rows
-            )
-        )
+    def read(path, *, labeled=True, **arguments):
+        names = [
+            name for name in ("like", "classes", "dialects", "shard_rows") if name in arguments
+        ]
+        given = {name: arguments.pop(name) for name in names}
+        chunks = list(read_rows(path, DataOptions(**arguments), labeled=labeled, **given))
         problems = [str(problem) for chunk in chunks for problem in chunk.problems]
         return concat([chunk.rows for chunk in chunks]), problems
 

@@ -2,14 +2,15 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from deepstate.datasets import limits
-from deepstate.datasets.classes import doubts, match_label, usual_spellings
+from deepstate.datasets.classes import doubts, match_label, missing_marks, usual_spellings
+from deepstate.datasets.dialects import Dialect, Layout
 from deepstate.datasets.files import (
     Sort,
     list_files,
@@ -21,7 +22,7 @@ from deepstate.datasets.files import (
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.columns import ColumnRoles, expected_names
+from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
 from deepstate.datasets.readers.layouts import folders
@@ -33,12 +34,10 @@ from deepstate.datasets.readers.layouts.long import load_steps, read_long
 from deepstate.datasets.readers.layouts.pictures import read_pictures
 from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.layouts.windows import read_windows
-from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading
-from deepstate.datasets.rows import concat
+from deepstate.datasets.readers.request import CHUNK_VALUES, Request
+from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
-
-__all__ = ["Chunk", "Problem", "companions", "list_files", "read_rows", "stop_on"]
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +49,8 @@ def read_rows(
     labeled: bool,
     files: Sequence[Path] | None = None,
     like: Schema | None = None,
+    classes: Collection[str] = (),
+    dialects: dict[str, Dialect] | None = None,
     shard_rows: int = 20_000,
 ) -> Iterator[Chunk]:
     """The rows of a file or folder, or of just these `files` of it, a shard at a time.
@@ -57,14 +58,20 @@ def read_rows(
     Bad rows come as problems, so a chunk may have no rows. `like` brings the rows to the shape,
     type and class spellings of the labeled data. A pool's labels are never read. Without an id
     column, rows with the same content share an id.
+
+    `classes` are those known beforehand, where there is no `like`. `dialects` say, by ending, how
+    the source's files are written. They are followed, and completed as rows are read.
     """
-    reading = Reading(path, options, labeled, like, shard_rows)
+    classes = like.classes if like else classes
+    request = Request(
+        path, options, labeled, like, shard_rows, {} if dialects is None else dialects, classes
+    )
     chosen = list_files(path) if files is None else list(files)
     if files is None and not chosen and (labeled or unread_types(path)):
         raise no_data(path)
-    chunks = _packed(_chunks(chosen, reading), shard_rows)
+    chunks = _packed(_chunks(chosen, request), shard_rows)
     # What the labels are, and their usual spelling, is only known once all are read.
-    return iter(_checked(list(chunks), reading, like)) if labeled else chunks
+    return iter(_checked(list(chunks), request, like)) if labeled else chunks
 
 
 def companions(path: Path, options: DataOptions, *, labeled: bool) -> list[Path]:
@@ -83,111 +90,142 @@ def _sort(file: Path) -> Sort:
     return "array" if sort == "array" or holds_arrays(file) else "table"
 
 
-def _chunks(files: Sequence[Path], reading: Reading) -> Iterator[Chunk]:
+def _chunks(files: Sequence[Path], request: Request) -> Iterator[Chunk]:
     sorts = {file: _sort(file) for file in files}
     pictures = [file for file in files if sorts[file] == "picture"]
     others = [file for file in files if sorts[file] != "picture"]
-    if reading.root.is_dir():
-        others = _without_side_files(others, reading)
+    if request.root.is_dir():
+        others = _without_side_files(others, request)
     tables = [file for file in others if sorts[file] == "table"]
     arrays = [file for file in others if sorts[file] == "array"]
     # A few pictures beside a table or an array are its previews, and not the data.
-    rivals = 10 * len(arrays) + (0 if reading.kind else len(tables))
-    if pictures and reading.kind in (None, "image") and (reading.like or len(pictures) > rivals):
-        yield from read_pictures(folders.labeled_items(pictures, tables, reading), reading)
-        pictures, others = [], arrays if reading.like else []
+    rivals = 10 * len(arrays) + (0 if request.kind else len(tables))
+    if pictures and request.kind in (None, "image") and (request.like or len(pictures) > rivals):
+        yield from read_pictures(folders.labeled_items(pictures, tables, request), request)
+        pictures, others = [], arrays if request.like else []
     if pictures:
         if not others:
-            raise _other_kind(reading.root.name, "pictures", reading)
-        logger.warning("Pictures left out: %s", some([reading.source(file) for file in pictures]))
-    if documents := folders.documents_among([f for f in others if sorts[f] == "table"], reading):
+            raise _other_kind(request.root.name, "pictures", request)
+        logger.warning("Pictures left out: %s", some([request.source(file) for file in pictures]))
+    if documents := folders.documents_among([f for f in others if sorts[f] == "table"], request):
         tables = sorted({*tables} - {*documents})
-        items = folders.labeled_items(documents, tables, reading)
-        yield from folders.read_documents(items, reading)
+        items = folders.labeled_items(documents, tables, request)
+        yield from folders.read_documents(items, request)
         # Beside labeled documents, a table can only list them.
-        others = [] if reading.labeled else [*tables, *arrays]
+        others = [] if request.labeled else [*tables, *arrays]
 
-    by_folder = reading.labeled and not reading.options.labels_path
-    classed = folders.class_folders(others, reading) if by_folder else {}
-    if reading.like is None and len({cells["label"] for cells in classed.values()}) < 2:
+    by_folder = request.labeled and not request.options.labels_path
+    classed = folders.class_folders(others, request) if by_folder else {}
+    if request.like is None and len({cells["label"] for cells in classed.values()}) < 2:
         # One folder around the files is no class.
         classed = {}
     for file in others:
         split = None
-        if reading.labeled and reading.root.is_dir() and reading.named("split") is None:
-            split = names.split_in(reading.source(file))
+        if request.labeled and request.root.is_dir() and request.named("split") is None:
+            split = names.split_in(request.source(file))
         given = classed.get(file, {})
-        for chunk in (read_arrays if sorts[file] == "array" else _table)(file, reading, given):
-            window, rows = reading.options.window, chunk.rows
+        for chunk in (read_arrays if sorts[file] == "array" else _table)(file, request, given):
+            window, rows = request.options.window, chunk.rows
             if window and len(rows) and describe(rows).shape[:1] != (window,):
                 raise InputError(
                     f"data.window cuts tables of one line a step, and {file.name} is none. "
                     "Save the recordings so, or empty the setting."
                 )
-            if reading.like is None and len(chunk.rows):
+            if request.like is None and len(chunk.rows):
                 # Later files must be like the first.
-                reading.like = describe(chunk.rows)
+                request.like = describe(chunk.rows)
             if split and "split" not in chunk.rows.table:
                 chunk = replace(chunk, rows=chunk.rows.assign(split=split))
             yield chunk
 
 
-def _without_side_files(files: Sequence[Path], reading: Reading) -> list[Path]:
+def _without_side_files(files: Sequence[Path], request: Request) -> list[Path]:
     """Leave out the files that hold the labels, ids or lengths of others."""
-    named = reading.options.labels_path and Path(reading.options.labels_path).resolve()
+    named = request.options.labels_path and Path(request.options.labels_path).resolve()
     sides = {
         side
         for folder in {file.parent for file in files if may_be_side_file(file)}
         for array in folder.iterdir()
         if sort_of(array.name) == "array"
-        for side in side_files(array, reading.neighbours, labeled=True).values()
+        for side in side_files(array, request.neighbours, labeled=True).values()
     }
     return [file for file in files if file not in sides and not (named and file.resolve() == named)]
 
 
-def _other_kind(source: str, found: str, reading: Reading) -> InputError:
-    wanted = {"text": "texts", "image": "images"}.get(reading.kind or "", "series")
-    said = "the labeled data holds" if reading.like else "data.kind says"
+def _other_kind(source: str, found: str, request: Request) -> InputError:
+    wanted = {"text": "texts", "image": "images"}.get(request.kind or "", "series")
+    said = "the labeled data holds" if request.like else "data.kind says"
     return InputError(f"{source} holds {found}, but {said} {wanted}. Check the path.")
 
 
-def _table(file: Path, reading: Reading, given: dict[str, str]) -> Iterator[Chunk]:
+def _table(file: Path, request: Request, given: dict[str, str]) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
-    source, options, like = reading.source(file), reading.options, reading.like
-    labels_inside = reading.labeled and not options.labels_path
-    classes = None if labels_inside else like.classes if like else ()
-    table = stream_table(
-        file, options, expect=expected_names(reading), classes=classes, within=source
-    )
+    source, options, dialect = request.source(file), request.options, request.dialect(file)
+    unlabeled = not request.labeled or bool(options.labels_path)
+    table = stream_table(replace(request.table_file(file, dialect), unlabeled=unlabeled), source)
     if not table.top.rows:
         stop_on([record for record in table.records if isinstance(record, Problem)])
         return iter(())
-    roles = ColumnRoles(table.top, source, reading)
+    roles = ColumnRoles(table.top, source, request, dialect)
     if arrays := listed_file(file, roles):
-        return read_listed(arrays, table, roles, reading)
-    layout = roles.layout(reading.kind)
-    if layout in ("long", "wide") and not roles.numeric and not options.channel_columns:
-        raise _other_kind(source, "texts" if roles.worded else "no numbers", reading)
-    if layout == "text" and not options.text_column and roles.list_columns() == roles.free != []:
-        raise _other_kind(source, "lists of numbers", reading)
+        return read_listed(arrays, table, roles, request)
+    layout = dialect.layout = dialect.layout or _layout(roles, request, given)
+    _check_fit(roles, request)
     if layout == "pictures":
-        return read_pictures(folders.listed_in(file, None, reading), reading)
+        return read_pictures(folders.listed_in(file, None, request), request)
+    if layout != "long":
+        reader = {"text": read_texts, "wide": read_wide, "lists": read_lists}[layout]
+        return reader(table, roles, request)
+    one_series = request.root.is_dir() or request.named("id") == ""
+    if one_series or options.window or _is_recording(roles, request, given):
+        given = given | {"id": without_ending(source)}
+    steps = load_steps(table, roles, request, given)
+    return (read_windows if options.window else read_long)(steps, request)
+
+
+def _layout(roles: ColumnRoles, request: Request, given: dict[str, str]) -> Layout:
+    options, top, layout = request.options, roles.top, roles.layout(request.kind)
+    if options.window and roles.numeric and layout not in ("lists", "pictures"):
+        return "long"
     # A column a channel and a column a step look alike, so something else must speak for one.
-    tall = len(table.top.rows) > len(table.top.columns) and reading.kind != "image"
-    channels = like and like.kind == "series" and 1 < like.shape[1] == len(roles.numeric)
-    listed = reading.labeled and options.labels_path and reading.root.is_dir()
-    own = channels or (like and like.whole_files) or ((given or listed) and not roles.has_labels())
+    tall = len(top.rows) > len(top.columns) and request.kind != "image"
     # Columns such as "ax" and "ay" are no steps.
-    numbered = any(sign.isdecimal() for c in roles.numeric for sign in table.top.columns[c])
-    named = reading.root.is_dir() and not numbered and options.kind == "auto"
-    recording = layout == "long" or (layout == "wide" and tall and (own or named))
-    if recording or (options.window and roles.numeric and layout != "lists"):
-        if options.window or own or reading.root.is_dir() or reading.named("id") == "":
-            given = given | {"id": without_ending(source)}
-        steps = load_steps(table, roles, reading, given)
-        return (read_windows if options.window else read_long)(steps, reading)
-    reader = {"text": read_texts, "wide": read_wide, "lists": read_lists}[layout]
-    return reader(table, roles, reading)
+    numbered = any(sign.isdecimal() for column in roles.numeric for sign in top.columns[column])
+    named = request.root.is_dir() and not numbered and options.kind == "auto"
+    if layout == "wide" and tall and (named or _is_recording(roles, request, given)):
+        return "long"
+    return layout
+
+
+def _is_recording(roles: ColumnRoles, request: Request, given: dict[str, str]) -> bool:
+    """Whether the labeled data, or the way the file is labeled, says that it is one series."""
+    like = request.like
+    if like and like.whole_files:
+        return True
+    if like and like.kind == "series" and 1 < like.shape[1] == len(roles.numeric):
+        return True
+    listed = request.labeled and request.options.labels_path and request.root.is_dir()
+    return bool(given or listed) and not roles.has_labels()
+
+
+def _check_fit(roles: ColumnRoles, request: Request) -> None:
+    """Refuse a table that holds another kind of rows, or unnamed columns that may have moved."""
+    options, dialect, width = request.options, roles.dialect, len(roles.top.columns)
+    if dialect.layout in ("long", "wide") and not roles.numeric and not options.channel_columns:
+        raise _other_kind(roles.source, "texts" if roles.worded else "no numbers", request)
+    if (
+        dialect.layout == "text"
+        and not options.text_column
+        and roles.list_columns() == roles.free != []
+    ):
+        raise _other_kind(roles.source, "lists of numbers", request)
+    if not roles.top.header and dialect.layout != "wide":
+        dialect.width = dialect.width or width
+        if width != dialect.width:
+            raise roles.refusal(
+                f"has {width} columns, and the files before it have {dialect.width}",
+                "Write it like them.",
+            )
 
 
 def _packed(chunks: Iterator[Chunk], shard_rows: int) -> Iterator[Chunk]:
@@ -213,13 +251,16 @@ def _packed(chunks: Iterator[Chunk], shard_rows: int) -> Iterator[Chunk]:
         yield joined()
 
 
-def _checked(chunks: list[Chunk], reading: Reading, like: Schema | None) -> list[Chunk]:
+def _checked(chunks: list[Chunk], request: Request, like: Schema | None) -> list[Chunk]:
     """The labeled rows with each class in one spelling, if they are within the limits."""
-    path = reading.root
-    for reason, count in (+reading.left_out).items():
+    path = request.root
+    for reason, count in (+request.left_out).items():
         logger.info("%s: %s rows are left out, since %s.", path.name, f"{count:,}", reason)
     if not chunks:
         raise InputError(f"{path} has no rows. Check the path.")
+    labels = {label for chunk in chunks for label in chunk.rows.table["label"].unique()}
+    if marks := missing_marks(labels, request.classes):
+        chunks = [_without_labels(chunk, marks) for chunk in chunks]
     series = [chunk.rows for chunk in chunks if chunk.rows.kind == "series" and len(chunk.rows)]
     lengths = np.concatenate([[1], *(rows.table["length"] for rows in series)])
     step_bytes = 4 * describe(series[0]).shape[1] if series else 0
@@ -241,10 +282,25 @@ def _checked(chunks: list[Chunk], reading: Reading, like: Schema | None) -> list
     if like is not None:
         spellings = {k: match_label(k, like.classes) or usual for k, usual in spellings.items()}
     changed = [f'"{label}" as "{usual}"' for label, usual in spellings.items() if label != usual]
-    if not changed:
-        return chunks
-    logger.info("%s: reading the label %s.", path.name, some(changed))
-    return [
-        replace(c, rows=c.rows.assign(label=c.rows.table["label"].map(spellings).astype("str")))
-        for c in chunks
+    if changed:
+        logger.info("%s: reading the label %s.", path.name, some(changed))
+    orders = (names for d in request.dialects.values() for names in d.class_names.values())
+    order = next((tuple(names) for names in orders if {*spellings.values()} <= {*names}), ())
+
+    def respelled(rows: Rows) -> Rows:
+        labels = rows.table["label"].map(spellings).astype("str")
+        return replace(rows.assign(label=labels), classes=order)
+
+    return [replace(chunk, rows=respelled(chunk.rows)) for chunk in chunks]
+
+
+def _without_labels(chunk: Chunk, marks: set[str]) -> Chunk:
+    table = chunk.rows.table
+    missing = table["label"].isin(marks)
+    problems = [
+        Problem(
+            source, line, f'the label is missing: "{label}" is no class unless --classes lists it'
+        )
+        for source, line, label in table[missing][["source", "line", "label"]].to_numpy()
     ]
+    return Chunk(chunk.rows.take(~missing), sorted([*chunk.problems, *problems]))

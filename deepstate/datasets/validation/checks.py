@@ -4,26 +4,16 @@ A suite sees one line of figures a row, never the pixels, so shards are held one
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS
-from deepstate.datasets.validation.expectations import Check, Report, ValidationError, run_suite
-
-__all__ = [
-    "Report",
-    "ValidationError",
-    "validate_augmented",
-    "validate_input",
-    "validate_labels",
-    "validate_selection",
-    "validate_splits",
-    "validate_training",
-]
+from deepstate.datasets.validation.expectations import Check, Report, run_suite
 
 _IDS_MEND = 'Give each row its own id, or set data.id_column to "" to derive ids from the content.'
 _SCALE_MEND = "Save the pool in the same scale as the labeled data."
@@ -66,6 +56,8 @@ def validate_input(
 
 def validate_splits(table: pd.DataFrame) -> Report:
     """No id, content or `group` lies in two splits, and no split is empty."""
+    if "digest" in table:
+        table = table.assign(digest=content_keys(table))
     table = _plain(table, "digest", "split", "group")
     checks = [
         _has_columns(["id", "digest", "split"]),
@@ -174,7 +166,7 @@ def _summaries(shards: Iterable[Rows], schema: Schema, columns: Sequence[str]) -
     return table
 
 
-def _figures(rows: Rows, schema: Schema) -> dict[str, Any]:
+def _figures(rows: Rows, schema: Schema) -> dict[str, object]:
     values = rows.values
     if values is None:
         length = rows.table["text"].str.strip().str.len().fillna(0).to_numpy(np.int32)
@@ -184,7 +176,7 @@ def _figures(rows: Rows, schema: Schema) -> dict[str, Any]:
     fits = (rows.kind, values.dtype.name, values.shape[1:][fixed])
     flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
     low, high = flat.min(axis=1).astype(np.float32), flat.max(axis=1).astype(np.float32)
-    figures = {
+    figures: dict[str, object] = {
         "fits": fits == (schema.kind, schema.dtype, schema.shape[fixed]),
         # NaN passes Great Expectations' checks of a range, so it has a check of its own.
         "finite": np.isfinite(low) & np.isfinite(high),
@@ -230,7 +222,7 @@ def _label_checks(classes: Sequence[str], mend: str) -> list[Check]:
     return [_filled("label"), known]
 
 
-def _agree(table: pd.DataFrame, key: str, column: str) -> "np.ndarray[Any, Any]":
+def _agree(table: pd.DataFrame, key: str, column: str) -> NDArray[np.bool_]:
     """For each row, whether all rows with its `key` have one value in `column`."""
     agree = np.ones(len(table), bool)
     shared = (
@@ -240,7 +232,7 @@ def _agree(table: pd.DataFrame, key: str, column: str) -> "np.ndarray[Any, Any]"
     return agree
 
 
-def _among(column: "pd.Series[Any]", members: Collection[str]) -> "np.ndarray[Any, Any]":
+def _among(column: "pd.Series[str]", members: Collection[str]) -> NDArray[np.bool_]:
     known = (
         members if isinstance(members, set | frozenset | dict) else set(pd.Index(members).tolist())
     )

@@ -2,14 +2,17 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from deepstate.datasets.problems import place
 from deepstate.errors import DeepStateError
+
+if TYPE_CHECKING:
+    from great_expectations.core import ExpectationValidationResult
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ class Check:
 
     claim: str
     expectation: str
-    arguments: dict[str, Any]
+    arguments: Mapping[str, object]
     mend: str = ""
     shown: str | None = None
     advisory: bool = False
@@ -72,7 +75,7 @@ class Report:
     def success(self) -> bool:
         return not self.failures
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """The same data always gives the same result: it holds no times and no run ids."""
         return {
             "format": FORMAT,
@@ -103,10 +106,13 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check]) -> Report
 
 
 def _columns(check: Check) -> list[str]:
-    return [check.arguments.get("column", ""), *check.arguments.get("column_set", ())]
+    named = check.arguments.get("column_set", [check.arguments.get("column")])
+    return named if isinstance(named, list) else []
 
 
-def _validate(name: str, table: pd.DataFrame, checks: Sequence[Check]) -> dict[int, Any]:
+def _validate(
+    name: str, table: pd.DataFrame, checks: Sequence[Check]
+) -> "dict[int, ExpectationValidationResult]":
     logging.getLogger("great_expectations").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         import great_expectations as gx
@@ -131,7 +137,7 @@ def _validate(name: str, table: pd.DataFrame, checks: Sequence[Check]) -> dict[i
     return {result.expectation_config.meta["number"]: result for result in found.results}
 
 
-def _outcome(check: Check, found: Any, table: pd.DataFrame) -> Outcome:
+def _outcome(check: Check, found: "ExpectationValidationResult", table: pd.DataFrame) -> Outcome:
     if found.success:
         return Outcome(check.claim, check.expectation, True, check.advisory)
     positions = found.result.get("partial_unexpected_index_list") or []

@@ -1,11 +1,12 @@
 """What the exports of labeling tools say: Label Studio, doccano, Prodigy, spaCy and Argilla."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.formats.table_file import Records
 from deepstate.datasets.readers.names import LABEL, name_key
+
+JsonObject = dict[str, Any]
 
 # A tool may ask several questions about a row. Each becomes a column under this prefix.
 QUESTION = "annotations."
@@ -13,7 +14,7 @@ QUESTION = "annotations."
 UNANSWERED = frozenset(("reject", "ignore", ""))
 
 
-def as_row(item: Any) -> Any:
+def as_row(item: object) -> object:
     """An exported task with only its content and what people answered; other items as they are."""
     if not isinstance(item, dict):
         return item
@@ -47,25 +48,24 @@ def as_row(item: Any) -> Any:
     return item | {"label": [item["label"]]} if isinstance(item.get("label"), dict) else item
 
 
-def _objects(items: Any) -> list[dict[str, Any]]:
+def _objects(items: object) -> list[JsonObject]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _answered(row: dict[str, Any], answers: dict[str, list[Any]]) -> dict[str, Any]:
+def _answered(row: JsonObject, answers: dict[str, list[JsonObject]]) -> JsonObject:
     cells = {QUESTION + question: found for question, found in answers.items()}
     return row | cells | {"answer": "accept" if any(answers.values()) else "ignore"}
 
 
-def _studio_choices(annotations: list[Any]) -> dict[str, list[Any]]:
+def _studio_choices(annotations: object) -> dict[str, list[JsonObject]]:
     """By control, the choices of each person's last annotation. A cancelled one has none."""
     kept = [item for item in _objects(annotations) if not item.get("was_cancelled")]
     kept.sort(key=lambda item: str(item.get("updated_at") or item.get("created_at")))
-    choices: dict[str, list[Any]] = {}
+    choices: dict[str, list[JsonObject]] = {}
     for item in {str(item.get("completed_by")): item for item in kept}.values():
         for result in _objects(item.get("result")):
-            if isinstance(value := result.get("value"), dict) and {"choices", "taxonomy"} & {
-                *value
-            }:
+            value = result.get("value")
+            if isinstance(value, dict) and ("choices" in value or "taxonomy" in value):
                 choices.setdefault(str(result.get("from_name")), []).append(value)
     return choices
 
@@ -87,8 +87,8 @@ def _label_columns(columns: Sequence[str]) -> list[int]:
 
 
 def without_rejected(
-    columns: Sequence[str], rows: Sequence[Sequence[str]], records: Iterator[Record | Problem]
-) -> Iterator[Record | Problem]:
+    columns: Sequence[str], rows: Sequence[Sequence[str]], records: Records
+) -> Records:
     """A label that was only suggested is nobody's answer, so its cell is emptied."""
     answer = answer_column(columns, rows)
     labels = [] if answer is None else _label_columns(columns)

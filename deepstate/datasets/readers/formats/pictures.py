@@ -1,5 +1,6 @@
 """Picture files as arrays of one shape, upright, whatever their size, mode and depth."""
 
+import io
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,7 +28,9 @@ class BrokenPictureError(InputError):
     """The message is the reason, without the file's name."""
 
 
-def load_picture(path: Path, shape: Sequence[int], most_pixels: int, dtype: str) -> NDArray[Any]:
+def load_picture(
+    path: Path | bytes, shape: Sequence[int], most_pixels: int, dtype: str
+) -> NDArray[Any]:
     """The picture in `shape`: (height, width) for gray, or (height, width, channels).
 
     It has 8 bits, unless it is deeper and the images are of a `dtype` that can hold its values.
@@ -46,6 +49,22 @@ def load_picture(path: Path, shape: Sequence[int], most_pixels: int, dtype: str)
     if picture.mode == "F" and not np.isfinite(values).all():
         raise BrokenPictureError("a value is NaN or infinite")
     return (np.rint(values) if picture.mode == "F" and kind != "f" else values).reshape(shape)
+
+
+def in_scale(
+    values: NDArray[Any], low: float | None, high: float | None, dtype: str
+) -> NDArray[Any]:
+    """Pictures of 8 bits run from 0 to 255; labeled arrays may run from 0, or from -1, to 1."""
+    if values.dtype != np.uint8 or low is None or high is None:
+        return values
+    if low < -1 or high > 255:
+        raise InputError(
+            f"The labeled images run from {low:g} to {high:g}, and it is not known how "
+            "to bring pictures of 8 bits to that scale. Give the pool in the same scale."
+        )
+    if high <= 1 and dtype[0] == "f":
+        return values / 255 if low >= 0 else values / 127.5 - 1
+    return values
 
 
 def usual_form(files: Sequence[Path], most_pixels: int) -> tuple[tuple[int, ...], str]:
@@ -74,12 +93,13 @@ def usual_form(files: Sequence[Path], most_pixels: int) -> tuple[tuple[int, ...]
 
 
 @contextmanager
-def opened(path: Path, most_pixels: int) -> Iterator[Image.Image]:
+def opened(path: Path | bytes, most_pixels: int) -> Iterator[Image.Image]:
     """The picture, not yet decoded. What goes wrong with it raises `BrokenPictureError`."""
     too_large = f"the picture has over {most_pixels:,} pixels, which is data.max_image_pixels"
     try:
         # Given a path, Pillow maps a plain TIFF into memory and then turns it wrongly.
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
+        stream = io.BytesIO(path) if isinstance(path, bytes) else path.open("rb")
+        with warnings.catch_warnings(action="ignore"), stream:
             file = Image.open(stream, formats=_FORMATS)
             if file.width * file.height > most_pixels:
                 raise Image.DecompressionBombError
@@ -90,11 +110,12 @@ def opened(path: Path, most_pixels: int) -> Iterator[Image.Image]:
         raise BrokenPictureError(f"the picture cannot be opened ({error.strerror})") from None
     except Exception as error:
         # Pillow's decoders raise errors of many types on damaged files, and on pointers to files.
-        first_bytes(path)
+        if isinstance(path, Path):
+            first_bytes(path)
         raise BrokenPictureError("the picture is broken, or not yet whole") from error
 
 
-def _decoded(path: Path, most_pixels: int, side: int) -> Image.Image:
+def _decoded(path: Path | bytes, most_pixels: int, side: int) -> Image.Image:
     """Upright. A JPEG far above `side` is decoded smaller."""
     with opened(path, most_pixels) as file:
         file.draft(None, (2 * side, 2 * side))

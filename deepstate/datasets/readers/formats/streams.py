@@ -8,22 +8,31 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import chardet
 
 from deepstate.datasets import limits
+from deepstate.datasets.dialects import Dialect
+from deepstate.datasets.options import DataOptions
 from deepstate.errors import InputError
 
-# Detectors tell these apart surely. Among the other code pages they guess, and often wrongly.
-_SURE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# What Windows-1252 can decode and Western text seldom has: runs of accented letters, symbols
-# inside words, where Mac and DOS keep their accents, and the accents and quotes of UTF-8.
-_FOREIGN = re.compile(
-    rb"[\x80-\xff]{4,}|[\xc0-\xff]{3}"
-    rb"|(?<=[a-z])[\x82-\x84\x86-\x8b\x8e\x9f\xa1-\xa7\xb1\xb3\xb9\xbf](?=[a-z])"
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+# What people's programs save: Unicode, the code pages of Windows, and those of Mac and DOS.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949, 850)),
+    *("gb18030", "big5", "euc-jp", "iso8859-2", "koi8-r", "mac-roman"),
 )
-_UTF_8 = re.compile(rb"\xc3[\xa1-\xaa\xad-\xba]|\xe2\x80[\x90-\xa6]")
+# A code page is sure when it is so many times as likely as any other, on so many letters.
+_LEAD, _EVIDENCE = 1.25, 12
+# As UTF-8 writes an accent within a word, a quote, and a word of another script.
+_UTF_8 = re.compile(
+    rb"[a-z]\xc3[\xa1-\xbc]|\xe2\x80[\x90-\xa6]"
+    rb"|([\xce-\xd9][\x80-\xbf]){6}|([\xe0-\xed][\x80-\xbf]{2}){4}"
+)
 _BLOCK = 1 << 17
 _NAME_IT = "Save it as UTF-8, or name its encoding in data.encoding."
 # How the files start that stand in for data, or that are never opened.
@@ -67,7 +76,7 @@ class _Unpacked(gzip.GzipFile):
         super().__init__(fileobj=stream)
         self._name, self._bounds = path.name, (path.stat().st_size, limit)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         count = super().readinto(buffer)
         check_unpacked(self._name, self.tell(), *self._bounds)
         return count
@@ -105,15 +114,12 @@ def first_bytes(path: Path) -> bytes:
 
 
 def read_lines(
-    path: Path, encoding: str | None, limit: float, *, guess: bool, longest: int = limits.LINE
+    path: Path, encoding: str, limit: float, longest: int = limits.LINE, *, lenient: bool = False
 ) -> Iterator[str]:
-    """The lines of a text file, in one encoding, each ending in "\\n" however it ended on disk.
-
-    Any encoding but Unicode and Windows-1252 must be named, unless `guess` allows the likeliest.
-    """
-    name, number = _encoding(path, encoding, limit, guess), 0
+    """The lines of a text file, each ending in "\\n" however it ended on disk."""
+    number = 0
     with open_bytes(path, limit) as stream:
-        text = io.TextIOWrapper(stream, name, "replace" if guess else "strict")
+        text = io.TextIOWrapper(stream, encoding, "replace" if lenient else "strict")
         try:
             while line := text.readline(longest):
                 number += 1
@@ -123,39 +129,67 @@ def read_lines(
                 yield line.lstrip("\ufeff\x1a")
         except UnicodeError as error:
             where = f" after line {number}" if number else ""
-            raise InputError(f"{path.name} is not valid {name}{where}. {_NAME_IT}") from error
+            raise InputError(f"{path.name} is not valid {encoding}{where}. {_NAME_IT}") from error
 
 
 def read_text(path: Path) -> str:
     """A whole file, in its likeliest encoding."""
-    return path.read_bytes().decode(_encoding(path, None, float("inf"), guess=True), "replace")
+    encoding = text_encoding(path, DataOptions(), Dialect(), lenient=True)
+    return path.read_bytes().decode(encoding, "replace")
 
 
-def _encoding(path: Path, named: str | None, limit: float, guess: bool) -> str:
-    with open_bytes(path, limit) as stream:
-        # ASCII is the same in every encoding, so only what follows it can tell.
-        blocks = iter(lambda: stream.read(_BLOCK), b"")
-        sample = next((block for block in blocks if not block.isascii() or 0 in block), b"")
-    # A last byte that is no character would pass for UTF-8 that the sample cuts short.
-    end = b"\n\n\n\n" * (len(sample) < _BLOCK and 0 not in sample)
-    found = chardet.detect(sample + end, include_encodings=_SURE, compat_names=False)
-    name = found["encoding"] if sample else "utf-8"
+def text_encoding(
+    path: Path, options: DataOptions, dialect: Dialect, *, lenient: bool = False
+) -> str:
+    """Unicode shows itself. A code page is the setting's, or else the source's, or else sure."""
+    sample = _beyond_ascii(path, options.max_unpacked_gb)
+    if not sample:
+        return "utf-8"
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False
+    )
+    likeliest = found[0]["encoding"]
     # A byte-order mark is the file's own word, and a setting speaks of all files.
-    if named and name not in ("utf-8-sig", "utf-16", "utf-32"):
-        return named
-    if name is None:
+    if options.encoding and likeliest not in ("utf-8-sig", "utf-16", "utf-32"):
+        return options.encoding
+    if likeliest is None:
         raise InputError(
             f"{path.name} is not a table or an array that DeepState reads. "
             "Save it as CSV, xlsx, JSON Lines, Parquet, .npy or .npz."
         )
-    if name == "cp1252" and (mixed := _UTF_8.search(sample)) and not guess:
+    if likeliest.startswith("utf"):
+        return likeliest
+    if not lenient and (mixed := _UTF_8.search(sample)):
         words = sample[max(mixed.start() - 20, 0) : mixed.end()].decode(errors="replace")
         raise InputError(f"{path.name} is only partly UTF-8, as in {words!r}. {_NAME_IT}")
-    foreign = sum(map(len, _FOREIGN.findall(sample))) if name == "cp1252" else 0
-    if foreign and foreign > len(re.findall(rb"[\x80-\xff]", sample)) / 5:
-        name = chardet.detect(sample, prefer_superset=True)["encoding"] or name
-        if not guess and name != "Windows-1252":
+    close = [str(f["encoding"]) for f in found if f["confidence"] * _LEAD > found[0]["confidence"]]
+    return _code_page(path.name, sample, close or [likeliest], dialect, lenient)
+
+
+def _code_page(name: str, sample: bytes, likely: list[str], dialect: Dialect, lenient: bool) -> str:
+    """That of the earlier files, or Windows-1252, if it is `likely`. Another must stand alone."""
+    texts = {sample.decode(page, "replace"): page for page in reversed(likely)}
+    page = dialect.encoding or "cp1252"
+    if sample.decode(page, "replace") not in texts:
+        if dialect.encoding:
             raise InputError(
-                f"{path.name} is neither Unicode nor Windows-1252 (it may be {name}). {_NAME_IT}"
+                f"{name} looks like {likely[0]}, and the files before it are {page}. {_NAME_IT}"
             )
-    return name
+        sure = len(texts) == 1 and sum(byte > 127 for byte in sample) >= _EVIDENCE
+        if not sure and not lenient:
+            rivals = " or ".join(page for page in likely if page in texts.values())
+            raise InputError(f"{name} is not Unicode, and may be {rivals}. {_NAME_IT}")
+        page = likely[0]
+    dialect.encoding = page
+    return page
+
+
+def _beyond_ascii(path: Path, limit: float) -> bytes:
+    """The first lines that are not ASCII, which is the same in every encoding."""
+    with open_bytes(path, limit) as stream:
+        blocks = iter(lambda: stream.read(_BLOCK), b"")
+        block = next((block for block in blocks if not block.isascii() or 0 in block), b"")
+        if 0 in block:
+            return block
+        lines = (block + stream.readline(_BLOCK)).splitlines()
+    return b"".join(line + b"\n" for line in lines if not line.isascii())

@@ -1,30 +1,27 @@
 """Tables in any format, however saved, with every cell as text."""
 
 import logging
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from deepstate.datasets import limits
-from deepstate.datasets.files import is_plain
+from deepstate.datasets.files import TABLE_FORMATS
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Problem
+from deepstate.datasets.readers import formats
 from deepstate.datasets.readers.formats.annotations import QUESTION, without_rejected
-from deepstate.datasets.readers.formats.corpora import corpus_records
-from deepstate.datasets.readers.formats.delimited import ONE_COLUMN, Record, delimited_records
-from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, Start, find_start
-from deepstate.datasets.readers.formats.records import json_records, parquet_records
-from deepstate.datasets.readers.formats.streams import first_bytes, read_lines
-from deepstate.datasets.readers.formats.workbooks import workbook_records
+from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, Start, find_start, named_header
+from deepstate.datasets.readers.formats.numbers import is_word
+from deepstate.datasets.readers.formats.ragged import gathered, ragged_ends, trimmed
+from deepstate.datasets.readers.formats.table_file import Record, Records, TableFile
 from deepstate.datasets.readers.names import LABEL, TEXT, name_key
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
-
-_JSON = r'\s*(\[\s*)?\{\s*"[^"]*"\s*:'
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class TableStream:
     """`top` shows the first rows. `records` yields every row, those too, with its line, once."""
 
     top: Table
-    records: Iterator[Record | Problem]
+    records: Records
 
     def whole(self) -> tuple[list[int], list[list[str]]]:
         """The lines and the cells of all rows, of which none may be bad."""
@@ -73,7 +70,7 @@ def read_table(
         options = DataOptions(encoding=encoding, sheet=sheet)
     except ValueError:
         raise InputError(f'"{encoding}" is not an encoding such as cp1251 or shift_jis.') from None
-    stream = stream_table(path, options, expect=expect, guess_encoding=True)
+    stream = stream_table(TableFile(path, options, expect=expect, lenient=True))
     lines, rows = stream.whole()
     columns = stream.top.columns
     if len(asked := [name for name in columns if name.startswith(QUESTION)]) == 1:
@@ -81,57 +78,30 @@ def read_table(
     return Table(columns, rows, lines, stream.top.header)
 
 
-def stream_table(
-    path: Path,
-    options: DataOptions,
-    *,
-    expect: Sequence[str] = (),
-    guess_encoding: bool = False,
-    classes: Collection[str] | None = None,
-    within: str = "",
-) -> TableStream:
+def stream_table(file: TableFile, within: str = "") -> TableStream:
     """A table of any size. Its format is judged by content. An empty file has no columns.
 
-    `classes` are given for a table that need have no labels. `within` is the file's path in a
-    folder, where a part such as "label=cat" adds a column.
+    `within` is the file's path in a folder, where a part such as "label=cat" adds a column.
     """
-    records = _filled(_records(path, options, expect, guess_encoding, classes), path.name)
+    modules = (import_module(f"{formats.__name__}.{name}") for name in TABLE_FORMATS)
+    records = _filled(next(filter(None, (m.records(file) for m in modules))), file.name)
     top = list(islice(records, SAMPLE_ROWS))
     good = [record for record in top if not isinstance(record, Problem)]
     if not good:
         return TableStream(Table([], [], []), chain(top, records))
+    if good[0][0] and (ragged := _ragged_table(file, good, chain(top, records))):
+        return ragged
 
-    start = Start(0, header=True)
-    if good[0][0] and is_plain(path.name) and all(len(cells) == 1 for _, cells in good):
-        # In a list of texts, any short first line would pass for a header.
-        first = name_key(good[0][1][0])
-        named = first in map(name_key, (*TEXT, *LABEL, *expect))
-        doubtful = first in map(name_key, TEXT[2:]) and first not in map(name_key, expect)
-        start = Start(0, named if options.header is None else options.header, doubtful=doubtful)
-    elif good[0][0]:
-        start = find_start([cells for _, cells in good], expect, options.header)
-    row, header = start.row, start.header
-    line, names = good[row]
-    width = len(names)
-    if header:
-        while not names[width - 1].strip():
-            width -= 1
-        columns = [name.strip() for name in names[:width]]
-    else:
-        columns = [str(number + 1) for number in range(width)]
-
-    if start.doubtful and options.header is None:
-        taken = "the names of the columns" if header else "a row"
-        logger.warning(
-            "%s, line %d (%s) is read as %s. If it is not, set data.header to %s.",
-            *(path.name, line, some(names, 3), taken, str(not header).lower()),
-        )
+    start = _start(file, good) if good[0][0] else Start(0, header=True)
+    (line, names), header = good[start.row], start.header
+    columns = [name.strip() for name in trimmed(names)] if header else _numbered(len(names))
+    width = len(columns)
     parts = [part.partition("=") for part in within.split("/")[:-1]] if header else []
     added = {key: unquote(value) for key, sign, value in parts if sign and key not in columns}
     more = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in added.values()]
     columns += added
 
-    def body(all_records: Iterable[Record | Problem]) -> Iterator[Record | Problem]:
+    def body(all_records: Iterable[Record | Problem]) -> Records:
         for record in all_records:
             if isinstance(record, Problem):
                 if record.line > line:
@@ -141,12 +111,77 @@ def stream_table(
                 cells = record[1] if len(record[1]) == width else _fit(record[1], width)
                 yield record[0], cells + more if more else cells
 
-    shown = [record for record in body(top) if not isinstance(record, Problem)]
-    table = Table(columns, [cells for _, cells in shown], [number for number, _ in shown], header)
+    table = _table(columns, body(top), header)
     return TableStream(table, without_rejected(columns, table.rows, body(chain(top, records))))
 
 
-def _filled(records: Iterable[Record | Problem], name: str) -> Iterator[Record | Problem]:
+def _start(file: TableFile, top: Sequence[Record]) -> Start:
+    """Where the table starts. A header is there if the settings or the earlier files say so."""
+    sample, told, earlier = [cells for _, cells in top], file.options.header, file.dialect.header
+    if file.plain and all(len(cells) == 1 for cells in sample):
+        # In a list of texts, any short first line would pass for a header.
+        first = name_key(sample[0][0])
+        sure = first in map(name_key, (*TEXT[:2], *file.expect))
+        likely = earlier is not False and first in map(name_key, (*TEXT, *LABEL))
+        start = Start(0, sure or likely if told is None else told, doubtful=likely and not sure)
+    else:
+        named = named_header(sample, file.expect) if told is None and earlier is False else None
+        if named and (named.score > 1 or sample[named.row] == ["text"]):
+            raise InputError(
+                f"{file.name} has a header, and the files before it have none. Write it like them."
+            )
+        start = find_start(sample, file.expect, earlier if told is None else told)
+    if start.doubtful and told is None and earlier is None:
+        line, cells = top[start.row]
+        taken = "the names of the columns" if start.header else "a row"
+        logger.warning(
+            "%s, line %d (%s) is read as %s. If it is not, set data.header to %s.",
+            *(file.name, line, some(cells, 3), taken, str(not start.header).lower()),
+        )
+    if earlier is None:
+        file.dialect.header = start.header
+    return start
+
+
+def _ragged_table(file: TableFile, top: list[Record], records: Records) -> TableStream | None:
+    """The table of series of unequal length, if it is one and no header names each step."""
+    options, (line, first) = file.options, top[0]
+    header = len(top) > 1 and options.header is not False and all(map(is_word, trimmed(first)))
+    rows = top[1:] if header else top
+    sample = [cells for _, cells in rows]
+    if options.kind == "text" or options.window or file.dialect.layout not in (None, "lists"):
+        return None
+    if named_header([cells for _, cells in top], file.expect) and not header:
+        return None
+    named = (options.label_column, options.id_column, options.group_column)
+    ends = file.dialect.ragged or ragged_ends(sample, named)
+    if ends is None or (header and len(trimmed(first)) > sum(ends) + 1):
+        return None
+    file.dialect.ragged, file.dialect.header, width = ends, header, sum(ends) + 1
+    columns = _numbered(width)
+    if header:
+        columns[: len(trimmed(first))] = [name.strip() for name in trimmed(first)]
+    body = (r for r in records if isinstance(r, Problem) or not (header and r[0] == line))
+    table = _table(columns, (_gathered(record, ends) for record in rows), header)
+    return TableStream(table, (_gathered(record, ends) for record in body))
+
+
+def _gathered(record: Record | Problem, ends: tuple[int, int]) -> Record | Problem:
+    if isinstance(record, Problem):
+        return record
+    return record[0], _fit(gathered(record[1], *ends), sum(ends) + 1)
+
+
+def _table(columns: list[str], records: Records, header: bool) -> Table:
+    good = [record for record in records if not isinstance(record, Problem)]
+    return Table(columns, [cells for _, cells in good], [line for line, _ in good], header)
+
+
+def _numbered(width: int) -> list[str]:
+    return [str(number + 1) for number in range(width)]
+
+
+def _filled(records: Records, name: str) -> Records:
     blank = 0
     for record in records:
         if isinstance(record, Problem) or any(map(str.strip, record[1])):
@@ -158,34 +193,5 @@ def _filled(records: Iterable[Record | Problem], name: str) -> Iterator[Record |
 
 
 def _fit(cells: list[str], width: int) -> list[str]:
-    end = len(cells)
-    while end > width and not cells[end - 1].strip():
-        end -= 1
-    return cells[:end] + [""] * (width - end)
-
-
-def _records(
-    path: Path,
-    options: DataOptions,
-    expect: Sequence[str],
-    guess_encoding: bool,
-    classes: Collection[str] | None,
-) -> Iterator[Record | Problem]:
-    magic, limit, name = first_bytes(path), options.max_unpacked_gb, path.name
-    if magic.startswith(b"PK\x03\x04"):
-        return workbook_records(path, options.sheet, expect, limit)
-    if magic.startswith(b"PAR1"):
-        return parquet_records(path, limit)
-    # Tools write a whole JSON list on one line.
-    longest = limits.JSON_LINE if re.search(r"(?i)\.json(\.gz)?$", name) else limits.LINE
-    lines = read_lines(path, options.encoding, limit, guess=guess_encoding, longest=longest)
-    top = list(islice(lines, 200))
-    lines, start = chain(top, lines), "".join(line[:2000].rstrip("\n") + "\n" for line in top)
-    plain = is_plain(name)
-    if plain and options.txt == "lines":
-        return delimited_records(lines, name, expect, ONE_COLUMN, plain=True, classes=classes)
-    if re.search(r"(?i)\.(jsonl?|ndjson)(\.gz)?$", name) or re.match(_JSON, start):
-        return json_records(lines, name)
-    return corpus_records(start, lines, name) or delimited_records(
-        lines, name, expect, options.delimiter, plain=plain, classes=classes
-    )
+    filled = cells[:width] + trimmed(cells[width:])
+    return filled + [""] * (width - len(filled))

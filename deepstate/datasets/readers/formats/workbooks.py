@@ -9,33 +9,41 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from deepstate.datasets import limits
-from deepstate.datasets.readers.formats.delimited import Record
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, filled, named_header
 from deepstate.datasets.readers.formats.streams import check_unpacked, damaged, readable
+from deepstate.datasets.readers.formats.table_file import Record, Records, TableFile
 from deepstate.datasets.readers.names import name_key
 from deepstate.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 logger = logging.getLogger(__name__)
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
-def workbook_records(
-    path: Path, sheet: str | None, expect: Sequence[str], limit: float
-) -> Iterator[Record]:
+def records(file: TableFile) -> Records | None:
+    return _rows(file) if file.magic.startswith(b"PK\x03\x04") else None
+
+
+def _rows(file: TableFile) -> Records:
     import openpyxl
 
+    path, options = file.path, file.options
     with readable(path), zipfile.ZipFile(path) as archive:
-        _check_size(archive, path, limit)
+        _check_size(archive, path, options.max_unpacked_gb)
     # Given a stream, openpyxl does not judge the file by its name.
     with path.open("rb") as stream:
         try:
             with warnings.catch_warnings(action="ignore"):
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            yield from _records(_choose_sheet(book, path.name, sheet, expect))
+            yield from _records(_choose_sheet(book, path.name, options.sheet, file.expect))
         except InputError:
             raise
         except Exception as error:
@@ -63,7 +71,9 @@ def _check_size(archive: zipfile.ZipFile, path: Path, limit: float) -> None:
                 )
 
 
-def _choose_sheet(book: Any, source: str, wanted: str | None, expect: Sequence[str]) -> Any:
+def _choose_sheet(
+    book: "Workbook", source: str, wanted: str | None, expect: Sequence[str]
+) -> "ReadOnlyWorksheet":
     sheets = book.worksheets
     titles = [sheet.title for sheet in sheets]
     if wanted is not None:
@@ -75,7 +85,7 @@ def _choose_sheet(book: Any, source: str, wanted: str | None, expect: Sequence[s
             f"Its sheets: {', '.join(titles)}."
         )
 
-    def merit(sheet: Any) -> tuple[int, int]:
+    def merit(sheet: "ReadOnlyWorksheet") -> tuple[int, int]:
         sample = [cells for _, cells in islice(_records(sheet), SAMPLE_ROWS) if filled(cells)]
         start = named_header(sample, expect)
         return (start.score if start else 0), len(sample)
@@ -100,7 +110,7 @@ def _choose_sheet(book: Any, source: str, wanted: str | None, expect: Sequence[s
     return chosen
 
 
-def _records(sheet: Any) -> Iterator[Record]:
+def _records(sheet: "ReadOnlyWorksheet") -> Iterator[Record]:
     # Some programs record a wrong size, which would cut the sheet short.
     sheet.reset_dimensions()
     rows = enumerate(sheet.iter_rows(), 1)
@@ -112,7 +122,7 @@ def _records(sheet: Any) -> Iterator[Record]:
         yield from ((number, [_shown(cell) for cell in cells]) for number, cells in block)
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: "ReadOnlyCell") -> str:
     value = cell.value
     if value is None:
         return ""

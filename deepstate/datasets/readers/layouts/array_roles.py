@@ -11,7 +11,7 @@ from pathlib import Path
 from deepstate.datasets.files import holds_data, sort_of
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.formats.arrays import StoredArray
-from deepstate.datasets.readers.reading import Reading
+from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError, did_you_mean, some
 
 _ROLE_OF = {
@@ -26,6 +26,7 @@ _ROLE_OF = {
     )
     for word in role_words
 }
+_CLASS_NAMES = re.compile(r"classes|(class|label|target)names")
 _ROLE_ORDER = ("label", "length", "group", "split", "id", "values")
 _FILE_ENDING = re.compile(r"([.-]idx\d?(-\w+)?|-ubyte|\.\w+)(\.gz)?$", re.IGNORECASE)
 
@@ -64,14 +65,14 @@ def side_files(file: Path, neighbours: dict[Path, list[Path]], *, labeled: bool)
     return found
 
 
-def value_keys(arrays: Mapping[str, StoredArray], name: str, reading: Reading) -> list[str]:
+def value_keys(arrays: Mapping[str, StoredArray], name: str, request: Request) -> list[str]:
     """The array that holds the rows, or one for each split."""
-    wanted = reading.options.values_key
+    wanted = request.options.values_key
     if wanted and "" not in arrays:
         if wanted not in arrays:
             raise _refusal(name, f'has no "{wanted}".{did_you_mean(wanted, arrays)}', arrays)
         return [wanted]
-    named = {reading.named(role) for role in ("label", "id", "group", "split")} - {""}
+    named = {request.named(role) for role in ("label", "id", "group", "split")} - {""}
     keys = [
         key
         for key, array in arrays.items()
@@ -97,8 +98,17 @@ def _refusal(name: str, message: str, arrays: Mapping[str, StoredArray]) -> Inpu
     return InputError(f"{name} {message} It holds: {listed or 'nothing'}.")
 
 
+def class_names(arrays: Mapping[str, StoredArray], sides: Mapping[str, StoredArray]) -> list[str]:
+    """What an array such as `classes` or `label_names` calls the numbered labels."""
+    for key, array in arrays.items():
+        listed = len(array.shape) == 1 and array.dtype.kind in "US" and array not in sides.values()
+        if listed and _CLASS_NAMES.fullmatch(names.name_key(key)):
+            return [str(name) for name in array.load().astype(str)]
+    return []
+
+
 def side_arrays(
-    arrays: Mapping[str, StoredArray], key: str, reading: Reading, *, alone: bool
+    arrays: Mapping[str, StoredArray], key: str, request: Request, *, alone: bool
 ) -> dict[str, StoredArray]:
     """By role, the arrays of an .npz that go with the rows under `key`.
 
@@ -116,11 +126,11 @@ def side_arrays(
         if role not in ("", "values", *sides):
             sides[role] = others[other]
     unnamed = [other for other in fitting if not _parse(other)[0] and other != "is_test"]
-    if "label" not in sides and len(unnamed) == 1 and not reading.options.labels_path:
+    if "label" not in sides and len(unnamed) == 1 and not request.options.labels_path:
         sides["label"] = others[unnamed[0]]
 
     for role in ("label", "id", "group", "split"):
-        name = reading.named(role)
+        name = request.named(role)
         if name == "":
             sides = {r: a for r, a in sides.items() if r.replace("is_test", "split") != role}
         elif name:
@@ -128,6 +138,6 @@ def side_arrays(
             found = [a for k, a in others.items() if {*names.words(k)} in (wanted, wanted | own)]
             if found:
                 sides[role] = found[0]
-            elif reading.labeled and others and role != "id" and not reading.options.labels_path:
+            elif request.labeled and others and role != "id" and not request.options.labels_path:
                 raise _refusal(arrays[key].name, f'has no "{name}" beside it.', arrays)
     return sides

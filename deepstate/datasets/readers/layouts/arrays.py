@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deepstate.datasets.classes import takes_names
 from deepstate.datasets.files import without_ending
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
@@ -12,62 +13,73 @@ from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import NoLabelsError
 from deepstate.datasets.readers.formats.arrays import StoredArray, holds_arrays, open_arrays
 from deepstate.datasets.readers.layouts import shapes
-from deepstate.datasets.readers.layouts.array_roles import side_arrays, side_files, value_keys
+from deepstate.datasets.readers.layouts.array_roles import (
+    class_names,
+    side_arrays,
+    side_files,
+    value_keys,
+)
 from deepstate.datasets.readers.layouts.label_files import as_cells, as_labels, labels_from_file
-from deepstate.datasets.readers.reading import Reading, text_chunk
+from deepstate.datasets.readers.request import Request, text_chunk
 from deepstate.errors import InputError
 
 
 def read_arrays(
-    file: Path, reading: Reading, given: Mapping[str, str] | None = None
+    file: Path, request: Request, given: Mapping[str, str] | None = None
 ) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
-    arrays = open_arrays(file, reading.options.max_unpacked_gb)
-    whole = given or (reading.like and reading.like.whole_files and reading.kind == "series")
+    arrays = open_arrays(file, request.options.max_unpacked_gb)
+    whole = given or (request.like and request.like.whole_files and request.kind == "series")
     single = "" in arrays and len(arrays[""].shape) in (1, 2) and arrays[""].dtype.kind in "iuf"
     single = single and arrays[""].size > 0
-    if whole and single and not side_files(file, reading.neighbours, labeled=reading.labeled):
-        yield _one_series(arrays[""], reading.source(file), given or {}, reading)
+    if whole and single and not side_files(file, request.neighbours, labeled=request.labeled):
+        yield _one_series(arrays[""], request.source(file), given or {}, request)
         return
-    keys = value_keys(arrays, file.name, reading)
+    keys = value_keys(arrays, file.name, request)
     first = 1
     for key in keys:
         values = arrays[key]
         count = values.shape[0]
-        sides = side_arrays(arrays, key, reading, alone=len(keys) == 1)
-        columns, lengths = _columns(file, sides, count, reading)
+        sides = side_arrays(arrays, key, request, alone=len(keys) == 1)
+        listed = class_names(arrays, sides) if request.labeled else []
+        columns, lengths = _columns(file, sides, count, request)
+        name_of = {str(number): name for number, name in enumerate(listed)}
+        numbered = {*columns.get("label", ())} <= {"", "-1", *name_of}
+        if listed and numbered and takes_names(listed, request.classes):
+            columns["label"] = [name_of.get(label, "") for label in columns["label"]]
+            request.dialect(file).class_names["label"] = listed
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
         pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
         hint: Kind | None = (
             "series"
-            if lengths is not None or reading.options.channels_first
+            if lengths is not None or request.options.channels_first
             else "image"
             if pictured
             else None
         )
-        yield from _chunks(values, reading.source(file), first, columns, lengths, hint, reading)
+        yield from _chunks(values, request.source(file), first, columns, lengths, hint, request)
         first += count
 
 
 def _one_series(
-    array: StoredArray, source: str, given: Mapping[str, str], reading: Reading
+    array: StoredArray, source: str, given: Mapping[str, str], request: Request
 ) -> Chunk:
-    turned = shapes.channels_first(array.shape, reading, source)
-    shapes.check_size("series", array.shape[:: -1 if turned else 1], reading, source)
+    turned = shapes.channels_first(array.shape, request, source)
+    shapes.check_size("series", array.shape[:: -1 if turned else 1], request, source)
     values = array.load().T if turned else array.load()
     columns = {role: [cell] for role, cell in {**given, "id": without_ending(source)}.items()}
-    return shapes.series_chunk(reading, values.reshape(1, len(values), -1), source, [0], columns)
+    return shapes.series_chunk(request, values.reshape(1, len(values), -1), source, [0], columns)
 
 
 def _columns(
-    file: Path, sides: dict[str, StoredArray], count: int, reading: Reading
+    file: Path, sides: dict[str, StoredArray], count: int, request: Request
 ) -> tuple[dict[str, list[str]], shapes.Array | None]:
-    beside = side_files(file, reading.neighbours, labeled=reading.labeled)
+    beside = side_files(file, request.neighbours, labeled=request.labeled)
     for role, path in beside.items():
-        if role not in (*sides, "label") and reading.named(role) != "" and holds_arrays(path):
-            sides[role] = next(iter(open_arrays(path, reading.options.max_unpacked_gb).values()))
-    if not reading.labeled:
+        if role not in (*sides, "label") and request.named(role) != "" and holds_arrays(path):
+            sides[role] = next(iter(open_arrays(path, request.options.max_unpacked_gb).values()))
+    if not request.labeled:
         sides = {role: sides[role] for role in ("id", "group", "length") if role in sides}
     for side in sides.values():
         if side.shape[:1] != (count,):
@@ -86,17 +98,17 @@ def _columns(
         columns["split"] = np.where(sides.pop("is_test").load(), "test", "train").tolist()
     for role, side in sides.items():
         columns[role] = (as_labels if role == "label" else as_cells)(side.load(), side.name)
-    if reading.labeled and "label" not in columns:
-        named = reading.options.labels_path
+    if request.labeled and "label" not in columns:
+        named = request.options.labels_path
         # By position, the named labels fit the first file alone, and not the user's own test set.
-        own = Path(named) if named and (reading.like is None or "id" in columns) else None
+        own = Path(named) if named and (request.like is None or "id" in columns) else None
         labels = own or beside.get("label")
         if labels is None:
             raise NoLabelsError(
                 f'{file.name} has no labels. Save them under the key "y" of an .npz, '
                 "or name their array in data.label_column or their file in data.labels_path."
             )
-        columns = labels_from_file(labels, range(count), columns.get("id"), reading) | columns
+        columns = labels_from_file(labels, range(count), columns.get("id"), request) | columns
     return columns, lengths
 
 
@@ -107,7 +119,7 @@ def _chunks(
     columns: Mapping[str, Sequence[str]],
     lengths: shapes.Array | None,
     hint: Kind | None,
-    reading: Reading,
+    request: Request,
 ) -> Iterator[Chunk]:
     if not values.shape[0]:
         return
@@ -115,34 +127,34 @@ def _chunks(
     kind: Kind = "text"
     nan_padding = turned = False
     if values.dtype.kind in "US":
-        if reading.kind not in (None, "text"):
-            raise InputError(f"{values.name} holds texts, but the data is {reading.kind}.")
+        if request.kind not in (None, "text"):
+            raise InputError(f"{values.name} holds texts, but the data is {request.kind}.")
     elif values.dtype.kind not in "biufO" or 0 in shape:
         raise InputError(f"{values.name} holds {values.dtype} {values.shape}, not rows of numbers.")
     else:
         if shape:
-            shapes.check_size("image", shape, reading, source)
+            shapes.check_size("image", shape, request, source)
         sample = next(values.blocks(max(1, min(500, 1_000_000 * values.shape[0] // values.size))))
-        kind = shapes.guess_kind(sample, reading, source, hint)
-        turned = kind == "series" and shapes.channels_first(shape, reading, source)
+        kind = shapes.guess_kind(sample, request, source, hint)
+        turned = kind == "series" and shapes.channels_first(shape, request, source)
         sample = sample.swapaxes(1, 2) if turned else sample
-        shapes.check_size(kind, sample.shape[1:], reading, source)
+        shapes.check_size(kind, sample.shape[1:], request, source)
         nan_padding = kind == "series" and shapes.padded_with_nan(sample)
 
     start = 0
     width = (values.dtype.itemsize // 4,) if kind == "text" else shape
-    for block in values.blocks(reading.rows_at_once(width)):
+    for block in values.blocks(request.rows_at_once(width)):
         part = slice(start, start + len(block))
         lines = range(first + part.start, first + part.stop)
         own = {role: cells[part] for role, cells in columns.items()}
         start = part.stop
         if kind == "text":
-            yield text_chunk(reading, as_cells(block, values.name), source, lines, own)
+            yield text_chunk(request, as_cells(block, values.name), source, lines, own)
         elif kind == "image":
-            yield shapes.image_chunk(reading, block, source, lines, own)
+            yield shapes.image_chunk(request, block, source, lines, own)
         else:
             block = block.swapaxes(1, 2) if turned else block
             real = None if lengths is None else lengths[part]
             yield shapes.series_chunk(
-                reading, block, source, lines, own, lengths=real, nan_padding=nan_padding
+                request, block, source, lines, own, lengths=real, nan_padding=nan_padding
             )

@@ -11,10 +11,10 @@ from urllib.parse import unquote
 from deepstate.datasets.files import is_plain, list_files, sort_of
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.columns import ColumnRoles, NoLabelsError, expected_names
-from deepstate.datasets.readers.formats.streams import first_bytes, read_lines
+from deepstate.datasets.readers.columns import ColumnRoles, NoLabelsError
+from deepstate.datasets.readers.formats.streams import first_bytes, read_lines, text_encoding
 from deepstate.datasets.readers.formats.tables import stream_table
-from deepstate.datasets.readers.reading import Reading, text_chunk
+from deepstate.datasets.readers.request import Request, text_chunk
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ def item_columns(items: Sequence[Item]) -> dict[str, list[str]]:
     return {role: [item.cells.get(role, "") for item in items] for role in roles}
 
 
-def class_folders(files: Sequence[Path], reading: Reading) -> dict[Path, dict[str, str]]:
+def class_folders(files: Sequence[Path], request: Request) -> dict[Path, dict[str, str]]:
     """For the files in class folders, their label and the split of any folder above that."""
-    folders = {file: parts for file in files if (parts := reading.source(file).split("/")[:-1])}
+    folders = {file: parts for file in files if (parts := request.source(file).split("/")[:-1])}
     # An unpacked archive often has one folder around everything.
     while len({p[0] for p in folders.values()}) == 1 and any(len(p) > 1 for p in folders.values()):
         if sum(len(parts) > 1 for parts in folders.values()) < 0.9 * len(folders):
@@ -50,51 +50,50 @@ def class_folders(files: Sequence[Path], reading: Reading) -> dict[Path, dict[st
     return {f: {"label": p[1], "split": splits[p[0]]} for f, p in folders.items() if len(p) > 1}
 
 
-def labeled_items(files: Sequence[Path], tables: Sequence[Path], reading: Reading) -> list[Item]:
+def labeled_items(files: Sequence[Path], tables: Sequence[Path], request: Request) -> list[Item]:
     """The files with what a table of them says, or else their folders."""
-    named, listed = reading.options.labels_path, []
-    if reading.labeled and named and reading.like is None:
-        listed = listed_in(Path(named), files, reading)
+    named, listed = request.options.labels_path, []
+    if request.labeled and named and request.like is None:
+        listed = listed_in(Path(named), files, request)
         if not listed:
             raise InputError(f"{named} has no column with the names of the files. Add one.")
     else:
-        if not reading.labeled and reading.root.is_dir():
+        if not request.labeled and request.root.is_dir():
             # A table that came with earlier files may also give the ids of these.
-            others = (file for file in list_files(reading.root) if not is_plain(file.name))
+            others = (file for file in list_files(request.root) if not is_plain(file.name))
             tables = [*{*tables, *(file for file in others if sort_of(file.name) == "table")}]
         for table in sorted(tables):
             try:
-                listed += listed_in(table, files, reading)
+                listed += listed_in(table, files, request)
             except InputError as error:
-                logger.warning("%s is left out: %s", reading.source(table), error)
+                logger.warning("%s is left out: %s", request.source(table), error)
     cells = {item.file: item.cells for item in listed}
-    if not reading.labeled:
+    if not request.labeled:
         return [Item(file, cells.get(file, {})) for file in files]
     cause = "the table of labels does not list them" if listed else "they are in no class folder"
-    cells = cells or class_folders(files, reading)
+    cells = cells or class_folders(files, request)
     if not listed and len(cells) < len(files) / 2:
         raise NoLabelsError(
-            f"The files in {reading.root} have no labels. Put them in one folder a class, "
+            f"The files in {request.root} have no labels. Put them in one folder a class, "
             "or name a table of file names and labels in data.labels_path."
         )
-    if loose := [reading.source(file) for file in files if file not in cells]:
+    if loose := [request.source(file) for file in files if file not in cells]:
         logger.warning("Left out, since %s: %s", cause, some(loose))
     return listed or [Item(*found) for found in cells.items()]
 
 
-def listed_in(table: Path, files: Sequence[Path] | None, reading: Reading) -> list[Item]:
+def listed_in(table: Path, files: Sequence[Path] | None, request: Request) -> list[Item]:
     """The files that a table lists by path, name or name without ending.
 
     They are looked for among `files`, or else among the pictures in the table's own folder.
     """
-    options = reading.options.model_copy(update={"txt": "auto"})
-    stream = stream_table(table, options, expect=expected_names(reading))
-    roles = ColumnRoles(stream.top, table.name, reading)
+    stream = stream_table(request.table_file(table, txt="auto"))
+    roles = ColumnRoles(stream.top, table.name, request)
     if files is None:
         files = [file for file in list_files(table.parent) if sort_of(file.name) == "picture"]
     known: dict[str, Path | None] = {}
     for file in files:
-        for name in {file.name, file.name.replace(" ", "_"), file.stem, reading.source(file)}:
+        for name in {file.name, file.name.replace(" ", "_"), file.stem, request.source(file)}:
             known[name] = None if name in known else file
 
     def find(cell: str) -> Path:
@@ -111,48 +110,48 @@ def listed_in(table: Path, files: Sequence[Path] | None, reading: Reading) -> li
     if column is None or not stream.top.rows:
         return []
     meta = dict(roles.meta)
-    if reading.labeled:
+    if request.labeled:
         meta["label"] = roles.label_column([column])
     rows = stream.whole()[1]
     return [Item(find(row[column]), {r: row[c] for r, c in meta.items()}) for row in rows]
 
 
-def documents_among(files: Sequence[Path], reading: Reading) -> list[Path]:
+def documents_among(files: Sequence[Path], request: Request) -> list[Path]:
     """The .txt files that are one text each. A pool's are so if the labeled data's were."""
-    texts, like = [file for file in files if is_plain(file.name)], reading.like
-    if reading.options.txt != "auto":
-        return texts if reading.options.txt == "documents" else []
-    if not texts or not reading.root.is_dir() or reading.kind not in (None, "text"):
+    texts, like = [file for file in files if is_plain(file.name)], request.like
+    if request.options.txt != "auto":
+        return texts if request.options.txt == "documents" else []
+    if not texts or not request.root.is_dir() or request.kind not in (None, "text"):
         return []
-    if not reading.labeled:
+    if not request.labeled:
         if len(texts) > 1 and not (like and like.whole_files):
             doubt = "each line of a .txt file is one text. If each file is one, set data.txt to "
-            reading.tell(reading.root.name, f"{doubt}documents; if not, to lines.", logging.WARNING)
+            request.tell(request.root.name, f"{doubt}documents; if not, to lines.", logging.WARNING)
         return texts if like and like.whole_files else []
-    labeled = (reading.options.labels_path and len(texts) > 1) or class_folders(texts, reading)
-    return texts if labeled and not all(_is_table(f, reading) for f in texts[-5:]) else []
+    labeled = (request.options.labels_path and len(texts) > 1) or class_folders(texts, request)
+    return texts if labeled and not all(_is_table(f, request) for f in texts[-5:]) else []
 
 
-def _is_table(file: Path, reading: Reading) -> bool:
-    top = stream_table(file, reading.options, expect=expected_names(reading)).top
-    roles = ColumnRoles(top, file.name, reading)
+def _is_table(file: Path, request: Request) -> bool:
+    top = stream_table(request.table_file(file)).top
+    roles = ColumnRoles(top, file.name, request)
     return bool(roles.numeric) or (len(top.columns) > 1 and (top.header or len(top.rows) > 2))
 
 
-def read_documents(items: Sequence[Item], reading: Reading) -> Iterator[Chunk]:
-    options = reading.options
+def read_documents(items: Sequence[Item], request: Request) -> Iterator[Chunk]:
+    options = request.options
 
     def read(file: Path) -> str:
         first_bytes(file)
-        text = ""
-        for line in read_lines(file, options.encoding, options.max_unpacked_gb, guess=False):
+        text, encoding = "", text_encoding(file, options, request.dialect(file))
+        for line in read_lines(file, encoding, options.max_unpacked_gb):
             text += line
             if len(text) > 10 * options.max_text_length:
                 break
         return text
 
-    step = reading.rows_at_once([options.max_text_length])
+    step = request.rows_at_once([options.max_text_length])
     for start in range(0, len(items), step):
         part = items[start : start + step]
-        texts, sources = [read(i.file) for i in part], [reading.source(i.file) for i in part]
-        yield text_chunk(reading, texts, sources, [0] * len(part), item_columns(part))
+        texts, sources = [read(i.file) for i in part], [request.source(i.file) for i in part]
+        yield text_chunk(request, texts, sources, [0] * len(part), item_columns(part))

@@ -1,6 +1,7 @@
 """Labels and ids that are kept apart from the rows: in arrays, or in a table of their own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.files import without_ending
 from deepstate.datasets.readers import names
-from deepstate.datasets.readers.columns import ColumnRoles, expected_names
+from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays, open_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
-from deepstate.datasets.readers.reading import Reading
+from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError
 
 
@@ -44,13 +45,13 @@ def as_labels(array: NDArray[Any], name: str) -> list[str]:
 
 
 def labels_from_file(
-    path: Path, lines: Sequence[int], ids: Sequence[str] | None, reading: Reading
+    path: Path, lines: Sequence[int], ids: Sequence[str] | None, request: Request
 ) -> dict[str, list[str]]:
     """The labels of the rows on these lines, with any id, group and split that their table has.
 
     Rows are matched by id or file name when both sides have one, and else by position.
     """
-    columns = dict(label_columns(path, reading))
+    columns = dict(label_columns(path, request))
     own = [int(line) for line in columns.pop("line", ())]
     ranges = [columns.pop(role) for role in ("start", "end") if role in columns]
     if ranges and len({*columns.get("id", ())}) < len(ranges[0]) != len(lines):
@@ -85,30 +86,30 @@ def rows_of(ids: Sequence[str], listed: Sequence[str]) -> list[list[int]]:
     return [rows.get(name) or rows.get(name.rpartition("/")[2], []) for name in ids]
 
 
-def label_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
+def label_columns(path: Path, request: Request) -> dict[str, list[str]]:
     """By role, the columns of a file of labels. Labeled time ranges have a start and an end."""
-    if path not in reading.label_files:
+    if path not in request.label_files:
         read = _array_columns if holds_arrays(path) else _table_columns
-        reading.label_files[path] = read(path, reading)
-    return reading.label_files[path]
+        request.label_files[path] = read(path, request)
+    return request.label_files[path]
 
 
-def _array_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
-    arrays = open_arrays(path, reading.options.max_unpacked_gb)
+def _array_columns(path: Path, request: Request) -> dict[str, list[str]]:
+    arrays = open_arrays(path, request.options.max_unpacked_gb)
     keys = [key for key in arrays if len(arrays) == 1 or key.casefold() in names.LABEL]
     if not keys:
         raise InputError(f'{path.name} has no array of labels. Save them under the key "y".')
     return {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name)}
 
 
-def _table_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
+def _table_columns(path: Path, request: Request) -> dict[str, list[str]]:
     # These settings describe the file of rows.
-    options = reading.options.model_copy(update={"txt": "auto", "header": None})
-    table = stream_table(path, options, expect=[*expected_names(reading), "start", "end"])
+    file = request.table_file(path, txt="auto", header=None)
+    table = stream_table(replace(file, expect=[*file.expect, "start", "end"]))
     lines, rows = table.whole()
     if len(table.top.columns) <= 1:
         return {"label": [row[0] for row in rows], "line": [*map(str, lines)]}
-    roles = ColumnRoles(table.top, path.name, reading)
+    roles = ColumnRoles(table.top, path.name, request)
     meta = {role: column for role, column in roles.meta.items() if role != "answer"}
     files = roles.usual((*names.PICTURE, *names.RECORDING))
     if (series := files[0] if files and "id" not in meta else roles.series_id()) is not None:
@@ -117,6 +118,6 @@ def _table_columns(path: Path, reading: Reading) -> dict[str, list[str]]:
         meta |= {"start": starts[0], "end": ends[0]}
     meta["label"] = roles.label_column(list(meta.values()))
     columns = {role: [row[column].strip() for row in rows] for role, column in meta.items()}
-    if reading.root.is_dir() and "id" in meta:
+    if request.root.is_dir() and "id" in meta:
         columns["id"] = [without_ending(name.replace("\\", "/")) for name in columns["id"]]
     return columns

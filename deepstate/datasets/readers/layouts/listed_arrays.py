@@ -11,7 +11,7 @@ from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts.arrays import read_arrays
 from deepstate.datasets.readers.layouts.tables import blocks
-from deepstate.datasets.readers.reading import Reading
+from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError, some
 
 
@@ -26,13 +26,13 @@ def listed_file(file: Path, roles: ColumnRoles) -> Path | None:
 
 
 def read_listed(
-    arrays: Path, table: TableStream, roles: ColumnRoles, reading: Reading
+    arrays: Path, table: TableStream, roles: ColumnRoles, request: Request
 ) -> Iterator[Chunk]:
     """The table says which rows count, and has the last word on their labels and splits."""
     meta = {role: column for role, column in roles.meta.items() if role != "answer"}
-    if reading.labeled:
+    if request.labeled:
         meta["label"] = roles.label_column([])
-    parts = list(blocks(table, roles.source, reading.shard_rows))
+    parts = list(blocks(table, roles.source, request.shard_rows))
     listed = pd.concat(
         pd.DataFrame(block.columns(meta)).assign(line=block.lines) for block in parts
     )
@@ -42,7 +42,7 @@ def read_listed(
         raise InputError(f"{roles.source} lists these ids twice: {some(twice)}.")
     missing = set(listed.index)
     problems = [problem for block in parts for problem in block.problems]
-    for chunk in read_arrays(arrays, replace(reading, labeled=False)):
+    for chunk in read_arrays(arrays, replace(request, labeled=False)):
         rows = chunk.rows.take(chunk.rows.table["id"].isin(listed.index))
         own = listed.loc[rows.table["id"]]
         missing.difference_update(own.index)
@@ -50,7 +50,7 @@ def read_listed(
         lengths = rows.table["length"].to_numpy() if rows.kind == "series" else None
         lines = own["line"].tolist()
         content = rows.table["text"].tolist() if rows.values is None else rows.values
-        read = reading.chunk(rows.kind, content, roles.source, lines, columns, {}, lengths)
+        read = request.chunk(rows.kind, content, roles.source, lines, columns, {}, lengths)
         yield Chunk(read.rows, [*problems, *chunk.problems, *read.problems])
         problems = []
     if missing:

@@ -5,22 +5,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepstate.datasets.classes import usual_spellings
+from deepstate.datasets.classes import missing_marks, usual_spellings
 from deepstate.datasets.problems import Chunk, Problem
 from deepstate.datasets.readers.columns import ColumnRoles
-from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, time_readings
+from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
 from deepstate.datasets.readers.layouts.shapes import Array, padded_parts, series_chunk
 from deepstate.datasets.readers.layouts.tables import blocks, without_units
-from deepstate.datasets.readers.reading import Reading
+from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -42,35 +41,35 @@ class Steps:
     series: Array
     values: Array
     lines: Array
-    cells: dict[str, Any]
+    cells: dict[str, pa.Array]
     faults: dict[str, Array]
     problems: list[Problem]
     numbers: Numbers
     whole_file: bool
 
 
-def read_long(steps: Steps, reading: Reading) -> Iterator[Chunk]:
+def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
     source, ids, series = steps.source, steps.ids, steps.series
-    lengths, limit = np.bincount(series), reading.options.max_steps
+    lengths, limit = np.bincount(series), request.options.max_steps
     columns, faults = per_series(steps, ("label", "group", "split"))
     faults = steps.faults | {_too_long(limit): lengths[series] > limit} | faults
     starts = np.cumsum(lengths) - lengths
     firsts = np.minimum.reduceat(steps.lines, starts) * (not steps.whole_file)
-    if reading.labeled and "label" not in columns:
-        path = Path(reading.options.labels_path or "")
-        columns = labels_from_file(path, range(len(ids)), ids, reading) | columns | {"id": ids}
+    if request.labeled and "label" not in columns:
+        path = Path(request.options.labels_path or "")
+        columns = labels_from_file(path, range(len(ids)), ids, request) | columns | {"id": ids}
 
-    blamed = blame(steps, faults)
-    good = np.delete(np.arange(len(ids)), list(blamed))
-    problems = sorted([*steps.problems, *blamed.values()])
-    for part in padded_parts(good, lengths * len(steps.channels), reading.shard_rows):
+    faulty = first_faults(steps, faults)
+    good = np.delete(np.arange(len(ids)), list(faulty))
+    problems = sorted([*steps.problems, *faulty.values()])
+    for part in padded_parts(good, lengths * len(steps.channels), request.shard_rows):
         offsets = np.arange(lengths[part].max(initial=1))
         real = offsets < lengths[part, None]
         values = np.zeros((*real.shape, len(steps.channels)), np.float32)
         values[real] = steps.values[(starts[part, None] + offsets)[real]]
         own = {role: [cells[number] for number in part] for role, cells in columns.items()}
         lines = firsts[part].tolist()
-        chunk = series_chunk(reading, values, source, lines, own, lengths=lengths[part])
+        chunk = series_chunk(request, values, source, lines, own, lengths=lengths[part])
         yield Chunk(replace(chunk.rows, channels=steps.channels), [*problems, *chunk.problems])
         problems = []
 
@@ -79,7 +78,7 @@ def _too_long(limit: int) -> str:
     return f"has over {limit:,} steps, which is data.max_steps (data.window cuts a recording)"
 
 
-def blame(steps: Steps, faults: Mapping[str, Array]) -> dict[int, Problem]:
+def first_faults(steps: Steps, faults: Mapping[str, Array]) -> dict[int, Problem]:
     """The first fault of each series that has any."""
     found: dict[int, Problem] = {}
     for reason, bad in faults.items():
@@ -103,12 +102,12 @@ def per_series(steps: Steps, roles: Sequence[str]) -> tuple[dict[str, list[str]]
 
 
 def load_steps(
-    table: TableStream, roles: ColumnRoles, reading: Reading, given: Mapping[str, str]
+    table: TableStream, roles: ColumnRoles, request: Request, given: Mapping[str, str]
 ) -> Steps:
     """`given` holds for every line. With an id among it, the file may be one series."""
-    source, numbers = roles.source, Numbers(roles.source, reading.options.decimal)
-    meta, channels = _columns(roles, reading, given)
-    values, lines, cells, problems = _load(table, source, meta, channels, numbers, reading)
+    source, numbers = roles.source, roles.numbers
+    meta, channels = _columns(roles, request, given)
+    values, lines, cells, problems = _load(table, source, meta, channels, numbers, request)
     for role in given.keys() - cells.keys():
         cells[role] = pa.repeat(pa.scalar(given[role], pa.large_string()), len(lines))
     series, ids = pd.factorize(pd.Series(cells.pop("id"), dtype="str"))
@@ -118,8 +117,8 @@ def load_steps(
             "Name the column that says which series a line belongs to in data.id_column, or set "
             'it to "" if each file is one.',
         )
-    order, untimed, tied = _order(cells.get("time"), lines, series, numbers, reading, source)
-    if "id" not in meta and tied > len(lines) / 3 and not reading.options.window:
+    order, untimed, tied = _order(cells.get("time"), lines, series, numbers, source)
+    if "id" not in meta and tied > len(lines) / 3 and not request.options.window:
         raise roles.refusal("repeats its times, so it may hold several series", _NAME_THE_ID)
     values = values[order]
     faults = {"has a time that cannot be read (see data.time_format)": untimed[order]}
@@ -141,7 +140,7 @@ def load_steps(
 
 
 def _columns(
-    roles: ColumnRoles, reading: Reading, given: Mapping[str, str]
+    roles: ColumnRoles, request: Request, given: Mapping[str, str]
 ) -> tuple[dict[str, int], list[int]]:
     meta = {role: column for role, column in roles.meta.items() if role in ("group", "split")}
     if (series := roles.series_id()) is not None:
@@ -151,37 +150,23 @@ def _columns(
             "does not say which series each line belongs to",
             f"{_NAME_THE_ID} If it is one long recording, set data.window.",
         )
-    time = roles.time
+    time = roles.time()
     if time is not None:
         meta["time"] = time
         dates = [column for column in roles.usual(["date"]) if column != time]
         clock = ":" in roles.cells(time)[0][:3] and not holds_numbers(roles.cells(time))
         if dates and clock:
             meta["date"] = dates[0]
-    elif reading.named("time") is None:
+    elif request.named("time") is None:
         guess = "steps are taken in the order of the lines. data.time_column names their order."
-        reading.tell(roles.source, guess)
+        request.tell(roles.source, guess)
 
-    known = reading.like.channels if reading.like and roles.top.header else ()
-    if wanted := reading.options.channel_columns or known:
-        channels = [roles.require(name, "channel_columns") for name in wanted]
-    else:
-        channels = [column for column in roles.numeric if column not in meta.values()]
-        if not channels:
-            raise roles.refusal("has no column of numbers", "Check data.channel_columns.")
-        stacked = roles.usual(("channel", "variable", "signal", "metric"))
-        if len(channels) == 1 and set(stacked) & set(roles.worded):
-            raise roles.refusal(
-                f"seems to have a line for each {roles.title(stacked)}",
-                "Give each channel a column, or if there is only one, set data.channel_columns.",
-            )
-        guess = f"the channels are {roles.title(channels)}. data.channel_columns names others."
-        reading.tell(roles.source, guess)
+    channels = roles.channels(meta.values())
     # Beside a column that could hold the labels, the folder may as well be a day's or a site's.
     by_folder = "label" in given and (series is None or not {*roles.worded} - {series})
-    if not reading.labeled:
+    if not request.labeled:
         meta.pop("split", None)
-    elif roles.has_labels() or not (reading.options.labels_path or by_folder):
+    elif roles.has_labels() or not (request.options.labels_path or by_folder):
         meta["label"] = roles.label_column([*channels, *meta.values()])
     return meta, channels
 
@@ -192,13 +177,13 @@ def _load(
     meta: dict[str, int],
     channels: list[int],
     numbers: Numbers,
-    reading: Reading,
-) -> tuple[Array, Array, dict[str, Any], list[Problem]]:
-    limit, lengths = reading.options.max_steps, Counter[str]()
+    request: Request,
+) -> tuple[Array, Array, dict[str, pa.Array], list[Problem]]:
+    limit, lengths = request.options.max_steps, Counter[str]()
     values, lines, problems = [], [], []
-    cells: dict[str, list[Any]] = {role: [] for role in meta}
+    cells: dict[str, list[pa.Array]] = {role: [] for role in meta}
     for block in blocks(without_units(table, channels), source, 50_000):
-        if not reading.options.window:
+        if not request.options.window:
             lengths.update(row[meta["id"]] if "id" in meta else source for row in block.rows)
             # Merely to set such a series aside, all of it would have to be read.
             if max(lengths.values(), default=0) > 3 * limit:
@@ -210,6 +195,10 @@ def _load(
         for role, texts in block.columns(meta).items():
             cells[role].append(pc.utf8_trim_whitespace(pa.array(texts, pa.large_string())))
     whole = {role: pa.concat_arrays(cells.pop(role)) for role in meta}
+    if "label" in whole:
+        marks = missing_marks(whole["label"].unique().to_pylist(), request.classes)
+        missing = pc.is_in(whole["label"], pa.array(marks, pa.large_string()))
+        whole["label"] = pc.if_else(missing, "", whole["label"])
     if "date" in whole:
         space = pa.scalar(" ", pa.large_string())
         whole["time"] = pc.binary_join_element_wise(whole.pop("date"), whole["time"], space)
@@ -217,12 +206,12 @@ def _load(
 
 
 def _order(
-    texts: Any, lines: Array, series: Array, numbers: Numbers, reading: Reading, source: str
+    texts: pa.Array | None, lines: Array, series: Array, numbers: Numbers, source: str
 ) -> tuple[Array, Array, int]:
     """The lines sorted by series and time, those with no time, and how many repeat a time."""
     if texts is None or not len(series):
         return np.argsort(series, kind="stable"), np.zeros(len(series), bool), 0
-    times, *others = time_readings(texts, lines, numbers, reading.options.time_format)
+    times, *others = numbers.times(texts, lines)
     order = np.lexsort((times, series))
     for other in others:
         differs = order != np.lexsort((other, series))
@@ -242,7 +231,7 @@ def _order(
     return order, ~np.isfinite(times), int(tied.sum())
 
 
-def _one_a_series(cells: Any, series: Array, count: int, role: str) -> tuple[list[str], Array]:
+def _one_a_series(cells: pa.Array, series: Array, count: int, role: str) -> tuple[list[str], Array]:
     """Each series' first value that is not empty, and a mask of the lines that give another."""
     codes, distinct = pd.factorize(pd.Series(cells, dtype="str"))
     texts = np.array([*distinct, ""], dtype=object)

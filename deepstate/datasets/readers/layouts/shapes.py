@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
-from deepstate.datasets.readers.reading import CHUNK_VALUES, Columns, Reading
+from deepstate.datasets.readers.request import CHUNK_VALUES, Columns, Request
 from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
 
@@ -21,11 +21,11 @@ def by(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
-def guess_kind(sample: Array, reading: Reading, source: str, hint: Kind | None = None) -> Kind:
+def guess_kind(sample: Array, request: Request, source: str, hint: Kind | None = None) -> Kind:
     """Whether the first rows of an array are images or series, where nothing has said."""
-    if reading.kind == "text":
+    if request.kind == "text":
         raise InputError(f"{source} holds numbers, but the data is text. Check the path.")
-    known = reading.kind or ("image" if reading.options.image_shape else hint)
+    known = request.kind or ("image" if request.options.image_shape else hint)
     if known:
         return known
     shape = sample.shape[1:]
@@ -35,7 +35,7 @@ def guess_kind(sample: Array, reading: Reading, source: str, hint: Kind | None =
         image = min(shape) >= 8 and (shape[0] == shape[1] or sample.dtype == np.uint8)
     else:
         return "image"
-    reading.tell(
+    request.tell(
         source,
         f"rows of {by(shape)} values are read as {'images' if image else 'series'}. "
         "data.kind says otherwise.",
@@ -53,22 +53,22 @@ def _looks_folded(sample: Array) -> bool:
     return side == 28 or bool(values.min() >= 0 and below < 0.7 * along)
 
 
-def channels_first(shape: Sequence[int], reading: Reading, source: str) -> bool:
+def channels_first(shape: Sequence[int], request: Request, source: str) -> bool:
     """Whether the settings swap the axes of these series. Warns if it seems that they should."""
-    told = reading.options.channels_first
-    if len(shape) == 2 and told is None and reading.like is None and shape[0] < shape[1]:
+    told = request.options.channels_first
+    if len(shape) == 2 and told is None and request.like is None and shape[0] < shape[1]:
         doubt = (
             f"rows of {by(shape)} are read as {shape[0]} steps of {shape[1]} channels. If the "
             "channels come before the steps, as in aeon, sktime and tsai, set data.channels_first "
             "to true; false says that they do not."
         )
-        reading.tell(source, doubt, logging.WARNING)
+        request.tell(source, doubt, logging.WARNING)
     return len(shape) == 2 and bool(told)
 
 
-def check_size(kind: Kind, shape: Sequence[int], reading: Reading, source: str) -> None:
+def check_size(kind: Kind, shape: Sequence[int], request: Request, source: str) -> None:
     """Refuse rows of this shape if they are past the limits, before any is read."""
-    options = reading.options
+    options = request.options
     if kind == "series" and shape[0] > options.max_steps:
         raise InputError(
             f"{source} has series of {shape[0]:,} steps, and data.max_steps is "
@@ -82,14 +82,14 @@ def check_size(kind: Kind, shape: Sequence[int], reading: Reading, source: str) 
 
 
 def image_chunk(
-    reading: Reading, values: Array, source: str, lines: Sequence[int], columns: Columns
+    request: Request, values: Array, source: str, lines: Sequence[int], columns: Columns
 ) -> Chunk:
-    wanted = reading.like.shape if reading.like else reading.options.image_shape
+    wanted = request.like.shape if request.like else request.options.image_shape
     values = _as_images(values.astype(np.uint8) if values.dtype == bool else values, wanted, source)
     values, faults = _finite(values)
-    if reading.like:
-        values = _as_type(values, reading.like, source)
-    return reading.chunk("image", values, source, lines, columns, faults)
+    if request.like:
+        values = _as_type(values, request.like, source)
+    return request.chunk("image", values, source, lines, columns, faults)
 
 
 def _as_images(values: Array, wanted: Sequence[int] | None, source: str) -> Array:
@@ -147,12 +147,12 @@ def padded_with_nan(sample: Array) -> bool:
     """Whether NaN at the end of series is padding, which many rows have, and not a fault."""
     if sample.dtype.kind != "f" or not sample.size:
         return False
-    ends: Any = np.isnan(sample.reshape(len(sample), sample.shape[1], -1)).all(axis=2)
+    ends = np.asarray(np.isnan(sample.reshape(len(sample), sample.shape[1], -1)).all(axis=2))
     return bool((ends[:, -1] & ~ends[:, 0]).sum() >= max(2, len(sample) / 5))
 
 
 def series_chunk(
-    reading: Reading,
+    request: Request,
     values: Array,
     source: str,
     lines: Sequence[int],
@@ -161,7 +161,7 @@ def series_chunk(
     lengths: Array | None = None,
     nan_padding: bool = False,
 ) -> Chunk:
-    values = _as_series(values, reading.like, source)
+    values = _as_series(values, request.like, source)
     count, steps, channels = values.shape
     if lengths is None and nan_padding:
         lengths = steps - np.flip(np.isnan(values).all(axis=2), axis=1).argmin(axis=1)
@@ -175,13 +175,13 @@ def series_chunk(
     lengths = np.where(wrong, steps, lengths).astype(np.int64)
     values = _pad_behind(values, lengths)
     codes = values.dtype.kind in "iu" and channels == 1
-    if not codes and (reading.like is None or np.dtype(reading.like.dtype).kind == "f"):
+    if not codes and (request.like is None or np.dtype(request.like.dtype).kind == "f"):
         with np.errstate(over="ignore"):
             values = values.astype(np.float32)
     values, missing = _finite(values)
-    if reading.like:
-        values = _as_type(values, reading.like, source)
-    return reading.chunk("series", values, source, lines, columns, missing | faults, lengths)
+    if request.like:
+        values = _as_type(values, request.like, source)
+    return request.chunk("series", values, source, lines, columns, missing | faults, lengths)
 
 
 def _as_series(values: Array, like: Schema | None, source: str) -> Array:

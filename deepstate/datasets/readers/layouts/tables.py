@@ -14,11 +14,11 @@ import numpy as np
 from deepstate.datasets.problems import Chunk, Problem
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles
-from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_word
+from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_whole, is_word
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
-from deepstate.datasets.readers.reading import CHUNK_VALUES, Reading, text_chunk
+from deepstate.datasets.readers.request import CHUNK_VALUES, Request, text_chunk
 
 _BLOCK_CELLS = 1_000_000
 
@@ -78,29 +78,29 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
     return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records)
 
 
-def read_texts(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
+def read_texts(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     content = roles.text_columns()
-    for doubt in _doubts_of_text(roles, content, reading):
-        reading.tell(roles.source, doubt, logging.WARNING)
-    for block, columns in _labeled_blocks(table, roles, reading, content):
+    for doubt in _doubts_of_text(roles, content, request):
+        request.tell(roles.source, doubt, logging.WARNING)
+    for block, columns in _labeled_blocks(table, roles, request, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]
         else:
             texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
-        yield block.joined(text_chunk(reading, texts, roles.source, block.lines, columns))
+        yield block.joined(text_chunk(request, texts, roles.source, block.lines, columns))
 
 
-def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> Iterator[str]:
+def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], request: Request) -> Iterator[str]:
     cells = roles.cells(content[0])
     if sum(bool(re.match(r'\[[\[{]*".*\]$', cell)) for cell in cells) > len(cells) / 2:
         yield "the texts are JSON lists, and are read with their brackets. Save each as a string."
-    if roles.top.header or reading.options.text_column:
+    if roles.top.header or request.options.text_column:
         return
     others = [c for c in roles.worded if c not in content and roles.repeats(c)]
-    if reading.labeled and not reading.options.labels_path:
+    if request.labeled and not request.options.labels_path:
         lost = [c for c in others if c != roles.label_column(content)]
     else:
-        classes = reading.like.classes if reading.like else ()
+        classes = request.like.classes if request.like else ()
         lost = [c for c in others if classes and not {*roles.cells(c)} & {*classes}]
     if lost:
         yield (
@@ -112,64 +112,74 @@ def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], reading: Reading
 def _labeled_blocks(
     table: TableStream,
     roles: ColumnRoles,
-    reading: Reading,
+    request: Request,
     content: Sequence[int],
     label: int | None = None,
 ) -> Iterator[tuple[Block, dict[str, list[str]]]]:
     """Each block with its columns by role. Labels come from a column, or from their own file."""
-    meta, parts = dict(roles.meta), blocks(table, roles.source, reading.shard_rows)
-    apart = reading.labeled and not roles.has_labels() and reading.options.labels_path
-    if reading.labeled and not apart:
+    meta, parts = dict(roles.meta), blocks(table, roles.source, request.shard_rows)
+    apart = request.labeled and not roles.has_labels() and request.options.labels_path
+    if request.labeled and not apart:
         meta["label"] = roles.label_column(content) if label is None else label
     if not apart:
         yield from ((block, block.columns(meta)) for block in parts)
         return
     held = list(parts)
     ids = [row[meta["id"]].strip() for b in held for row in b.rows] if "id" in meta else None
-    found = labels_from_file(Path(apart), [n for b in held for n in b.lines], ids, reading)
+    found = labels_from_file(Path(apart), [n for b in held for n in b.lines], ids, request)
     rest = {role: iter(cells) for role, cells in found.items()}
     for block in held:
         own = {role: list(islice(cells, len(block.rows))) for role, cells in rest.items()}
         yield block, own | block.columns(meta)
 
 
-def read_wide(table: TableStream, roles: ColumnRoles, reading: Reading) -> Iterator[Chunk]:
+def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     """One column a pixel or a step, as in the CSV forms of MNIST and of the UCR archive."""
     source = roles.source
-    channels = _named_channels(roles, reading)
+    channels = _named_channels(roles, request)
     content = [c for step in zip(*channels.values(), strict=True) for c in step]
-    content = content or _value_columns(roles, reading)
-    label = _unnamed_label(roles, content, reading)
+    content = content or _value_columns(roles, request)
+    label = _unnamed_label(roles, content, request)
     content = [column for column in content if column != label]
-    numbered = sum(bool(re.search(r"\d", roles.top.columns[column])) for column in content)
-    told = reading.options.channel_columns or reading.options.kind != "auto"
+    numbered = [column for column in content if re.search(r"\d", roles.top.columns[column])]
+    if (
+        roles.numbered
+        and len(numbered) > 0.7 * len(content)
+        and not request.options.channel_columns
+    ):
+        # Beside "t0" to "t99", a column such as "created" is no step.
+        if others := sorted({*content} - {*numbered}):
+            guess = f"{roles.title(others)} is no step, and is left out."
+            request.tell(source, guess, logging.WARNING)
+        content = numbered
+    told = request.options.channel_columns or request.options.kind != "auto"
     # Columns such as "ax" and "ay" are the channels of a long table, and not steps.
-    if len(content) < 2 or (numbered < len(content) / 2 and not told):
+    if len(content) < 2 or (len(numbered) < len(content) / 2 and not told):
         raise roles.refusal(
             "is not plainly a table of texts, series or images",
             "Name its columns in data.text_column, or in data.id_column and data.time_column.",
         )
     table = without_units(table, content)
-    numbers = Numbers(source, reading.options.decimal)
+    numbers = roles.numbers
     sample = Block(table.top.lines, table.top.rows, []).numbers(content, numbers)
     shape = (len(content) // len(channels), len(channels)) if channels else (len(content),)
     sample = sample.reshape(-1, *shape)
-    kind = shapes.guess_kind(sample, reading, source, "series" if channels else None)
-    shapes.check_size(kind, shape, reading, source)
+    kind = shapes.guess_kind(sample, request, source, "series" if channels else None)
+    shapes.check_size(kind, shape, request, source)
     nan_padding = shapes.padded_with_nan(sample)
-    for block, columns in _labeled_blocks(table, roles, reading, content, label):
+    for block, columns in _labeled_blocks(table, roles, request, content, label):
         values = block.numbers(content, numbers).reshape(-1, *shape)
         if kind == "image":
             values = values.astype(np.float32)
-            chunk = shapes.image_chunk(reading, values, source, block.lines, columns)
+            chunk = shapes.image_chunk(request, values, source, block.lines, columns)
         else:
             chunk = shapes.series_chunk(
-                reading, values, source, block.lines, columns, nan_padding=nan_padding
+                request, values, source, block.lines, columns, nan_padding=nan_padding
             )
         yield block.joined(chunk)
 
 
-def _named_channels(roles: ColumnRoles, reading: Reading) -> dict[str, list[int]]:
+def _named_channels(roles: ColumnRoles, request: Request) -> dict[str, list[int]]:
     """The columns of each channel in the settings, where they are named as "ax_0" and "ay_0"."""
     steps: dict[str, dict[int, int]] = {}
     for column in roles.free:
@@ -178,21 +188,21 @@ def _named_channels(roles: ColumnRoles, reading: Reading) -> dict[str, list[int]
             steps.setdefault(name, {})[int(found[2])] = column
     if len({frozenset(own) for own in steps.values()}) != 1:
         return {}
-    wanted = reading.options.channel_columns
+    wanted = request.options.channel_columns
     if wanted and steps.keys() >= {*wanted}:
         return {name: [column for _, column in sorted(steps[name].items())] for name in wanted}
-    if not wanted and not reading.like and 1 < len(steps) < len(roles.numeric) / 2:
+    if not wanted and not request.like and 1 < len(steps) < len(roles.numeric) / 2:
         doubt = (
             "each column is read as a step of one channel. If there are several, set "
             f"data.channel_columns to {json.dumps([*steps])}."
         )
-        reading.tell(roles.source, doubt, logging.WARNING)
+        request.tell(roles.source, doubt, logging.WARNING)
     return {}
 
 
-def _value_columns(roles: ColumnRoles, reading: Reading) -> list[int]:
-    if reading.options.channel_columns:
-        return [roles.require(name, "channel_columns") for name in reading.options.channel_columns]
+def _value_columns(roles: ColumnRoles, request: Request) -> list[int]:
+    if request.options.channel_columns:
+        return [roles.require(name, "channel_columns") for name in request.options.channel_columns]
     if not roles.numeric:
         return []
     # The last steps of series of unequal length may be empty in all the first rows.
@@ -208,59 +218,50 @@ def _value_columns(roles: ColumnRoles, reading: Reading) -> list[int]:
     return columns
 
 
-def _unnamed_label(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> int | None:
+def _unnamed_label(roles: ColumnRoles, content: Sequence[int], request: Request) -> int | None:
     """The first or the last of the numbers, if that is where the table keeps its labels."""
-    if not content or reading.options.channel_columns or roles.usual(names.LABEL):
+    if not content or request.options.channel_columns or roles.usual(names.LABEL):
         return None
-    if reading.labeled:
-        if reading.named("label") or roles.worded or reading.options.labels_path:
+    if request.labeled:
+        if request.named("label") or roles.worded or request.options.labels_path:
             return None
-    elif reading.like and len(content) == math.prod(reading.like.shape):
+    elif request.like and len(content) == math.prod(request.like.shape):
         return None
-    elif (named := reading.named("label")) is not None:
+    elif (named := request.named("label")) is not None:
         return roles.lookup(named) if roles.lookup(named) in content else None
-    elif reading.like is None or len(content) != math.prod(reading.like.shape) + 1:
-        return _stray_label(roles, content, reading)
+    elif request.like is None or len(content) != math.prod(request.like.shape) + 1:
+        return _stray_label(roles, content, request)
     ends = [
         column
         for column in (content[0], content[-1])
         if roles.repeats(column)
-        and all(_is_whole(cell) for cell in roles.cells(column))
+        and all(is_whole(cell) for cell in roles.cells(column))
         and set(roles.cells(column)) != {"0"}
     ]
     if not ends:
         return None
     counts = {column: len(set(roles.cells(column))) for column in ends}
     label = min(ends, key=lambda column: (counts[column] == 1, counts[column]))
-    guess = f"the labels are under {roles.title([label])}. data.label_column names another."
-    reading.tell(roles.source, guess)
-    return label
+    return roles.decided("label", lambda: [label])[0] if request.labeled else label
 
 
-def _stray_label(roles: ColumnRoles, content: Sequence[int], reading: Reading) -> int | None:
+def _stray_label(roles: ColumnRoles, content: Sequence[int], request: Request) -> int | None:
     """In a pool of unknown width, an end column of whole numbers beside fractions is no step."""
     middle = roles.cells(content[len(content) // 2])
     for column in (content[0], content[-1]):
-        if not all(map(_is_whole, cells := roles.cells(column))):
+        if not all(map(is_whole, cells := roles.cells(column))):
             continue
         title = roles.title([column])
-        if any(map(float, cells)) and not all(map(_is_whole, middle)):
+        if any(map(float, cells)) and not all(map(is_whole, middle)):
             guess = (
                 f"the column {title} seems to hold labels, and is left out. "
                 'If it is a step, set data.label_column to "".'
             )
-            reading.tell(roles.source, guess, logging.WARNING)
+            request.tell(roles.source, guess, logging.WARNING)
             return column
         # Padding, and the corner of an image, look the same.
         square = math.isqrt(len(content)) ** 2 == len(content)
         if not roles.top.header and not square and 3 * len({*cells}) <= len({*middle}):
             doubt = f"the column {title} is read as a step. If it holds labels, name it in "
-            reading.tell(roles.source, f"{doubt}data.label_column.", logging.WARNING)
+            request.tell(roles.source, f"{doubt}data.label_column.", logging.WARNING)
     return None
-
-
-def _is_whole(cell: str) -> bool:
-    try:
-        return float(cell).is_integer()
-    except ValueError:
-        return False

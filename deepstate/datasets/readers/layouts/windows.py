@@ -13,11 +13,10 @@ import pyarrow as pa
 from deepstate.datasets import limits
 from deepstate.datasets.classes import label_key
 from deepstate.datasets.problems import Chunk
-from deepstate.datasets.readers.formats.numbers import time_readings
 from deepstate.datasets.readers.layouts.label_files import label_columns, rows_of
-from deepstate.datasets.readers.layouts.long import Steps, blame, per_series
+from deepstate.datasets.readers.layouts.long import Steps, first_faults, per_series
 from deepstate.datasets.readers.layouts.shapes import Array, series_chunk
-from deepstate.datasets.readers.reading import Reading
+from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -27,10 +26,10 @@ _GAP = 10
 _FRACTION = re.compile(r"^(\d+)[.,](\d\d?|\d{4,})$")
 
 
-def read_windows(steps: Steps, reading: Reading) -> Iterator[Chunk]:
+def read_windows(steps: Steps, request: Request) -> Iterator[Chunk]:
     """Each recording is cut from its first step on, so a file that grows keeps its windows."""
-    size = reading.options.window or 1
-    stride, lengths = reading.options.stride or size, np.bincount(steps.series)
+    size = request.options.window or 1
+    stride, lengths = request.options.stride or size, np.bincount(steps.series)
     offsets = np.arange(len(steps.series)) - (np.cumsum(lengths) - lengths)[steps.series]
     firsts = np.flatnonzero((offsets % stride == 0) & (offsets + size <= lengths[steps.series]))
     if short := [steps.ids[number] for number in np.flatnonzero(lengths < size)]:
@@ -44,23 +43,23 @@ def read_windows(steps: Steps, reading: Reading) -> Iterator[Chunk]:
 
     own, faults = per_series(steps, ("group", "split"))
     bad = np.any([*steps.faults.values(), *faults.values()], axis=0)
-    problems = sorted([*steps.problems, *blame(steps, steps.faults | faults).values()])
+    problems = sorted([*steps.problems, *first_faults(steps, steps.faults | faults).values()])
     labels = np.array([""])
-    if reading.labeled:
-        labels = _step_labels(steps, texts, own, reading)
+    if request.labeled:
+        labels = _step_labels(steps, texts, own, request)
         codes, distinct = pd.factorize(labels)
         meanings = pd.factorize(np.array([label_key(x) if x[1:] else x for x in distinct]))[0]
         whole = ~spanning(np.diff(meanings[codes], prepend=0) != 0, 1) & (labels[firsts] != "")
-        reading.left_out["no one label holds for the whole window"] += int((~whole).sum())
+        request.left_out["no one label holds for the whole window"] += int((~whole).sum())
         firsts = firsts[whole]
         if (len(firsts) * size - len(bad)) * len(steps.channels) * 4 > limits.ADDED_BYTES:
             raise InputError(f"{steps.source} gives {len(firsts):,} windows. Raise data.stride.")
     firsts = firsts[~spanning(bad)]
-    if len(firsts) and (gaps := int(spanning(_after_gap(steps, texts, reading), 1).sum())):
+    if len(firsts) and (gaps := int(spanning(_after_gap(steps, texts), 1).sum())):
         doubt = "windows span a pause in their recording. Give each stretch an id of its own."
         logger.warning("%s: %d %s", steps.source, gaps, doubt)
 
-    at_once = reading.rows_at_once((size, len(steps.channels)))
+    at_once = request.rows_at_once((size, len(steps.channels)))
     for start in range(0, max(len(firsts), 1), at_once):
         part = firsts[start : start + at_once]
         columns = {role: [cells[n] for n in steps.series[part]] for role, cells in own.items()}
@@ -68,38 +67,37 @@ def read_windows(steps: Steps, reading: Reading) -> Iterator[Chunk]:
         columns |= {
             "id": [f"{name}@{at}+{size}" for name, at in zip(names, places, strict=True)],
             "group": [g or n for g, n in zip(columns.get("group", names), names, strict=True)],
-            "label": labels[part].tolist() if reading.labeled else [],
+            "label": labels[part].tolist() if request.labeled else [],
             "recording": names,
             "step": [*map(str, places)],
             "start": texts.take(part).to_pylist(),
             "end": texts.take(part + size - 1).to_pylist(),
         }
         values = steps.values[part[:, None] + np.arange(size)]
-        chunk = series_chunk(reading, values, steps.source, steps.lines[part].tolist(), columns)
+        chunk = series_chunk(request, values, steps.source, steps.lines[part].tolist(), columns)
         yield Chunk(replace(chunk.rows, channels=steps.channels), [*problems, *chunk.problems])
         problems = []
 
 
-def _times(steps: Steps, texts: pa.Array, reading: Reading) -> Array:
-    lines = np.resize(steps.lines, len(texts))
-    return next(time_readings(texts, lines, steps.numbers, reading.options.time_format))
+def _times(steps: Steps, texts: pa.Array) -> Array:
+    return steps.numbers.times(texts, np.resize(steps.lines, len(texts)))[0]
 
 
-def _after_gap(steps: Steps, texts: pa.Array, reading: Reading) -> Array:
-    intervals = np.diff(_times(steps, texts, reading), prepend=np.nan)
+def _after_gap(steps: Steps, texts: pa.Array) -> Array:
+    intervals = np.diff(_times(steps, texts), prepend=np.nan)
     usual = np.median(intervals[intervals > 0]) if (intervals > 0).any() else np.inf
     return np.asarray(intervals > _GAP * usual)
 
 
 def _step_labels(
-    steps: Steps, texts: pa.Array, own: dict[str, list[str]], reading: Reading
+    steps: Steps, texts: pa.Array, own: dict[str, list[str]], request: Request
 ) -> Array:
     """Each step's label, or "". A file of labels also adds its groups and splits to `own`."""
     if "label" in steps.cells:
         return np.asarray(pd.Series(steps.cells["label"], dtype="str"), object)
-    path = Path(reading.options.labels_path or "")
-    table = label_columns(path, reading)
-    if "id" not in table and ("start" not in table or len(steps.ids) > 1 or reading.root.is_dir()):
+    path = Path(request.options.labels_path or "")
+    table = label_columns(path, request)
+    if "id" not in table and ("start" not in table or len(steps.ids) > 1 or request.root.is_dir()):
         raise InputError(f"{path.name} needs the columns recording, start, end and label.")
     listed = rows_of(steps.ids, table.get("id", steps.ids * len(table["label"])))
     if unlisted := [name for name, rows in zip(steps.ids, listed, strict=True) if not rows]:
@@ -114,7 +112,7 @@ def _step_labels(
         # The two files may come from different programs, each with its own decimal mark.
         mark = steps.numbers.decimal or "."
         written = [_FRACTION.sub(rf"\1{mark}\2", cell) for cell in written]
-        both = _times(steps, pa.concat_arrays([texts, pa.array(written, texts.type)]), reading)
+        both = _times(steps, pa.concat_arrays([texts, pa.array(written, texts.type)]))
         times, bounds = both[: len(texts)], both[len(texts) :].reshape(-1, 2)
 
     labels = np.full(len(steps.series), "", object)

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from deepstate.datasets import limits
+from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 
 
@@ -19,6 +20,24 @@ def test_parquet_ids_stay_whole(tmp_path, read):
     ):
         pq.write_table(pa.table({"id": ids, "text": ["a", "b"]}), tmp_path / "t.parquet")
         assert read(tmp_path / "t.parquet", labeled=False).table["id"].tolist() == expected
+
+
+def test_parquet_labels_take_the_names_in_its_metadata(tmp_path, read_with_problems):
+    def save(name, names, labels):
+        about = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+        table = pa.table({"text": [f"{name} {n}" for n in labels], "label": labels})
+        table = table.replace_schema_metadata({"huggingface": json.dumps(about)})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+
+    save("a", ["repair", "billing"], [1, 0, -1])
+    save("b", ["billing", "repair"], [1])
+    rows, problems = read_with_problems(tmp_path)
+    assert rows.table["label"].tolist() == ["billing", "repair", "repair"]
+    assert problems == ["a.parquet, row 3: the label is empty"]
+    rows, _ = read_with_problems(tmp_path / "a.parquet")
+    assert describe(rows).classes == ("repair", "billing")
+    rows, _ = read_with_problems(tmp_path / "b.parquet", classes=["0", "1"])
+    assert rows.table["label"].tolist() == ["1"]
 
 
 def test_a_folder_partitioned_by_label(tmp_path, read):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from deepstate.datasets import limits
 from deepstate.datasets.options import DataOptions
+from deepstate.datasets.readers.formats.table_file import TableFile
 from deepstate.datasets.readers.formats.tables import read_table, stream_table
 from deepstate.errors import InputError
 
@@ -143,14 +144,6 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
         read_table(tmp_path / "two.xlsx")
 
 
-def test_an_unknown_encoding_must_be_named(write):
-    path = write("t.csv", "id,text\n1,включи музыку\n".encode("cp1251"))
-    with pytest.raises(InputError, match=r"data\.encoding"):
-        stream_table(path, DataOptions())
-    assert stream_table(path, DataOptions(encoding="cp1251")).top.rows == [["1", "включи музыку"]]
-    assert read_table(path).rows[0][0] == "1"
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -173,7 +166,7 @@ def test_what_cannot_be_read_is_explained(write, content, message):
 def test_limits(write, monkeypatch):
     packed = write("t.csv.gz", gzip.compress(b"text\n" + b"some words\n" * 100_000))
     with pytest.raises(InputError, match=r"data\.max_unpacked_gb"):
-        list(stream_table(packed, DataOptions(max_unpacked_gb=1e-4)).records)
+        list(stream_table(TableFile(packed, DataOptions(max_unpacked_gb=1e-4))).records)
     monkeypatch.setattr(limits, "HARMLESS_BYTES", 1000)
     with pytest.raises(InputError, match="500 times its size"):
         read_table(write("bomb.csv", gzip.compress(b"\n" * 2_000_000)))

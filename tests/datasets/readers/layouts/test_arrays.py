@@ -29,7 +29,7 @@ def npz(tmp_path):
     [
         {"x": X, "y": Y},
         {"X": X.reshape(6, 784), "labels": Y.astype(float)},
-        {"images": np.asfortranarray(X), "labels": np.eye(3)[Y], "classes": np.array(list("abc"))},
+        {"images": np.asfortranarray(X), "labels": np.eye(3)[Y]},
         {"data": X.astype(">i2"), "target": Y[:, None], "note": np.array({"a": 1})},
         {"arr_0": X, "arr_1": Y.astype("S1")},
         {"arr_0": X, "arr_1": np.eye(3)[Y]},
@@ -43,6 +43,13 @@ def test_the_usual_archives(npz, read, arrays):
     assert np.array_equal(rows.values, X)
     assert rows.table["label"].tolist() == LABELS
     assert rows.table["line"].tolist() == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("key", ["classes", "label_names", "target_names"])
+def test_numbered_labels_take_the_names_beside_them(npz, read, key):
+    rows = read(npz(x=X, y=Y, **{key: np.array(["shirt", "bag", "coat"])}))
+    assert rows.table["label"].tolist() == ["shirt", "bag", "coat"] * 2
+    assert describe(rows).classes == ("shirt", "bag", "coat")
 
 
 def test_splits_ids_and_groups_of_an_archive(npz, read):

@@ -1,6 +1,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from deepstate.datasets.schema import describe
@@ -136,3 +137,65 @@ def test_a_bad_line_sets_its_whole_series_aside(write, read_with_problems):
         'long.csv, line 15: series "g" has over 3 steps, whic',
     ]
     assert np.isfinite(rows.values).all()
+
+
+def sensor_log(**columns):
+    values = np.random.default_rng(0).normal(size=(60, 2)).round(3)
+    own = {"id": np.repeat([*"abc"], 20), "x": values[:, 0], "hold_time": values[:, 1]}
+    return pd.DataFrame({**columns, **own, "label": np.repeat([*"pqp"], 20)})
+
+
+STEP = np.arange(60) % 20
+
+
+@pytest.mark.parametrize(
+    "clocks",
+    [
+        {"Arrival_Time": 1700000000000 + STEP * 20, "Creation_Time": 17 * 10**17 + STEP * 999},
+        {"time": 17 * 10**17 + STEP, "seconds_elapsed": STEP / 50},
+        {"Timestamp[nanosec]": STEP * 10**7, "PacketCounter": STEP},
+        {"t": STEP, "received": 1700000000.5 + STEP**2},
+        {"millis": STEP * 20, "date": np.full(60, 20240501)},
+    ],
+    ids=" ".join,
+)
+def test_clocks_are_no_channels(write, read, clocks):
+    table = sensor_log(**clocks)
+    rows = read(write("long.csv", table.to_csv(index=False)))
+    assert rows.channels == ("x", "hold_time")
+    assert np.allclose(rows.values[..., 0].ravel(), table["x"])
+
+
+def test_a_column_that_may_be_a_clock_is_asked_about(write, read):
+    path = write("long.csv", sensor_log(time=STEP, zaman=STEP / 25).to_csv(index=False))
+    with pytest.raises(InputError, match=r'clock.*"zaman".*data\.channel_columns'):
+        read(path)
+    assert read(path, channel_columns=["zaman", "x"]).channels == ("zaman", "x")
+
+
+@pytest.mark.parametrize("end", [";", ",;", ""])
+@pytest.mark.parametrize("clock", [6 * 10**9 + STEP * 10**7, STEP / 20])
+def test_a_log_with_no_header_is_not_read_a_line_a_series(write, read, end, clock):
+    table = sensor_log(user=np.repeat([1, 2, 3], 20), clock=clock)
+    table = table[["user", "label", "clock", "x", "hold_time"]]
+    path = write("raw.txt", table.to_csv(index=False, header=False, lineterminator=f"{end}\n"))
+    with pytest.raises(InputError, match="which series each line belongs to"):
+        read(path)
+    with pytest.raises(InputError, match='no measurement, under "1"'):
+        read(path, window=5)
+    rows = read(path, id_column="1", time_column="3", channel_columns=["4", "5"])
+    assert np.allclose(rows.values.reshape(60, 2), table[["x", "hold_time"]])
+
+
+@pytest.mark.parametrize(("early", "late"), [("2.241", "9,362"), ("0,241", "9.362")])
+@pytest.mark.parametrize("before", [3, 50_003])
+def test_another_mark_further_down_is_no_thousands_separator(write, read, early, late, before):
+    steps = [early, *["0" + early[1:]] * (before - 1), late]
+    path = write("long.csv", "id;x;label\n" + "".join(f"a;{step};p\n" for step in steps))
+    with pytest.raises(InputError, match=f'line {before + 2}: "{late}"'):
+        read(path)
+
+
+def test_whole_thousands_beside_fractions(write, read):
+    path = write("long.csv", "id;t;x;n;label\na;1;0,5;2.241;p\na;2;1,25;950;p\n")
+    assert read(path).values.tolist() == [[[0.5, 2241], [1.25, 950]]]

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deepstate.datasets.files import list_files
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.readers.read import list_files, read_rows, stop_on
+from deepstate.datasets.problems import stop_on
+from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 
@@ -61,9 +63,9 @@ def test_unclear_columns_must_be_named(write, read):
 
 
 def test_ids_and_labels_stay_as_typed(write, read):
-    table = read(write("d.csv", "id,text,label\n007,a b,1\nNA,null,01\n1.0,None,NA\n")).table
+    table = read(write("d.csv", "id,text,label\n007,a b,1\nNA,null,01\n1.0,None,EU\n")).table
     assert table["id"].tolist() == ["007", "NA", "1.0"]
-    assert table["label"].tolist() == ["1", "01", "NA"]
+    assert table["label"].tolist() == ["1", "01", "EU"]
     assert table["text"].tolist() == ["a b", "null", "None"]
 
 
@@ -265,8 +267,8 @@ def test_windows_1252_that_is_in_part_valid_utf_8(write, read):
 
 
 def test_an_encoding_shows_late_in_a_file(write, read):
-    path = write("p.txt", b"plain words\n" * 20_000 + "déjà vu".encode("cp1252"))
-    assert read(path, labeled=False).table["text"].iloc[-1] == "déjà vu"
+    path = write("p.txt", b"plain words\n" * 20_000 + "c'est du déjà vu".encode("cp1252"))
+    assert read(path, labeled=False).table["text"].iloc[-1] == "c'est du déjà vu"
 
 
 def test_a_pools_labels_are_no_step(write, read, caplog):
@@ -343,3 +345,62 @@ def test_a_table_a_recording_with_its_label_and_no_times(write, read, tmp_path):
         write(f"set/{name}.csv", "x,z,label\n" + "".join(f"{n},0.5,{name}\n" for n in range(5)))
     found = read(tmp_path / "set")
     assert (found.values.shape, found.table["label"].tolist()) == ((2, 5, 2), ["run", "walk"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "mark"),
+    [
+        *((["0.0", "1.0"], mark) for mark in ("nan", "NA", "None", "?", "NULL")),
+        *((["cat", "dog"], mark) for mark in ("nan", "<NA>", "\\N", "#N/A")),
+    ],
+)
+def test_a_mark_for_a_missing_label_is_no_class(write, read, read_with_problems, classes, mark):
+    labels = [*classes, mark] * 2
+    path = write("d.csv", "text,label\n" + "".join(f"text {n},{x}\n" for n, x in enumerate(labels)))
+    rows, problems = read_with_problems(path)
+    assert describe(rows).classes == tuple(classes)
+    assert [p[:35] for p in problems] == [f"d.csv, line {n}: the label is missing" for n in (4, 7)]
+    assert len(read(path, missing_labels=[mark])) == 4
+    assert len(read(path, classes=[*classes, mark])) == 6
+
+
+def test_na_among_words_is_a_class(write, read):
+    assert describe(read(write("d.csv", "text,label\na b,NA\nc d,EU\n"))).classes == ("EU", "NA")
+
+
+SERIES = [np.random.default_rng(n).normal(size=5 + n % 7).round(3).tolist() for n in range(300)]
+SERIES[-1] = [0.5] * 40
+
+
+@pytest.mark.parametrize("names", [("slow", "fast"), ("1", "2")])
+@pytest.mark.parametrize(
+    ("header", "form", "mark"),
+    [
+        ("", "{label},{steps}", ","),
+        ("", "{steps}\t{label}", "\t"),
+        ("", "{label} {steps}", " "),
+        ("", "{label};{steps};;", ";"),
+        ("id,label,values\n", "s{n},{label},{steps}", ","),
+        ("label,signal\n", "{label},{steps}", " "),
+        ("label,signal\n", "{label},[{steps}]", " "),
+    ],
+)
+def test_series_of_unequal_length_one_a_line(write, read, names, header, form, mark):
+    rows = [
+        form.format(n=n, label=names[n % 2], steps=mark.join(map(str, steps)))
+        for n, steps in enumerate(SERIES)
+    ]
+    found = read(write("d.csv", header + "\n".join(rows)))
+    assert found.table["label"].tolist() == [*names] * 150
+    bare = write("p.csv", "\n".join(mark.join(map(str, steps)) for steps in SERIES))
+    pool = read(bare, labeled=False, like=describe(found))
+    for rows in (found, pool):
+        assert rows.table["length"].tolist() == [*map(len, SERIES)]
+        assert rows.values[3, :8, 0].tolist() == pytest.approx(SERIES[3])
+
+
+def test_an_unnumbered_column_is_no_step(tmp_path, read):
+    values = np.random.default_rng(0).normal(size=(6, 12))
+    table = pd.DataFrame(values).add_prefix("v").assign(battery=range(6), label=[*"ababab"])
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert np.allclose(read(tmp_path / "t.csv").values[..., 0], values)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from deepstate.datasets import limits
 from deepstate.datasets.classes import label_key, labels_in
 from deepstate.datasets.content import make_rows
-from deepstate.datasets.files import source_name
+from deepstate.datasets.dialects import Dialect
+from deepstate.datasets.files import ending_of, source_name
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem
 from deepstate.datasets.readers.formats.annotations import UNANSWERED
+from deepstate.datasets.readers.formats.table_file import TableFile
 from deepstate.datasets.readers.names import SPLIT_OF
 from deepstate.datasets.schema import Schema
 from deepstate.errors import some
@@ -33,7 +35,7 @@ Columns = Mapping[str, Sequence[str]]
 
 
 @dataclass
-class Reading:
+class Request:
     """One request to read `root`. `like` is what rows must match, once that is known."""
 
     root: Path
@@ -41,6 +43,10 @@ class Reading:
     labeled: bool
     like: Schema | None
     shard_rows: int
+    # By ending, how the files are written.
+    dialects: dict[str, Dialect]
+    # The classes that are known beforehand, from `like` or from the settings.
+    classes: Collection[str]
     # For each folder, the files in it that may go with an array; see `side_files`.
     neighbours: dict[Path, list[Path]] = field(default_factory=dict)
     # For each file of labels, its columns by role, so that a thousand recordings read it once.
@@ -57,6 +63,24 @@ class Reading:
 
     def source(self, file: Path) -> str:
         return source_name(file, self.root)
+
+    def dialect(self, file: Path) -> Dialect:
+        return self.dialects.setdefault(ending_of(file.name), Dialect())
+
+    def table_file(
+        self, file: Path, dialect: Dialect | None = None, **changes: object
+    ) -> TableFile:
+        """The file, under the settings with these `changes`. Their column names mark its header."""
+        options, dialect = self.options.model_copy(update=changes), dialect or Dialect()
+        texts = options.text_column
+        named = [
+            *(self.named(role) for role in ("id", "label", "group", "split", "time")),
+            *([texts] if isinstance(texts, str) else texts or ()),
+            *(options.channel_columns or ()),
+            *(name for names in dialect.columns.values() for name in names),
+        ]
+        expect = [name for name in named if name and not name.isdecimal()]
+        return TableFile(file, options, dialect, expect, self.classes)
 
     def rows_at_once(self, shape: Sequence[int]) -> int:
         return max(1, min(self.shard_rows, CHUNK_VALUES // max(math.prod(shape), 1)))
@@ -135,7 +159,7 @@ def _label(cell: str) -> tuple[str, str | None]:
 
 
 def text_chunk(
-    reading: Reading,
+    request: Request,
     texts: Sequence[str],
     source: str | Sequence[str],
     lines: Sequence[int],
@@ -143,7 +167,7 @@ def text_chunk(
 ) -> Chunk:
     texts = [text.strip() for text in texts]
     texts = [text.replace("\r\n", "\n") if "\r" in text else text for text in texts]
-    limit = reading.options.max_text_length
+    limit = request.options.max_text_length
     faults = {
         row: f"the text has {len(text):,} characters, and data.max_text_length is {limit:,}"
         if text
@@ -152,4 +176,4 @@ def text_chunk(
         if not 0 < len(text) <= limit
     }
     texts = ["" if row in faults else text for row, text in enumerate(texts)] if faults else texts
-    return reading.chunk("text", texts, source, lines, columns, faults)
+    return request.chunk("text", texts, source, lines, columns, faults)

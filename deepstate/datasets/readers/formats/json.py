@@ -1,35 +1,33 @@
-"""Records of JSON Lines and Parquet, whose columns come with names. The names are record 0."""
+"""Records of JSON Lines and of a JSON list of objects."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 from uuid import UUID
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
-from deepstate.datasets import limits
+from deepstate.datasets.files import TABLE_FORMATS, ending_of
 from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.annotations import as_row
-from deepstate.datasets.readers.formats.delimited import Record
+from deepstate.datasets.readers.formats.annotations import JsonObject, as_row
 from deepstate.datasets.readers.formats.numbers import is_number
-from deepstate.datasets.readers.formats.streams import check_unpacked, damaged, too_long
+from deepstate.datasets.readers.formats.table_file import Records, TableFile
 from deepstate.datasets.readers.names import TEXT
 from deepstate.errors import InputError
 
+_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 _KEY_ROWS = 10_000
-_BATCH_CELLS = 500_000
 # Numbers stay as typed: an id of 1.10 is not 1.1.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-def json_records(lines: Iterator[str], source: str) -> Iterator[Record | Problem]:
-    """One object a line, or one JSON list of objects. Nested keys are joined with a dot."""
-    items = _json_items(lines, source)
+def records(file: TableFile) -> Records | None:
+    is_json = ending_of(file.name) in TABLE_FORMATS["json"] or _START.match(file.start)
+    return _rows(file) if is_json else None
+
+
+def _rows(file: TableFile) -> Records:
+    """Nested keys are joined with a dot."""
+    items = _json_items(file.lines(), file.name)
     top = list(islice(items, _KEY_ROWS))
     keys = list(dict.fromkeys(k for item in top if not isinstance(item, Problem) for k in item[1]))
     yield 0, keys
@@ -76,7 +74,7 @@ def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
     return enumerate((_flatten(as_row(item)) for item in rows), 1)
 
 
-def _is_row(item: dict[str, Any]) -> bool:
+def _is_row(item: JsonObject) -> bool:
     """Whether a file's only object is one row, and no wrapper around rows or columns."""
     row = as_row(item)
     texts = {*TEXT} - {"description", "title"}
@@ -87,20 +85,20 @@ def _is_row(item: dict[str, Any]) -> bool:
     return not listed and not all(isinstance(value, dict) for value in item.values())
 
 
-def _flatten(item: Any, prefix: str = "") -> dict[str, str]:
+def _flatten(item: object, prefix: str = "") -> dict[str, str]:
     if not isinstance(item, dict):
-        return {"text": _cell(item)}
+        return {"text": as_cell(item)}
     cells = {}
     for key, value in item.items():
         # Label Studio's JSON-MIN has several choices so.
         if isinstance(value, dict) and "choices" not in value:
             cells.update(_flatten(value, f"{prefix}{key}."))
         else:
-            cells[prefix + key] = _cell(value)
+            cells[prefix + key] = as_cell(value)
     return cells
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: object) -> str:
     if isinstance(value, str):
         # JSON can hold half of a surrogate pair, which UTF-8 cannot.
         return value if value.isascii() else value.encode(errors="replace").decode()
@@ -114,45 +112,5 @@ def _cell(value: Any) -> str:
     if isinstance(value, dict) and any(isinstance(part, bytes) for part in value.values()):
         return ""
     if isinstance(value, list) and len(value) == 1:
-        return _cell(value[0])
+        return as_cell(value[0])
     return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def parquet_records(path: Path, limit: float) -> Iterator[Record]:
-    def cells(column: Any) -> list[str]:
-        if pa.types.is_dictionary(column.type):
-            # A text that a million rows share is then held once.
-            shared = [*cells(column.dictionary), ""]
-            return [shared[at] for at in column.indices.fill_null(len(shared) - 1).to_pylist()]
-        if column.type == pa.binary(16):
-            column = pa.ExtensionArray.from_storage(pa.uuid(), column)
-        if pa.types.is_floating(column.type):
-            # Whole numbers, as ids with a gap among them, are written out in full.
-            numbers = column.to_numpy(zero_copy_only=False)
-            column = pa.array(numbers, from_pandas=True)
-            whole = (np.abs(numbers) < 2**62) & (np.rint(numbers) == numbers)
-            digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
-            column = pc.if_else(whole, digits, column.cast(pa.string()))
-        try:
-            texts: list[str] = column.cast(pa.large_string()).fill_null("").to_pylist()
-        except pa.ArrowException:
-            texts = []
-        if not texts or isinstance(column.type, pa.BaseExtensionType):
-            texts = [_cell(value) for value in column.to_pylist()]
-        if max(map(len, texts), default=0) > limits.LINE:
-            raise too_long(f"A cell of {path.name}", limits.LINE)
-        return texts
-
-    try:
-        leaves = range(pq.read_metadata(path).num_columns)
-        with pq.ParquetFile(path, read_dictionary=leaves) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            size = sum(group.total_byte_size for group in groups)
-            check_unpacked(path.name, size, path.stat().st_size, limit)
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_")]
-            yield 0, names
-            batches = file.iter_batches(_BATCH_CELLS // (len(names) + 20) + 1, columns=names)
-            rows = (row for b in batches for row in zip(*map(cells, b.columns), strict=True))
-            yield from enumerate(map(list, rows), 1)
-    except (pa.ArrowException, OSError) as error:
-        raise damaged(path.name, error) from error
