@@ -3,14 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from deepstate.datasets.kinds import Kind
+from deepstate.datasets.masking import Mask, mask_texts
 from deepstate.datasets.rows import Rows
 
 Column = Sequence[str] | Sequence[int] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
@@ -103,3 +105,23 @@ def make_rows(
         for name, column in table.items()
     }
     return Rows(kind, pd.DataFrame(typed), values)
+
+
+def mask_rows(rows: Rows, mask: Mask, unless: ArrayLike = False) -> Rows:
+    """The rows with personal data replaced in their texts, except those that `unless` marks.
+
+    A digest, and an id that derives from it, follow the masked text: from those of the original,
+    a phone number could be worked out by trying them all.
+    """
+    if rows.kind != "text" or not mask:
+        return rows
+    texts = pd.Series(mask_texts(rows.table["text"].tolist(), mask), dtype="str")
+    changed = (texts != rows.table["text"]) & ~np.asarray(unless)
+    if not changed.any():
+        return rows
+    table, digests = rows.table.copy(), text_digests(texts[changed])
+    ids = table["id"][changed]
+    derived = ids == content_ids(table["digest"][changed])
+    table.loc[changed, "id"] = np.where(derived, content_ids(digests), ids)
+    table.loc[changed, "text"], table.loc[changed, "digest"] = texts[changed], digests
+    return replace(rows, table=table)

@@ -1,10 +1,14 @@
 """The `data` and `split` sections of the settings."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from deepstate._options import Options
+from deepstate.errors import did_you_mean
+
+_PERSONAL = ("email", "phone", "card", "account")
 
 
 class DataOptions(Options):
@@ -81,9 +85,15 @@ class DataOptions(Options):
         default=None, description="The encoding of text files, such as cp1251 or shift_jis."
     )
     sheet: str | None = Field(default=None, description="The sheet to read from a workbook.")
+    mask: list[str | dict[str, str]] = Field(
+        default=[*_PERSONAL],
+        description="Personal data that is replaced as texts come in: email, phone, card, account, "
+        "and your own as {name: regular expression}. Empty turns it off.",
+    )
     bad_rows: Literal["stop", "set_aside"] = Field(
         default="stop",
-        description="On empty texts, broken images and NaN: stop, or list the rows and go on.",
+        description="On empty texts, broken images and NaN: stop, or list the rows and go on. "
+        "A schedule's runs, and those on a database, always go on past bad pool rows.",
     )
     max_text_length: PositiveInt = Field(
         default=100_000, description="The most characters in a text."
@@ -104,6 +114,28 @@ class DataOptions(Options):
         except LookupError:
             raise ValueError(f'"{name}" is not an encoding such as cp1251 or shift_jis') from None
         return name
+
+    @field_validator("mask", mode="before")
+    @classmethod
+    def _none_or_one(cls, mask: object) -> object:
+        return [mask] if mask and isinstance(mask, str | dict) else mask or []
+
+    @field_validator("mask")
+    @classmethod
+    def _kinds_and_patterns(cls, mask: list[str | dict[str, str]]) -> list[str | dict[str, str]]:
+        for kind in mask:
+            if isinstance(kind, dict):
+                try:
+                    for pattern in kind.values():
+                        re.compile(pattern)
+                except re.error as error:
+                    raise ValueError(f'"{pattern}" is no regular expression: {error}') from None
+            elif kind not in _PERSONAL:
+                raise ValueError(
+                    f'"{kind}" is none of {", ".join(_PERSONAL)}.{did_you_mean(kind, _PERSONAL)} '
+                    "Write a pattern of your own as {order: 'ORD-[0-9]+'}"
+                )
+        return mask
 
     @model_validator(mode="after")
     def _whole_windows(self) -> Self:

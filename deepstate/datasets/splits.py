@@ -24,12 +24,15 @@ _TRAIN, _VALIDATION, _TEST = range(3)
 Numbers = NDArray[Any]
 
 
-def split_rows(rows: Rows, options: SplitOptions, seed: int) -> Rows:
+def split_rows(rows: Rows, options: SplitOptions, seed: int, *, draw: bool = True) -> Rows:
     """The rows with a `split` each, less the windows that share steps with a held-out one.
 
     A recording stays in one split. Where that leaves a split empty or a class untaught, and the
-    user named no groups, recordings are divided into stretches.
+    user named no groups, recordings are divided into stretches. Without `draw`, only the user's
+    own validation and test rows are held out, and there may be none.
     """
+    if not draw:
+        return _without_overlap(rows.assign(split=np.array(SPLITS)[_own_splits(rows.table)]))
     if rows.kind != "series":
         return rows.assign(split=assign_splits(rows.table, options, seed))
     table, places = rows.table, locate(rows)
@@ -67,12 +70,12 @@ def _stretches(places: pd.DataFrame) -> "pd.Series[str]":
 
 def _without_overlap(rows: Rows) -> Rows:
     """Test windows are all kept, and validation windows before training windows."""
-    count = len(rows)
+    count, filled = len(rows), {*rows.table["split"]}
     for held_out, others in (("test", ("train", "validation")), ("validation", ("train",))):
         split = rows.table["split"]
         shares_steps = overlapping(rows, rows.take(split == held_out))
         rows = rows.take(~(shares_steps & split.isin(others)))
-    if lacking := [name for name in SPLITS if name not in {*rows.table["split"]}]:
+    if lacking := sorted(filled - {*rows.table["split"]}):
         raise InputError(
             f"The {count:,} labeled windows overlap so much that none is left for {lacking[0]}. "
             "Label more or longer recordings."

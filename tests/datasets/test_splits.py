@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deepstate.datasets.content import make_rows
 from deepstate.datasets.options import SplitOptions
-from deepstate.datasets.splits import assign_splits
+from deepstate.datasets.splits import assign_splits, split_rows
 from deepstate.errors import InputError
 
 
@@ -72,3 +73,9 @@ def test_content_in_train_and_test_is_not_trained_on(caplog):
 def test_what_cannot_be_split(table, message):
     with pytest.raises(InputError, match=message):
         split(table)
+
+
+def test_without_a_draw_only_the_users_own_rows_are_held_out():
+    given = make_rows("text", ["a", "b", "c", "C"], label=[*"xyxx"], split=["", "", "", "test"])
+    found = split_rows(given, SplitOptions(), 0, draw=False).table
+    assert found["split"].tolist() == ["train", "train", "test", "test"]

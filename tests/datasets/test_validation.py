@@ -10,6 +10,7 @@ from deepstate.augment.variants import augment
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import describe
 from deepstate.datasets.validation import checks as validation
+from deepstate.datasets.validation.expectations import ValidationError
 
 PIXELS = np.linspace(0, 1, 64, dtype=np.float32).reshape(4, 4, 4)
 IMAGES = make_rows("image", PIXELS, source="a.npy", id=list("pqrs"), label=list("abab"))
@@ -46,7 +47,7 @@ def test_each_fault_of_the_input_names_its_rows():
         "each row has its label": ["r"],
         "each label is a class": ["p"],
     }
-    with pytest.raises(validation.ValidationError, match=r"id q \(a\.npy, row 2\)"):
+    with pytest.raises(ValidationError, match=r"id q \(a\.npy, row 2\)"):
         report.raise_if_failed()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from deepstate.datasets import limits
 from deepstate.datasets.classes import doubts, match_label, missing_marks, usual_spellings
+from deepstate.datasets.content import mask_rows
 from deepstate.datasets.dialects import Dialect, Layout
 from deepstate.datasets.files import (
     Sort,
@@ -57,7 +58,7 @@ def read_rows(
 
     Bad rows come as problems, so a chunk may have no rows. `like` brings the rows to the shape,
     type and class spellings of the labeled data. A pool's labels are never read. Without an id
-    column, rows with the same content share an id.
+    column, rows with the same content share an id. Texts come with their personal data masked.
 
     `classes` are those known beforehand, where there is no `like`. `dialects` say, by ending, how
     the source's files are written. They are followed, and completed as rows are read.
@@ -69,7 +70,8 @@ def read_rows(
     chosen = list_files(path) if files is None else list(files)
     if files is None and not chosen and (labeled or unread_types(path)):
         raise no_data(path)
-    chunks = _packed(_chunks(chosen, request), shard_rows)
+    packed = _packed(_chunks(chosen, request), shard_rows)
+    chunks = (replace(chunk, rows=mask_rows(chunk.rows, options.mask)) for chunk in packed)
     # What the labels are, and their usual spelling, is only known once all are read.
     return iter(_checked(list(chunks), request, like)) if labeled else chunks
 

@@ -54,19 +54,20 @@ def validate_input(
     return run_suite("labeled data" if labeled else "pool", table, checks)
 
 
-def validate_splits(table: pd.DataFrame) -> Report:
-    """No id, content or `group` lies in two splits, and no split is empty."""
+def validate_splits(table: pd.DataFrame, *, drawn: bool = True) -> Report:
+    """No id, content or `group` lies in two splits, and none is empty if they were `drawn`."""
     if "digest" in table:
         table = table.assign(digest=content_keys(table))
     table = _plain(table, "digest", "split", "group")
+    needed = SPLITS if drawn else SPLITS[:1]
     checks = [
         _has_columns(["id", "digest", "split"]),
         _has_rows(),
         _filled("split"),
         Check(
-            "the splits are train, validation and test, and each has rows",
-            "ExpectColumnDistinctValuesToEqualSet",
-            {"column": "split", "value_set": list(SPLITS)},
+            f"these splits have rows: {', '.join(needed)}",
+            "ExpectColumnDistinctValuesToContainSet",
+            {"column": "split", "value_set": list(needed)},
             "Label more rows, or check your own splits.",
         ),
     ]
