@@ -2,16 +2,13 @@
 
 import re
 
+from deepstate.datasets.languages import UNSPACED_LETTER
+
 # A word, with its apostrophes and hyphens, that is not part of an address, an amount or a tag.
 _WORD = re.compile(r"(?<![^\s(\"“¿¡])([^\W\d_]+(?:['\u2019-][^\W\d_]+)*)(?=[.,;:!?)\"”]*(?:\s|$))")
 # Thai has no spaces between words, and vowels that are no letters to `re`.
 _THAI = re.compile("([\u0e01-\u0e3a\u0e40-\u0e4e]+)")
-# A letter with its vowel and tone marks: kana and Chinese characters, Thai, Lao, Burmese, Khmer.
-_CHARACTER = (
-    r"(?=[^\W\d])[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
-    r"(?:(?!\w)[\u3099\u309a\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff])*+"
-)
-UNSPACED_PAIR = re.compile(f"(?=({_CHARACTER})({_CHARACTER}))")
+UNSPACED_PAIR = re.compile(f"(?=({UNSPACED_LETTER})({UNSPACED_LETTER}))")
 _NEGATION = re.compile(r"(?i)not?|never|nor|none|without|cannot|\w+n['\u2019]t")
 
 

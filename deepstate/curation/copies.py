@@ -19,6 +19,7 @@ from deepstate.augment.options import (
 )
 from deepstate.augment.variants import augment, augment_array
 from deepstate.datasets.content import array_digests
+from deepstate.datasets.languages import terms
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
 from deepstate.models.inputs import Array, Inputs
@@ -58,7 +59,7 @@ def copy_groups(rows: Inputs, labels: Array) -> Array:
     """
     values = np.asarray(rows.arrays[_main_input(rows)])
     if values.dtype == object:
-        bags = [str(text).lower().split() or [""] for text in values]
+        bags = [terms(str(text)) or [""] for text in values]
     elif _are_tokens(rows, values):
         bags = [row[row != rows.padding_id].tolist() or [0] for row in values]
     else:

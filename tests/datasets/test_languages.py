@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from deepstate.datasets.languages import is_english, language_of
+from deepstate.datasets.languages import is_english, language_of, terms
 
 TEXTS = {
     "en": "why was my card declined at the shop",
@@ -38,3 +38,9 @@ def test_terse_english_is_still_english(shared, file, english):
     table = pd.read_csv(shared / "data" / file, dtype=str).fillna("")
     texts = table[max(table, key=lambda column: table[column].str.count(" ").sum())]
     assert is_english(texts.tolist()) == english
+
+
+def test_terms_keep_marks_on_their_letters_and_need_no_spaces():
+    assert terms("Don't PAY €5, संगीत.") == ["don't", "pay", "€", "5", "संगीत"]
+    assert terms("退款はOK。") == ["退", "款", "退款", "款は", "退款は", "ok"]
+    assert terms("ที่นี่ดี") == ["ที่นี่", "นี่ดี", "ที่นี่ดี"]

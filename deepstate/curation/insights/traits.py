@@ -11,14 +11,12 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from deepstate.curation.measure import Floats, Mask
+from deepstate.datasets.languages import is_unspaced, terms
 from deepstate.datasets.rows import Rows
 
 _TAILS = (0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.22, 0.35)
 _GUESSED = "are predicted as"
 _MOST_WORDS, _MOST_CHANNELS = 3000, 32
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-# A character of a script without spaces, a word, or a lone symbol such as an emoji.
-_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['\u2019]\w+)?|[^\w\s.,'\"\u2019-]"
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,10 @@ def _quantities(rows: Rows) -> Iterator[tuple[str, Floats]]:
     if rows.values is None:
         texts = rows.table["text"]
         size = texts.str.len().clip(lower=1)
-        yield "a count of words", np.array([len(text.split()) for text in texts], float)
+        if texts.iloc[:1000].map(is_unspaced).mean() > 0.5:
+            yield "a count of characters", size.to_numpy(float)
+        else:
+            yield "a count of words", np.array([len(text.split()) for text in texts], float)
         for name, pattern in (("digits", r"\d"), ("capitals", "[A-Z]"), ("non-ASCII", r"[^ -~\s]")):
             yield f"a share of {name}", (texts.str.count(pattern) / size).to_numpy(float)
     elif rows.kind == "image":
@@ -115,11 +116,12 @@ def _quantities(rows: Rows) -> Iterator[tuple[str, Floats]]:
 
 
 def _words(texts: "pd.Series[str]", least: int) -> tuple[list[str], Any]:
-    counter = CountVectorizer(
-        token_pattern=_WORD, binary=True, min_df=least, max_features=_MOST_WORDS
-    )
+    counter = CountVectorizer(analyzer=terms, binary=True, min_df=least, max_features=_MOST_WORDS)
     try:
         table = counter.fit_transform(texts)
     except ValueError:  # No word is that common.
         return [], sparse.csc_array((len(texts), 0))
-    return list(counter.get_feature_names_out()), sparse.csc_array(table)
+    words = counter.get_feature_names_out()
+    # The first wins a tie, and a longer run of letters is likelier to be a whole word.
+    order = np.argsort([-len(word) * is_unspaced(word) for word in words], kind="stable")
+    return list(words[order]), sparse.csc_array(table)[:, order]

@@ -21,6 +21,14 @@ def texts(marked=(), **columns):
     return Rows("text", pd.DataFrame({"text": own, **columns}))
 
 
+def unspaced(word, letters):
+    """Every tenth text holds the word, between random letters."""
+    parts = np.random.default_rng(0).choice(list(letters), size=(ROWS, 2, 4))
+    own = [(word if n % 10 == 0 else "").join(map("".join, parts[n])) for n in range(ROWS)]
+    lengths = [text[: len(word) + 4 + n % 3] for n, text in enumerate(own)]
+    return Rows("text", pd.DataFrame({"text": lengths}))
+
+
 def search(rows, risk, wrong=None, seed=0):
     """With `wrong`, a third of the rows have labels."""
     rng = np.random.default_rng(seed)
@@ -37,6 +45,8 @@ def search(rows, risk, wrong=None, seed=0):
     ("rows", "description"),
     [
         (texts(set(range(0, ROWS, 10))), 'Rows that contain "refund"'),
+        (unspaced("บัตร", "กขคงจฉชซดถทนปผฝพฟมยลวสหอ"), 'Rows that contain "บัตร"'),
+        (unspaced("退款", "我的卡在哪里什么时候到账为"), 'Rows that contain "退款"'),
         (texts(source=np.where(EVERY_TENTH, "b.csv", "a.csv")), 'Rows that come from "b.csv"'),
         (texts(group=(np.arange(ROWS) % 10).astype(str)), 'Rows that are in the group "0"'),
     ],
