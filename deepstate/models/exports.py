@@ -2,21 +2,23 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from deepstate._files import write_json, write_text
 from deepstate._plugins import importable, load_object, source_file
-from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
-from deepstate.models import preprocessing
+from deepstate.models import confidence, preprocessing
 from deepstate.models.options import ModelOptions
+
+if TYPE_CHECKING:
+    from deepstate.datasets.schema import Schema
 
 FORMAT = 1
 # The recipe's code goes under a name that no module of the user's is likely to have.
@@ -35,7 +37,8 @@ def write_export(
     """`about` is the recipe, with what `serving` must know. `modules` are the user's own."""
     write_json(folder / "classes.json", list(classes))
     write_json(folder / "preprocessing.json", {"format": FORMAT} | about)
-    for name, module in ((_RECIPE_CODE, preprocessing), ("serve.py", serving)):
+    code = {_RECIPE_CODE: preprocessing, "deepstate_confidence.py": confidence, "serve.py": serving}
+    for name, module in code.items():
         write_text(folder / name, Path(str(module.__file__)).read_text("utf-8"))
     for name in map(_package, filter(None, modules)):
         if Path(name).is_dir():
@@ -65,23 +68,28 @@ class Export:
                 "it, say so with model.trust: true, --trust or trust=True."
             )
 
+    def preprocessing(self, trust: bool) -> Callable[[Any, Sequence[int] | None], Any]:
+        """The function from rows, and the lengths of series, to the model's inputs."""
+        match self.recipe["kind"]:
+            case "function":
+                function = self.load(self.recipe["function"], trust)
+                return lambda rows, _: function(rows)
+            case "strings":
+                return lambda rows, _: np.array(list(rows), object)
+            case "text":
+                return lambda rows, _: preprocessing.encode_texts(self.recipe, list(rows))
+        return lambda rows, lengths: preprocessing.encode_arrays(self.recipe, rows, lengths)
+
     def attach(self, model: Any, trust: bool) -> None:
         """Give the model its `classes`, and `preprocess(rows)`, which returns its inputs."""
 
         def preprocess(rows: Any, lengths: Sequence[int] | None = None) -> Any:
-            match self.recipe["kind"]:
-                case "function":
-                    return self.load(self.recipe["function"], trust)(rows)
-                case "strings":
-                    return np.array(list(rows), object)
-                case "text":
-                    return preprocessing.encode_texts(self.recipe, list(rows))
-            return preprocessing.encode_arrays(self.recipe, rows, lengths)
+            return self.preprocessing(trust)(rows, lengths)
 
         # Keras would track them as parts of the model, and save them.
         vars(model).update(classes=list(self.classes), preprocess=preprocess)
 
-    def recipe_for(self, options: ModelOptions, schema: Schema | None) -> dict[str, Any]:
+    def recipe_for(self, options: ModelOptions, schema: "Schema | None") -> dict[str, Any]:
         """The recipe, with whatever the settings change in it."""
         kind = self.recipe["kind"]
         if kind == "function":
