@@ -2,10 +2,12 @@ PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo pytho
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # The oldest Python that pyproject.toml claims. Some packages ask for a later patch release.
-RESOLVE := uv pip compile --quiet --system-certs --no-header --no-annotate --python-version 3.11.0 \
-	--extra dev --extra benchmark --extra mlflow pyproject.toml
+COMPILE := uv pip compile --quiet --system-certs --no-header --no-annotate --python-version 3.11.0
+RESOLVE := $(COMPILE) --extra dev --extra benchmark pyproject.toml
+EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
+	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'])")
 
-.PHONY: demo test test-slow lint install constraints check-constraints
+.PHONY: demo test test-slow lint docs install constraints check-constraints
 
 demo: .venv/installed
 	@$(BIN)/deepstate demo
@@ -23,15 +25,22 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The references, and the checkout's own params.yaml and dvc.yaml.
+docs: .venv/installed
+	$(BIN)/python -m docs.generate
+
 install: .venv/installed
 
 # Needs uv. It keeps each pin that still fits; with UPGRADE=--upgrade it takes the newest.
 constraints:
 	@$(RESOLVE) $(UPGRADE) --output-file constraints.txt
 
-# Fails if a pin does not fit, or if a package has none.
+# Fails if a pin does not fit, if a package has none, or if an extra cannot be installed.
 check-constraints:
 	$(RESOLVE) -c constraints.txt | diff constraints.txt -
+	set -e; for extra in $(EXTRAS); do \
+		$(COMPILE) --extra $$extra -c constraints.txt pyproject.toml >/dev/null; \
+	done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

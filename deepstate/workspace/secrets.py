@@ -30,7 +30,7 @@ _SECRET_IF = {
 
 def reveal(value: str) -> str:
     """The value of a setting, with each name replaced by what it stands for."""
-    return _REFERENCE.sub(lambda found: _look_up(found[1] or found[2]), value)
+    return _REFERENCE.sub(lambda found: _required(found[1] or found[2]), value)
 
 
 def redact(message: str, address: str) -> str:
@@ -49,7 +49,7 @@ def move_out(text: str) -> str:
         found = params.locate(text, key)
         if found and re.search(pattern, found.value) and not _REFERENCE.search(found.value):
             name = f"DEEPSTATE_{key.replace('.', '_')}_{secrets.token_hex(3)}".upper()
-            _store(name, found.value, key)
+            _keep(name, found.value, key)
             text = f"{text[: found.start]}${name}{text[found.end :]}"
     return text
 
@@ -68,20 +68,30 @@ def _folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "deepstate/secrets")
 
 
-def _look_up(name: str) -> str:
-    if value := os.environ.get(name):
-        return value
-    if (file := _folder() / name).is_file():
-        return file.read_text("utf-8").strip()
-    raise InputError(f"params.yaml names ${name}, which is not set. Set it in the environment.")
+def look_up(name: str) -> str | None:
+    file = _folder() / name
+    return os.environ.get(name) or (file.read_text("utf-8").strip() if file.is_file() else None)
 
 
-def _store(name: str, address: str, key: str) -> None:
+def store(name: str, value: str) -> Path:
+    """Put it among the user's own secrets, which nobody else can read."""
+    file = _folder() / name
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.parent.chmod(0o700)
+    write_text(file, value)
+    file.chmod(0o600)
+    return file
+
+
+def _required(name: str) -> str:
+    if not (value := look_up(name)):
+        raise InputError(f"params.yaml names ${name}, which is not set. Set it in the environment.")
+    return value
+
+
+def _keep(name: str, address: str, key: str) -> None:
     try:
-        _folder().mkdir(parents=True, exist_ok=True)
-        _folder().chmod(0o700)
-        write_text(_folder() / name, address)
-        (_folder() / name).chmod(0o600)
+        store(name, address)
     except OSError as error:
         raise InputError(
             f"The address in {key} cannot be kept in {_folder()} ({error.strerror}). "

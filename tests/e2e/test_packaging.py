@@ -17,7 +17,9 @@ def test_a_checkout_without_links_cannot_build_a_broken_wheel(tmp_path):
     # What git writes for a link where links are off.
     (tmp_path / "deepstate/flows").write_text("../flows")
     built = subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", tmp_path], capture_output=True, text=True
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", tmp_path],
+        capture_output=True,
+        text=True,
     )
     assert built.returncode
     assert "core.symlinks=true" in built.stdout + built.stderr

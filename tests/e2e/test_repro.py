@@ -5,11 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from deepstate.flows.demo import demo_settings
-from deepstate.workspace import params
-from deepstate.workspace.layout import Base
-from deepstate.workspace.stage_table import base_stages
-from deepstate.workspace.versioning.pipelines import load_yaml, render_pipeline
+from deepstate.workspace.versioning.pipelines import load_yaml
 from tests.support.workspaces import program
 
 CHECKOUT = Path(__file__).parents[2]
@@ -19,12 +15,6 @@ def outputs(lock):
     return {
         o["path"]: o["md5"] for stage in load_yaml(lock)["stages"].values() for o in stage["outs"]
     }
-
-
-def test_the_checkout_is_the_workspace_that_the_stage_table_gives():
-    base, settings = Base(CHECKOUT), demo_settings()
-    assert (CHECKOUT / "params.yaml").read_text() == params.render_short(settings)
-    assert base.dvc_file.read_text() == render_pipeline(base, base_stages(base, settings))
 
 
 @pytest.mark.slow

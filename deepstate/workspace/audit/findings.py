@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
+from ruamel.yaml import YAMLError
 
 from deepstate._files import file_hash
 from deepstate.errors import DeepStateError
@@ -15,7 +15,7 @@ from deepstate.workspace.versioning.cache import Cache
 from deepstate.workspace.versioning.lockfiles import FOLDER, Listing
 
 # A damaged file can hold anything, and so fails in any of these ways.
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, YAMLError)
 _TEXT_IN_GIT = (".csv", ".json", ".lock", ".yaml")
 _LINE_ENDS = "Git has changed the line ends of some files; `deepstate run` changes them back."
 

@@ -31,8 +31,8 @@ class Versions:
     def __init__(self, workspace: WorkspaceFolder, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
         self._cache = Cache.of(workspace.root)
-        # The lock written last, as YAML and as JSON. Parsing it again would cost more than a stage.
-        self._written = ("", "{}")
+        # The lock used last, as YAML and as JSON. Parsing it again would cost more than a stage.
+        self._last_lock = ("", "{}")
         self._loaded: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
     def is_stale(self, where: Pipeline, name: str) -> bool:
@@ -42,7 +42,7 @@ class Versions:
         if stage.changed():
             return True
         # DVC does not notice a setting that was deleted from the file, to get its default back.
-        locked = pipelines.load_yaml(where.dvc_lock)["stages"][name].get("params", {})
+        locked = self._read_lock(where)[name].get("params", {})
         return sum(map(len, locked.values())) != sum(len(file.params) for file in stage.params)
 
     def commit(self, where: Pipeline, name: str) -> None:
@@ -57,7 +57,8 @@ class Versions:
     def discard(self, where: Pipeline, folder: Path) -> None:
         """Take an output out of the pipeline, the workspace and the cache."""
         name, stages = self._workspace.relative(folder), self._read_lock(where)
-        objects = self._objects(stages, only=name)
+        outs = (out for stage in stages.values() for out in stage["outs"])
+        objects = self._objects({str(out["md5"]) for out in outs if out["path"] == name})
         for stage in stages.values():
             for side in set(stage) & {"deps", "outs"}:
                 stage[side] = [item for item in stage[side] if item["path"] != name]
@@ -66,25 +67,23 @@ class Versions:
         shutil.rmtree(folder, ignore_errors=True)
         # Equal files share one object in the cache.
         for other in self._workspace.rounds():
-            objects -= self._objects(pipelines.load_yaml(other.dvc_lock)["stages"])
+            objects -= self._objects(lockfiles.folders_in(other))
         for digest in objects:
             self._cache.path(digest).unlink(missing_ok=True)
 
-    def _objects(self, stages: dict[str, Any], only: str | None = None) -> set[str]:
-        """What the cache holds for the folders among these stages' outputs."""
-        outs = (out for stage in stages.values() for out in stage["outs"])
-        folders = {str(out["md5"]) for out in outs if only in (None, out["path"])}
+    def _objects(self, folders: set[str]) -> set[str]:
+        """What the cache holds for the folders with these hashes."""
         return folders | {md5 for name in folders for md5 in self._cache.listing(name).values()}
 
     def _read_lock(self, where: Pipeline) -> dict[str, Any]:
         text = where.dvc_lock.read_text() if where.dvc_lock.is_file() else "{}"
-        if text == self._written[0]:
-            return dict(json.loads(self._written[1]))
-        return dict(lockfiles.parse(text).get("stages", {}))
+        if text != self._last_lock[0]:
+            self._last_lock = text, json.dumps(lockfiles.parse(text).get("stages", {}))
+        return dict(json.loads(self._last_lock[1]))
 
     def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
         text = lockfiles.dump_lock(stages)
-        self._written = text, json.dumps(stages)
+        self._last_lock = text, json.dumps(stages)
         write_text(where.dvc_lock, text)
         write_text(spare_locks.spare_of(where), text)
 

@@ -6,12 +6,13 @@ DVC trusts a file whose size and time have not changed. Nothing here does.
 import hashlib
 import io
 import json
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
+from ruamel.yaml import YAML, YAMLError
 
 from deepstate._files import file_hash
 from deepstate.errors import DeepStateError
@@ -31,19 +32,21 @@ class Locked(NamedTuple):
 
 def read_plain(path: Path) -> Any:
     """A YAML file with every value as text, since a hash can look like a number."""
-    return yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    return json.loads(_as_json(path.read_bytes()))
+
+
+@lru_cache(maxsize=256)
+def _as_json(content: bytes) -> str:
+    """YAML is slow to read, and a command reads the same files many times."""
+    return json.dumps(YAML(typ="base").load(content))
 
 
 def parse(text: str) -> Any:
-    from ruamel.yaml import YAML
-
     return YAML(typ="safe").load(text)
 
 
 def dump(content: dict[str, Any]) -> str:
     """In YAML 1.2, as DVC reads it: there a hash such as 12e345 is a number unless quoted."""
-    from ruamel.yaml import YAML
-
     dialect, stream = YAML(), io.StringIO()
     dialect.dump(json.loads(json.dumps(content)), stream)
     return stream.getvalue()
@@ -66,17 +69,22 @@ def read_lock(where: Pipeline) -> dict[str, Locked]:
             name: Locked(*({e["path"]: e["md5"] for e in stage.get(k, ())} for k in Locked._fields))
             for name, stage in read_plain(where.dvc_lock)["stages"].items()
         }
-    except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+    except (FileNotFoundError, YAMLError, LookupError, TypeError, AttributeError):
         raise DeepStateError(
             f"{where.dvc_lock} is missing or damaged. Restore it with git."
         ) from None
+
+
+def folders_in(where: Pipeline) -> set[str]:
+    """The hash of each folder that the lock names. Parsing every round's lock takes seconds."""
+    return set(re.findall(r"\b[0-9a-f]{32}\.dir\b", where.dvc_lock.read_text()))
 
 
 def files_behind(pointer: Path) -> int | None:
     """How many files the folder had that a `.dvc` file stands for; None if it does not say."""
     try:
         return int(read_plain(pointer)["outs"][0]["nfiles"])
-    except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError, ValueError):
+    except (FileNotFoundError, YAMLError, LookupError, TypeError, ValueError):
         return None
 
 

@@ -4,12 +4,13 @@ import logging
 import re
 from pathlib import Path
 
-import yaml
+from ruamel.yaml import YAMLError
 
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.workspace import layout
 from deepstate.workspace.layout import Pipeline, Round
+from deepstate.workspace.versioning import lockfiles
 
 log = logging.getLogger(__name__)
 
@@ -66,10 +67,10 @@ def _is_cut_short(where: Pipeline, found: bytes, kept: bytes) -> bool:
 
 def _is_whole(lock: bytes) -> bool:
     from dvc.schema import COMPILED_LOCKFILE_SCHEMA
-    from voluptuous import Invalid
+    from dvc.utils.strictyaml import YAMLValidationError, validate
 
     try:
-        COMPILED_LOCKFILE_SCHEMA(yaml.safe_load(lock))
-    except (yaml.YAMLError, Invalid):
+        validate(lockfiles.parse(lock.decode()), COMPILED_LOCKFILE_SCHEMA)
+    except (UnicodeError, YAMLError, YAMLValidationError):
         return False
     return lock.endswith(b"\n")
