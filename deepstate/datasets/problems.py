@@ -32,7 +32,9 @@ def place(source: str, line: int) -> str:
     """Where a row is, in the words that suit its kind of file."""
     if not line or sort_of(source) == "picture":
         return source
-    binary = sort_of(source) == "array" or source.lower().endswith((".parquet", ".xlsx"))
+    binary = sort_of(source) == "array" or source.lower().endswith(
+        (".parquet", ".xlsx", "database")
+    )
     unit = "row" if binary else "line"
     return f"{source}, {unit} {line}"
 
