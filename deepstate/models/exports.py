@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from deepstate._files import write_json, write_text
+from deepstate._files import read_json, write_json, write_text
 from deepstate._plugins import importable, load_object, source_file
+from deepstate.datasets import masking
 from deepstate.errors import InputError
 from deepstate.models import confidence, preprocessing
 from deepstate.models.options import ModelOptions
@@ -24,7 +25,7 @@ FORMAT = 1
 # The recipe's code goes under a name that no module of the user's is likely to have.
 _RECIPE_CODE = "deepstate_preprocessing.py"
 _MODEL_FILES = ("model.keras", "model.onnx")
-_BESIDE_THE_RECIPE = ("format", "output", "custom_objects", "trust", "onnx")
+_BESIDE_THE_RECIPE = ("format", "output", "custom_objects", "trust", "onnx", "mask")
 
 
 def write_export(
@@ -47,6 +48,14 @@ def write_export(
             _copy(source, folder)
 
 
+def add_masking(folder: Path, mask: masking.Mask) -> None:
+    """Have a text model's export replace personal data, as it was replaced in the training rows."""
+    if mask:
+        recipe = folder / "preprocessing.json"
+        write_json(recipe, read_json(recipe) | {"mask": mask})
+        write_text(folder / "deepstate_masking.py", Path(masking.__file__).read_text("utf-8"))
+
+
 @dataclass(frozen=True)
 class Export:
     """Its word is never taken that its code may run: that needs the user's own `trust`."""
@@ -55,6 +64,7 @@ class Export:
     classes: list[str]
     recipe: dict[str, Any]
     custom_objects: str | None
+    mask: masking.Mask = ()
 
     def load(self, reference: str, trust: bool) -> Any:
         self.require(trust, reference)
@@ -70,6 +80,12 @@ class Export:
 
     def preprocessing(self, trust: bool) -> Callable[[Any, Sequence[int] | None], Any]:
         """The function from rows, and the lengths of series, to the model's inputs."""
+        encode = self._encoding(trust)
+        if not self.mask:
+            return encode
+        return lambda rows, lengths: encode(masking.mask_texts(rows, self.mask), lengths)
+
+    def _encoding(self, trust: bool) -> Callable[[Any, Sequence[int] | None], Any]:
         match self.recipe["kind"]:
             case "function":
                 function = self.load(self.recipe["function"], trust)
@@ -130,7 +146,7 @@ def read_export(path: str | Path | None) -> Export | None:
         ) from error
     if newer:
         raise InputError(f"{folder} was written by a newer DeepState. Upgrade to read it.")
-    return Export(folder, classes, recipe, about.get("custom_objects"))
+    return Export(folder, classes, recipe, about.get("custom_objects"), about.get("mask", ()))
 
 
 def take_over(options: ModelOptions, root: Path, undo: ExitStack) -> ModelOptions:

@@ -4,6 +4,7 @@
     classify(rows)                   # texts, or an array as it was in the labeled data
     probabilities = predict(rows)    # a column for each of CLASSES
 
+To mask personal data in texts, it also needs phonenumberslite and python-stdnum.
 An export holds this file as `serve.py`.
 """
 
@@ -103,6 +104,8 @@ def _inputs(feeding: dict[str, Any], given: Any, count: int) -> list[Any]:
 
 
 def _encode(recipe: dict[str, Any], rows: Any, lengths: Sequence[int] | None) -> Any:
+    if "mask" in recipe:
+        rows = importlib.import_module("deepstate_masking").mask_texts(rows, recipe["mask"])
     if recipe["kind"] == "function":
         module, _, name = recipe["function"].partition(":")
         return getattr(importlib.import_module(module), name)(rows)
