@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from deepstate.datasets.classes import sort_classes
+from deepstate.datasets.content import make_rows
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.rows import Rows
 from deepstate.errors import DeepStateError
@@ -67,3 +68,9 @@ def describe(rows: Rows) -> Schema:
     low, high = (float(np.min(values)), float(np.max(values))) if values.size else (None, None)
     form = values.shape[1:], values.dtype.name
     return Schema(rows.kind, *form, low, high, classes, rows.channels, whole)
+
+
+def no_rows(like: Schema) -> Rows:
+    return make_rows(
+        like.kind, [] if like.kind == "text" else np.empty((0, *like.shape), like.dtype)
+    )

@@ -1,15 +1,20 @@
 """What was read, in a few lines: a wrong reading is then seen before any training."""
 
+import re
 import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
+from deepstate.datasets.dialects import Dialect
+from deepstate.datasets.masking import Mask, placeholders
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import some
 
 _CLASSES = 100
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
 def preview(title: str, rows: Rows, count: str) -> str:
@@ -23,15 +28,52 @@ def preview(title: str, rows: Rows, count: str) -> str:
         counts, classes = rows.table["label"].value_counts(), describe(rows).classes
         # A space that does not break keeps each count beside its class.
         listed = [f"{_shown(name, 40)} ({counts[name]:,})".replace(" ", "\xa0") for name in classes]
-        text = textwrap.fill(
-            f"{len(classes):,} classes: {some(listed, _CLASSES)}",
-            100,
-            initial_indent="  ",
-            subsequent_indent="    ",
-            break_on_hyphens=False,
-        )
+        text = _wrapped(f"{len(classes):,} classes: {some(listed, _CLASSES)}")
         lines.append(text.replace("\xa0", " "))
     return "\n".join(lines)
+
+
+def how_read(dialects: Mapping[str, Dialect]) -> Iterator[str]:
+    """A line for each type of file, with what was decided about it."""
+    for ending, dialect in dialects.items():
+        if facts := [*_facts(dialect)]:
+            yield _wrapped(f"{ending or 'rows'} read as: {'; '.join(facts)}")
+
+
+def _facts(dialect: Dialect) -> Iterator[str]:
+    if dialect.encoding:
+        yield dialect.encoding
+    if dialect.delimiter in _DELIMITERS:
+        yield _DELIMITERS[dialect.delimiter]
+    if dialect.header is not None:
+        yield "a header" if dialect.header else "no header"
+    if dialect.layout in ("long", "wide") or dialect.ragged:
+        yield "a step a line" if dialect.layout == "long" else "a row a line"
+    if dialect.decimal == ",":
+        yield "decimal commas"
+    if dialect.day_first is not None:
+        yield "day first" if dialect.day_first else "month first"
+    for role, names in dialect.columns.items():
+        yield f"{role}: " + some([f'"{_shown(name, 24)}"' for name in names], 12)
+    if dialect.class_names:
+        yield "class names from the file"
+
+
+def masked(parts: list[Rows], mask: Mask) -> Iterator[str]:
+    """A line with the count of each placeholder in these rows, if there are any."""
+    texts = [rows.table["text"] for rows in parts if rows.kind == "text"]
+    counts = {
+        name: sum(int(own.str.count(re.escape(name)).sum()) for own in texts)
+        for name in placeholders(mask)
+    }
+    if found := [f"{count:,} {name}" for name, count in counts.items() if count]:
+        yield _wrapped(f"personal data replaced (data.mask): {', '.join(found)}")
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(
+        line, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
 
 
 def _form(rows: Rows) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from deepstate.datasets import limits
 from deepstate.datasets.classes import doubts, match_label, missing_marks, usual_spellings
@@ -37,7 +38,7 @@ from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.layouts.windows import read_windows
 from deepstate.datasets.readers.request import CHUNK_VALUES, Request
 from deepstate.datasets.rows import Rows, concat
-from deepstate.datasets.schema import Schema, describe
+from deepstate.datasets.schema import Schema, describe, no_rows
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -166,8 +167,11 @@ def _table(file: Path, request: Request, given: dict[str, str]) -> Iterator[Chun
     unlabeled = not request.labeled or bool(options.labels_path)
     table = stream_table(replace(request.table_file(file, dialect), unlabeled=unlabeled), source)
     if not table.top.rows:
-        stop_on([record for record in table.records if isinstance(record, Problem)])
-        return iter(())
+        problems = [replace(r, source=source) for r in table.records if isinstance(r, Problem)]
+        if request.labeled or request.like is None:
+            stop_on(problems)
+        return iter([Chunk(no_rows(request.like), problems)] if problems and request.like else ())
+    request.exported |= {"origin", "split"} <= {*table.top.columns}
     roles = ColumnRoles(table.top, source, request, dialect)
     if arrays := listed_file(file, roles):
         return read_listed(arrays, table, roles, request)
@@ -263,6 +267,8 @@ def _checked(chunks: list[Chunk], request: Request, like: Schema | None) -> list
     labels = {label for chunk in chunks for label in chunk.rows.table["label"].unique()}
     if marks := missing_marks(labels, request.classes):
         chunks = [_without_labels(chunk, marks) for chunk in chunks]
+    if request.exported:
+        chunks = _with_whole_groups(chunks)
     series = [chunk.rows for chunk in chunks if chunk.rows.kind == "series" and len(chunk.rows)]
     lengths = np.concatenate([[1], *(rows.table["length"] for rows in series)])
     step_bytes = 4 * describe(series[0]).shape[1] if series else 0
@@ -306,3 +312,19 @@ def _without_labels(chunk: Chunk, marks: set[str]) -> Chunk:
         for source, line, label in table[missing][["source", "line", "label"]].to_numpy()
     ]
     return Chunk(chunk.rows.take(~missing), sorted([*chunk.problems, *problems]))
+
+
+def _with_whole_groups(chunks: list[Chunk]) -> list[Chunk]:
+    """A round holds out single pool rows, so an export has groups in two splits.
+
+    Their held-out rows become a group of their own.
+    """
+    table = pd.concat(chunk.rows.table.reindex(columns=["group", "split"]) for chunk in chunks)
+    splits = table[table["group"] != ""].groupby("group")["split"].nunique()
+
+    def regrouped(rows: Rows) -> Rows:
+        group, split = rows.table["group"], rows.table["split"]
+        apart = group.isin(splits.index[splits > 1]) & (split != "train")
+        return rows.assign(group=group.mask(apart, group + "/" + split))
+
+    return [replace(c, rows=regrouped(c.rows)) if "group" in c.rows.table else c for c in chunks]

@@ -53,6 +53,8 @@ class Request:
     label_files: dict[Path, dict[str, list[str]]] = field(default_factory=dict)
     # By reason, the labeled rows that were left out through no fault.
     left_out: Counter[str] = field(default_factory=Counter)
+    # Whether the rows come from `deepstate data export`.
+    exported: bool = False
     _told: set[str] = field(default_factory=set)
 
     @property

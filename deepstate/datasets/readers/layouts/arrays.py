@@ -35,6 +35,7 @@ def read_arrays(
     if whole and single and not side_files(file, request.neighbours, labeled=request.labeled):
         yield _one_series(arrays[""], request.source(file), given or {}, request)
         return
+    request.exported |= {"origin", "split"} <= arrays.keys()
     keys = value_keys(arrays, file.name, request)
     first = 1
     for key in keys:

@@ -404,3 +404,9 @@ def test_an_unnumbered_column_is_no_step(tmp_path, read):
     table = pd.DataFrame(values).add_prefix("v").assign(battery=range(6), label=[*"ababab"])
     table.to_csv(tmp_path / "t.csv", index=False)
     assert np.allclose(read(tmp_path / "t.csv").values[..., 0], values)
+
+
+def test_a_pool_file_of_bad_rows_alone_can_be_set_aside(write, read, read_with_problems):
+    like = describe(read(write("labeled.csv", lines("{text},{label}", "text,label"))))
+    rows, problems = read_with_problems(write("p.jsonl", '{"text": "cut'), labeled=False, like=like)
+    assert (len(rows), problems) == (0, ["p.jsonl, line 1: the line is not valid JSON"])

@@ -4,9 +4,10 @@ import pytest
 
 from deepstate.datasets.options import SplitOptions
 from deepstate.datasets.schema import describe
-from deepstate.datasets.splits import assign_splits
+from deepstate.datasets.splits import assign_splits, split_rows
 from deepstate.datasets.windows import surroundings
 from deepstate.errors import InputError
+from deepstate.workspace.labeled.exporting import write_export
 
 CLOCKS = {
     "seconds": lambda step: f"{step / 4:g}",
@@ -111,3 +112,14 @@ def test_a_window_is_shown_among_its_neighbours(write, read):
     (first, at_first), (inner, at_inner) = found["a@0+4"], found["b@8+4"]
     assert (first[:, 0].tolist(), at_first) == ([step + 0.5 for step in range(8)], 0)
     assert (inner.tolist(), at_inner) == ([[step + 0.5, 1] for step in range(4, 16)], 4)
+
+
+@pytest.mark.parametrize("name", ["export.csv", "export.npz"])
+def test_an_export_with_held_out_pool_windows_starts_a_workspace(write, read, tmp_path, name):
+    table = recordings("abcd", 40).assign(label=lambda t: np.where(t["x"] < 20, "sit", "run"))
+    rows = read(write("r.csv", table.to_csv(index=False)), window=4)
+    splits = ["train"] * 10 + ["validation"] * 10 + ["test"] * 10 + ["train", "test"] * 5
+    write_export(rows.assign(split=splits, origin="given"), tmp_path / "export.csv")
+    again = split_rows(read(tmp_path / name, window=4), SplitOptions(), 0)
+    assert again.table["split"].tolist() == splits
+    assert again.table[["id", "digest"]].equals(rows.table[["id", "digest"]])
