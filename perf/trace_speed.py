@@ -34,7 +34,7 @@ from threadpoolctl import threadpool_limits
 from deepstate._files import write_json
 from deepstate.benchmark.subjects import IMAGES, TEXT_STEPS, TEXTS
 from deepstate.models.batches import cores
-from deepstate.models.keras import backend
+from deepstate.models.keras import runtime
 from deepstate.models.keras.tracing.description import describe
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.selection.choose import Candidates, choose
@@ -292,7 +292,7 @@ def describe_machine(device: str) -> str:
     models = (line.partition(":")[2].strip() for line in info if line.startswith("model name"))
     return (
         f"{next(models, platform.processor())}, {cores()} cores; Keras {keras.__version__} "
-        f"on {backend.NAME}, device {backend.resolve_device(device)}."
+        f"on {runtime.NAME}, device {runtime.resolve_device(device)}."
     )
 
 
@@ -308,11 +308,11 @@ def main() -> None:
     if arguments.cpu_time:
         global clock
         clock = time.process_time
-    device, machine = backend.resolve_device(arguments.device), describe_machine(arguments.device)
+    device, machine = runtime.resolve_device(arguments.device), describe_machine(arguments.device)
     machine += " By CPU time." * arguments.cpu_time
     stored = json.loads(arguments.json.read_text()) if arguments.json.exists() else {}
     results = stored["results"] if stored.get("machine") == machine else {}
-    with backend.running_on(device), threadpool_limits(cores()):
+    with runtime.running_on(device), threadpool_limits(cores()):
         for name in arguments.subjects:
             print(f"Measuring {name}", file=sys.stderr)
             result = results[name] = results.get(name) or measure(name, device[:3])

@@ -15,8 +15,10 @@ import torch
 from torch import nn
 
 from deepstate.models.batches import cores
+from deepstate.models.keras.inputs import prepare
 from deepstate.models.keras.training.builtin import build_model
-from deepstate.models.keras.training.teaching import teach
+from deepstate.models.keras.training.trainer import training
+from deepstate.models.training import Plan, train
 
 STEPS, BATCH, UNITS, WORDS, WIDTH = 150, 64, 128, 2500, 64
 
@@ -47,6 +49,12 @@ def in_pytorch(x, targets, batches, threads):
         adam.step()
 
 
+def in_deepstate(model, x, targets, batches):
+    plan = Plan(prepare(model, x), targets, [(batch, 0.005) for batch in batches], 0, "cpu")
+    with training(model, plan) as trainer:
+        train(trainer, plan)
+
+
 def seconds(job):
     start = time.perf_counter()
     job()
@@ -70,7 +78,7 @@ def main():
         words = WORDS if x.ndim == 2 else None
         model = build_model(input_shape=x.shape[1:], classes=classes, vocabulary_size=words)
         jobs = [
-            partial(teach, model, x, targets, [(batch, 0.005) for batch in batches], seed=0),
+            partial(in_deepstate, model, x, targets, batches),
             *(partial(in_pytorch, x, targets, batches, count) for count in {1, cores()}),
         ]
         ours, *theirs = rows / np.min([list(map(seconds, jobs)) for _ in range(3)], axis=0)

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepstate.errors import InputError, did_you_mean
+from deepstate.models.backend import Backend
 from deepstate.models.errors import NotAClassifierError, UntraceableError
 from deepstate.models.inputs import Inputs, refuse_non_finite, repeats_in
 from deepstate.models.opening import adopt
-from deepstate.models.predictor import Predictor
 from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Selection, choose, find_strategy
 from deepstate.selection.options import LEARNING, UNTRACED, Aim, budget_count, check_budget
@@ -121,7 +121,7 @@ def select(
 class Tracer:
     """Traces a model's inputs. If it has no steps and `strategy` needs none, its output will do."""
 
-    def __init__(self, model: Predictor | Model, strategy: str | Scorer) -> None:
+    def __init__(self, model: Backend | Model, strategy: str | Scorer) -> None:
         self._model, self._strategy = model, strategy
         self.traced = True
 
@@ -191,7 +191,7 @@ def _shards(trace: Callable[[Inputs], Traces], rows: Inputs) -> Iterator[Traces]
             raise
 
 
-def _read_labeled(model: Predictor, labeled: Any) -> tuple[Inputs | None, Any]:
+def _read_labeled(model: Backend, labeled: Any) -> tuple[Inputs | None, Any]:
     if not isinstance(labeled, tuple | list) or len(labeled) != 2:
         raise InputError("labeled must be a pair: (inputs, labels).")
     try:

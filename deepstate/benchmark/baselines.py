@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepstate.models.keras.tracing import hidden_states
+from deepstate.models.opening import adopt
 from deepstate.selection import coverage
 from deepstate.selection.covering import first_cover, greedy_cover
 from deepstate.selection.request import Indices, Picks, Request
@@ -18,8 +18,8 @@ TRAINING_ROWS = 5000
 
 class Baselines:
     def __init__(self, model: Any, inputs: NDArray[Any], training_inputs: NDArray[Any]) -> None:
-        batches = list(hidden_states(model, inputs))
-        known = list(hidden_states(model, training_inputs[:TRAINING_ROWS]))
+        batches = list(adopt(model).hidden_states(inputs))
+        known = list(adopt(model).hidden_states(training_inputs[:TRAINING_ROWS]))
         steps = inputs.shape[1]
 
         def padded() -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from deepstate.benchmark.baselines import Baselines
 from deepstate.benchmark.training import Trained
-from deepstate.models.keras.tracing import trace
+from deepstate.models.opening import adopt
 from deepstate.selection.choose import find_strategy
 from deepstate.selection.metrics import bug_detection_rate, inclusiveness
 from deepstate.selection.options import COVERAGE
@@ -49,7 +49,7 @@ def _candidate_sets(count: int, seed: int) -> dict[str, Indices]:
 def _label_draws(trained: Trained) -> Iterator[dict[str, Labeled]]:
     """For each candidate set, the labeled rows by their count. The small ones are drawn anew."""
     part, everything = trained.corpus.calibration, trained.calibration()
-    copies = [trace(trained.model, x[:_DRAWN_FROM]) for x in (part.inputs, *part.augmented)]
+    copies = [adopt(trained.model).trace(x[:_DRAWN_FROM]) for x in (part.inputs, *part.augmented)]
     rng = np.random.default_rng(0)
     while True:
         draws = {"all": everything}
@@ -84,7 +84,7 @@ def measure_detection(trained: Trained, sets: int) -> pd.DataFrame:
     """One line for each protocol, candidate set, strategy, count of labels and budget (in %)."""
     model, test = trained.model, trained.corpus.test
     versions = [test.inputs, test.augmented[0], test.shifted]
-    traces = concat_traces([trace(model, inputs) for inputs in versions])
+    traces = concat_traces([adopt(model).trace(inputs) for inputs in versions])
     errors = traces.probabilities.argmax(axis=1) != np.tile(test.labels, len(versions))
     baselines = Baselines(model, np.concatenate(versions[:2]), trained.corpus.train.inputs)
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from deepstate.benchmark.subjects import RETRAINED, RETRAINING_BUDGET, Subject
 from deepstate.benchmark.training import Trained
-from deepstate.models.keras.tracing import hidden_states, predict, trace
 from deepstate.models.keras.training.fit import fit
+from deepstate.models.opening import adopt
 from deepstate.selection.choose import choose
 from deepstate.selection.request import Candidates, Indices
 
@@ -20,7 +20,8 @@ def accuracies(trained: Trained) -> dict[str, float]:
     """In percent, on the original test set and on its augmented copy."""
     test = trained.corpus.test
     return {
-        name: 100 * float(np.mean(predict(trained.model, inputs).argmax(axis=1) == test.labels))
+        name: 100
+        * float(np.mean(adopt(trained.model).predict(inputs).argmax(axis=1) == test.labels))
         for name, inputs in (("clean", test.inputs), ("augmented", test.augmented[0]))
     }
 
@@ -43,7 +44,9 @@ def _selections(
     subject: Subject, trained: Trained, inputs: NDArray[Any], seed: int
 ) -> Iterator[tuple[str, int, Indices]]:
     model, labeled = trained.model, trained.calibration()
-    candidates = Candidates([trace(model, inputs)], hidden=partial(hidden_states, model, inputs))
+    candidates = Candidates(
+        [adopt(model).trace(inputs)], hidden=partial(adopt(model).hidden_states, inputs)
+    )
     runs = [(name, RETRAINING_BUDGET) for name in RETRAINED] + [
         ("auto", b) for b in subject.effort.budgets
     ]

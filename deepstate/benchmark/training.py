@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from deepstate._files import atomic
 from deepstate.benchmark.corpus import Corpus
 from deepstate.benchmark.subjects import Subject
-from deepstate.models.keras.tracing import trace
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.models.keras.training.fit import fit
+from deepstate.models.opening import adopt
 from deepstate.selection.request import Labeled, copies_for, with_variants
 
 _LEARNING_RATE = 5e-3
@@ -31,7 +31,7 @@ class Trained:
         """All calibration rows, with as many variants as the library would make."""
         part = self.corpus.calibration
         copies = [part.inputs, *part.augmented[: copies_for(len(part.labels))]]
-        return with_variants([trace(self.model, inputs) for inputs in copies], part.labels)
+        return with_variants([adopt(self.model).trace(inputs) for inputs in copies], part.labels)
 
 
 def _build(subject: Subject, corpus: Corpus) -> Any:

@@ -47,14 +47,13 @@ def run_batches(
     order: Index,
     size: int,
     threads: int = 1,
-    warm: bool = False,
     *,
     fill: bool = True,
 ) -> Iterator[tuple[Index, Fields]]:
     """Yield each batch's rows and results, in `order`.
 
     With `fill`, the last batch is filled up with repeats, so that `work` compiles for one shape.
-    Unless `warm`, the first batch runs alone, since it is the one that compiles.
+    The first batch then runs alone, since it is the one that compiles.
     """
 
     def run(start: int, size: int) -> tuple[Index, Fields]:
@@ -65,7 +64,7 @@ def run_batches(
     done = 0
     while done < len(order):
         try:
-            for rows, fields in _in_flight(run, range(done, len(order), size), size, threads, warm):
+            for rows, fields in _in_flight(run, range(done, len(order), size), size, threads, fill):
                 done += len(rows)
                 yield rows, fields
         except Exception as error:
@@ -75,7 +74,7 @@ def run_batches(
                 raise DeepStateError(
                     "Memory ran out on a single row. Free some, cut the rows, or use device cpu."
                 ) from error
-            size, warm = size // 2, False
+            size //= 2
             log.info("Memory ran out; going on with batches of %d rows.", size)
 
 
@@ -84,17 +83,17 @@ def _in_flight(
     starts: range,
     size: int,
     threads: int,
-    warm: bool,
+    first_alone: bool,
 ) -> Iterator[tuple[Index, Fields]]:
     if threads == 1 or len(starts) == 1:
         yield from (run(start, size) for start in starts)
         return
-    if not warm:
+    if first_alone:
         yield run(starts[0], size)
     pending: deque[Future[tuple[Index, Fields]]] = deque()
     with ThreadPoolExecutor(threads, thread_name_prefix="deepstate-trace") as pool:
         try:
-            for start in starts[0 if warm else 1 :]:
+            for start in starts[1 if first_alone else 0 :]:
                 pending.append(pool.submit(run, start, size))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()

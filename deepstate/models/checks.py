@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,35 +13,14 @@ from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import UntraceableError
-from deepstate.models.predictor import Expectations
 from deepstate.models.preprocessing import encode_texts
-from deepstate.selection.traces import Traces
+
+if TYPE_CHECKING:
+    from deepstate.models.model import Model
 
 log = logging.getLogger(__name__)
 
 _SAMPLE = 1000
-
-
-class Classifier(Protocol):
-    """A `Model` that is a dataclass, so that another encoder can be tried in it."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    @property
-    def classes(self) -> list[str]: ...
-
-    @property
-    def encoder(self) -> Encoder: ...
-
-    @property
-    def expectations(self) -> Expectations: ...
-
-    def predict(self, rows: Rows) -> NDArray[np.float32]: ...
-
-    def trace(self, rows: Rows) -> Traces: ...
-
-
-Choice = TypeVar("Choice", bound=Classifier)
 
 
 def class_numbers(classes: list[str], rows: Rows) -> NDArray[np.int32]:
@@ -56,7 +35,7 @@ def class_numbers(classes: list[str], rows: Rows) -> NDArray[np.int32]:
     return np.array([places[label] for label in labels], np.int32)
 
 
-def check_classifier(classifier: Classifier, rows: Rows) -> float:
+def check_classifier(classifier: "Model", rows: Rows) -> float:
     """Run the model on a sample of labeled rows, and return its accuracy there.
 
     Raises:
@@ -103,7 +82,7 @@ def check_classifier(classifier: Classifier, rows: Rows) -> float:
     return accuracy
 
 
-def most_accurate(choices: Sequence[Choice], rows: Rows) -> Choice:
+def most_accurate(choices: Sequence["Model"], rows: Rows) -> "Model":
     """The first choice, unless another is clearly better on these labeled rows."""
     if len(choices) == 1 or "label" not in rows.table or not len(rows):
         return choices[0]
@@ -118,12 +97,12 @@ def _sample(rows: Rows) -> Rows:
     return rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]))
 
 
-def _accuracy(classifier: Classifier, rows: Rows) -> float:
+def _accuracy(classifier: "Model", rows: Rows) -> float:
     guesses = classifier.predict(rows).argmax(axis=1)
     return float(np.mean(guesses == class_numbers(classifier.classes, rows)))
 
 
-def check_vocabulary(classifier: Classifier, rows: Rows, warn: bool = True) -> None:
+def check_vocabulary(classifier: "Model", rows: Rows, warn: bool = True) -> None:
     recipe = classifier.encoder.recipe
     if recipe["kind"] != "text":
         return
@@ -157,10 +136,10 @@ def _best_order(classes: list[str], guesses: Any, labels: Any) -> tuple[float, s
     return float(right / len(labels)), f"class order. Set model.classes to [{names}]"
 
 
-def _other_encodings(classifier: Classifier, rows: Rows) -> Iterator[tuple[Classifier, str]]:
+def _other_encodings(classifier: "Model", rows: Rows) -> Iterator[tuple["Model", str]]:
     recipe = classifier.encoder.recipe
 
-    def changed(**settings: Any) -> Classifier:
+    def changed(**settings: Any) -> "Model":
         return replace(classifier, encoder=Encoder(recipe | settings))
 
     if recipe["kind"] in ("text", "series"):

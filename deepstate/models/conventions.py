@@ -8,10 +8,10 @@ from deepstate.datasets.classes import match_label
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import BYTE_SCALE, Schema
 from deepstate.errors import InputError, did_you_mean, some
+from deepstate.models.backend import Expectations
 from deepstate.models.encoders import Encoder
 from deepstate.models.exports import read_export
 from deepstate.models.options import ModelOptions
-from deepstate.models.predictor import Expectations
 from deepstate.models.vocabularies import read_tokenizer, read_vocabulary
 
 log = logging.getLogger(__name__)

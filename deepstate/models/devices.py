@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
+from typing import Any
+
+from deepstate.errors import InputError
 
 # What the setting "auto" means in this thread, if that has been settled.
 current: ContextVar[str | None] = ContextVar("device", default=None)
@@ -16,6 +19,17 @@ current: ContextVar[str | None] = ContextVar("device", default=None)
 _lock = threading.Lock()
 _users: Counter[str] = Counter()
 _undo: dict[str, Callable[[], None]] = {}
+
+
+def resolve(device: str, has_gpu: Callable[[], bool], mend: str) -> str:
+    """Where work will run under this setting: "cpu" or "gpu:0"."""
+    if device not in ("auto", "cpu", "gpu"):
+        raise InputError(f'device is "{device}", but must be auto, cpu or gpu.')
+    if device == "auto":
+        return current.get() or ("gpu:0" if has_gpu() else "cpu")
+    if device == "gpu" and not has_gpu():
+        raise InputError(f"device is gpu, but no GPU is found. Use device auto or cpu, or {mend}.")
+    return "cpu" if device == "cpu" else "gpu:0"
 
 
 @contextmanager
@@ -47,12 +61,16 @@ def torch_without_tf32() -> Callable[[], None]:
     """For `switched`. TensorFloat-32 keeps three digits, too few to agree with a CPU to 1e-4."""
     import torch
 
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    # The older `allow_tf32` cannot even be read once someone has set one of these.
+    cudnn: Any = torch.backends.cudnn
+    parts = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
+    before = [part.fp32_precision for part in parts]
+    for part in parts:
+        part.fp32_precision = "ieee"
 
     def undo() -> None:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+        for part, precision in zip(parts, before, strict=True):
+            part.fp32_precision = precision
 
     return undo
 

@@ -23,15 +23,22 @@ class NotAClassifierError(InputError):
     """The model's output is not one class for each row."""
 
 
+def not_a_classifier(reason: str) -> NotAClassifierError:
+    return NotAClassifierError(
+        f"The model is no classifier: {reason}. It must give one row of class scores for each "
+        "input: softmax, logits or a single sigmoid. Without that only the random strategy can run."
+    )
+
+
 class Diverged(DeepStateError):  # noqa: N818
     """Training gave a loss or a weight that is not finite."""
 
 
 class NotTrainableError(DeepStateError):
-    """The model predicts, but is of a kind that cannot be trained."""
+    """The model predicts, but cannot be trained, or cannot take a new class."""
 
 
-def gist(error: Exception) -> str:
+def gist(error: BaseException) -> str:
     """The telling line of one of Keras's long messages, which it sets in bold."""
     text = str(error).split("\x1b[1m")[-1].split("\x1b[0m")[0].strip()
     first_line = text.partition("\n")[0]

@@ -2,7 +2,7 @@
 
 import logging
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from deepstate.datasets.rows import Rows
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.errors import gist
 from deepstate.models.exports import write_export
-from deepstate.models.generic.classifier import Classifier
+from deepstate.models.generic.backend import EngineBackend
 from deepstate.models.generic.outputs import Reading
-from deepstate.models.generic.predictor import EnginePredictor
+from deepstate.models.model import Model
 from deepstate.models.onnx import serving
 from deepstate.models.opening import needing
-from deepstate.models.protocol import Model
+from deepstate.models.records import ModelRecord
 
 log = logging.getLogger(__name__)
 
@@ -48,42 +48,48 @@ class _Converted:
 
 def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> None:
     """With no `format`, in the model's own. An ONNX export is checked on `rows`."""
-    predictor = model.predictor if isinstance(model, Classifier) else None
-    if predictor is not None and not isinstance(predictor, EnginePredictor):
-        raise InputError(f"The model is the function {predictor.function}, so serve that itself.")
-    own = "keras" if predictor is None else "torch" if predictor.backend == "torch" else "onnx"
+    backend = model.backend
+    if (own := backend.framework) == "function":
+        raise InputError(f"The model is the function {backend.function}, so serve that itself.")
     format = format or own
     if format not in (own, "onnx"):
         formats = " or ".join(dict.fromkeys([own, "onnx"]))
         raise InputError(f"This model cannot be exported as {format}. Choose {formats}.")
     if format == "keras":
-        from deepstate.models.keras.classifier import Classifier as KerasClassifier
-        from deepstate.models.keras.io.export import export_classifier
-
-        assert isinstance(model, KerasClassifier)
-        export_classifier(model, folder)
+        _export_keras(model, folder)
         return
     with needing("onnx"):
         import onnx  # noqa: F401 - asked for before the work begins
     if format == "onnx":
         _export_onnx(model, folder, rows, [])
         return
-    assert isinstance(model, Classifier)
     try:
-        _export_onnx(model, folder, rows, [model.predictor.function])
+        _export_onnx(model, folder, rows, [backend.function])
     except DeepStateError as error:
         log.warning("%s The export holds the PyTorch weights, and no serve.py.", error)
-        write_export(
-            folder, model.classes, model.encoder.recipe, serving, [model.predictor.function]
-        )
+        write_export(folder, model.classes, model.encoder.recipe, serving, [backend.function])
         for name in ("model.onnx", "serve.py"):
             (folder / name).unlink(missing_ok=True)
-    model.predictor.save(folder)
+    backend.save(folder, ModelRecord(classes=model.classes))
+
+
+def _export_keras(model: Model, folder: Path) -> None:
+    """The user's own modules, for preprocessing and custom layers, are copied along."""
+    from deepstate.models.keras.backend import KerasBackend
+    from deepstate.models.keras.io import serving
+    from deepstate.models.keras.tracing.tracer import output_form
+
+    backend, recipe = model.backend, model.encoder.recipe
+    assert isinstance(backend, KerasBackend)
+    backend.save(folder, ModelRecord(classes=model.classes))
+    about = {"output": output_form(backend.model), "custom_objects": backend.custom_objects}
+    modules = [recipe.get("function"), backend.custom_objects]
+    write_export(folder, model.classes, about | {"trust": backend.trust} | recipe, serving, modules)
 
 
 def _export_onnx(model: Model, folder: Path, rows: Rows, modules: list[str | None]) -> None:
     """Write the first conversion that answers as the model does."""
-    ways = _from_engine(model, rows) if isinstance(model, Classifier) else _from_keras(model, rows)
+    ways = (_from_keras if model.backend.framework == "keras" else _from_engine)(model, rows)
     failures = []
     for converted in ways:
         try:
@@ -99,7 +105,7 @@ def _export_onnx(model: Model, folder: Path, rows: Rows, modules: list[str | Non
 def _write(model: Model, converted: _Converted, folder: Path, modules: list[str | None]) -> None:
     import onnx
 
-    from deepstate.models.onnx.predictor import FILE, OnnxModel
+    from deepstate.models.onnx.backend import FILE, OnnxModel
     from deepstate.models.onnx.writing import with_probabilities
 
     opened = OnnxModel(onnx.load_from_string(converted.graph))
@@ -121,40 +127,41 @@ def _write(model: Model, converted: _Converted, folder: Path, modules: list[str 
     (folder / FILE).write_bytes(served.SerializeToString())
 
 
-def _from_engine(model: Classifier, rows: Rows) -> Iterator[_Converted]:
-    predictor, given, inputs = model.predictor, model.encoder(rows), model.encode(rows)
-    assert isinstance(predictor, EnginePredictor)
-    names, several = predictor.prepare(given).names, predictor.are_several(given)
-    keys = {n: n if isinstance(given, Mapping) else predictor.names.index(n) for n in names}
-    reading = predictor.session(inputs, "cpu").reading
-    for graph in predictor.onnx_graphs(inputs):
+def _from_engine(model: Model, rows: Rows) -> Iterator[_Converted]:
+    backend, given, inputs = model.backend, model.encoder(rows), model.encode(rows)
+    assert isinstance(backend, EngineBackend)
+    names, several = backend.prepare(given).names, backend.are_several(given)
+    keys = {n: n if isinstance(given, Mapping) else backend.names.index(n) for n in names}
+    reading = backend.tracer(inputs, "cpu").reading
+    for graph in backend.onnx_graphs(inputs):
         yield _Converted(
-            graph, model.encoder.recipe, reading, keys, several, predictor.roles, inputs.padding_id
+            graph, model.encoder.recipe, reading, keys, several, backend.roles, inputs.padding_id
         )
 
 
-def _from_keras(model: Any, rows: Rows) -> Iterator[_Converted]:
-    from deepstate.models.keras.inputs import prepare
+def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
+    from deepstate.models.keras.backend import KerasBackend
     from deepstate.models.keras.io.converting import on_token_ids, onnx_graph
     from deepstate.models.keras.tracing.description import describe
-    from deepstate.models.keras.tracing.session import Session
     from deepstate.models.onnx.writing import OPSET, network_graph
 
-    session = Session(model.model, model.encoder(rows))
-    form, count = session.form, len(session.inputs.arrays)
-    if any(dtype.kind == "O" for dtype in session.inputs.dtypes):
-        model = on_token_ids(model)
-    given, recipe = model.encoder(rows), model.encoder.recipe
-    inputs = prepare(model.model, given)
-    keys = [x.name for x in model.model.inputs] if isinstance(given, Mapping) else range(count)
+    backend, encoder, inputs = model.backend, model.encoder, model.encode(rows)
+    assert isinstance(backend, KerasBackend)
+    form = backend.tracer(inputs, "cpu").form
+    if any(dtype.kind == "O" for dtype in inputs.dtypes):
+        on_ids, encoder = on_token_ids(backend.model, encoder)
+        backend = KerasBackend(on_ids)
+    given, recipe = encoder(rows), encoder.recipe
+    inputs = backend.prepare(given)
+    keys: Sequence[int | str] = inputs.names or range(len(inputs.arrays))
     several = isinstance(given, list | tuple) and np.ndim(given[0]) == inputs.arrays[0].ndim
     named = {f"input_{number}": key for number, key in enumerate(keys)}
     # Our own graph has ONNX's recurrent nodes, where the converter often writes a slower loop.
-    network = describe(model.model, form)
-    if graph := network and network_graph(network, model.expectations):
+    network = describe(backend.model, form)
+    if graph := network and network_graph(network, backend.expectations):
         yield _Converted(graph.SerializeToString(), recipe, Reading("logits"), named, several, {})
     with needing("onnx"):
-        converted = onnx_graph(model.model, inputs, OPSET).SerializeToString()
+        converted = onnx_graph(backend.model, inputs, OPSET).SerializeToString()
     reading = Reading("logits" if form in ("logits", "logit") else "probabilities")
     yield _Converted(converted, recipe, reading, named, several, {})
 

@@ -60,6 +60,15 @@ def refuse_non_finite(inputs: Inputs) -> None:
                 )
 
 
+def refuse_unknown_tokens(ids: Array, size: int) -> None:
+    """The kernels and GPUs would read some other row of the embedding without a word."""
+    if not 0 <= ids.min() <= ids.max() < size:
+        raise InputError(
+            f"The inputs hold token ids from {ids.min():g} to {ids.max():g}, but the model's "
+            f"embedding has ids 0 to {size - 1}. Use the vocabulary that it was trained with."
+        )
+
+
 def as_array(part: Any) -> Array:
     if hasattr(part, "detach"):  # NumPy refuses a tensor that has a gradient or lies on a GPU.
         part = part.detach().cpu()

@@ -2,52 +2,65 @@
 
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, cast
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from deepstate._files import read_json
 from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models import checks, devices
+from deepstate.models.backend import Backend
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import gist
 from deepstate.models.exports import read_export
-from deepstate.models.generic.classifier import FORMAT, Classifier, Storable, set_up
-from deepstate.models.generic.functions import FunctionPredictor
-from deepstate.models.generic.predictor import EnginePredictor
+from deepstate.models.generic.functions import FunctionBackend
+from deepstate.models.model import Model
 from deepstate.models.options import ModelOptions, names_code
-from deepstate.models.predictor import Predictor
-from deepstate.models.protocol import Model
+from deepstate.models.records import ModelRecord, read_recipe
+from deepstate.models.setup import set_up
 
 log = logging.getLogger(__name__)
 
-Framework = Literal["keras", "torch", "onnx"]
+
+class _Framework(NamedTuple):
+    """How to know a framework's models and the start of its files without importing it.
+
+    Its module `models/NAME/backend.py` has three functions: `adopt(model)` and
+    `restore(folder, record, built)` give a `Backend`, and `load(path, custom_objects, trust,
+    weights)` gives the model in a file. `built` is what the user's `module:function` returned.
+    """
+
+    classes: tuple[str, ...]
+    file_start: bytes | None
 
 
-def adopt(model: Any) -> Predictor:
+# A checkpoint is a zip that begins with a pickle, an older bare pickle, or safetensors.
+_CHECKPOINT = rb'PK.*/data(\.pkl|/0)|\x80\x02\x8a\x0al\xfc\x9cF|.{5}\0\0\0\{"'
+# Keras is first, since its models may be PyTorch's too. Its loader takes all unknown files.
+_FRAMEWORKS = {
+    "keras": _Framework(("keras.Model", "tf_keras.Model"), None),
+    "torch": _Framework(("torch.nn.Module",), _CHECKPOINT),
+    "onnx": _Framework(("onnx.ModelProto",), rb"\x08"),
+}
+
+
+def adopt(model: Any) -> Backend:
     """What runs this model on bare arrays. None stands for inputs that are the probabilities."""
-    if isinstance(model, EnginePredictor):
+    if isinstance(model, Backend):
         return model
-    # Under the PyTorch backend, a Keras model is a module too.
-    if _is(model, "keras", "Model") or _is(model, "tf_keras", "Model"):
-        from deepstate.models.keras.predictor import KerasPredictor
-
-        return KerasPredictor(model)
-    if _is(model, "torch.nn", "Module"):
-        from deepstate.models.torch.predictor import TorchPredictor
-
-        return TorchPredictor(model)
-    if _is(model, "onnx", "ModelProto"):
-        from deepstate.models.onnx.predictor import OnnxModel
-
-        return OnnxModel(model)
+    for name, framework in _FRAMEWORKS.items():
+        if any(_is(model, kind) for kind in framework.classes):
+            backend: Backend = _module(name).adopt(model)
+            return backend
     if model is None or callable(function := getattr(model, "predict_proba", model)):
-        return FunctionPredictor(None if model is None else function)
+        return FunctionBackend(None if model is None else function)
     raise InputError(
         f"The model is a {type(model).__module__}.{type(model).__name__}, not a Keras 3 model, a "
         "PyTorch module or a function. Open its file with deepstate.load_model(path)."
@@ -58,21 +71,8 @@ def load_model(path: str, custom_objects: Any, trust: bool, weights: str | None)
     """The model itself, from a file or a `module:function`."""
     if names_code(path):
         return _from_code(path, None if weights is None else Path(weights), trust)
-    match _framework_of(file := _model_file(Path(path))):
-        case "onnx":
-            with needing("onnx"):
-                from deepstate.models.onnx.predictor import load_graph
-            model = load_graph(file)
-            if export := read_export(file):
-                export.attach(model, trust)
-            return model
-        case "torch":
-            with needing("torch"):
-                from deepstate.models.torch.files import whole_module
-            return whole_module(file, trust)
-    from deepstate.models.keras.io import loading
-
-    return loading.load_model(path, custom_objects, trust, weights=weights)
+    file = Path(path, "model.onnx") if Path(path, "model.onnx").is_file() else Path(path)
+    return _module(_framework_of(file)).load(file, custom_objects, trust, weights)
 
 
 # Both try a few rows, which must not reach a GPU where the settings say cpu.
@@ -81,19 +81,21 @@ def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     """The user's own model, set up for these rows and, where they have them, their labels."""
     if options.path is None:
         raise InputError("Set model.path to the model's file.")
-    if options.file and _framework_of(_model_file(Path(options.file))) == "keras":
-        from deepstate.models.keras import classifier
-
-        return classifier.open_classifier(options, schema, rows)
-    model = load_model(options.path, None, options.trust, options.weights)
-    return set_up(_storable(model, options.function), options, schema, rows)
+    backend = adopt(
+        load_model(options.path, options.custom_objects, options.trust, options.weights)
+    )
+    if options.function and backend.framework == "keras":
+        raise InputError(f"{options.path} gives a Keras model. Save it, and name the file instead.")
+    backend.function = options.function
+    backend.custom_objects, backend.trust = options.custom_objects, options.trust
+    return set_up(backend, options, schema, rows)
 
 
 @devices.defaulting_to("cpu")
 def open_checked(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
     """The user's model, once it is seen to fit these labeled rows."""
     model = open_classifier(options, schema, rows)
-    accuracy = checks.check_classifier(cast(checks.Classifier, model), rows)
+    accuracy = checks.check_classifier(model, rows)
     log.info("  your model is right on %.1f%% of the rows tried", 100 * accuracy)
     return model
 
@@ -102,41 +104,25 @@ def train_first(
     train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
 ) -> Model:
     """The built-in model, trained on `train`; untrained if `validation` is empty."""
-    from deepstate.models.keras import backend, first_model
+    from deepstate.models.keras import first_model
 
-    with backend.running_on(backend.resolve_device(device)):
-        return first_model.train_first(train, validation, schema, options, seed)
+    return first_model.train_first(train, validation, schema, options, seed, device)
 
 
 def placement(model: Model, device: str) -> dict[str, str]:
     """The `backend` that runs the model, and the `device` that this setting means to it."""
-    if isinstance(model, Classifier):
-        predictor = model.predictor
-        return {"backend": predictor.backend, "device": predictor.resolve_device(device)}
-    from deepstate.models.keras import backend
-
-    return {"backend": backend.NAME, "device": backend.resolve_device(device)}
+    return {"backend": model.backend.runtime, "device": model.backend.resolve_device(device)}
 
 
 def load_classifier(folder: Path) -> Model:
     """A model that `Model.save` wrote."""
-    about, recipe = read_json(folder / "classifier.json"), read_json(folder / "preprocessing.json")
-    if "framework" not in about:
-        from deepstate.models.keras import classifier
-
-        return classifier.load_classifier(folder)
-    if max(about["format"], recipe.pop("format")) > FORMAT:
-        raise DeepStateError(f"{folder} was written by a newer DeepState. Upgrade to read it.")
-    function, predictor = about.get("function"), None
-    if about["framework"] == "torch":
-        with needing("torch"):
-            from deepstate.models.torch.predictor import restore
-        predictor = restore(folder, function and _build(function), about)
-    stored = predictor or _storable(
-        load_model(function or str(folder), None, False, None), function
-    )
-    stored.groups = about["groups"] and tuple(about["groups"])
-    return Classifier(stored, Encoder(recipe), about["classes"])
+    record, recipe = ModelRecord.read(folder), read_recipe(folder)
+    module = _module(record.framework) if record.framework in _FRAMEWORKS else None
+    built = _build(record.function) if record.function else None
+    backend: Backend = module.restore(folder, record, built) if module else adopt(built)
+    backend.groups, backend.function = record.groups, record.function
+    backend.custom_objects, backend.trust = record.custom_objects, record.trust
+    return Model(backend, Encoder(recipe), record.classes)
 
 
 @contextmanager
@@ -150,39 +136,30 @@ def needing(extra: str) -> Iterator[None]:
         ) from error
 
 
-def _is(model: Any, package: str, name: str) -> bool:
+def _module(framework: str) -> ModuleType:
+    with needing(framework):
+        return import_module(f"deepstate.models.{framework}.backend")
+
+
+def _is(model: Any, kind: str) -> bool:
     """Whoever holds a framework's model has imported the framework."""
+    package, _, name = kind.rpartition(".")
     return isinstance(model, getattr(sys.modules.get(package), name, ()))
 
 
-def _model_file(path: Path) -> Path:
-    return path / "model.onnx" if (path / "model.onnx").is_file() else path
-
-
-def _framework_of(path: Path) -> Framework:
-    """By the content. Keras's loader explains what is none of the three."""
-    if not path.is_file():
-        return "keras"
-    with path.open("rb") as stream:
-        start = stream.read(512)
-    # A checkpoint is a zip that begins with a pickle or, before PyTorch 1.6, a magic number.
-    zipped = start.startswith(b"PK") and (b"/data.pkl" in start or b"/data/0" in start)
-    if zipped or start.startswith(b"\x80\x02\x8a\x0al\xfc\x9cF") or start[5:10] == b'\0\0\0{"':
-        return "torch"
-    return "onnx" if start.startswith(b"\x08") else "keras"
-
-
-def _storable(model: Any, function: str | None) -> Storable:
-    predictor = adopt(model)
-    if not isinstance(predictor, Storable):
-        raise InputError(f"{function} gives a Keras model. Save it, and name the file instead.")
-    predictor.function = function
-    return predictor
+def _framework_of(path: Path) -> str:
+    if path.is_file():
+        with path.open("rb") as stream:
+            start = stream.read(512)
+        for name, framework in _FRAMEWORKS.items():
+            if framework.file_start and re.match(framework.file_start, start, re.DOTALL):
+                return name
+    return "keras"
 
 
 def _from_code(reference: str, weights: Path | None, trust: bool) -> Any:
     model = _build(reference)
-    if not _is(model, "torch.nn", "Module"):
+    if not _is(model, "torch.nn.Module"):
         if weights is not None:
             raise InputError(f"model.weights is set, but {reference} gives no PyTorch module.")
         return model

@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from deepstate._files import file_hash, read_json, write_text
 from deepstate._plugins import importable
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import GIVEN
-from deepstate.models.recurrent.switch import without_kernels
 from deepstate.stages.job import run_stage, settings_for
 from deepstate.workspace import layout, params
 from deepstate.workspace.audit.erasures import erasures
@@ -68,8 +66,7 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                     )
                 else:
                     log.info("replaying %s: %s", copy, stages[name].doing)
-                    with _rounding_of(round_, name):
-                        run_stage(scratch, copy, stages[name])
+                    run_stage(scratch, copy, stages[name])
                     differing = _compare(workspace.root, scratch.root, outputs, _CODE in changed)
                     if differing and not blanked.isdisjoint([*inputs, *outputs]):
                         result.notes.append(
@@ -82,13 +79,6 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                 # Each stage starts from the stored inputs, so that one difference is told once.
                 _copy(workspace.root, scratch.root, outputs)
     return result
-
-
-def _rounding_of(round_: Round, stage: str) -> AbstractContextManager[None]:
-    """A stage whose record names no Numba traced without the kernels, which round otherwise."""
-    record = Provenance.read(round_.provenance)
-    then = record.environments[record.stages[stage].environment]
-    return without_kernels() if "numba" not in then.packages else nullcontext()
 
 
 def _stored_stages(round_: Round) -> dict[str, tuple[list[str], list[str]]]:

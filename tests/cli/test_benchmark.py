@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from deepstate.benchmark.baselines import Baselines
-from deepstate.models.keras.tracing import hidden_states, trace
+from deepstate.models.opening import adopt
 from deepstate.selection.choose import Candidates, choose
 from deepstate.selection.options import COVERAGE, STRATEGIES
 from deepstate.selection.request import Request
@@ -44,9 +44,9 @@ def test_the_benchmarks_coverage_baselines_are_the_strategies_themselves():
     pool, known, rows = tokens[:300], tokens[300:], np.random.default_rng(0).permutation(300)[:200]
     baselines = Baselines(model, pool, known)
     candidates = Candidates(
-        [trace(model, pool[rows])],
-        hidden=partial(hidden_states, model, pool[rows]),
-        training_hidden=partial(hidden_states, model, known),
+        [adopt(model).trace(pool[rows])],
+        hidden=partial(adopt(model).hidden_states, pool[rows]),
+        training_hidden=partial(adopt(model).hidden_states, known),
     )
     for name in COVERAGE:
         shortcut = baselines.pick(name, Request(candidates, 40), rows)

@@ -154,7 +154,7 @@ def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("deepstate.models.keras.classifier.Classifier.save", fail)
+        patch.setattr("deepstate.models.model.Model.save", fail)
         for _ in range(2):
             assert "Free some space" in waiting("run", status=2).err
     assert "validating the labels" not in waiting("run").err

@@ -6,15 +6,18 @@ import pytest
 from deepstate.models import devices
 
 
-def test_pytorchs_tf32_is_off_until_the_last_batch_ends():
+def test_pytorchs_tf32_is_off_until_the_last_batch_ends(request):
     torch = pytest.importorskip("torch")
+    matmul, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
+    request.addfinalizer(lambda: setattr(matmul, "fp32_precision", before))
+    matmul.fp32_precision = "tf32"
     first, second = ExitStack(), ExitStack()
     for batch in (first, second):
         batch.enter_context(devices.switched("torch", devices.torch_without_tf32))
     first.close()
-    assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
     second.close()
-    assert torch.backends.cudnn.allow_tf32
+    assert matmul.fp32_precision == "tf32"
 
 
 def test_no_process_takes_a_whole_gpu():

@@ -14,7 +14,8 @@ from deepstate.datasets.schema import describe
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.encoders import Encoder
 from deepstate.models.exporting import export_model
-from deepstate.models.opening import open_classifier
+from deepstate.models.model import Model
+from deepstate.models.opening import adopt, open_classifier
 from deepstate.models.options import ModelOptions
 
 pytest.importorskip("onnx")
@@ -145,8 +146,7 @@ def keras_classifier(rows, *middle, end=(3, "softmax")):
     import keras
 
     from deepstate.models.encoders import fit_encoder
-    from deepstate.models.keras.backend import hush_mask_warning
-    from deepstate.models.keras.classifier import Classifier
+    from deepstate.models.keras.runtime import hush_mask_warning
 
     hush_mask_warning()
     encoder = fit_encoder(rows, ModelOptions())
@@ -154,7 +154,7 @@ def keras_classifier(rows, *middle, end=(3, "softmax")):
     front = front if rows.kind == "text" else [keras.Input((None, 5)), keras.layers.Masking()]
     model = keras.Sequential([*front, *middle, keras.layers.Dense(*end)])
     model.set_weights([RNG.normal(0, 0.5, weight.shape) for weight in model.get_weights()])
-    return Classifier(model, encoder, ["a", "b", "c"][: max(end[0], 2)])
+    return Model(adopt(model), encoder, ["a", "b", "c"][: max(end[0], 2)])
 
 
 @pytest.mark.slow
@@ -166,7 +166,7 @@ def test_a_common_keras_model_becomes_onnxs_own_nodes(rows, tmp_path):
     model = keras_classifier(rows, core, layers.Dense(4, "relu"))
     model = replace(model, encoder=Encoder(model.encoder.recipe | {"padding": "pre"}))
     export_model(model, tmp_path, "onnx", rows)
-    graph = assert_opens_again(tmp_path, model, rows).predictor.graph
+    graph = assert_opens_again(tmp_path, model, rows).backend.graph
     assert {"LSTM", "GRU"} & {node.op_type for node in graph.nodes}
 
 
@@ -175,15 +175,13 @@ def test_a_text_vectorizer_becomes_preprocessing(tmp_path):
     import keras
     from keras import layers
 
-    from deepstate.models.keras.classifier import Classifier
-
     texts = ["Émile's CAFÉ, isn't it?", "no\u00a0break\tTab", "émile [UNK] new", ""]
     vectorizer = layers.TextVectorization(output_sequence_length=5)
     vectorizer.adapt(texts[:2])
     rest = layers.Embedding(20, 4, "normal", mask_zero=True), layers.GRU(3), layers.Dense(3)
     model = keras.Sequential([keras.Input((), dtype="string"), vectorizer, *rest])
     model.set_weights([RNG.normal(0, 1, weight.shape) for weight in model.get_weights()])
-    classifier = Classifier(model, Encoder({"kind": "strings"}), ["a", "b", "c"])
+    classifier = Model(adopt(model), Encoder({"kind": "strings"}), ["a", "b", "c"])
     rows = Rows("text", pd.DataFrame({"text": texts, "label": "a"}))
     export_model(classifier, tmp_path, "onnx", rows)
     assert_opens_again(tmp_path, classifier, rows)

@@ -13,10 +13,11 @@ from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 from deepstate.models.encoders import Encoder
+from deepstate.models.exporting import export_model
 from deepstate.models.exports import read_export, take_over
-from deepstate.models.keras.classifier import Classifier, open_classifier
-from deepstate.models.keras.io.export import export_classifier
 from deepstate.models.keras.training.builtin import build_model
+from deepstate.models.model import Model
+from deepstate.models.opening import adopt, open_classifier
 from deepstate.models.options import ModelOptions
 
 CLASSES = ["up", "down", "flat"]
@@ -46,8 +47,8 @@ def exported(kind, folder):
     given, recipe = KINDS[kind]
     shape = {"input_shape": (3,), "vocabulary_size": 4} if kind == "text" else {}
     model = build_model(**{"input_shape": (3, 2)} | shape, classes=3, units=2)
-    classifier = Classifier(model, Encoder(recipe), CLASSES)
-    export_classifier(classifier, folder)
+    classifier = Model(adopt(model), Encoder(recipe), CLASSES)
+    export_model(classifier, folder, None, None)
     rows = make_rows(kind, given, label=CLASSES[:2] * 3)
     return given, rows, classifier.predict(rows)
 
@@ -86,8 +87,9 @@ def test_an_exports_own_code_runs_only_when_the_user_trusts_it(tmp_path):
         stack = [load_object("mine:Halve")(), keras.layers.GRU(2), keras.layers.Dense(3, "softmax")]
         model = keras.Sequential([keras.Input((3, 2)), *stack])
         encoder = Encoder({"kind": "function", "function": "mine:flip"})
-        classifier = Classifier(model, encoder, CLASSES, custom_objects="mine", trust=True)
-        export_classifier(classifier, out)
+        classifier = Model(adopt(model), encoder, CLASSES)
+        classifier.backend.custom_objects, classifier.backend.trust = "mine", True
+        export_model(classifier, out, None, None)
         expected = classifier.predict(rows)
     with pytest.raises(InputError, match=r"code of its own.*trust=True"):
         deepstate.load_model(out)
@@ -99,7 +101,8 @@ def test_an_exports_own_code_runs_only_when_the_user_trusts_it(tmp_path):
     with ExitStack() as undo:
         options = take_over(ModelOptions(path=str(out), trust=True), root, undo)
         with importable(root):
-            np.testing.assert_array_equal(open_classifier(options).predict(rows), expected)
+            again = open_classifier(options, describe(rows), rows)
+            np.testing.assert_array_equal(again.predict(rows), expected)
     assert not any(root.iterdir())
 
 

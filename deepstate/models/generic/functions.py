@@ -1,6 +1,6 @@
 """A model of which there is only a function that gives probabilities, or only those."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models.errors import NotTrainableError, UntraceableError, gist
-from deepstate.models.generic.outputs import Reading, single_steps
+from deepstate.models.backend import Backend, Expectations
+from deepstate.models.errors import UntraceableError, gist
+from deepstate.models.generic.outputs import Reading, stand_in_states
 from deepstate.models.generic.padding import token_ids
 from deepstate.models.inputs import Array, Inputs, as_array, as_arrays
-from deepstate.models.predictor import Expectations
+from deepstate.models.records import ModelRecord
+from deepstate.models.session import summarize
 from deepstate.selection.traces import Traces
 
 _BATCH_ROWS = 1024
@@ -26,17 +28,16 @@ class _Table(Inputs):
     table: Any = None
 
 
-class FunctionPredictor:
+class FunctionBackend(Backend):
     """With nothing to call, the inputs are the probabilities."""
 
-    backend = "function"
+    framework = runtime = "function"
+    title = "A function that gives probabilities"
     expectations = Expectations()
-    groups: tuple[int, ...] | None = None
-    function: str | None = None
 
     def __init__(self, call: Callable[..., Any] | None) -> None:
         self._function = call
-        self.roles: dict[str, str] = {}
+        self.roles = {}
 
     def prepare(self, inputs: Any) -> Inputs:
         if isinstance(inputs, Inputs):
@@ -63,30 +64,22 @@ class FunctionPredictor:
         found = read_probabilities(np.concatenate(parts), "The function's answers")
         return Reading("probabilities", self.groups)(found)
 
-    def trace(self, inputs: Any, *, batch_size: int | None = None, device: str = "auto") -> Traces:
-        raise self._untraceable()
-
     def single_step_traces(self, inputs: Any, *, device: str = "auto") -> Traces:
         rows = self.prepare(inputs)
-        return single_steps(self.predict(rows), None, token_ids(rows), "cpu")
+        probabilities = self.predict(rows)
+        fields = summarize(probabilities[:, None], np.ones(len(rows), np.int32))
+        states = stand_in_states(probabilities)
+        return Traces(**fields, states=states, tokens=token_ids(rows), device="cpu")
 
-    def hidden_states(
-        self, inputs: Any, *, device: str = "auto"
-    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
-        raise self._untraceable()
+    def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> NoReturn:
+        given = "its probabilities" if self._function is None else "a function"
+        raise UntraceableError(f"there is only {given}, which shows no steps")
 
     def resolve_device(self, device: str) -> str:
         return "cpu"
 
-    def trained(self, *arguments: Any) -> NoReturn:
-        raise NotTrainableError(
-            "A function that gives probabilities cannot be retrained here. Train its model on the "
-            "rows that `deepstate data export` writes, or make a workspace on a Keras or PyTorch "
-            "model."
-        )
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        return {"framework": "function"}
+    def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
+        return record
 
     def _call(self, rows: Inputs, part: slice) -> Array:
         assert self._function is not None
@@ -104,10 +97,6 @@ class FunctionPredictor:
                 f"{len(found):,}. It must return one row of probabilities for each."
             )
         return found
-
-    def _untraceable(self) -> UntraceableError:
-        given = "its probabilities" if self._function is None else "a function"
-        return UntraceableError(f"there is only {given}, which shows no steps")
 
 
 def _as_given(rows: Inputs, batch: list[Array]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""See a model of a common shape as the `Network` that the fast path runs."""
+"""See a model of a common shape as the `Network` that the kernels run."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from deepstate.models.generic.outputs import Reading
-from deepstate.models.generic.rewinding import Rewinder
+from deepstate.models.generic.prefixes import Prefixes
 from deepstate.models.inputs import Array
 from deepstate.models.recurrent.network import Activation, Dense, Layer, Network
 
@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
 _DEEPEST_HEAD = 4
 
 
-def likely_networks(sample: Rewinder, main: Array, reading: Reading) -> Iterator[Network]:
+def likely_networks(sample: Prefixes, main: Array, reading: Reading) -> Iterator[Network]:
     """The networks whose every part gives what the model's did on the sample."""
     embedding, denses = sample.engine.weights(sample.batch)
     recurrences = sample.run.recurrences

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from deepstate.models.errors import NotAClassifierError
+from deepstate.models.errors import not_a_classifier
 from deepstate.models.inputs import Array
-from deepstate.selection.traces import Traces
 
 Form = Literal["logits", "probabilities"]
 
@@ -52,13 +51,6 @@ def form_of(scores: Array, squashed: bool | None) -> Form:
     return "probabilities" if squashed or (bounded and np.allclose(sums, 1, 0, 5e-3)) else "logits"
 
 
-def not_a_classifier(reason: str) -> NotAClassifierError:
-    return NotAClassifierError(
-        f"The model is no classifier: {reason}. It must give one row of class scores for each "
-        "input: probabilities, logits or a single sigmoid."
-    )
-
-
 def find_scores(shapes: Sequence[Sequence[int]], rows: int, width: int | None) -> int | None:
     """The place of the output that has one line a row, best one as wide as the last layer."""
     widths = {}
@@ -71,29 +63,7 @@ def find_scores(shapes: Sequence[Sequence[int]], rows: int, width: int | None) -
     return min(widths, key=lambda place: widths[place] != width, default=None)
 
 
-def summarize(steps: Array, lengths: Array) -> dict[str, Array]:
-    """The fields of `Traces` that probabilities (rows, steps, classes) give, real steps first."""
-    rows, real = np.arange(len(steps)), np.arange(steps.shape[1]) < lengths[:, None]
-    final = steps[rows, lengths - 1]
-    movement = np.abs(np.diff(steps, axis=1, prepend=steps[:, :1])).sum(axis=2) / 2
-    return {
-        "probabilities": final,
-        "lengths": lengths.astype(np.int32),
-        "labels": np.where(real, steps.argmax(axis=2), -1).astype(np.int32),
-        "confidences": np.where(real, steps.max(axis=2), 0),
-        "support": np.where(real, steps[rows, :, final.argmax(axis=1)], 0),
-        "movement": np.where(real, movement, 0),
-    }
-
-
-def single_steps(probabilities: Array, states: Array | None, tokens: Array, device: str) -> Traces:
-    """The output as each row's only step. Where no state shows, its logarithm stands in."""
-    fields = summarize(probabilities[:, None], np.ones(len(probabilities), np.int32))
-    if states is None:
-        states = stand_in_states(probabilities)
-    return Traces(**fields, states=states, tokens=tokens, device=device)
-
-
 def stand_in_states(probabilities: Array) -> Array:
+    """Where no state shows, the logarithm of the output stands in for it."""
     logs = np.log(np.maximum(probabilities, 1e-12))
     return np.asarray(logs - logs.mean(axis=1, keepdims=True), np.float32)

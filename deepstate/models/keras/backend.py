@@ -1,150 +1,173 @@
-"""The little that differs between TensorFlow, JAX and PyTorch: devices and compilation."""
+"""A Keras model as a `Backend`."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
+from keras import layers
 
 from deepstate.errors import InputError
-from deepstate.models import devices
-from deepstate.models.batches import cores
+from deepstate.models.backend import Backend, Expectations
+from deepstate.models.errors import Diverged, NotTrainableError, gist
+from deepstate.models.inputs import Array, Inputs
+from deepstate.models.keras import copying, runtime
+from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.inputs import prepare
+from deepstate.models.keras.internals import all_layers, as_functional
+from deepstate.models.keras.io.loading import load_model
+from deepstate.models.keras.io.saving import save_model
+from deepstate.models.keras.merging import without_merger
+from deepstate.models.keras.outputs import class_count, class_output
+from deepstate.models.keras.partition import is_recurrent, mask_value_of
+from deepstate.models.keras.tracing.tracer import KerasTracer, output_form
+from deepstate.models.keras.training.trainer import training
+from deepstate.models.records import ModelRecord
+from deepstate.models.training import Labeled, Plan, Trainer
 
-Tensor = Any
-NAME: str = keras.backend.backend()
-
-
-def hush_mask_warning() -> None:
-    """Keras 3.16 warns of every masked recurrent layer, even the last, whose mask nobody needs.
-
-    Called before each use, since any `warnings.catch_warnings` that ends takes filters with it.
-    """
-    kinds = "LSTM|GRU|SimpleRNN|RNN|Bidirectional|TimeDistributed"
-    warnings.filterwarnings("ignore", rf"Layer .* \(of type ({kinds})\) was passed")
-
-
-def has_gpu() -> bool:
-    if NAME == "tensorflow":
-        import tensorflow as tf
-
-        return bool(tf.config.list_logical_devices("GPU"))
-    if NAME == "jax":
-        import jax
-
-        return bool(jax.default_backend() == "gpu")
-    import torch
-
-    return bool(torch.cuda.is_available())
+FILE = "model.keras"
+_SCALING = (layers.Rescaling, layers.Normalization, layers.BatchNormalization, layers.Embedding)
 
 
-def resolve_device(device: str) -> str:
-    """Where work will run: "cpu" or "gpu:0". Within `running_on`, "auto" is that device."""
-    if device not in ("auto", "cpu", "gpu"):
-        raise InputError(f'device is "{device}", but must be auto, cpu or gpu.')
-    if device == "auto" and (current := devices.current.get()):
-        return current
-    if device != "cpu" and has_gpu():
-        if clash := devices.cudnn_clash():
-            warnings.warn(clash, stacklevel=1)
-        return "gpu:0"
-    if device == "gpu":
-        raise InputError(
-            f"device is gpu, but Keras's {NAME} backend finds no GPU. Use device auto or cpu, or "
-            "check the driver and install the CUDA libraries: DeepState's `gpu` extra."
+class KerasBackend(Backend):
+    framework, runtime = "keras", runtime.NAME
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model, self.roles = model, {}
+
+    @cached_property
+    def expectations(self) -> Expectations:  # type: ignore[override]
+        functional = as_functional(self.model)
+        specs = functional.inputs if functional is not None else []
+        embeddings = all_layers(self.model, layers.Embedding)
+        maskings = all_layers(self.model, layers.Masking)
+        return Expectations(
+            inputs=len(specs) or 1,
+            strings=bool(specs) and specs[0].dtype == "string",
+            shape=tuple(specs[0].shape[1:]) if specs else (None,),
+            vocabulary_size=max((layer.input_dim for layer in embeddings), default=None),
+            masked=bool(maskings) or any(layer.mask_zero for layer in embeddings),
+            mask_value=mask_value_of(maskings[0].mask_value) if maskings else 0.0,
+            scales_itself=_scales_itself(self.model),
+            declared=True,
         )
-    return "cpu"
+
+    def prepare(self, inputs: Any) -> Inputs:
+        prepared = prepare(self.model, inputs)
+        embeds = any(hasattr(x, "embeddings_initializer") for x in all_layers(self.model))
+        return replace(prepared, tokens=embeds)
+
+    def resolve_device(self, device: str) -> str:
+        return runtime.resolve_device(device)
+
+    def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> KerasTracer:
+        return KerasTracer(self.model, inputs, device, batch_size)
+
+    def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
+        save_model(self.model, folder / FILE)
+        return record
+
+    def unknown_words(self, inputs: Inputs) -> float | None:
+        # A TextVectorization pads with 0, and gives 1 for a word that it lacks.
+        tokens = self.tracer(inputs, "cpu").tokens()
+        return float(np.mean(tokens[tokens != 0] == 1)) if tokens.any() else None
+
+    def for_single_steps(self) -> "KerasBackend":
+        return self._with(copying.with_one_step(self.model))
+
+    def merged(self, groups: Sequence[int]) -> "KerasBackend":
+        """By a layer in the model, so that its file gives the merged classes wherever it goes."""
+        members = np.eye(max(groups) + 1, dtype=np.float32)[list(groups)]
+        return self._with(copying.with_merged_classes(self.model, members, output_form(self.model)))
+
+    def word_vectors(self) -> Array | None:
+        found = all_layers(self.model, layers.Embedding)
+        learns = len(found) == 1 and found[0].trainable
+        return np.asarray(found[0].get_weights()[0]) if learns else None
+
+    def copy_to_train(
+        self, plan: Plan, word_vectors: Array | None, *, scratch: bool
+    ) -> "KerasBackend":
+        model, classes = self.model, plan.targets.shape[1]
+        try:
+            with runtime.running_on(plan.device):
+                if word_vectors is not None:
+                    model = copying.with_word_vectors(model, word_vectors)
+                if classes > _count_classes(model, plan):
+                    form = KerasTracer(model, plan.inputs, plan.device).form
+                    model = copying.with_more_classes(model, classes, form)
+                if scratch:
+                    model = copying.reinitialized(model, plan.seed)
+                elif model is self.model:
+                    model = copying.copy_model(model)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise NotTrainableError(
+                f"The model cannot be retrained here, since Keras cannot rebuild it with {classes} "
+                f"classes ({gist(error)}). Train it yourself and start a workspace with it."
+            ) from error
+        return self._with(model)
+
+    def trainer(self, plan: Plan) -> AbstractContextManager[Trainer]:
+        return training(self.model, plan)
+
+    def train_by(self, function: Callable[..., Any], plan: Plan, held: Labeled | None) -> None:
+        validation = None if held is None else (_as_given(held.inputs), held.labels)
+        keras.utils.set_random_seed(plan.seed % 2**32)
+        with runtime.running_on(plan.device):
+            given = function(self.model, _as_given(plan.inputs), plan.labels, validation, plan.seed)
+        trained = given if isinstance(given, keras.Model) else self.model
+        if not all(np.isfinite(weight).all() for weight in trained.get_weights()):
+            raise Diverged
+        if trained.output_shape != self.model.output_shape:
+            raise InputError(
+                f"train.function returned a model with outputs {trained.output_shape}, but the "
+                f"classes need {self.model.output_shape}."
+            )
+        self.model = trained
+
+    def _with(self, model: keras.Model) -> "KerasBackend":
+        result = KerasBackend(model)
+        result.custom_objects, result.trust = self.custom_objects, self.trust
+        return result
 
 
-def on_gpu() -> bool:
-    return resolve_device("auto") != "cpu"
+def adopt(model: keras.Model) -> KerasBackend:
+    return KerasBackend(model)
 
 
-@contextlib.contextmanager
-def running_on(device: str) -> Iterator[None]:
-    """Place work on a device that `resolve_device` named. That holds for the calling thread."""
-    hush_mask_warning()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(devices.defaulting_to(device))
-        if has_gpu():
-            stack.enter_context(keras.device("cpu:0" if device == "cpu" else device))
-        if device != "cpu":
-            stack.enter_context(full_precision())
-        yield
+def load(path: Path, custom_objects: Any, trust: bool, weights: str | None) -> keras.Model:
+    return load_model(path, custom_objects, trust, weights=weights)
 
 
-def without_gradients() -> contextlib.AbstractContextManager[Any]:
-    if NAME != "torch":
-        return contextlib.nullcontext()
-    import torch
-
-    return cast(contextlib.AbstractContextManager[Any], torch.no_grad())
+def restore(folder: Path, record: ModelRecord, built: Any) -> KerasBackend:
+    return KerasBackend(load_model(folder / FILE, record.custom_objects, record.trust))
 
 
-def full_precision() -> contextlib.AbstractContextManager[Any]:
-    """A GPU's TensorFloat-32 products keep three digits, too few to agree with the CPU to 1e-4."""
-    if NAME == "jax":
-        import jax
-
-        return cast(contextlib.AbstractContextManager[Any], jax.default_matmul_precision("float32"))
-    return devices.switched(NAME, devices.torch_without_tf32 if NAME == "torch" else _without_tf32)
-
-
-def _without_tf32() -> Callable[[], None]:
-    import tensorflow as tf
-
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    return lambda: tf.config.experimental.enable_tensor_float_32_execution(before)
+def _count_classes(model: keras.Model, plan: Plan) -> int:
+    """A lone merged class has an output for a rival beside it, which is no class."""
+    _, members = without_merger(model)
+    if members is not None:
+        return int(members.shape[1])
+    return class_count(class_output(flatten(model, plan.inputs.batch(slice(1)))))
 
 
-def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    """Compile for each new shape. Without `xla`, TensorFlow keeps its own kernels, like cuDNN's."""
-    result = function
-    if NAME == "tensorflow":
-        import tensorflow as tf
-
-        # The warning is about Python loops that retrace; ours meets a few fixed shapes.
-        tf.get_logger().addFilter(_not_about_retracing)
-        # AutoGraph stops at Keras's layers, so it would only rewrite our code, slowly and noisily.
-        result = tf.function(function, jit_compile=xla, autograph=False)
-    elif NAME == "jax":
-        import jax
-
-        result = jax.jit(function)
-    return result
+def _as_given(inputs: Inputs) -> Any:
+    arrays = inputs.batch(slice(None))
+    if inputs.names:
+        return dict(zip(inputs.names, arrays, strict=True))
+    return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _not_about_retracing(record: Any) -> bool:
-    return "triggered tf.function retracing" not in record.getMessage()
-
-
-def to_tensor(array: NDArray[Any] | Tensor) -> Tensor:
-    if isinstance(array, np.ndarray) and array.dtype == object:
-        import tensorflow as tf
-
-        return tf.constant(array)
-    return keras.ops.convert_to_tensor(array)
-
-
-def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    foreign = NAME == "torch" and not isinstance(tensor, np.ndarray)
-    return np.asarray(keras.ops.convert_to_numpy(tensor) if foreign else tensor)
-
-
-def rows_of(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]` for an index known to be in range, without the checks of `ops.take`."""
-    if NAME == "tensorflow":
-        import tensorflow as tf
-
-        return tf.gather(table, index)
-    return table.at[index].get(mode="promise_in_bounds") if NAME == "jax" else table[index]
-
-
-def threads(device: str) -> int:
-    """Batches to keep in flight: one a core, or on a GPU a second whose transfers overlap."""
-    if NAME == "torch":
-        return 1
-    return cores() if device == "cpu" else 2
+def _scales_itself(model: keras.Model) -> bool:
+    if as_functional(model) is None:
+        return bool(all_layers(model, layers.Rescaling))
+    for node in flatten(model).nodes:
+        if isinstance(node.operation, _SCALING):
+            return True
+        if is_recurrent(node) or getattr(node.operation, "weights", None):
+            break
+    return False

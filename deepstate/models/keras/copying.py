@@ -10,23 +10,22 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers
-
-# Keras's public switch for Lambda layers cannot be turned off again.
-from keras.src.saving.serialization_lib import SafeModeScope
 from scipy.linalg import block_diag
 
 from deepstate.errors import DeepStateError
+from deepstate.models.errors import NotTrainableError
 from deepstate.models.keras import cudnn
-from deepstate.models.keras.backend import hush_mask_warning
-from deepstate.models.keras.graph import as_functional, flatten
+from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.internals import SafeModeScope, all_layers, as_functional
 from deepstate.models.keras.merging import Members, with_merger, without_merger
-from deepstate.models.keras.outputs import Form, class_output
+from deepstate.models.keras.outputs import Form, class_count, class_output
+from deepstate.models.keras.runtime import hush_mask_warning
 
 
 def custom_objects_of(model: keras.Model) -> dict[str, Any]:
     """The classes and functions in the model that are not Keras's own, by name."""
     found = {}
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         held = [value for value in vars(layer).values() if callable(value)]
         for thing in [layer, *held]:
             named = thing if hasattr(thing, "__name__") else type(thing)
@@ -53,7 +52,7 @@ def _rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None =
             if edit:
                 edit(item)
         copy = keras.saving.deserialize_keras_object(config, safe_mode=False)
-    for old, new in zip(model._flatten_layers(), copy._flatten_layers(), strict=False):
+    for old, new in zip(all_layers(model), all_layers(copy), strict=False):
         if isinstance(old, layers.StringLookup | layers.IntegerLookup):
             new.set_vocabulary(old.get_vocabulary())
         elif isinstance(old, layers.Lambda):
@@ -79,9 +78,8 @@ def descriptions(config: Any) -> Iterator[dict[str, Any]]:
 
 def set_weights(model: keras.Model, weights: list[Any]) -> None:
     model.set_weights(weights)
-    for layer in model._flatten_layers():
-        if isinstance(layer, layers.Normalization):
-            layer.finalize_state()
+    for layer in all_layers(model, layers.Normalization):
+        layer.finalize_state()
 
 
 def copy_model(model: keras.Model) -> keras.Model:
@@ -108,6 +106,19 @@ def with_one_step(model: keras.Model) -> keras.Model:
 
     copy = _rebuild(model, fix)
     set_weights(copy, model.get_weights())
+    return copy
+
+
+def with_word_vectors(model: keras.Model, vectors: Any) -> keras.Model:
+    """A copy whose one embedding holds these vectors, however many they are."""
+
+    def resize(item: dict[str, Any]) -> None:
+        if item["class_name"] == "Embedding":
+            item["config"]["input_dim"] = len(vectors)
+
+    (embedding,), copy = all_layers(model, layers.Embedding), _rebuild(model, resize)
+    pairs = zip(model.weights, model.get_weights(), strict=True)
+    set_weights(copy, [vectors if x is embedding.embeddings else values for x, values in pairs])
     return copy
 
 
@@ -149,6 +160,8 @@ def with_merged_classes(model: keras.Model, members: Members, form: Form) -> ker
 
 def with_more_classes(model: keras.Model, classes: int, form: Form) -> keras.Model:
     """A copy with `classes` classes. It ranks the old ones as before."""
+    if as_functional(model) is None:
+        raise _cannot_grow("it is subclassed")
     model, members = without_merger(model)
     if members is None:
         return _widened(model, classes, form)
@@ -163,10 +176,7 @@ def _widened(model: keras.Model, classes: int, form: Form) -> keras.Model:
     last = next((n for n in reversed(nodes) if getattr(n.operation, "weights", None)), None)
     dense = last and getattr(last.operation, "layer", last.operation)  # Inside a TimeDistributed.
     if last is None or not isinstance(dense, layers.Dense):
-        raise DeepStateError(
-            "The model cannot take a new class, since its last layer with weights is not Dense. "
-            "Add the class to the model yourself and start a workspace with it."
-        )
+        raise _cannot_grow("its last layer with weights is not Dense")
     binary = form in ("sigmoid", "logit")
     after = {node.operation.name for node in [last, *graph.downstream(last.outputs)]} | {dense.name}
     settings = json.dumps(dense.get_config(), default=str)
@@ -185,6 +195,8 @@ def _widened(model: keras.Model, classes: int, form: Form) -> keras.Model:
             config["activation"] = "softmax"
 
     grown = _rebuild(model, widen)
+    if class_count(class_output(flatten(grown))) != classes:
+        raise _cannot_grow("its last Dense layer does not give one score a class")
     weights = model.get_weights()
     for number, variable in enumerate(model.weights):
         if any(variable is own for own in dense.weights):
@@ -200,3 +212,10 @@ def _widened(model: keras.Model, classes: int, form: Form) -> keras.Model:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=form == "logit")
         grown.compile(optimizer="adam", loss=loss)
     return grown
+
+
+def _cannot_grow(reason: str) -> NotTrainableError:
+    return NotTrainableError(
+        f"The model cannot take a new class, since {reason}. Add the class to the model yourself "
+        "and start a workspace with it."
+    )

@@ -10,29 +10,28 @@ from typing import Any
 import keras
 from keras import layers
 
-from deepstate.models.keras import backend
-from deepstate.models.keras.anatomy import directions, is_recurrent
-from deepstate.models.keras.graph import Graph, as_functional, flatten, twin
+from deepstate.models.keras import runtime
+from deepstate.models.keras.graph import Graph, flatten, twin
+from deepstate.models.keras.internals import all_layers, as_functional
+from deepstate.models.keras.partition import directions, is_recurrent
 
 
 def would_fail(model: keras.Model) -> bool:
     """On the device that this thread is running on."""
-    if not backend.has_gpu():
-        return False
+    return runtime.has_gpu() and (not runtime.on_gpu() or has_mask(model))
+
+
+def has_mask(model: keras.Model) -> bool:
     nodes = [] if as_functional(model) is None else flatten(model).nodes
-    return (
-        not backend.on_gpu()
-        or any(node.inputs != node.operands for node in nodes)
-        or any(
-            isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", False)
-            for layer in model._flatten_layers()
-        )
+    return any(node.inputs != node.operands for node in nodes) or any(
+        isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", False)
+        for layer in all_layers(model)
     )
 
 
 def switch_off(holder: Any) -> None:
     """In a model or a layer that is ours to change. The switch is not saved with it."""
-    for layer in getattr(holder, "_flatten_layers", list)():
+    for layer in all_layers(holder):
         if hasattr(layer, "use_cudnn"):
             layer.use_cudnn, layer.supports_jit = False, True
 

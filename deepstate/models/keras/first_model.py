@@ -1,5 +1,6 @@
 """The built-in first model of a workspace."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,16 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
 from deepstate.models.checks import class_numbers
 from deepstate.models.encoders import fit_encoder
-from deepstate.models.keras.classifier import Classifier
+from deepstate.models.keras.backend import KerasBackend
 from deepstate.models.keras.training.builtin import build_model
-from deepstate.models.keras.training.fit import fit
-from deepstate.models.keras.training.retraining import batch_size_for, epochs_for
-from deepstate.models.options import ModelOptions
+from deepstate.models.model import Model
+from deepstate.models.options import ModelOptions, TrainOptions
+from deepstate.models.training import TrainingSet
 
 
 def train_first(
-    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int
-) -> Classifier:
+    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
+) -> Model:
     """Train a built-in model, and its preprocessing, on the labeled rows.
 
     With no `validation` rows there are no labels yet, and the model stays untrained.
@@ -47,19 +48,18 @@ def train_first(
         seed=seed,
         **settings,
     )
-    classifier = Classifier(model, encoder, classes)
+    untrained = Model(KerasBackend(model), encoder, classes)
     if not len(validation):
-        return classifier
-    batch_size = options.batch_size or batch_size_for(len(train))
-    fit(
-        model,
-        inputs,
-        class_numbers(classes, train),
-        validation=(encoder(validation), class_numbers(classes, validation)),
-        epochs=options.epochs or epochs_for(len(train), batch_size, steps=900, least=4),
-        batch_size=batch_size,
-        learning_rate=options.learning_rate,
-        quick=True,
-        seed=seed,
-    )
-    return classifier
+        return untrained
+    targets = np.eye(max(len(classes), 2), dtype=np.float32)[class_numbers(classes, train)]
+    training_set = TrainingSet(train, classes, targets, np.ones(len(train), np.float32), validation)
+    effort = _effort(options, len(train))
+    return untrained.trained(training_set, effort, seed=seed, device=device)[0]
+
+
+def _effort(options: ModelOptions, rows: int) -> TrainOptions:
+    """By default about 900 updates, which a small data set needs as much as a large one."""
+    size = options.batch_size or (32 if rows < 4000 else 64 if rows < 20_000 else 128)
+    epochs = options.epochs or min(max(round(900 / math.ceil(rows / size)), 4), 40)
+    rate = options.learning_rate
+    return TrainOptions(epochs=epochs, patience=epochs, batch_size=size, learning_rate=rate)

@@ -8,12 +8,16 @@ from typing import Any
 import keras
 from keras import layers, ops, tree
 
-# Keras has no public way to read the mask that travels with a tensor.
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
-from keras.src.ops.numpy import Squeeze
-
 from deepstate.errors import InputError
-from deepstate.models.keras.backend import Tensor, to_numpy
+from deepstate.models.keras.internals import (
+    Squeeze,
+    as_functional,
+    call_behind,
+    calls,
+    get_keras_mask,
+    set_keras_mask,
+)
+from deepstate.models.keras.runtime import Tensor, to_numpy
 
 
 @dataclass(eq=False)
@@ -140,23 +144,16 @@ def _without_lone_step(slot: Slot, single: bool, nodes: list[Node]) -> Slot:
     return node.outputs[0]
 
 
-def as_functional(model: Any) -> Any:
-    """The functional model behind a Sequential or functional one; None for any other."""
-    if isinstance(model, keras.Sequential):
-        return model._functional
-    return model if isinstance(model, keras.Function) else None
-
-
 def join(inputs: Any, outputs: Any, name: str | None) -> Any:
     """`keras.Model(inputs, outputs)`, after giving each operation a name of its own."""
     found: dict[int, Any] = {}
     seen, waiting = set(), list(tree.flatten(outputs))
     while waiting:
-        operation, number, _ = waiting.pop()._keras_history
-        found[id(operation)] = operation
-        if (id(operation), number) not in seen:
-            seen.add((id(operation), number))
-            waiting += operation._inbound_nodes[number].input_tensors
+        call = call_behind(waiting.pop())
+        found[id(call.operation)] = call.operation
+        if id(call) not in seen:
+            seen.add(id(call))
+            waiting += call.input_tensors
     taken = set()
     for number, operation in enumerate(found.values()):
         if not isinstance(operation, keras.Layer) or operation.name in taken:
@@ -230,27 +227,24 @@ def _inline(functional: Any, inputs: Sequence[Slot], nodes: list[Node]) -> list[
         nodes.append(node)
         return node.outputs
 
-    for depth in sorted(functional._nodes_by_depth, reverse=True):
-        for call in functional._nodes_by_depth[depth]:
-            if call.is_input or not call.operation:
-                continue
-            args, kwargs = call.arguments.convert(convert)
-            if _is_constant(states := kwargs.get("initial_state")) and args:
-                start = partial(add, for_each_row, kwargs={})
-                kwargs["initial_state"] = [
-                    start((args[0], row), like=[keras.KerasTensor((None, *row.shape))])[0]
-                    for row in _shared_rows(states, call.operation.name)
-                ]
-            inner = as_functional(call.operation)
-            if inner is None or not args:
-                outputs = add(_forgetful(call.operation), args, kwargs, call.outputs)
-            else:
-                passed = tree.flatten(args[0])
-                masks = tree.flatten(kwargs.get("mask"))
-                for number, mask in enumerate(masks):
-                    if mask is not None:
-                        x = passed[number]
-                        (passed[number],) = add(with_mask, (x,), {"mask": mask}, [x])
-                outputs = _inline(inner, passed, nodes)
-            slots.update(zip(map(id, call.outputs), outputs, strict=True))
+    for call in calls(functional):
+        args, kwargs = call.arguments.convert(convert)
+        if _is_constant(states := kwargs.get("initial_state")) and args:
+            start = partial(add, for_each_row, kwargs={})
+            kwargs["initial_state"] = [
+                start((args[0], row), like=[keras.KerasTensor((None, *row.shape))])[0]
+                for row in _shared_rows(states, call.operation.name)
+            ]
+        inner = as_functional(call.operation)
+        if inner is None or not args:
+            outputs = add(_forgetful(call.operation), args, kwargs, call.outputs)
+        else:
+            passed = tree.flatten(args[0])
+            masks = tree.flatten(kwargs.get("mask"))
+            for number, mask in enumerate(masks):
+                if mask is not None:
+                    x = passed[number]
+                    (passed[number],) = add(with_mask, (x,), {"mask": mask}, [x])
+            outputs = _inline(inner, passed, nodes)
+        slots.update(zip(map(id, call.outputs), outputs, strict=True))
     return [slots[id(tensor)] for tensor in functional.outputs]

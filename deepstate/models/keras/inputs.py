@@ -7,10 +7,8 @@ import keras
 import numpy as np
 
 from deepstate.errors import InputError, some
-from deepstate.models.inputs import Array, Inputs, as_arrays, refuse_non_finite
-from deepstate.models.keras.graph import as_functional
-
-__all__ = ["Array", "Inputs", "prepare", "refuse_non_finite"]
+from deepstate.models.inputs import Array, Inputs, as_arrays
+from deepstate.models.keras.internals import as_functional
 
 
 def prepare(model: keras.Model, inputs: Any) -> Inputs:
@@ -42,6 +40,7 @@ def prepare(model: keras.Model, inputs: Any) -> Inputs:
     return Inputs(
         [_conform(array, spec) for array, spec in zip(arrays, specs, strict=True)],
         [np.dtype("O" if spec.dtype == "string" else spec.dtype) for spec in specs],
+        names=tuple(spec.name for spec in specs) if isinstance(inputs, Mapping) else (),
     )
 
 

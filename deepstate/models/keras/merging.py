@@ -10,7 +10,8 @@ import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
 
-from deepstate.models.keras.graph import as_functional, join
+from deepstate.models.keras.graph import join
+from deepstate.models.keras.internals import as_functional, structures
 from deepstate.models.keras.outputs import MERGER, Form, class_tensor
 
 # (units of the head, classes), with a 1 in each row.
@@ -47,7 +48,7 @@ def without_merger(model: keras.Model) -> tuple[keras.Model, Members | None]:
 
 def _ending_in(model: keras.Model, output: Any) -> keras.Model:
     functional = as_functional(model)
-    result = join(functional._inputs_struct, output, model.name)
+    result = join(structures(functional)[0], output, model.name)
     if len(functional.outputs) == 1 and getattr(model, "loss", None) is not None:
         result.compile(optimizer="adam", loss=model.loss)
     return result

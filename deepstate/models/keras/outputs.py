@@ -8,9 +8,10 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from deepstate.models.errors import NotAClassifierError
-from deepstate.models.keras.backend import Tensor
-from deepstate.models.keras.graph import Graph, Slot, as_functional, flatten
+from deepstate.models.errors import not_a_classifier
+from deepstate.models.keras.graph import Graph, Slot, flatten
+from deepstate.models.keras.internals import as_functional
+from deepstate.models.keras.runtime import Tensor
 
 # "sigmoids" is one sigmoid for each class, which many older classifiers end in.
 Form = Literal["softmax", "logits", "sigmoid", "logit", "sigmoids"]
@@ -20,13 +21,6 @@ MERGER = "merged_classes"
 
 _REGRESSION = ("squared_error", "squarederror", "absolute", "mse", "mae", "mape", "huber", "cosh")
 _TRANSPARENT = ("Dropout", "Identity", "Flatten", "Reshape", "Squeeze", "ActivityRegularization")
-
-
-def not_a_classifier(reason: str) -> NotAClassifierError:
-    return NotAClassifierError(
-        f"The model is no classifier: {reason}. It must give one row of class scores for each "
-        "input: softmax, logits or a single sigmoid. Without that only the random strategy can run."
-    )
 
 
 def class_output(graph: Graph) -> Slot:

@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from deepstate.models.backend import Expectations
 from deepstate.models.generic.outputs import Reading, membership
 from deepstate.models.inputs import Array
 from deepstate.models.onnx.engine import GATES
 from deepstate.models.onnx.graph import Graph
 from deepstate.models.onnx.layout import Layout
-from deepstate.models.predictor import Expectations
 from deepstate.models.recurrent.network import Cell, Dense, Layer, Network
 
 # Old enough for ONNX Runtime 1.12 and later.

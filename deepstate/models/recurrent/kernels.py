@@ -27,9 +27,8 @@ from deepstate.models.recurrent.vectors import (
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Rows that go through their steps together: their gates stay in a core's cache beside the weights.
+# A product takes them six at a time.
 BLOCK = 48
-# Rows of one pass through the weights.
-TILE = 6
 # Floats of weights that a product keeps near, while it goes through a block's rows.
 _CACHED_WEIGHTS = 2**14
 ACTIVATIONS = get_args(Activation)
@@ -127,7 +126,7 @@ def multiply(x: Array, rows: Array, weights: Array, start: Array, out: Array) ->
     group = max(_CACHED_WEIGHTS // (weights.shape[1] * WIDTH), 1)
     for block in range(0, len(rows), BLOCK):
         for first in range(0, len(weights), group):
-            for a in range(block, min(block + BLOCK, len(rows)), TILE):
+            for a in range(block, min(block + BLOCK, len(rows)), 6):
                 _six_rows(x, rows, a, weights[first : first + group], first * WIDTH, start, out)
 
 

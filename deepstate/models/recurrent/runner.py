@@ -1,4 +1,4 @@
-"""Trace a `Network` on the CPU, a batch on each core."""
+"""Trace a `Network` on the compiled kernels. Threads may run batches at once."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,12 @@ from functools import reduce
 import numpy as np
 
 from deepstate.errors import InputError
-from deepstate.models.batches import Fields, Index, cores, gather, run_batches
+from deepstate.models.batches import Fields, cores
+from deepstate.models.inputs import refuse_unknown_tokens
 from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.lanes import Lane, Steps
 from deepstate.models.recurrent.network import Array, Dense, Layer, Network
 from deepstate.models.recurrent.weights import Room, empty, pack, padded, widen
-from deepstate.selection.traces import Traces
 
 # Steps in a batch: enough to hide Python's share, few enough to stay in the cache. And of logits.
 _BATCH_STEPS, _ANSWERED_STEPS = 11_000, 96
@@ -43,24 +43,14 @@ class Runner:
             head, self._logits = head[:-1], _PackedDense(_with_two_classes(last))
         self._head = [_PackedDense(x) if isinstance(x, Dense) else _custom(x) for x in head]
 
-    def trace(
-        self, inputs: Array, real: Array | None = None, batch_size: int | None = None
-    ) -> Traces:
-        tokens = np.zeros((len(inputs), 0)) if self._embedding is None else inputs
-        fields = self._whole(inputs, real, batch_size, traced=True)
-        return Traces(**fields, tokens=np.array(tokens, np.int32), device="cpu")
-
-    def predict(self, inputs: Array, real: Array | None = None) -> Array:
-        """(rows, classes) probabilities."""
-        return self._whole(inputs, real, None, traced=False)["probabilities"]
-
     def batch_size(self, rows: int, steps: int) -> int:
         units = sum(lane.units for lanes in self._lanes for lane in lanes)
         most = max(_BATCH_STEPS // steps // kernels.BLOCK, 1) * kernels.BLOCK
         most = max(min(most, _LARGEST_BATCH_FLOATS // (steps * units)), 1)
         # Equally many equal batches for each core, so that none waits for another at the end.
         batches = max(math.ceil(rows / (most * cores())), 1) * cores()
-        return min(max(math.ceil(rows / (batches * kernels.TILE)), 2) * kernels.TILE, most)
+        least = kernels.BLOCK // 4
+        return min(max(math.ceil(rows / (batches * least)), 1) * least, most)
 
     def run(self, inputs: Array, real: Array | None, *, traced: bool) -> Fields:
         """The fields of `Traces` for one batch; without `traced`, only `probabilities`."""
@@ -83,13 +73,6 @@ class Runner:
         pooled = replace(pooled, places=_answering(pooled.places, shown, traced))
         return self._answer(pooled, shown, traced)
 
-    def _whole(self, inputs: Array, real: Array | None, size: int | None, traced: bool) -> Fields:
-        def work(rows: Index) -> Fields:
-            return self.run(inputs[rows], None if real is None else real[rows], traced=traced)
-
-        size, order = size or self.batch_size(*inputs.shape[:2]), np.arange(len(inputs))
-        return gather(run_batches(work, order, size, cores(), warm=True, fill=False), len(inputs))
-
     def _inputs(self, inputs: Array, real: Array) -> Steps:
         """The kernels check no index, so all that could lead them astray is refused here."""
         width = len(self._network.layers[0].cells[0].kernel)
@@ -98,12 +81,7 @@ class Runner:
             raise InputError(f"The model reads rows of shape {wanted[1:]}, not {inputs.shape[1:]}.")
         if self._embedding is None:
             return _as_steps(inputs)
-        if not 0 <= inputs.min() <= inputs.max() < len(self._embedding):
-            raise InputError(
-                f"The inputs hold token ids from {inputs.min():g} to {inputs.max():g}, but the "
-                f"model's embedding has ids 0 to {len(self._embedding) - 1}. Use the vocabulary "
-                "that the model was trained with."
-            )
+        refuse_unknown_tokens(inputs, len(self._embedding))
         return Steps(self._embedding, inputs.astype(np.intp), self._embedding.shape[1])
 
     def _pool(self, steps: Steps, real: Array) -> Steps:

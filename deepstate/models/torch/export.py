@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from deepstate.errors import DeepStateError
 from deepstate.models.errors import gist
-from deepstate.models.generic.session import Session
+from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.onnx.graph import RECURRENT
 from deepstate.models.torch.calling import Calling, private_copy, to_tensors
 from deepstate.models.torch.engine import TorchEngine
@@ -62,16 +62,16 @@ class _Served(nn.Module):  # type: ignore[misc]
         return scores, *unpacked
 
 
-def onnx_graphs(module: nn.Module, session: Session) -> Iterator[bytes]:
-    """For inputs like those of `session`: of any size, and then with some sizes fixed.
+def onnx_graphs(module: nn.Module, tracer: EngineTracer) -> Iterator[bytes]:
+    """For inputs like those of `tracer`: of any size, and then with some sizes fixed.
 
     Where a module calls len() on a tensor, the exporter takes the result for a constant.
     """
     for free in (["rows", "steps"], ["steps"], ["rows"], []):
         try:
-            graph = _graph(module, session, free, helped=True)
+            graph = _graph(module, tracer, free, helped=True)
         except DeepStateError:  # The module may need a true list or array.
-            graph = _graph(module, session, free, helped=False)
+            graph = _graph(module, tracer, free, helped=False)
         yield _with_long_lengths(graph)
 
 
@@ -94,11 +94,11 @@ def _with_long_lengths(graph: bytes) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _graph(module: nn.Module, session: Session, free: list[str], helped: bool) -> bytes:
-    assert isinstance(session.engine, TorchEngine)
-    calling, module = session.engine.calling, private_copy(module).cpu().float().eval()
-    rows = session.longest_first(np.arange(len(session.inputs)))
-    tensors = to_tensors(session.batch(np.resize(rows[:1], calling.rows or 2)), module)
+def _graph(module: nn.Module, tracer: EngineTracer, free: list[str], helped: bool) -> bytes:
+    assert isinstance(tracer.engine, TorchEngine)
+    calling, module = tracer.engine.calling, private_copy(module).cpu().float().eval()
+    rows = tracer.longest_first(np.arange(len(tracer.inputs)))
+    tensors = to_tensors(tracer.batch(np.resize(rows[:1], calling.rows or 2)), module)
     steps = next((x.shape[1] for x in tensors.values() if x.ndim > 1), None)
     axes = {
         name: ({0: "rows"} if "rows" in free and not calling.rows else {})

@@ -6,19 +6,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepstate.errors import DeepStateError
+from deepstate.models.errors import NotTrainableError
 from deepstate.models.generic.outputs import Form, Reading
+from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.inputs import Array
-from deepstate.models.torch.calling import Calling, Head, linear_calls
+from deepstate.models.torch.calling import Calling, Head, linear_calls, to_tensors
+from deepstate.models.torch.engine import TorchEngine
 
 
-def add_classes(
-    module: nn.Module, calling: Calling, form: Form, sample: dict[str, Tensor], count: int
-) -> Calling:
+def calling_of(tracer: EngineTracer) -> Calling:
+    assert isinstance(tracer.engine, TorchEngine)
+    return tracer.engine.calling
+
+
+def add_classes(module: nn.Module, tracer: EngineTracer, count: int) -> Head | None:
     """Add `count` outputs to the last linear layer, which ranks the old classes as before.
 
-    Returns how to call the module from now on.
+    Returns the layer at which the scores are to be read from now on, if not at the module's end.
     """
+    calling, form = calling_of(tracer), tracer.reading.form
+    first = tracer.longest_first(np.arange(len(tracer.inputs))[: calling.rows or 16])
+    sample = to_tensors(tracer.batch(first), module)
     with torch.no_grad(), linear_calls(module) as calls:
         before = Reading(form)(calling(module, sample).cpu().numpy())
     if calls:
@@ -28,10 +36,10 @@ def add_classes(
         set_weights(layer, weight, None if layer.bias is None else _widened(layer.bias, count, 1))
         # The module's own code behind the layer may not carry more outputs, as a sigmoid does not.
         cut_short = replace(calling, head=calling.head or Head(name, width), place=0)
-        for way in [calling] * (width > 1) + [cut_short]:
+        for way in (calling, cut_short) if width > 1 else (cut_short,):
             if _ranks_alike(module, way, form, sample, before, count):
-                return way
-    raise DeepStateError(
+                return way.head
+    raise NotTrainableError(
         "The model cannot take a new class, since its scores do not come from an nn.Linear. Add "
         "the class to the model yourself and start a workspace with it."
     )
@@ -66,13 +74,6 @@ def word_embedding(module: nn.Module) -> nn.Embedding | None:
     """The module's one embedding, if it can learn."""
     found = [part for part in module.modules() if isinstance(part, nn.Embedding)]
     return found[0] if len(found) == 1 and found[0].weight.requires_grad else None
-
-
-def add_words(embedding: nn.Embedding, count: int, unknown: int | None) -> None:
-    """Each new id begins as the unknown word does."""
-    old = embedding.weight.detach()
-    start = old.mean(dim=0) if unknown is None else old[unknown]
-    set_weights(embedding, torch.cat([old, start.expand(count, -1)]))
 
 
 def set_weights(layer: nn.Module, weight: Tensor, bias: Tensor | None = None) -> None:

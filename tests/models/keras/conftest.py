@@ -2,17 +2,11 @@ import keras
 import numpy as np
 import pytest
 
-from deepstate.models.keras.tracing.program import Program
-
 
 @pytest.fixture
 def uncompiled(monkeypatch):
-    """Trace without compiling, in programs that no other test will meet."""
-    monkeypatch.setattr("deepstate.models.keras.backend.compiled", lambda function, xla: function)
-    monkeypatch.setattr(
-        "deepstate.models.keras.tracing.session.program_for",
-        lambda model, graph, device: Program(model, graph),
-    )
+    """Trace without compiling."""
+    monkeypatch.setattr("deepstate.models.keras.runtime.compiled", lambda function: function)
 
 
 @pytest.fixture

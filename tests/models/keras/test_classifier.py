@@ -15,18 +15,13 @@ from deepstate._plugins import importable
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
+from deepstate.models.checks import check_classifier, class_numbers
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import Diverged
-from deepstate.models.keras.classifier import (
-    check_classifier,
-    load_classifier,
-    open_classifier,
-    save_classifier,
-)
+from deepstate.models.exporting import export_model
 from deepstate.models.keras.copying import reinitialized
-from deepstate.models.keras.first_model import train_first
-from deepstate.models.keras.io.export import export_classifier
 from deepstate.models.keras.training.fit import fit
+from deepstate.models.opening import adopt, load_classifier, open_classifier, train_first
 from deepstate.models.options import ModelOptions, TrainOptions
 from tests.support.training import labeled_set
 
@@ -43,12 +38,18 @@ QUICK = ModelOptions(units=8, epochs=10, learning_rate=0.03)
 
 
 def accuracy(classifier, rows):
-    return np.mean(classifier.predict(rows).argmax(axis=1) == classifier.numbers(rows))
+    return np.mean(
+        classifier.predict(rows).argmax(axis=1) == class_numbers(classifier.classes, rows)
+    )
+
+
+def bare(rows):
+    return replace(rows, table=rows.table.drop(columns="label"))
 
 
 def first(rows, options=QUICK):
     return train_first(
-        rows.take(range(120)), rows.take(range(120, 150)), describe(rows), options, 0
+        rows.take(range(120)), rows.take(range(120, 150)), describe(rows), options, 0, "cpu"
     )
 
 
@@ -70,8 +71,8 @@ def own_model(tmp_path_factory):
 
 def test_a_text_classifier_is_stored_with_its_vocabulary(reader, tmp_path):
     assert accuracy(reader, WORDS) == 1
-    save_classifier(reader, tmp_path / "one")
-    save_classifier(first(WORDS), tmp_path / "two")
+    reader.save(tmp_path / "one")
+    first(WORDS).save(tmp_path / "two")
     for file in (tmp_path / "one").iterdir():
         assert file.read_bytes() == (tmp_path / "two" / file.name).read_bytes()
     loaded = load_classifier(tmp_path / "one")
@@ -81,7 +82,7 @@ def test_a_text_classifier_is_stored_with_its_vocabulary(reader, tmp_path):
 
 
 def test_a_masked_model_makes_no_noise(recwarn, tmp_path):
-    save_classifier(first(WORDS), tmp_path)
+    first(WORDS).save(tmp_path)
     load_classifier(tmp_path).trace(WORDS)
     assert not [warning for warning in recwarn if "mask" in str(warning.message)]
 
@@ -99,7 +100,7 @@ def test_series_of_any_length_and_with_steps_of_zero():
 def test_retraining_learns_a_new_class_and_leaves_its_argument_alone(reader, mode):
     labels = np.where(np.arange(150) % 4 == 3, "wordy", NAMES[NUMBERS])
     rows, before = WORDS.assign(label=labels.tolist()), reader.predict(WORDS)
-    options = TrainOptions(mode=mode, epochs=25, learning_rate=0.03)
+    options = TrainOptions(mode=mode, epochs=50, batch_size=16, learning_rate=0.03)
     known = rows.take(labels != "wordy")
     new, history = reader.trained(labeled_set(rows, [*NAMES, "wordy"], known), options, seed=0)
     assert new.classes == ["dark", "grey", "light", "wordy"]
@@ -126,7 +127,7 @@ def test_the_users_own_preprocessing_and_training(own_model, tmp_path):
     (tmp_path / "own.py").write_text(OWN_CODE)
     with importable(tmp_path):
         options = ModelOptions(path=own_model, preprocess="own:scale")
-        classifier = open_classifier(options, describe(IMAGES))
+        classifier = open_classifier(options, describe(IMAGES), bare(IMAGES))
         assert check_classifier(classifier, IMAGES) == 1
 
         def train(name):
@@ -140,13 +141,14 @@ def test_the_users_own_preprocessing_and_training(own_model, tmp_path):
             train("ruin")
         with pytest.raises(InputError, match=r"own:scale\) failed: TypeError"):
             train("scale")
-        export_classifier(classifier, tmp_path / "out")
+        export_model(classifier, tmp_path / "out", None, None)
     assert (tmp_path / "out" / "own.py").read_text() == OWN_CODE
 
 
-@pytest.mark.parametrize("schema", [describe(IMAGES), None])
-def test_bytes_are_scaled_unless_the_settings_say_otherwise(own_model, schema):
-    classifier = open_classifier(ModelOptions(path=own_model, classes=NAMES.tolist()), schema)
+def test_bytes_are_scaled_unless_the_settings_say_otherwise(own_model):
+    classifier = open_classifier(
+        ModelOptions(path=own_model, classes=NAMES.tolist()), describe(IMAGES), bare(IMAGES)
+    )
     assert accuracy(classifier, IMAGES) == 1
 
 
@@ -173,14 +175,17 @@ def test_labeled_rows_show_a_model_that_wants_raw_bytes(own_model, tmp_path):
 def test_a_misfit_names_its_mend(own_model, settings, rows, message):
     with pytest.raises(InputError, match=message):
         check_classifier(
-            open_classifier(ModelOptions(path=own_model, **settings), describe(rows)), rows
+            open_classifier(ModelOptions(path=own_model, **settings), describe(rows), bare(rows)),
+            rows,
         )
 
 
 @pytest.mark.parametrize("wrong", [{"scale": 1}, {"classes": ["grey", "light", "dark"]}])
 def test_the_named_mend_works(own_model, wrong):
     def opened(settings):
-        return open_classifier(ModelOptions(path=own_model, **settings), describe(IMAGES))
+        return open_classifier(
+            ModelOptions(path=own_model, **settings), describe(IMAGES), bare(IMAGES)
+        )
 
     with pytest.raises(InputError) as caught:
         check_classifier(opened(wrong), IMAGES)
@@ -189,7 +194,7 @@ def test_the_named_mend_works(own_model, wrong):
 
 
 def test_a_round_trains_on_any_backend(own_model):
-    old = open_classifier(ModelOptions(path=own_model), describe(IMAGES))
+    old = open_classifier(ModelOptions(path=own_model), describe(IMAGES), bare(IMAGES))
     turned = IMAGES.assign(label=NAMES[2 - NUMBERS].tolist())
     options = TrainOptions(epochs=15, learning_rate=0.05)
     new, _ = old.trained(labeled_set(turned, old.classes, turned), options, seed=0, device="cpu")
@@ -201,7 +206,7 @@ def test_a_model_that_answers_at_each_step_serves_rows_of_one(tmp_path):
     reinitialized(keras.Sequential([keras.Input((None, 4)), *stack]), 0).save(tmp_path / "m.keras")
     rows = make_rows("image", PIXELS[:, :1], label=NAMES[NUMBERS].tolist())
     options = ModelOptions(path=str(tmp_path / "m.keras"))
-    old = open_classifier(options, describe(rows.take(NUMBERS < 2)))
+    old = open_classifier(options, describe(rows.take(NUMBERS < 2)), bare(rows))
     lesson = labeled_set(rows, NAMES.tolist(), rows)
     new, _ = old.trained(lesson, TrainOptions(epochs=25, learning_rate=0.05), seed=0)
     assert accuracy(new, rows) > 0.9
@@ -209,7 +214,7 @@ def test_a_model_that_answers_at_each_step_serves_rows_of_one(tmp_path):
 
 def test_a_poor_model_with_no_mend_is_only_a_warning(own_model, caplog):
     shuffled = IMAGES.assign(label=np.random.default_rng(0).permutation(NAMES[NUMBERS]).tolist())
-    classifier = open_classifier(ModelOptions(path=own_model), describe(shuffled))
+    classifier = open_classifier(ModelOptions(path=own_model), describe(shuffled), bare(shuffled))
     assert check_classifier(classifier, shuffled) < 0.45
     assert "little better than a guess" in caplog.text
 
@@ -228,14 +233,14 @@ def test_one_long_row_pads_no_others_for_a_model_without_a_mask(tmp_path, caplog
     rows = make_rows("series", values, length=[40] + [8] * 149)
     options = ModelOptions(path=str(tmp_path / "model.keras"))
     classifier = open_classifier(options, describe(rows), rows)
-    np.testing.assert_array_equal(classifier.encode(rows), values[:, :8])
+    np.testing.assert_array_equal(classifier.encoder(rows), values[:, :8])
     assert "to 8 steps. Set model.max_length" in caplog.text
     alone = classifier.predict(rows.take(np.array([0])))
     np.testing.assert_allclose(alone, classifier.predict(rows)[:1], atol=1e-6)
 
 
 def test_labeled_rows_show_which_end_of_a_long_text_to_keep(reader, tmp_path):
-    reader.model.save(tmp_path / "model.keras")
+    reader.backend.model.save(tmp_path / "model.keras")
     (tmp_path / "v.json").write_text(json.dumps(reader.encoder.recipe["ids"]))
     options = ModelOptions(path=str(tmp_path / "model.keras"), vocabulary=str(tmp_path / "v.json"))
     for side, texts in (("post", "{}" + " a" * 9), ("pre", "a " * 9 + "{}")):
@@ -249,12 +254,12 @@ def test_unknown_words_are_counted_by_a_vocabulary_or_a_vectorizer(reader):
     vectorizer = layers.TextVectorization(vocabulary=["so", "very", "a", "darkish"])
     parts = [vectorizer, layers.Embedding(6, 2), layers.GRU(2), layers.Dense(3, "softmax")]
     model = keras.Sequential([keras.Input((), dtype="string"), *parts])
-    theirs = replace(reader, model=model, encoder=Encoder({"kind": "strings"}))
+    theirs = replace(reader, backend=adopt(model), encoder=Encoder({"kind": "strings"}))
     assert theirs.unknown_words(rows) == 3 / 8
 
 
 def test_a_vocabulary_must_fit_the_embedding(reader, tmp_path):
-    reader.model.save(tmp_path / "model.keras")
+    reader.backend.model.save(tmp_path / "model.keras")
     ids = reader.encoder.recipe["ids"]
     options = ModelOptions(path=str(tmp_path / "model.keras"), vocabulary=str(tmp_path / "v.json"))
     (tmp_path / "v.json").write_text(json.dumps(ids))
@@ -266,7 +271,7 @@ def test_a_vocabulary_must_fit_the_embedding(reader, tmp_path):
 
 @pytest.mark.slow
 def test_an_export_serves_without_deepstate(reader, tmp_path):
-    export_classifier(reader, tmp_path)
+    export_model(reader, tmp_path, None, None)
     script = (
         "import json, sys; sys.modules['deepstate'] = None; from serve import CLASSES, predict; "
         f"print(json.dumps([CLASSES, predict({TEXTS[:5]}).tolist()]))"

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from keras import layers
 
 import deepstate
+from deepstate.datasets.content import make_rows
+from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
 from deepstate.models.errors import NotAClassifierError, UntraceableError
-from deepstate.models.keras import tracing
 from deepstate.models.keras.copying import copy_model
-from deepstate.models.keras.tracing.xla import gates
 from deepstate.models.keras.training.builtin import build_model
-from deepstate.models.recurrent.switch import without_kernels
+from deepstate.models.opening import adopt, open_classifier
+from deepstate.models.options import ModelOptions
 from deepstate.selection.traces import PER_ROW, PER_STEP
 
 X = np.random.default_rng(0).normal(size=(70, 6, 3)).astype(np.float32)
@@ -63,7 +64,7 @@ def test_rows_keep_their_order_when_grouped_by_length(reader, own_output):
 
 def test_hidden_states_are_real_steps_first(reader):
     ids = np.array([[0, 0, 0, 3, 1], [3, 1, 0, 0, 0], [3, 1, 4, 1, 5]])
-    (states, lengths), last = tracing.hidden_states(reader, ids, batch_size=2)
+    (states, lengths), last = adopt(reader).hidden_states(ids, batch_size=2)
     assert (lengths.tolist(), last[1].tolist()) == ([2, 2], [5])
     np.testing.assert_allclose(states[0], states[1], atol=1e-6)
     np.testing.assert_allclose(states[:, 1], deepstate.trace(reader, ids).states[:2], atol=1e-5)
@@ -72,18 +73,17 @@ def test_hidden_states_are_real_steps_first(reader):
 
 
 @pytest.mark.parametrize("activation", ["tanh", "softsign"])  # The kernels lack the second.
-def test_shared_compiled_code_is_never_stale(activation, lively, own_output):
+def test_compiled_code_is_never_stale(activation, lively, own_output):
     def build():
         head = [layers.LayerNormalization(), layers.Dense(3, "softmax")]
         return stack(layers.Dense(2), layers.SimpleRNN(4, activation), *head)
 
-    one, other = lively(build(), 1), lively(build(), 2)
-    for model in (one, other, lively(copy_model(one), 3), one):
-        for _ in range(2):
-            expected = own_output(model, X)
-            np.testing.assert_allclose(deepstate.trace(model, X).probabilities, expected, atol=1e-5)
-            np.testing.assert_allclose(tracing.predict(model, X), expected, atol=1e-5)
-            model.layers[-1].bias.assign_add(np.array([1, 0, 0], np.float32))
+    model = lively(build())
+    for _ in range(2):
+        expected = own_output(model, X)
+        np.testing.assert_allclose(deepstate.trace(model, X).probabilities, expected, atol=1e-5)
+        np.testing.assert_allclose(adopt(model).predict(X), expected, atol=1e-5)
+        model.layers[-1].bias.assign_add(np.array([1, 0, 0], np.float32))
 
 
 def test_a_folded_embedding_follows_its_weights(reader, lively, own_output):
@@ -93,23 +93,18 @@ def test_a_folded_embedding_follows_its_weights(reader, lively, own_output):
         np.testing.assert_allclose(traced, own_output(model, ids), atol=1e-5)
 
 
-@pytest.mark.usefixtures("uncompiled")
-@without_kernels()
-def test_an_embedding_too_large_to_fold(lively, own_output, monkeypatch):
-    monkeypatch.setattr("deepstate.models.keras.tracing.xla.fused._LARGEST_TABLE", 0)
-    model = lively(build_model(input_shape=(4,), classes=3, units=3, vocabulary_size=7, mask=False))
-    ids = np.array([[0, 0, 2, 6], [1, 2, 0, 0]])
-    traces = deepstate.trace(model, ids)
-    np.testing.assert_allclose(traces.probabilities, own_output(model, ids), atol=1e-5)
-    assert traces.lengths.tolist() == [2, 2]
-
-
-def test_quick_gates_match_the_true_ones():
-    x = np.r_[np.linspace(-30, 30, 100_001), -np.inf, np.inf, np.nan].astype(np.float32)
-    exact = np.tanh(x.astype(float)), (1 + np.tanh(x.astype(float) / 2)) / 2
-    for function, expected in zip((gates.tanh, gates.sigmoid), exact, strict=True):
-        found = keras.ops.convert_to_numpy(function(keras.ops.array(x)))
-        np.testing.assert_allclose(found, expected, atol=5e-7, rtol=0)
+@pytest.mark.parametrize("padding", [[0, 0, 0], [0, -1, 0.1]])
+@pytest.mark.parametrize("activation", ["tanh", "softsign"])
+def test_a_mask_value_for_each_channel(padding, activation, lively, own_output, tmp_path):
+    masking = layers.Masking(keras.ops.convert_to_tensor(np.float32(padding)))
+    model = lively(stack(masking, layers.LSTM(4, activation), layers.Dense(3, "softmax")))
+    model.save(tmp_path / "model.keras")
+    rows = make_rows("series", X[:4], length=[4, 6, 4, 6])
+    opened = open_classifier(ModelOptions(path=str(tmp_path / "model.keras")), describe(rows), rows)
+    x, traces = X[:4].copy(), opened.trace(rows)
+    x[::2, 4:] = padding
+    assert traces.lengths.tolist() == [4, 6, 4, 6]
+    np.testing.assert_allclose(traces.probabilities, own_output(model, x), atol=1e-5)
 
 
 def test_a_model_without_a_recurrent_layer_still_answers(own_output):
@@ -117,7 +112,7 @@ def test_a_model_without_a_recurrent_layer_still_answers(own_output):
     with pytest.raises(UntraceableError, match=r"no recurrent layer.*gini") as caught:
         deepstate.trace(model, X)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
-    traces = tracing.single_step_traces(model, X)
+    traces = adopt(model).single_step_traces(X)
     np.testing.assert_allclose(traces.probabilities, own_output(model, X), atol=1e-5)
     assert traces.labels.shape == (70, 1)
     assert traces.states.shape == (70, 5)

@@ -16,9 +16,8 @@ from keras import layers as L  # noqa: N812
 from keras import ops
 
 from deepstate.errors import InputError
-from deepstate.models.keras import tracing
-from deepstate.models.keras.tracing.program import Program
-from deepstate.models.recurrent.switch import without_kernels
+from deepstate.models.keras.tracing.tracer import KerasTracer
+from deepstate.models.opening import adopt
 from tests.support.traces import assert_traces
 
 STEPS = 5
@@ -219,39 +218,23 @@ OVER_TIME = {
 }
 
 
-# The cases that Keras's layers or XLA must run, since the kernels cannot.
+# The cases that Keras's layers must run, since the kernels cannot.
 UNCOMMON = {"own cell", "backwards", "bidirectional None", "many classes, masked"}
 UNCOMMON |= {"mean", "attention", "convolution after"}
 
 
 @pytest.fixture
 def paths(monkeypatch, caplog):
-    """Trace by each path that fits, fastest first. None may claim the model and be wrong."""
+    """Trace on the kernels if they fit, and by Keras. Neither may claim the model and be wrong."""
 
     def trace(model, x):
-        taken = {}
-
-        def fresh(model, graph, device):
-            programs.append(Program(model, graph))
-            return programs[-1]
-
-        def run():
-            traces = tracing.trace(model, x)
-            (name,) = programs[-1].load(model, traces.device).chosen.values()
-            taken[name] = traces
-
-        programs = []
-        monkeypatch.setattr("deepstate.models.keras.tracing.session.program_for", fresh)
+        backend, taken = adopt(model), {}
         with caplog.at_level(logging.DEBUG, "deepstate"):
-            run()
-            with without_kernels():
-                if "kernels" in taken:
-                    run()
-                if "fused" in taken:
-                    monkeypatch.setattr(Program, "lanes", None)
-                    run()
-        assert "does not fit" not in caplog.text
-        return taken
+            if backend.tracer(backend.prepare(x), "cpu").on_kernels(traced=True):
+                taken["kernels"] = backend.trace(x, device="cpu")
+        assert "do not fit" not in caplog.text
+        monkeypatch.setattr(KerasTracer, "on_kernels", lambda self, traced: None)
+        return taken | {"keras": backend.trace(x)}
 
     return trace
 
@@ -273,7 +256,7 @@ def test_every_step_matches_the_reference(name, compiled, lively, paths, request
     model = lively(case.model())
     expected, taken = [reference(case, row) for row in case.x], paths(model, case.x)
     first = next(iter(taken.values()))
-    assert ("kernels" in taken) == (name not in UNCOMMON and first.device == "cpu")
+    assert ("kernels" in taken) == (name not in UNCOMMON)
     for traces in taken.values():
         assert_traces(traces, expected)
         np.testing.assert_allclose(traces.states, first.states, atol=1e-4)
@@ -294,7 +277,7 @@ def test_side_inputs_initial_states_and_cell_states(lively, classes):
     joined = L.Concatenate()([h, c, L.GRU(2)(x), L.Dense(2)(side)])
     model = lively(keras.Model([x, side], L.Dense(classes, "softmax")(joined)))
     extra = SERIES[:, :4, 0]
-    traces = tracing.trace(model, {"side": extra, "x": SERIES})
+    traces = adopt(model).trace({"side": extra, "x": SERIES})
     assert_traces(traces, on_prefixes(model, SERIES, extra))
 
 
@@ -306,7 +289,7 @@ def test_attention_that_asks_with_the_state_and_a_second_output(lively):
     context, weights = L.Attention()([query, keys], return_attention_scores=True)
     output = L.Dense(3, "softmax")(L.Flatten()(context))
     model = lively(keras.Model(x, [weights, output]))
-    assert_traces(tracing.trace(model, SERIES), on_prefixes(keras.Model(x, output), SERIES))
+    assert_traces(adopt(model).trace(SERIES), on_prefixes(keras.Model(x, output), SERIES))
 
 
 def test_nested_models_pass_their_masks_on(lively):
@@ -315,7 +298,7 @@ def test_nested_models_pass_their_masks_on(lively):
     top = keras.Input((4,))
     nested = [keras.Sequential(case.front), inner, keras.Model(top, case.head[0](top))]
     model = lively(keras.Sequential([keras.Input((STEPS,)), *nested]))
-    assert_traces(tracing.trace(model, TOKENS), [reference(case, row) for row in TOKENS])
+    assert_traces(adopt(model).trace(TOKENS), [reference(case, row) for row in TOKENS])
 
 
 @pytest.mark.usefixtures("uncompiled")
@@ -325,7 +308,7 @@ def test_an_answer_for_each_step_of_rows_that_have_one(lively, steps, head):
     model = lively(keras.Sequential([keras.Input((steps, 3)), whole(), L.Dense(*head)]))
     own = number(model(SERIES[:, :1]))[:, 0]
     expected = np.c_[1 - own, own] if head[0] == 1 else own if head[1:] else softmax(own)
-    assert_traces(tracing.trace(model, SERIES[:, :1]), expected[:, None])
+    assert_traces(adopt(model).trace(SERIES[:, :1]), expected[:, None])
 
 
 @pytest.mark.usefixtures("uncompiled")
@@ -336,9 +319,9 @@ def test_constant_initial_states_serve_any_count_of_rows(lively):
 
     model = build(ops.full((2, 4), 0.5))
     expected = [on_prefixes(model, SERIES[[row, row]])[0] for row in range(3)]
-    assert_traces(tracing.trace(model, SERIES), expected)
+    assert_traces(adopt(model).trace(SERIES), expected)
     with pytest.raises(InputError, match="constant initial state that differs from row to row"):
-        tracing.trace(build(ops.eye(2, 4)), SERIES)
+        adopt(build(ops.eye(2, 4))).trace(SERIES)
 
 
 def test_a_subclassed_model(lively):
@@ -352,7 +335,7 @@ def test_a_subclassed_model(lively):
 
     model = Classifier()
     model(SERIES)
-    assert_traces(tracing.trace(lively(model), SERIES), on_prefixes(model, SERIES))
+    assert_traces(adopt(lively(model)).trace(SERIES), on_prefixes(model, SERIES))
 
 
 def test_attention_built_for_one_length_sees_a_masked_prefix(lively):
@@ -362,7 +345,7 @@ def test_attention_built_for_one_length_sees_a_masked_prefix(lively):
     model = lively(keras.Model(x, L.Dense(3, "softmax")(context)))
     full = TOKENS[1:2]
     prefixes = np.tril(np.repeat(full, STEPS, axis=0))
-    assert_traces(tracing.trace(model, full), [number(model(prefixes))])
+    assert_traces(adopt(model).trace(full), [number(model(prefixes))])
 
 
 def test_a_flattening_head_sees_zeros_for_the_steps_to_come(lively):
@@ -370,7 +353,7 @@ def test_a_flattening_head_sees_zeros_for_the_steps_to_come(lively):
     model = lively(case.model())
     past = np.tri(STEPS, dtype=np.float32)[..., None]
     expected = [number(through(case.head, past * row)) for row in number(case.core(SERIES))]
-    assert_traces(tracing.trace(model, SERIES), expected)
+    assert_traces(adopt(model).trace(SERIES), expected)
 
 
 def test_a_stateful_layer_starts_each_row_afresh(lively):
@@ -379,7 +362,7 @@ def test_a_stateful_layer_starts_each_row_afresh(lively):
         return lively(keras.Sequential([keras.Input(batch_shape=(2, None, 3)), *stack]))
 
     plain = build(stateful=False)
-    assert_traces(tracing.trace(build(stateful=True), SERIES[:2]), on_prefixes(plain, SERIES[:2]))
+    assert_traces(adopt(build(stateful=True)).trace(SERIES[:2]), on_prefixes(plain, SERIES[:2]))
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only TensorFlow has strings")
@@ -391,13 +374,13 @@ def test_text_vectorization(lively):
     model = keras.Model(text, through([vectorizer, *case.front, case.core, *case.head], text))
     texts = ["a b c", "h", "g, unknown f e d c b", "b a", "???"]
     expected = [reference(case, row) for row in number(vectorizer(texts))]
-    traces = tracing.trace(model, texts, batch_size=2)
+    traces = adopt(model).trace(texts, batch_size=2)
     assert_traces(traces, expected)
-    for tokens in (traces.tokens, tracing.single_step_traces(model, texts).tokens):
+    for tokens in (traces.tokens, adopt(model).single_step_traces(texts).tokens):
         np.testing.assert_array_equal(tokens, number(vectorizer(texts)))
     for gap in (None, float("nan")):
         with pytest.raises(InputError, match="no text in rows 0, 2"):
-            tracing.trace(model, [gap, "a b", gap])
+            adopt(model).trace([gap, "a b", gap])
 
 
 @pytest.mark.slow
@@ -406,7 +389,7 @@ def test_thousands_of_steps(lively, head):
     x = np.random.default_rng(0).normal(size=(2, 2000, 3)).astype(np.float32)
     stack = [L.GRU(4, return_sequences=bool(head)), *([head()] if head else [])]
     model = lively(keras.Sequential([keras.Input((None, 3)), *pooled(*stack)]))
-    traces = tracing.trace(model, x)
+    traces = adopt(model).trace(x)
     assert traces.lengths.tolist() == [2000, 2000]
     early = number(model(x[:, :200]))
     np.testing.assert_allclose(traces.confidences[:, 199], early.max(axis=1), atol=1e-4)

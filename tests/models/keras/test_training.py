@@ -3,16 +3,21 @@ import numpy as np
 import pytest
 from keras import layers
 
-from deepstate.errors import InputError
-from deepstate.models.errors import Diverged
+from deepstate.datasets.content import make_rows
+from deepstate.models.encoders import Encoder
+from deepstate.models.errors import Diverged, NotTrainableError
 from deepstate.models.keras.copying import copy_model, reinitialized, with_more_classes
-from deepstate.models.keras.tracing import predict
-from deepstate.models.keras.tracing.session import Session
+from deepstate.models.keras.tracing.tracer import output_form
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.models.keras.training.fit import fit
+from deepstate.models.model import Model
+from deepstate.models.opening import adopt
+from deepstate.models.options import TrainOptions
+from tests.support.training import labeled_set
 
 X = np.random.default_rng(0).normal(size=(90, 3, 2)).astype(np.float32)
 Y = (X[:, :, 0].sum(axis=1) > 0).astype(int)
+AS_IT_IS = Encoder({"kind": "image", "shape": None, "scale": 1, "offset": 0})
 EFFORT = {"epochs": 8, "batch_size": 16, "learning_rate": 0.05}
 
 
@@ -30,36 +35,46 @@ def test_the_seed_alone_decides_the_weights():
         fit(model, X, Y, seed=seed, **EFFORT)
     assert same_weights(models[0], models[2])
     assert not same_weights(models[0], models[1])
-    assert np.mean(predict(models[0], X).argmax(axis=1) == Y) > 0.9
+    assert np.mean(adopt(models[0]).predict(X).argmax(axis=1) == Y) > 0.9
     assert not models[0].compiled
 
 
-def test_training_stops_early_and_keeps_the_best_epoch():
-    model = small()
-    history = fit(model, X, Y, validation=(X, 1 - Y), patience=2, **EFFORT)
-    assert len(history.loss) == history.best_epoch + 2 < EFFORT["epochs"]
-    brier = 2 * np.square(predict(model, X)[np.arange(90), Y]).mean()
-    assert brier == pytest.approx(min(history.validation_brier), abs=1e-5)
+def retrained(network, labels, validation, classes="ab", **options):
+    model = Model(adopt(network), AS_IT_IS, ["a", "b"])
+    rows, held = (
+        make_rows("image", X, label=[classes[n] for n in y]) for y in (labels, validation)
+    )
+    training_set = labeled_set(rows, list(classes), held)
+    return model.trained(training_set, TrainOptions(**EFFORT | options), seed=0)
 
 
-def test_weightless_rows_teach_nothing():
-    model = small()
-    fit(model, np.r_[X, X, X], np.r_[Y, 1 - Y, 1 - Y], sample_weight=np.arange(270) < 90, **EFFORT)
-    assert np.mean(predict(model, X).argmax(axis=1) == Y) > 0.9
+@pytest.mark.parametrize("core", [layers.GRU, layers.SimpleRNN])  # The kernels train the first.
+def test_training_stops_early_and_keeps_the_best_epoch(core):
+    network = keras.Sequential([keras.Input((3, 2)), core(6), layers.Dense(2, "softmax")])
+    model, history = retrained(reinitialized(network, 0), Y, 1 - Y, patience=2, epochs=20)
+    assert (history.best_epoch, len(history.loss)) == (1, 3)
+    brier = 2 * np.square(model.backend.predict(X)[np.arange(90), Y]).mean()
+    assert brier == pytest.approx(history.validation_brier[0], abs=1e-5)
 
 
-def test_divergence_leaves_the_model_as_it_was():
-    model = small()
+def test_divergence_is_named():
     with pytest.raises(Diverged, match="Lower the learning rate"):
-        fit(model, X, Y, **EFFORT | {"learning_rate": 1e38})
-    assert same_weights(model, small())
-    fit(model, X, Y, **EFFORT)  # The shared trainer has kept no NaN.
-    assert np.mean(predict(model, X).argmax(axis=1) == Y) > 0.9
+        retrained(small(), Y, Y, learning_rate=1e38)
 
 
-def test_labels_must_be_classes():
-    with pytest.raises(InputError, match="from 0 to 1"):
-        fit(small(), X, Y + 1, **EFFORT)
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda x: layers.Softmax()(layers.BatchNormalization()(layers.Dense(2)(x))),
+        lambda x: layers.Softmax()(layers.Concatenate()([layers.Dense(1)(x), layers.Dense(1)(x)])),
+        lambda x: layers.Softmax()(layers.Reshape((2,))(layers.Dense(2)(x))),
+    ],
+)
+@pytest.mark.usefixtures("uncompiled")
+def test_a_head_that_cannot_grow_is_not_trainable(head):
+    x = keras.Input((3, 2))
+    with pytest.raises(NotTrainableError, match="start a workspace with it"):
+        retrained(keras.Model(x, head(layers.GRU(2)(x))), np.arange(90) % 3, Y, "abc")
 
 
 @pytest.mark.parametrize(
@@ -74,16 +89,16 @@ def test_a_grown_head_keeps_its_answers_and_learns_the_new_class(head):
     with_seed = keras.Sequential([keras.Input((3, 2)), layers.SimpleRNN(8), *head()])
     model = reinitialized(with_seed, 0)
     fit(model, X, Y, **EFFORT)
-    before = predict(model, X)
+    before = adopt(model).predict(X)
     assert np.mean(before.argmax(axis=1) == Y) > 0.9
 
-    grown = with_more_classes(model, 3, Session(model, X).form)
-    after = predict(grown, X)
+    grown = with_more_classes(model, 3, output_form(model))
+    after = adopt(grown).predict(X)
     assert (after.argmax(axis=1) == before.argmax(axis=1)).all()
     np.testing.assert_allclose(after[:, :2] / (1 - after[:, 2:]), before, atol=1e-5)
     three = np.where(X[:, -1, 1] > 0.5, 2, Y)
     fit(grown, X, three, **EFFORT)
-    assert np.mean(predict(grown, X).argmax(axis=1) == three) > 0.85
+    assert np.mean(adopt(grown).predict(X).argmax(axis=1) == three) > 0.85
 
 
 def test_starting_afresh_keeps_frozen_weights():

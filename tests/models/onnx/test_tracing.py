@@ -7,7 +7,7 @@ import pytest
 
 import deepstate
 from deepstate.errors import InputError
-from deepstate.models.generic import session
+from deepstate.models.generic import tracer
 from tests.models.torch.modules import (
     STEPS,
     UNITS,
@@ -148,10 +148,10 @@ def test_what_is_no_fitting_graph_is_explained(exported, tmp_path):
 def test_a_common_shape_takes_the_fast_path(exported, name, monkeypatch, caplog):
     module = MODULES[name]()
     expected = deepstate.trace(module, X)
-    monkeypatch.setattr(session, "FAST_FROM", 0)
-    caplog.set_level(logging.DEBUG, session.log.name)
+    monkeypatch.setattr(tracer, "KERNELS_FROM", 0)
+    caplog.set_level(logging.DEBUG, tracer.log.name)
     assert_same(deepstate.trace(exported(module, X[:1]), X), expected)
-    assert "takes the fast path" in caplog.text
+    assert "runs on the kernels" in caplog.text
 
 
 @pytest.mark.slow

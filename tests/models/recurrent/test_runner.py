@@ -12,7 +12,8 @@ from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.network import Cell, Dense, Layer, Network
 from deepstate.models.recurrent.runner import Runner
 from deepstate.models.recurrent.weights import widen
-from deepstate.selection.traces import ARRAYS
+from deepstate.models.session import Method
+from deepstate.selection.traces import ARRAYS, Traces
 from tests.support.traces import assert_traces
 
 FUNCTIONS = {
@@ -116,20 +117,33 @@ def random_case(seed, rows=7):
     return Network(layers, head, embedding, softmax, reads, pick(True, False)), inputs, real
 
 
+def trace(network, inputs, real=None, batch_size=1000):
+    runner = Runner(network)
+
+    def run(rows):
+        return runner.run(inputs[rows], None if real is None else real[rows], traced=True)
+
+    fields = Method(run, batch_size, threads=2).on(np.arange(len(inputs)))
+    return Traces(**fields, tokens=np.zeros((len(inputs), 0), np.int32), device="cpu")
+
+
+def predict(network, inputs, real=None):
+    return Runner(network).run(inputs, real, traced=False)["probabilities"]
+
+
 @settings(max_examples=150)
 @given(st.integers(0, 10**6))
 def test_every_step_matches_the_reference(seed):
     network, inputs, real = random_case(seed)
-    runner = Runner(network)
-    traces = runner.trace(inputs, real)
+    traces = trace(network, inputs, real)
     assert_traces(traces, [reference(network, *row) for row in zip(inputs, real, strict=True)])
-    np.testing.assert_array_equal(runner.predict(inputs, real), traces.probabilities)
+    np.testing.assert_array_equal(predict(network, inputs, real), traces.probabilities)
 
 
 @given(st.integers(0, 10**6))
 def test_a_row_has_the_same_bits_in_any_batch(seed):
     network, inputs, real = random_case(seed, rows=110)
-    whole, parts = (Runner(network).trace(inputs, real, size) for size in (110, 13))
+    whole, parts = (trace(network, inputs, real, size) for size in (110, 13))
     for name in ARRAYS:
         np.testing.assert_array_equal(getattr(whole, name), getattr(parts, name))
 
@@ -141,13 +155,13 @@ def plain(embedding=None):
 
 def test_an_embedding_too_large_to_fold(monkeypatch):
     network, ids = plain(np.random.default_rng(0).normal(size=(5, 2))), np.array([[0, 0, 4, 1]])
-    folded = Runner(network).trace(ids, ids != 0)
+    folded = trace(network, ids, ids != 0)
     monkeypatch.setattr("deepstate.models.recurrent.lanes._LARGEST_TABLE", 0)
-    np.testing.assert_array_equal(Runner(network).trace(ids, ids != 0).support, folded.support)
+    np.testing.assert_array_equal(trace(network, ids, ids != 0).support, folded.support)
 
 
 def test_ties_go_to_the_first_class_and_nan_shows():
-    traces = Runner(plain()).trace(np.array([[[1.0, 1]], [[0, 0]], [[np.nan, 0]]]))
+    traces = trace(plain(), np.array([[[1.0, 1]], [[0, 0]], [[np.nan, 0]]]))
     assert traces.labels[:2, 0].tolist() == [1, 0]
     assert np.isnan(traces.probabilities).all(axis=1).tolist() == [False, False, True]
 
@@ -156,7 +170,7 @@ def test_small_probabilities_keep_their_digits():
     logits = np.linspace(-60, 0, 1000)
     network = replace(plain(), head=[Dense(np.zeros((2, 1000)), logits)])
     expected = np.exp(logits.astype("f").astype(float))
-    found = Runner(network).predict(np.zeros((1, 1, 2)))[0]
+    found = predict(network, np.zeros((1, 1, 2)))[0]
     np.testing.assert_allclose(found, expected / expected.sum(), rtol=1e-6)
 
 
@@ -170,6 +184,6 @@ def test_quick_gates_match_the_true_ones(name):
 
 def test_inputs_that_would_be_read_out_of_bounds_are_refused():
     with pytest.raises(InputError, match=r"shape \(4, 2\), not \(4, 3\)"):
-        Runner(plain()).trace(np.zeros((1, 4, 3)))
+        trace(plain(), np.zeros((1, 4, 3)))
     with pytest.raises(InputError, match="ids from -1 to 5"):
-        Runner(plain(np.eye(2))).trace(np.array([[-1, 5]]))
+        trace(plain(np.eye(2)), np.array([[-1, 5]]))

@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 from keras import layers
 
+from deepstate.models.inputs import Inputs
 from deepstate.models.keras.copying import copy_model
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.models.keras.training.shapes import shape_of
-from deepstate.models.recurrent.training.trainer import Trainer
+from deepstate.models.recurrent.training.trainer import on_kernels
+from deepstate.models.training import Plan
 
 RANDOM = np.random.default_rng(0)
 REAL = RANDOM.random((7, 5)) < np.linspace(0, 1.2, 7)[:, None]  # With gaps, and an empty row.
@@ -15,25 +17,42 @@ SERIES = (RANDOM.normal(size=(7, 5, 3)) * REAL[..., None]).astype(np.float32)
 TARGETS = RANDOM.dirichlet(np.ones(4), 7).astype(np.float32)
 
 
+def built(x, **settings):
+    return lambda: build_model(input_shape=x.shape[1:], classes=4, units=5, **settings)
+
+
+def pooled(x, first, core):
+    parts = [first, core, layers.GlobalAveragePooling1D(), layers.Dense(4, "softmax")]
+    return keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), *parts])
+
+
+def frozen_words():
+    both = layers.Bidirectional(layers.LSTM(5, return_sequences=True))
+    return pooled(TOKENS, layers.Embedding(9, 3, trainable=False), both)
+
+
 @pytest.mark.parametrize(
-    ("x", "settings"),
+    ("x", "build"),
     [
-        (TOKENS, {"architecture": "bilstm", "vocabulary_size": 9, "embedding_width": 3}),
-        (SERIES, {"architecture": "gru", "mask_value": 0.0, "dense": 6}),
-        (SERIES, {"architecture": "lstm"}),
+        (TOKENS, built(TOKENS, architecture="bilstm", vocabulary_size=9, embedding_width=3)),
+        (SERIES, built(SERIES, architecture="gru", mask_value=0.0, dense=6)),
+        (SERIES, built(SERIES)),
+        (TOKENS, frozen_words),
+        (SERIES, lambda: pooled(SERIES, layers.Dropout(0), layers.GRU(5, return_sequences=True))),
     ],
 )
-def test_three_steps_give_the_weights_that_keras_gives(x, settings):
-    model = build_model(input_shape=x.shape[1:], classes=4, units=5, **settings)
+def test_three_steps_give_the_weights_that_keras_gives(x, build):
+    model = build()
     model.set_weights([RANDOM.normal(0, 0.8, w.shape) for w in model.get_weights()])
-    trainer = Trainer(shape_of(model, "softmax"), model.get_weights(), seed=0)
+    plan = Plan(Inputs([x], [x.dtype]), TARGETS, [], 0, "cpu")
     optimizer = keras.optimizers.Adam(0.05, global_clipnorm=1.0)
     model.compile(optimizer, "categorical_crossentropy", run_eagerly=True)
-    with trainer.running() as step:
-        losses = [step(x, TARGETS, 0.05) for _ in range(3)]
+    with on_kernels(shape_of(model, "softmax"), model.get_weights(), plan) as trainer:
+        np.testing.assert_allclose(trainer.predict(plan.inputs), model(x), atol=1e-5)
+        losses = [trainer.step(np.arange(len(x)), 0.05) for _ in range(3)]
     assert losses[0] == pytest.approx(model.train_on_batch(x, TARGETS), rel=1e-4)
     model.train_on_batch(x, TARGETS), model.train_on_batch(x, TARGETS)
-    for ours, theirs in zip(trainer.weights, model.get_weights(), strict=True):
+    for ours, theirs in zip(trainer.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
@@ -42,6 +61,7 @@ def test_three_steps_give_the_weights_that_keras_gives(x, settings):
     [
         lambda: [layers.LSTM(4, return_sequences=True), layers.LSTM(4)],
         lambda: [layers.LSTM(4, activation="relu")],
+        lambda: [layers.Masking(), layers.GRU(4, return_sequences=True), layers.GlobalAvgPool1D()],
         lambda: [layers.LSTM(4, go_backwards=True)],
         lambda: [layers.GRU(4, reset_after=False)],
         lambda: [layers.LSTM(4, kernel_regularizer="l2")],

@@ -6,7 +6,7 @@ import pytest
 
 import deepstate
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models.generic import session
+from deepstate.models.generic import tracer
 from deepstate.models.opening import adopt
 from tests.models.torch.modules import (
     FEATURES,
@@ -44,9 +44,9 @@ FORWARD = {
 @pytest.fixture
 def fast(monkeypatch, caplog):
     """Lets a few rows take the fast path, and tells whether they did."""
-    monkeypatch.setattr(session, "FAST_FROM", 0)
-    caplog.set_level(logging.DEBUG, session.log.name)
-    return lambda: "takes the fast path" in caplog.text
+    monkeypatch.setattr(tracer, "KERNELS_FROM", 0)
+    caplog.set_level(logging.DEBUG, tracer.log.name)
+    return lambda: "runs on the kernels" in caplog.text
 
 
 @pytest.mark.parametrize("name", FORWARD)
@@ -283,7 +283,7 @@ def test_the_fast_path_gives_the_same_traces(module, fast, monkeypatch):
     ids = sentences(padding=module.words.padding_idx or 0)[0]
     quick = deepstate.trace(module, ids)
     assert fast()
-    monkeypatch.setattr(session, "FAST_FROM", np.inf)
+    monkeypatch.setattr(tracer, "KERNELS_FROM", np.inf)
     for name, value in vars(deepstate.trace(module, ids)).items():
         assert name == "device" or np.allclose(value, getattr(quick, name), atol=1e-4), name
 

@@ -134,10 +134,10 @@ def test_merged_classes_add_up_and_go_on_learning(opened, tmp_path):
 
 def test_from_scratch_by_ones_own_function_and_diverging(opened):
     model, lesson = opened("logits"), labeled_set(TWO, ["a", "b"], TWO)
-    module = model.predictor.module
+    module = model.backend.module
     module.words.weight.requires_grad = False
     options = TrainOptions(mode="scratch", epochs=1, learning_rate=1e-9)
-    anew = model.trained(lesson, options, seed=5)[0].predictor.module
+    anew = model.trained(lesson, options, seed=5)[0].backend.module
     assert torch.equal(anew.words.weight, module.words.weight)
     assert not torch.allclose(anew.out.weight, module.out.weight, atol=0.01)
     with pytest.raises(InputError, match="No labeled row is of class c"):

@@ -2,8 +2,7 @@
 
 import logging
 import string
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 
@@ -11,12 +10,10 @@ from deepstate.errors import DeepStateError
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import gist
 from deepstate.models.inputs import Inputs
-from deepstate.models.keras import backend
-from deepstate.models.keras.graph import as_functional, flatten
+from deepstate.models.keras import runtime
+from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.internals import as_functional
 from deepstate.models.keras.outputs import class_output, class_tensor
-
-if TYPE_CHECKING:
-    from deepstate.models.keras.classifier import Classifier
 
 _USUAL = {
     "standardize": "lower_and_strip_punctuation",
@@ -26,12 +23,11 @@ _USUAL = {
 }
 
 
-def on_token_ids(classifier: "Classifier") -> "Classifier":
+def on_token_ids(model: keras.Model, encoder: Encoder) -> tuple[keras.Model, Encoder]:
     """ONNX cannot split texts as a TextVectorization does, so the preprocessing takes that over."""
-    model = classifier.model
     layer = next((x for x in model.layers if isinstance(x, keras.layers.TextVectorization)), None)
     settings = {} if layer is None else layer.get_config()
-    reads_rows = classifier.encoder.recipe["kind"] == "strings"
+    reads_rows = encoder.recipe["kind"] == "strings"
     if layer is None or not reads_rows or any(settings[key] != _USUAL[key] for key in _USUAL):
         raise DeepStateError(
             "ONNX has no operators for the way in which this model splits its texts. Export it "
@@ -50,12 +46,12 @@ def on_token_ids(classifier: "Classifier") -> "Classifier":
     graph, ids = flatten(model), keras.Input((recipe["steps"],), dtype="int32")
     (slot,) = next(node.outputs for node in graph.nodes if node.operation is layer)
     (scores,) = graph.run({slot: ids}, [class_output(graph)])
-    return replace(classifier, model=keras.Model(ids, scores), encoder=Encoder(recipe))
+    return keras.Model(ids, scores), Encoder(recipe)
 
 
 def onnx_graph(model: keras.Model, inputs: Inputs, opset: int) -> Any:
     """The model's class scores alone, for inputs like these."""
-    if backend.NAME != "tensorflow":
+    if runtime.NAME != "tensorflow":
         raise DeepStateError("This model converts to ONNX only with KERAS_BACKEND=tensorflow.")
     import tensorflow as tf
     import tf2onnx
@@ -71,7 +67,7 @@ def onnx_graph(model: keras.Model, inputs: Inputs, opset: int) -> Any:
     call = tf.function(lambda *given: model(list(given), training=False))
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # The export's check finds what fails.
     try:
-        with backend.running_on("cpu"):
+        with runtime.running_on("cpu"):
             return tf2onnx.convert.from_function(call, specs, opset=opset)[0]
     except Exception as error:
         raise DeepStateError(

@@ -13,19 +13,18 @@ from typing import Any
 import h5py
 import keras
 
-# The public function insists on a file whose name ends in ".keras".
-from keras.src.saving import saving_lib
-
 from deepstate._plugins import load_object
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.models.errors import gist
 from deepstate.models.exports import read_export
+from deepstate.models.keras import cudnn
 from deepstate.models.keras.copying import descriptions
-from deepstate.models.keras.io.legacy.lambdas import load_function
-from deepstate.models.keras.io.legacy.layers import Context
-from deepstate.models.keras.io.legacy.masks import with_masks_of
-from deepstate.models.keras.io.legacy.weights import load_weights, text
-from deepstate.models.keras.io.legacy.wiring import decode, make, require_built
+from deepstate.models.keras.internals import load_archive
+from deepstate.models.keras.keras2.lambdas import load_function
+from deepstate.models.keras.keras2.layers import Context
+from deepstate.models.keras.keras2.masks import with_masks_of
+from deepstate.models.keras.keras2.weights import load_weights, text
+from deepstate.models.keras.keras2.wiring import decode, make, require_built
 
 _LARGEST_UNPACKED = 8 * 2**30
 _LARGEST_JSON = 2**30
@@ -70,6 +69,8 @@ def load_model(
             f"{path} cannot be opened ({gist(error)}). It may be damaged or cut short, or need a "
             "custom layer that is written for Keras 3."
         ) from error
+    if cudnn.has_mask(model):
+        cudnn.switch_off(model)
     if export:
         export.attach(model, trust)
     return model
@@ -201,7 +202,7 @@ def _by_keras(members: dict[str, bytes], custom: dict[str, Any], trust: bool) ->
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in (members | {"config.json": json.dumps(config).encode()}).items():
             archive.writestr(name, data)
-    return saving_lib.load_model(packed, known, compile=False, safe_mode=not trust)
+    return load_archive(packed, known, compile=False, safe_mode=not trust)
 
 
 def _rebuild(

@@ -13,6 +13,7 @@ import keras
 
 from deepstate._files import atomic
 from deepstate.models.keras.copying import descriptions
+from deepstate.models.keras.internals import OPERATIONS
 
 
 def save_model(model: keras.Model, path: Path) -> None:
@@ -36,7 +37,7 @@ def _steady(config: Any) -> Any:
     names: dict[Any, str] = {}
     ids: dict[Any, int] = {}
     for item in descriptions(config):
-        if "inbound_nodes" in item and str(item.get("module")).startswith("keras.src.ops"):
+        if "inbound_nodes" in item and str(item.get("module")).startswith(OPERATIONS):
             names.setdefault(item["name"], f"{item['class_name']}_operation_{len(names)}")
         if (shared := item.pop("shared_object_id", None)) and item["class_name"] != "DTypePolicy":
             # Whether layers share one dtype policy depends on how they were made.

@@ -48,7 +48,18 @@ def _load() -> tuple[Any, dict[str, Any]]:
     model = keras.saving.load_model(
         _HERE / "model.keras", custom, compile=False, safe_mode=not recipe["trust"]
     )
+    # cuDNN rejects an empty row and padding in front, and Keras does not save `use_cudnn`.
+    layers = _layers_in(model)
+    if any(isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", False) for x in layers):
+        for layer in layers:
+            layer.use_cudnn = False
     return model, recipe
+
+
+def _layers_in(layer: Any) -> list[Any]:
+    wrapped = (getattr(layer, name, None) for name in ("layer", "forward_layer", "backward_layer"))
+    parts = [*getattr(layer, "layers", ()), *filter(None, wrapped)]
+    return [layer, *(inner for part in parts for inner in _layers_in(part))]
 
 
 def _encode(recipe: dict[str, Any], rows: Any, lengths: Sequence[int] | None) -> Any:

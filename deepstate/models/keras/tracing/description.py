@@ -1,4 +1,4 @@
-"""As much of a Keras model as is of a common shape, described for the fast path."""
+"""As much of a Keras model as is of a common shape, described for the kernels."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -9,19 +9,23 @@ import numpy as np
 from keras import activations, layers
 
 from deepstate.models.errors import UntraceableError
-from deepstate.models.keras.anatomy import (
-    Anatomy,
+from deepstate.models.keras.graph import Node, Slot, Values, flatten, with_mask
+from deepstate.models.keras.internals import as_functional
+from deepstate.models.keras.outputs import MERGER, Form, as_probabilities, class_output
+from deepstate.models.keras.partition import (
+    Partition,
     directions,
-    dissect,
     heeds_mask,
     is_inert,
     is_recurrent,
+    mask_value_of,
     origin,
+    partition_of,
     reduction_of,
 )
-from deepstate.models.keras.backend import to_numpy, to_tensor
-from deepstate.models.keras.graph import Node, Slot, as_functional, flatten, with_mask
-from deepstate.models.keras.outputs import MERGER, Form, as_probabilities, class_output
+from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
+from deepstate.models.keras.tracing.recurrence import recurrent_arguments
+from deepstate.models.keras.tracing.tokens import token_slot
 from deepstate.models.recurrent.network import Array, Cell, Dense, Layer, Network
 
 _KINDS: dict[type, Any] = {
@@ -47,7 +51,12 @@ class Description:
     network: Network
     source: Slot
     first: Node
-    padding: float | None
+    padding: Any
+
+    @property
+    def shows_padding(self) -> bool:
+        """Whether `source` alone tells all that the network must know of the padding."""
+        return self.padding is not None or not self.network.layers[0].masked
 
 
 def describe(model: keras.Model, form: Form) -> Network | None:
@@ -56,23 +65,22 @@ def describe(model: keras.Model, form: Form) -> Network | None:
         return None
     graph = flatten(model)
     try:
-        found = describe_part(dissect(graph, class_output(graph)), form)
+        found = describe_part(partition_of(graph, class_output(graph)), form)
     except UntraceableError:
         return None
     if found is None or [found.source] != graph.inputs:
         return None
     native = all(isinstance(part, Dense) for part in found.network.head)
-    marked = found.padding is not None or not found.network.layers[0].masked
-    return found.network if native and marked else None
+    return found.network if native and found.shows_padding else None
 
 
-def describe_part(anatomy: Anatomy, form: Form) -> Description | None:
-    first, *beside = anatomy.cores
+def describe_part(partition: Partition, form: Form) -> Description | None:
+    first, *beside = partition.recurrent
     stack = _layers(first)
-    if beside or stack is None or (network := _with_head(anatomy, stack, form)) is None:
+    if beside or stack is None or (network := _with_head(partition, stack, form)) is None:
         return None
     # All that read a mask must read the same one.
-    masks = {_mask(node) for node in [first, *filter(heeds_mask, anatomy.head)]} - {None}
+    masks = {_mask(node) for node in [first, *filter(heeds_mask, partition.head)]} - {None}
     if not masks <= {_mask(first)}:
         return None
     source = origin(first.operands[0])
@@ -83,14 +91,42 @@ def describe_part(anatomy: Anatomy, form: Form) -> Description | None:
         first, source, stack = below, origin(below.operands[0]), [*lower, *stack]
         masks |= {_mask(first)} - {None}
     network, maker = replace(network, layers=stack), source.source
-    if maker is None or maker is not anatomy.marker or _mask(first) != _made_by(maker):
+    if maker is None or maker is not partition.marker or _mask(first) != _made_by(maker):
         return Description(network, source, first, None)
     marked, layer = origin(maker.operands[0]), maker.operation
     if type(layer) is layers.Masking:
-        return Description(network, marked, first, layer.mask_value)
+        return Description(network, marked, first, mask_value_of(layer.mask_value))
     if type(layer) is layers.Embedding and layer.dtype_policy.name == "float32":
         return Description(replace(network, embedding=_array(layer.embeddings)), marked, first, 0)
     return Description(network, source, first, None)
+
+
+def run_to_network(partition: Partition, found: Description, values: Values) -> dict[str, Tensor]:
+    """What Keras's own layers compute for the network: its input `x`, and signs of its padding."""
+    graph = partition.graph
+    read = {"x": graph.run(values, [found.source])[0]}
+    if found.padding is None:
+        graph.run(values, found.first.inputs)
+        if (mask := recurrent_arguments(found.first, values)[2]) is not None:
+            read["mask"] = mask
+        elif partition.marker is not None:
+            read["filled"] = partition.filled(values)
+    tokens = token_slot(graph)
+    if tokens in values and tokens not in graph.inputs:
+        read["tokens"] = keras.ops.cast(values[tokens], "int32")  # Saves splitting texts twice.
+    return read
+
+
+def real_steps_of(found: Description, read: dict[str, Array]) -> Array | None:
+    """(rows, steps), from what `run_to_network` gave. None if all steps are real."""
+    x = read["x"]
+    if found.padding is not None:
+        filled = x != np.asarray(found.padding, x.dtype)
+        return np.asarray(filled.reshape(*x.shape[:2], -1).any(axis=2))
+    if ("mask" in read) != found.network.layers[0].masked:
+        raise ValueError("a mask reaches the recurrent layer otherwise than its wiring shows")
+    real = read.get("mask", read.get("filled"))
+    return real if real is not None and real.shape == x.shape[:2] else None
 
 
 def _array(weight: Any) -> Array:
@@ -140,13 +176,13 @@ def _cell(cell: Any, backwards: bool) -> Cell | None:
     )
 
 
-def _with_head(anatomy: Anatomy, stack: list[Layer], form: Form) -> Network | None:
-    (core,), (slot, *others) = anatomy.cores, anatomy.carried
+def _with_head(partition: Partition, stack: list[Layer], form: Form) -> Network | None:
+    (core,), (slot, *others) = partition.recurrent, partition.carried
     top, layer = stack[-1], core.operation
     is_state = len(top.cells) == 1 and len(stack) == 1 and core.outputs[1:2] == [slot]
     if others or not (slot is core.outputs[0] or is_state):
         return None
-    network, nodes = Network(stack, []), list(anatomy.head)
+    network, nodes = Network(stack, []), list(partition.head)
 
     def following() -> Node | None:
         """The next node that does something, if nothing else reads what it reads."""
@@ -173,13 +209,13 @@ def _with_head(anatomy: Anatomy, stack: list[Layer], form: Form) -> Network | No
         head, slot = longer, nodes.pop(0).outputs[0]
     if not nodes and head:
         return replace(network, head=head)
-    if any(side in node.inputs for node in nodes for side in anatomy.sides):
+    if any(side in node.inputs for node in nodes for side in partition.sides):
         return None
 
     def rest(x: Array) -> Array:
         # JAX compiles each operation for each shape, so there are few.
         filled = np.pad(x, [(0, 2 ** (len(x) - 1).bit_length() - len(x)), (0, 0)])
-        (output,) = anatomy.graph.run({slot: to_tensor(filled)}, [anatomy.output])
+        (output,) = partition.graph.run({slot: to_tensor(filled)}, [partition.output])
         return to_numpy(as_probabilities(output, form))[: len(x)]
 
     return replace(network, head=[*head, rest], softmax=False)
@@ -222,7 +258,8 @@ def _passes_masks(operation: Any) -> bool:
 def _made_by(node: Node) -> Hashable:
     """The `_formula` of the mask that an Embedding or a Masking makes."""
     if isinstance(node.operation, layers.Masking):
-        return "Any", ("NotEqual", origin(node.operands[0]), node.operation.mask_value)
+        value = mask_value_of(node.operation.mask_value)
+        return "Any", ("NotEqual", origin(node.operands[0]), value)
     if getattr(node.operation, "mask_zero", False):
         return "NotEqual", origin(node.operands[0]), 0
     return None
@@ -230,7 +267,7 @@ def _made_by(node: Node) -> Hashable:
 
 def _formula(value: Any) -> Hashable:
     if not isinstance(value, Slot):
-        return value if np.isscalar(value) else id(value)
+        return None if value is None else mask_value_of(value)
     slot = origin(value)
     if slot.source is None or (kind := type(slot.source.operation).__name__) not in (
         "Any",

@@ -1,4 +1,4 @@
-"""The general path for a head that reads the whole sequence: it is run on each prefix in turn."""
+"""A model's answer at each step, from its own layers: the head is run on every prefix of a row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
-from deepstate.models.keras.anatomy import Anatomy, heeds_mask, is_inert, reduction_of
-from deepstate.models.keras.backend import Tensor, to_numpy, to_tensor
+from deepstate.models.batches import Fields
+from deepstate.models.inputs import Array
 from deepstate.models.keras.graph import Node, Slot, Values, mask_of, with_mask
-from deepstate.models.keras.inputs import Array
 from deepstate.models.keras.outputs import Form, as_probabilities
-from deepstate.models.keras.tracing.recurrence import real_first, step_counts, unroll
-from deepstate.models.keras.tracing.stepwise import flat_states, summarize
+from deepstate.models.keras.partition import Partition, heeds_mask, is_inert, reduction_of
+from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
+from deepstate.models.keras.tracing.recurrence import flat_states, take_steps, unroll
+from deepstate.models.session import summarize
 
 # Each step of their output depends on the same step of their inputs alone.
 _POINTWISE = (
@@ -28,56 +29,60 @@ _POINTWISE = (
 )
 
 
-def run_to_head(anatomy: Anatomy, values: Values) -> dict[str, Any]:
+def run_to_head(partition: Partition, values: Values) -> dict[str, Any]:
     """All that the head reads. Masks are listed, since they do not leave a compiled function."""
-    unrolled = unroll(anatomy, values)
+    unrolled = unroll(partition, values)
     values.update(unrolled.sequences)
-    anatomy.graph.run(values, anatomy.sides)
+    partition.graph.run(values, partition.sides)
     read = values | unrolled.states
-    tensors = [read[slot] for slot in anatomy.carried + anatomy.sides]
+    tensors = [read[slot] for slot in partition.carried + partition.sides]
     masks = {n: mask_of(x) for n, x in enumerate(tensors) if mask_of(x) is not None}
     return {"tensors": tensors, "masks": masks, "real": unrolled.real}
 
 
 class Prefixes:
-    """The head on one batch. It runs uncompiled, since every prefix has another shape."""
+    """The head on one batch. It runs uncompiled, since every prefix may have another shape.
 
-    def __init__(self, anatomy: Anatomy, form: Form, front: dict[str, Any]) -> None:
-        self.anatomy, self.form, self.real = anatomy, form, front["real"]
+    Attributes:
+        stepped: the final states that the head reads, which come with a value for each step.
+        timed: the sequences that it reads.
+    """
+
+    def __init__(self, partition: Partition, form: Form, front: dict[str, Any]) -> None:
+        self.partition, self.form, self.real = partition, form, to_numpy(front["real"]) != 0
         self.rows, self.steps = self.real.shape
-        self.lengths = step_counts(self.real)
-        slots = anatomy.carried + anatomy.sides
+        slots = partition.carried + partition.sides
         self.whole = dict(zip(slots, front["tensors"], strict=True))
         self.masks = {slots[number]: mask for number, mask in front["masks"].items()}
         rank = {s: len(self.whole[s].shape) for s in slots}
-        # Final states, which come with one value for each real step.
-        self.stepped = [slot for slot in anatomy.carried if rank[slot] > len(slot.shape)]
+        self.stepped = [slot for slot in partition.carried if rank[slot] > len(slot.shape)]
         self.timed = [
             slot
-            for slot in slots
+            for slot in (slots if self.stepped != partition.carried else [])
             if slot not in self.stepped
-            and (rank[slot] > 2 or (rank[slot] == 2 and _is_per_step(slot, anatomy)))
+            and (rank[slot] > 2 or (rank[slot] == 2 and _is_per_step(slot, partition)))
             and self.whole[slot].shape[1] == self.steps
         ]
+        if not self.real.all():  # They come with the real steps first, and go back to their places.
+            latest = to_tensor(np.maximum(self.real.cumsum(axis=1, dtype=np.int32) - 1, 0))
+            self.whole |= {slot: take_steps(self.whole[slot], latest) for slot in self.stepped}
 
-    def trace(self) -> dict[str, Tensor]:
+    def trace(self) -> Fields:
         """The fields of `Traces`."""
         values = self._values(self.steps, lambda x, _: x)
         final = self._head(values)
-        probabilities = self._running()
-        if probabilities is None:
-            probabilities = self._one_by_one(final)
-        last = (
-            ops.arange(self.steps, dtype="int32")[None, :, None] == self.lengths[:, None, None] - 1
-        )
-        probabilities = ops.where(
-            last, final[:, None], real_first(probabilities, self.real, final=False)
-        )
-        states = flat_states([values[slot] for slot in self._pooled()])
-        return summarize(probabilities, self.lengths) | {"states": states}
+        answers = self._all_at_once()
+        answers = to_numpy(self._one_by_one(final) if answers is None else answers)
+        rows, lengths = np.arange(self.rows), np.maximum(self.real.sum(axis=1), 1)
+        answers = answers[rows[:, None], np.argsort(~self.real, axis=1, kind="stable")]
+        answers[rows, lengths - 1] = to_numpy(final)
+        read = [*self.stepped, *self._pooled()] or [self.partition.output]
+        return summarize(answers, lengths) | {"states": flat_states([values[x] for x in read])}
 
     def _head(self, values: Values) -> Tensor:
-        return as_probabilities(self.anatomy.graph.run(values, [self.anatomy.output])[0], self.form)
+        return as_probabilities(
+            self.partition.graph.run(values, [self.partition.output])[0], self.form
+        )
 
     def _values(self, length: int, cut: Callable[[Tensor, bool], Tensor]) -> Values:
         """What the head reads after `length` steps. `cut(x, is_mask)` makes a sequence's prefix."""
@@ -86,10 +91,7 @@ class Prefixes:
             values[slot] = cut(values[slot], slot.dtype == "bool")
             if slot in self.masks:
                 with_mask(values[slot], cut(self.masks[slot], True))
-        if self.stepped:
-            place = (step_counts(self.real[:, :length]) - 1)[:, None, None]
-            for slot in self.stepped:
-                values[slot] = ops.take_along_axis(values[slot], place, axis=1)[:, 0]
+        values |= {slot: values[slot][:, length - 1] for slot in self.stepped}
         return values
 
     def _one_by_one(self, final: Tensor) -> Tensor:
@@ -97,7 +99,7 @@ class Prefixes:
         shorter = {1, 2, self.steps - 1} & set(range(1, self.steps))
         elastic = all(self._takes(length, final) for length in shorter)
         # The last real step is `final`, and padding needs no answer.
-        real = to_numpy(self.real)
+        real = self.real
         needed = (real & (real.cumsum(axis=1) < real.sum(axis=1, keepdims=True))).any(axis=0)
         prefix = self._short if elastic else self._filled
         answers = [self._head(prefix(t + 1)) if needed[t] else final for t in range(self.steps)]
@@ -137,38 +139,38 @@ class Prefixes:
             and node.operands[0].shape[1:2] == (self.steps,)
             and len(node.operands[0].shape) > 2
             and node.operands[0].shape[-1] != 1  # That would be attention's scores.
-            for node in self.anatomy.head
+            for node in self.partition.head
         )
 
-    def _running(self) -> Tensor | None:
-        """All prefixes at once, by running totals, where time is reduced by plain pooling alone."""
+    def _all_at_once(self) -> Tensor | None:
+        """All prefixes as one batch, where the head reads states or pools plainly over time."""
         values = self._values(self.steps, lambda x, _: x)
-        timed, folded = set(self.timed), {}
-        if self.stepped:
-            return None
-        for node in self.anatomy.head:
+        timed = set(self.timed)
+        folded = {x: ops.reshape(self.whole[x], (-1, *values[x].shape[1:])) for x in self.stepped}
+        for node in self.partition.head:
             if not timed.intersection(node.operands):
                 continue
             if _is_pointwise(node) and timed.issuperset(node.operands):
                 timed.update(node.outputs)
             elif kind := reduction_of(node):
-                x, *given = self.anatomy.graph.run(values, node.inputs)
+                x, *given = self.partition.graph.run(values, node.inputs)
                 mask = [*given, mask_of(x)][0] if heeds_mask(node) else None
                 total = _accumulate(kind, to_numpy(x), None if mask is None else to_numpy(mask))
                 folded[node.outputs[0]] = to_tensor(total.reshape(-1, total.shape[2]))
             else:
                 return None
-        for slot in self.anatomy.sides:
+        for slot in self.partition.sides:
             if slot not in timed:
                 folded[slot] = ops.repeat(values[slot], self.steps, axis=0)
-        rest = self.anatomy.graph.upstream([self.anatomy.output], folded)
+        rest = self.partition.graph.upstream([self.partition.output], folded)
         if any(timed.intersection(node.inputs) for node in rest):
             return None
         return ops.reshape(self._head(folded), (self.rows, self.steps, -1))
 
     def _pooled(self) -> list[Slot]:
         """Where the head's tensors lose their time axis for good."""
-        graph, head = self.anatomy.graph, self.anatomy.head
+        graph = self.partition.graph
+        head = graph.downstream(set(self.timed).intersection(self.partition.carried))
         flat = [
             node
             for node in head
@@ -176,11 +178,13 @@ class Prefixes:
             and all(len(slot.shape) <= 2 for slot in node.outputs)
             and all(len(s.shape) <= 2 for n in graph.downstream(node.outputs) for s in n.outputs)
         ]
-        return [node.outputs[0] for node in flat] or [self.anatomy.output]
+        return [node.outputs[0] for node in flat]
 
 
-def _is_per_step(slot: Slot, anatomy: Anatomy) -> bool:
-    return slot.dtype == "bool" or (anatomy.marker is not None and slot in anatomy.marker.operands)
+def _is_per_step(slot: Slot, partition: Partition) -> bool:
+    return slot.dtype == "bool" or (
+        partition.marker is not None and slot in partition.marker.operands
+    )
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -1,120 +1,87 @@
-"""The compiled functions of one architecture. Weights are arguments, so nothing goes stale."""
+"""What is worked out or compiled for a model, and kept for as long as the model stays the same."""
 
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
-from cachetools import LRUCache, cached
 
-from deepstate.models.keras import backend
-from deepstate.models.keras.anatomy import Anatomy, dissect
-from deepstate.models.keras.backend import Tensor
-from deepstate.models.keras.graph import Graph, Slot, Values
-from deepstate.models.keras.outputs import Form, class_output
-from deepstate.models.keras.signature import signature
+from deepstate.models.inputs import Array
+from deepstate.models.keras import cudnn, runtime
+from deepstate.models.keras.graph import Graph, Values
+from deepstate.models.keras.internals import all_layers
+from deepstate.models.keras.outputs import Form, class_output, loss_name
+from deepstate.models.keras.partition import Partition, partition_of
 from deepstate.models.keras.tracing.description import Description, describe_part
-from deepstate.models.keras.tracing.stepwise import last_step_slices
-from deepstate.models.keras.tracing.xla.fused import Lane, find_lanes
 from deepstate.models.recurrent.runner import Runner
 
 
 class Program:
-    """Each function takes the weights first, in the order of `model.weights`.
+    """A model's graph on one device, with a copy of the weights that it had then.
 
-    `forms` holds the form of the output for each loss that a model came with, `chosen` the path
-    that `predict` found to agree with the model, and `warm` the shapes that have been compiled.
+    `verified` holds the ways of running it that were seen to give the model's own output.
     """
 
-    def __init__(self, model: keras.Model, graph: Graph) -> None:
-        self.variables = list(model.weights)
-        self.graph = graph
-        self.output = class_output(graph)
-        self.forms: dict[str, Form] = {}
-        self.chosen: dict[Hashable, str] = {}
-        self.warm: set[Hashable] = set()
-        self._functions: dict[Hashable, Callable[..., Any]] = {}
-        self._loaded: Loaded | None = None
+    def __init__(self, model: keras.Model, graph: Graph, device: str) -> None:
+        self.graph, self.output = graph, class_output(graph)
+        self.form: Form | None = None
+        self.verified: set[Hashable] = set()
+        self._wiring, self._variables = _wiring(model, graph, device), list(model.weights)
+        self._arrays = [runtime.to_numpy(variable.value).copy() for variable in model.weights]
+        self._functions: dict[str, Callable[..., Any]] = {}
+        with runtime.running_on(device):
+            self._weights = [runtime.to_tensor(array) for array in self._arrays]
+            if cudnn.would_fail(model):
+                cudnn.bypass(graph)
+
+    def holds(self, model: keras.Model, graph: Graph, device: str) -> bool:
+        return self._wiring == _wiring(model, graph, device) and all(
+            np.array_equal(array, runtime.to_numpy(variable.value))
+            for array, variable in zip(self._arrays, model.weights, strict=False)
+        )
+
+    def scope(self) -> Any:
+        """Here the layers read the copy, and change no state of theirs, such as a dropout seed."""
+        return keras.StatelessScope(list(zip(self._variables, self._weights, strict=True)))
+
+    def compiled(self, name: str, body: Callable[[Values], Any]) -> Callable[[list[Array]], Any]:
+        """`body` as a function of a batch of inputs. It compiles once for each name and shape."""
+
+        def call(inputs: list[Any]) -> Any:
+            with self.scope():
+                return body(dict(zip(self.graph.inputs, inputs, strict=True)))
+
+        function = self._functions.setdefault(name, runtime.compiled(call))
+        return lambda batch: function([runtime.to_tensor(x) for x in batch])
 
     @cached_property
-    def anatomy(self) -> Anatomy:
-        return dissect(self.graph, self.output)
+    def partition(self) -> Partition:
+        return partition_of(self.graph, self.output)
 
     @cached_property
-    def slices(self) -> dict[Slot, Slot] | None:
-        return last_step_slices(self.anatomy)
-
-    @cached_property
-    def lanes(self) -> list[Lane] | None:
-        return find_lanes(self.anatomy, self.slices)
-
-    def using(self, weights: Sequence[Tensor]) -> Any:
-        """A scope in which the layers read these weights in place of their own."""
-        return keras.StatelessScope(list(zip(self.variables, weights, strict=True)))
-
-    def function(self, key: Hashable, body: Callable[[Values], Any]) -> Callable[..., Any]:
-        """`body` as a compiled function of weights and the model's inputs, kept under `key`."""
-
-        def call(inputs: Sequence[Tensor]) -> Any:
-            return body(dict(zip(self.graph.inputs, inputs, strict=True)))
-
-        return self._compile(key, call, xla=False)
-
-    def xla_function(self, key: Hashable, body: Callable[..., Any]) -> Callable[..., Any]:
-        return self._compile(key, body, xla=True)
-
-    def _compile(self, key: Hashable, body: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-        def call(weights: Sequence[Tensor], *arguments: Any) -> Any:
-            with self.using(weights):
-                return body(*arguments)
-
-        if key not in self._functions:
-            self._functions[key] = backend.compiled(call, xla=xla)
-        return self._functions[key]
-
-    def load(self, model: keras.Model, device: str) -> "Loaded":
-        """The model's present weights. What was derived from the same ones before is kept."""
-        loaded = self._loaded
-        if loaded is None or loaded.device != device or not loaded.holds(model):
-            loaded = self._loaded = Loaded(self, model, device)
-        return loaded
+    def kernels(self) -> tuple[Description, Runner] | None:
+        """None if the model does not fit them. `form` must be known."""
+        assert self.form is not None
+        with self.scope():
+            found = describe_part(self.partition, self.form)
+        return (found, Runner(found.network)) if found else None
 
 
-class Loaded:
-    """A program with one set of weights on one device. `chosen` is as in Program, for `trace`."""
-
-    def __init__(self, program: Program, model: keras.Model, device: str) -> None:
-        self.program, self.device = program, device
-        self.chosen: dict[Hashable, str] = {}
-        self._fast: dict[Form, tuple[Description, Runner] | None] = {}
-        self._arrays = [backend.to_numpy(variable.value).copy() for variable in model.weights]
-        with backend.running_on(device):
-            self.weights = [backend.to_tensor(array) for array in self._arrays]
-
-    def holds(self, model: keras.Model) -> bool:
-        pairs = zip(self._arrays, model.weights, strict=True)
-        return all(np.array_equal(array, backend.to_numpy(x.value)) for array, x in pairs)
-
-    @cached_property
-    def tables(self) -> list[Tensor]:
-        """What each lane of the fused path looks its tokens up in."""
-        with backend.running_on(self.device), self.program.using(self.weights):
-            return [lane.table() for lane in self.program.lanes or [] if lane.embedding]
-
-    def fast(self, form: Form) -> tuple[Description, Runner] | None:
-        """None if the model does not fit the fast path."""
-        if form not in self._fast:
-            with self.program.using(self.weights):
-                found = describe_part(self.program.anatomy, form)
-            self._fast[form] = (found, Runner(found.network)) if found else None
-        return self._fast[form]
+def _wiring(model: keras.Model, graph: Graph, device: str) -> list[Any]:
+    """All that a program depends on, but for the weights."""
+    held = ("activation", "lookup_table")
+    layers = [[id(x), *(id(getattr(x, name, None)) for name in held)] for x in all_layers(model)]
+    shapes = [(slot.shape, slot.dtype) for slot in graph.inputs + graph.outputs]
+    return [device, loss_name(model), layers, shapes]
 
 
-_programs: LRUCache[Hashable, Program] = LRUCache(8)
+_programs: WeakKeyDictionary[keras.Model, Program] = WeakKeyDictionary()
 
 
-@cached(_programs, lambda model, graph, device: (signature(model, graph), device), threading.Lock())
 def program_for(model: keras.Model, graph: Graph, device: str) -> Program:
-    return Program(model, graph)
+    program = _programs.get(model)
+    if program is None or not program.holds(model, graph, device):
+        program = _programs[model] = Program(model, graph, device)
+    return program

@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 from keras import ops, tree
 
-from deepstate.models.keras.anatomy import Anatomy, directions
-from deepstate.models.keras.backend import Tensor
 from deepstate.models.keras.graph import Node, Values, mask_of, twin, with_mask
+from deepstate.models.keras.internals import scan_steps
+from deepstate.models.keras.partition import Partition, directions
+from deepstate.models.keras.runtime import Tensor
 
 
 @dataclass(frozen=True)
 class Unrolled:
-    """What the cores gave on one batch.
+    """What the last recurrent layers gave on one batch.
 
     Attributes:
         sequences: the outputs that have a time axis in the model, as the model has them.
         states: for the other outputs, (rows, steps, ...): the value after each real step, those
             steps first. The last real step holds the model's own value.
-        hidden: (rows, steps, units), the cores' outputs, laid out like `states`.
+        hidden: (rows, steps, units), their outputs, laid out like `states`.
         real: (rows, steps), which steps of `sequences` are no padding.
     """
 
@@ -29,15 +29,15 @@ class Unrolled:
     real: Tensor
 
 
-def unroll(anatomy: Anatomy, values: Values) -> Unrolled:
-    """Run the model up to and through its cores, adding to `values`."""
+def unroll(partition: Partition, values: Values) -> Unrolled:
+    """Run the model up to and through its last recurrent layers, adding to `values`."""
     sequences: Values = {}
     states: Values = {}
     hidden, reals = [], []
-    for node in anatomy.cores:
-        anatomy.graph.run(values, node.inputs)
+    for node in partition.recurrent:
+        partition.graph.run(values, node.inputs)
         x, initial, mask = recurrent_arguments(node, values)
-        real = real_steps(x, mask, anatomy.filled(values))
+        real = real_steps(x, mask, partition.filled(values))
         layer, parts = node.operation, directions(node.operation)
         outputs, stepped, extra = [], [], []
         for number, part in enumerate(parts):
@@ -60,6 +60,19 @@ def unroll(anatomy: Anatomy, values: Values) -> Unrolled:
         reals.append(ops.flip(real, axis=1) if parts[0].go_backwards else real)
     flat = [ops.reshape(h, (*ops.shape(h)[:2], -1)) for h in hidden]
     return Unrolled(sequences, states, ops.cast(ops.concatenate(flat, axis=2), "float32"), reals[0])
+
+
+def hidden_steps(partition: Partition, values: Values) -> dict[str, Tensor]:
+    """The last recurrent layers' outputs on one batch, real steps first and zeros behind."""
+    unrolled = unroll(partition, values)
+    lengths = step_counts(unrolled.real)
+    real = ops.arange(unrolled.real.shape[1], dtype="int32")[None] < lengths[:, None]
+    return {"states": ops.where(real[..., None], unrolled.hidden, 0.0), "lengths": lengths}
+
+
+def flat_states(parts: list[Tensor]) -> Tensor:
+    flat = [ops.cast(ops.reshape(x, (ops.shape(x)[0], -1)), "float32") for x in parts]
+    return ops.concatenate(flat, axis=1)
 
 
 def recurrent_arguments(node: Node, values: Values) -> tuple[Tensor, list[Tensor], Tensor | None]:
@@ -94,9 +107,14 @@ def real_first(sequence: Tensor, real: Tensor, *, final: bool) -> Tensor:
     order = ops.cast(ops.argsort(ops.where(real, position, position + steps), axis=1), "int32")
     if final:
         order = ops.where(position == step_counts(real)[:, None] - 1, steps - 1, order)
-    rows = ops.arange(ops.shape(real)[0], dtype="int32")[:, None]
+    return take_steps(sequence, order)
+
+
+def take_steps(sequence: Tensor, order: Tensor) -> Tensor:
+    """Each row's steps in its own `order` (rows, steps)."""
+    rows, steps = ops.shape(order)
     flat = ops.reshape(sequence, (-1, *sequence.shape[2:]))
-    return ops.take(flat, order + rows * steps, axis=0)
+    return ops.take(flat, order + ops.arange(rows, dtype="int32")[:, None] * steps, axis=0)
 
 
 def step_counts(real: Tensor) -> Tensor:
@@ -136,7 +154,7 @@ def _every_step(
         seen, after = step(inputs, states)
         return ops.concatenate(seen, axis=-1), after
 
-    _, seen, _ = keras.src.backend.rnn.rnn(
+    _, seen, _ = scan_steps(
         joined,
         x,
         initial,

@@ -4,10 +4,10 @@ import numpy as np
 from keras import layers
 
 from deepstate.models.batches import Fields, Index, gather
-from deepstate.models.keras.anatomy import origin
-from deepstate.models.keras.backend import to_numpy, to_tensor
+from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras.graph import Graph, Slot
-from deepstate.models.keras.inputs import Array, Inputs
+from deepstate.models.keras.partition import origin
+from deepstate.models.keras.runtime import to_numpy, to_tensor
 
 _BATCH_ROWS = 4096
 

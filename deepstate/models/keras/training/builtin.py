@@ -8,7 +8,7 @@ import numpy as np
 from keras import initializers, layers
 from numpy.typing import NDArray
 
-from deepstate.models.keras.backend import hush_mask_warning
+from deepstate.models.keras.runtime import hush_mask_warning
 from deepstate.models.options import Architecture
 
 

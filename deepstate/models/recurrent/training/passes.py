@@ -39,15 +39,19 @@ def lstm_forward(
 def lstm_backward(
     z: Array, turned: Array, starts: Array, before: Array, lines: Array, c: Array, carry: Array
 ) -> None:
-    """`z` is left as the gates' gradients. `carry[0]` comes as that of each row's last output."""
-    u, dh, dc = c.shape[1], carry[0], carry[1]
+    """`z` is left as the gates' gradients.
+
+    `carry[0]` comes as the gradient of each row's last output, and `carry[2]` as that of them all.
+    """
+    u, dh, dc, each = c.shape[1], carry[0], carry[1], carry[2]
     for t in range(len(starts) - 2, -1, -1):
         a, b = starts[t], starts[t + 1]
         for r in range(a, b):
             for j in range(0, u, WIDTH):
                 i, f = load(z, r, j), load(z, r, u + j)
                 g, o = load(z, r, 2 * u + j), load(z, r, 3 * u + j)
-                out, squashed = load(dh, r - a, j) + _FLUSH - _FLUSH, _activate(TANH, load(c, r, j))
+                out = load(dh, r - a, j) + load(each, r - a, j) + _FLUSH - _FLUSH
+                squashed = _activate(TANH, load(c, r, j))
                 memory = load(dc, r - a, j) + out * o * (1.0 - squashed * squashed)
                 memory = memory + _FLUSH - _FLUSH
                 store(z, r, j, memory * g * i * (1.0 - i))
@@ -87,16 +91,16 @@ def gru_backward(
     lines: Array,
     h: Array,
     held: Array,
-    dh: Array,
+    carry: Array,
 ) -> None:
     """`z` and `held` are left as their gradients."""
-    u = h.shape[1]
+    u, dh, each = h.shape[1], carry[0], carry[2]
     for t in range(len(starts) - 2, -1, -1):
         a, b = starts[t], starts[t + 1]
         for r in range(a, b):
             for j in range(0, u, WIDTH):
                 keep, reset, new = load(z, r, j), load(z, r, u + j), load(z, r, 2 * u + j)
-                out = load(dh, r - a, j) + _FLUSH - _FLUSH
+                out = load(dh, r - a, j) + load(each, r - a, j) + _FLUSH - _FLUSH
                 d_new = out * (1.0 - keep) * (1.0 - new * new)
                 d_keep = out * (load(h, before[r], j) - new) * keep * (1.0 - keep)
                 d_reset = d_new * load(held, r, 2 * u + j) * reset * (1.0 - reset)

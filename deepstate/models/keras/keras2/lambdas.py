@@ -13,7 +13,8 @@ import keras
 import numpy as np
 
 from deepstate.errors import InputError
-from deepstate.models.keras import backend
+from deepstate.models.keras import runtime
+from deepstate.models.keras.internals import keras2_backend
 
 # A marshalled function begins with a type byte and five counts, then its instructions.
 _HEADER = 21
@@ -68,9 +69,9 @@ def _is_for_this_python(data: bytes) -> bool:
 def _usual_names() -> dict[str, Any]:
     """The file holds a function's code but not its imports. These are what such code uses."""
     names = {"keras": keras, "ops": keras.ops, "np": np, "K": keras.ops, "layers": keras.layers}
-    if backend.NAME == "tensorflow":
+    if runtime.NAME == "tensorflow":
         import tensorflow as tf
-        from keras._tf_keras.keras import backend as old_backend
 
+        old_backend = keras2_backend()
         names |= {"tf": tf, "tensorflow": tf, "K": old_backend, "backend": old_backend}
     return names | {"__builtins__": sys.modules["builtins"], "__name__": "saved_model_code"}

@@ -1,30 +1,33 @@
-"""An ONNX graph as a `Predictor`."""
+"""An ONNX graph as a `Backend`."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import onnx
 
 from deepstate._files import atomic
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models.errors import NotTrainableError, gist
+from deepstate.models import devices
+from deepstate.models.backend import Expectations
+from deepstate.models.errors import gist
+from deepstate.models.exports import read_export
+from deepstate.models.generic.backend import EngineBackend
 from deepstate.models.generic.engine import Batch
-from deepstate.models.generic.predictor import EnginePredictor, check_device
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.onnx.engine import OnnxEngine, embedding, show_all_steps
 from deepstate.models.onnx.graph import Graph, has_gpu
 from deepstate.models.onnx.layout import find_layout
-from deepstate.models.predictor import Expectations
+from deepstate.models.records import ModelRecord
 
 FILE = "model.onnx"
 
 
-class OnnxModel(EnginePredictor):
+class OnnxModel(EngineBackend):
     """What `deepstate.load_model` returns for an ONNX file."""
 
-    backend = "onnxruntime"
+    framework, runtime, title = "onnx", "onnxruntime", "An ONNX graph"
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._stored: bytes = model.SerializeToString()
@@ -46,22 +49,15 @@ class OnnxModel(EnginePredictor):
         self._engines: dict[str, OnnxEngine] = {}
 
     def resolve_device(self, device: str) -> str:
-        return check_device(device, has_gpu(), "install onnxruntime-gpu")
-
-    def trained(self, *arguments: Any) -> NoReturn:
-        raise NotTrainableError(
-            "An ONNX graph cannot be retrained. That needs the model that it was made from: a "
-            "Keras file, or the `module:function` and weights of a PyTorch module. Make a "
-            "workspace on that, or train on the rows that `deepstate data export` writes."
-        )
+        return devices.resolve(device, has_gpu, "install onnxruntime-gpu")
 
     def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
         yield self._stored
 
-    def save(self, folder: Path) -> dict[str, Any]:
+    def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
         with atomic(folder / FILE) as temporary:
             temporary.write_bytes(self._stored)
-        return {"framework": "onnx"}
+        return record
 
     def _engine(self, device: str, sample: Batch) -> OnnxEngine:
         if device not in self._engines:
@@ -91,6 +87,21 @@ class OnnxModel(EnginePredictor):
             f"The model reads rows of shape {wanted} as {name}, but these have shape "
             f"{array.shape[1:]}. Reshape or pad them as you did in training."
         )
+
+
+def adopt(model: onnx.ModelProto) -> OnnxModel:
+    return OnnxModel(model)
+
+
+def load(path: Path, custom_objects: Any, trust: bool, weights: str | None) -> OnnxModel:
+    model = load_graph(path)
+    if export := read_export(path):
+        export.attach(model, trust)
+    return model
+
+
+def restore(folder: Path, record: ModelRecord, built: Any) -> OnnxModel:
+    return load_graph(folder / FILE)
 
 
 def load_graph(path: Path) -> OnnxModel:

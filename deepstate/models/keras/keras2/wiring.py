@@ -10,7 +10,7 @@ from keras import layers, tree
 
 from deepstate.errors import InputError
 from deepstate.models.keras.graph import join
-from deepstate.models.keras.io.legacy.layers import Context, make_layer, missing
+from deepstate.models.keras.keras2.layers import Context, make_layer, missing
 
 _CONSTANT = "_CONSTANT_VALUE"
 

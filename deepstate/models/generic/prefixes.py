@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from deepstate.models.batches import is_out_of_memory
 from deepstate.models.errors import UntraceableError
 from deepstate.models.generic.engine import Batch, Engine, Recurrence, Result
 from deepstate.models.generic.padding import cut, shifted
@@ -37,7 +38,7 @@ class View(Enum):
 _SHORT_CUTS = (View.STEP, View.LAST_OUTPUT, View.STATE)
 
 
-class Rewinder:
+class Prefixes:
     """One batch. `starts` and `ends` bound each row's real steps, and `lengths` names an input."""
 
     def __init__(
@@ -73,11 +74,15 @@ class Rewinder:
     @property
     def views(self) -> list[View]:
         """The views that suit any head, best first."""
-        views = [View.PREFIX] * self.aligned
-        if not self.layers:
-            return views + [View.SHIFTED] * (not self._lengths)
-        views += [View.OUTPUT_PREFIX] * (not self.masked)
-        return [*views, *[View.REPEATED] * (self.steps == self._width), View.OUTPUT_REPEATED]
+        layered = bool(self.layers)
+        suits = {
+            View.PREFIX: self.aligned,
+            View.SHIFTED: not layered and not self._lengths,
+            View.OUTPUT_PREFIX: layered and not self.masked,
+            View.REPEATED: layered and self.steps == self._width,
+            View.OUTPUT_REPEATED: layered,
+        }
+        return [view for view in suits if suits[view]]
 
     def plan(self) -> tuple[list[View], bool]:
         """The `views` behind a short cut if one serves, and whether the head reads a cell state."""
@@ -95,11 +100,11 @@ class Rewinder:
                     return [view, *views], self.reads_cells
         return views, self.reads_cells
 
-    def scores(self, views: Sequence[View], *, spare: bool = False) -> Array:
-        """(rows, steps, outputs), real steps first. A `spare` first row may be left short."""
+    def scores(self, views: Sequence[View], *, skip_first: bool = False) -> Array:
+        """(rows, steps, outputs), real steps first. A skipped row is left short."""
         own, starts, ends = self.run.scores, self.starts, self.ends
         scores = np.zeros((len(own), self.width, own.shape[1]), np.float32)
-        for step in range(starts[int(spare) :].min(), ends[int(spare) :].max() - 1):
+        for step in range(starts[int(skip_first) :].min(), ends[int(skip_first) :].max() - 1):
             rows = np.flatnonzero((starts <= step) & (step < ends - 1))
             scores[rows, step - starts[rows]] = self._at(step, views)[rows]
         scores[np.arange(len(own)), ends - starts - 1] = own
@@ -121,9 +126,9 @@ class Rewinder:
         for view in views:
             try:
                 scores = self._through(view, step)
-            except MemoryError:
-                raise
-            except Exception as error:  # noqa: BLE001 - the user's model may raise anything
+            except Exception as error:  # The user's model may raise anything.
+                if is_out_of_memory(error):
+                    raise
                 cause = error
             else:
                 if scores.shape == self.run.scores.shape:

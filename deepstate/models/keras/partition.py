@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from keras import layers, ops
+from keras import layers, ops, tree
 
 from deepstate.models.errors import UntraceableError
-from deepstate.models.keras.backend import Tensor, to_numpy, to_tensor
 from deepstate.models.keras.graph import Graph, Node, Slot, Values, with_mask
+from deepstate.models.keras.internals import all_layers, takes_mask
+from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
 
 # At inference these give back what they were given.
 INERT = (
@@ -22,20 +23,20 @@ INERT = (
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Partition:
     """A classifier, cut at its last recurrent layers.
 
     Attributes:
-        cores: the last recurrent layers; more than one where branches read the same steps.
+        recurrent: the last recurrent layers; more than one where branches read the same steps.
         head: every node between them and the output.
-        carried: the cores' outputs that the head reads.
+        carried: their outputs that the head reads.
         sides: whatever else the head reads.
-        marker: the Embedding or Masking whose input shows the padding, if its steps are the cores'.
+        marker: the Embedding or Masking whose input shows the padding, if it has their steps.
     """
 
     graph: Graph
     output: Slot
-    cores: list[Node]
+    recurrent: list[Node]
     head: list[Node]
     carried: list[Slot]
     sides: list[Slot]
@@ -60,7 +61,7 @@ def is_inert(node: Node) -> bool:
 
 
 def heeds_mask(node: Node) -> bool:
-    return bool(getattr(node.operation, "_call_has_mask_arg", False))
+    return takes_mask(node.operation)
 
 
 def origin(slot: Slot) -> Slot:
@@ -70,13 +71,20 @@ def origin(slot: Slot) -> Slot:
     return slot
 
 
+def mask_value_of(value: Any) -> Any:
+    """What a Masking was given, as one number or, where its channels differ, a tuple of them."""
+    array = np.squeeze(to_numpy(ops.convert_to_tensor(value)))
+    alike = (array == array.flat[0]).all()
+    return float(array.flat[0]) if alike else tree.lists_to_tuples(array.tolist())
+
+
 def directions(layer: Any) -> list[Any]:
     if isinstance(layer, layers.Bidirectional):
         return [layer.forward_layer, layer.backward_layer]
     return [layer]
 
 
-def dissect(graph: Graph, output: Slot) -> Anatomy:
+def partition_of(graph: Graph, output: Slot) -> Partition:
     nodes = graph.upstream([output])
     graph = Graph(graph.inputs, [output], nodes)
     last = [
@@ -85,10 +93,10 @@ def dissect(graph: Graph, output: Slot) -> Anatomy:
         if not any(map(is_recurrent, graph.downstream(node.outputs)))
     ]
     if not last:
-        inside = (x for n in nodes for x in getattr(n.operation, "_flatten_layers", list)())
+        inside = [x for node in nodes for x in all_layers(node.operation, layers.RNN)]
         raise UntraceableError(
             "its recurrent layer is inside a wrapper or custom code, where its steps are hidden"
-            if any(isinstance(layer, layers.RNN) for layer in inside)
+            if inside
             else "it has no recurrent layer"
         )
 
@@ -99,25 +107,25 @@ def dissect(graph: Graph, output: Slot) -> Anatomy:
 
     # Branches on another time axis count as side inputs.
     main = axis(min(last, key=lambda node: axis(node)[0]))
-    cores = [node for node in last if axis(node) == main]
-    produced = [slot for node in cores for slot in node.outputs]
+    recurrent = [node for node in last if axis(node) == main]
+    produced = [slot for node in recurrent for slot in node.outputs]
     head = graph.downstream(produced)
     read = dict.fromkeys([*(slot for node in head for slot in node.inputs), output])
     inner = {slot for node in head for slot in node.outputs}
-    return Anatomy(
+    return Partition(
         graph,
         output,
-        cores,
+        recurrent,
         head,
         carried=[slot for slot in produced if slot in read],
         sides=[slot for slot in read if slot not in inner and slot not in produced],
-        marker=_marker(graph, cores[0]),
+        marker=_marker(graph, recurrent[0]),
     )
 
 
-def _marker(graph: Graph, core: Node) -> Node | None:
-    steps = core.operands[0].shape[1]
-    before = graph.upstream(core.operands[:1])
+def _marker(graph: Graph, layer: Node) -> Node | None:
+    steps = layer.operands[0].shape[1]
+    before = graph.upstream(layer.operands[:1])
     if any(getattr(node.operation, "go_backwards", False) for node in before):
         return None
     for node in before:

@@ -17,13 +17,13 @@ from keras import layers, ops, tree
 from deepstate.models.keras.graph import (
     Node,
     Slot,
-    as_functional,
     flatten,
     for_each_row,
     join,
     mask_of,
     with_mask,
 )
+from deepstate.models.keras.internals import as_functional, structures, takes_mask
 
 _DROPPING = (layers.RNN, layers.Bidirectional, layers.TimeDistributed)
 _DROPPING_IN_KERAS_2 = (layers.Identity, layers.Normalization, layers.Rescaling)
@@ -64,8 +64,8 @@ def with_masks_of(version: str, model: Any) -> Any:
     def like(structure: Any, slots: list[Slot]) -> Any:
         return tree.pack_sequence_as(structure, [values[slot] for slot in slots])
 
-    inputs = like(functional._inputs_struct, graph.inputs)
-    return join(inputs, like(functional._outputs_struct, graph.outputs), model.name)
+    inputs, outputs = structures(functional)
+    return join(like(inputs, graph.inputs), like(outputs, graph.outputs), model.name)
 
 
 def _makes_mask(operation: Any) -> bool:
@@ -104,7 +104,7 @@ def _call(
         # Keras 2 merges the values whatever the masks say, and masks what any input masks.
         merged = layer([ops.copy(x) for x in args[0]])
         return with_mask(merged, functools.reduce(ops.logical_and, present))
-    if layer._call_has_mask_arg and all(x is None for x in tree.flatten(kwargs.get("mask"))):
+    if takes_mask(layer) and all(x is None for x in tree.flatten(kwargs.get("mask"))):
         kwargs["mask"] = masks
     result = layer(*args, **kwargs)
     if isinstance(layer, _DROPPING):

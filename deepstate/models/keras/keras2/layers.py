@@ -3,15 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 import keras
 from keras import ops
 
 from deepstate.errors import InputError
-from deepstate.models.keras.io.legacy.lambdas import load_function
-from deepstate.models.keras.io.legacy.operations import find_operation
+from deepstate.models.keras.internals import operation_modules
+from deepstate.models.keras.keras2.lambdas import load_function
+from deepstate.models.keras.keras2.operations import find_operation
 
 _CUDNN = {"CuDNNLSTM": "LSTM", "CuDNNGRU": "GRU"}
 _MERGES = {"sum": "Add", "mul": "Multiply", "concat": "Concatenate", "ave": "Average"}
@@ -134,9 +134,7 @@ def _is_foreign(item: Mapping[str, Any]) -> bool:
 def _built_in(name: str, context: Context) -> Any:
     homes = [keras.layers]
     if not context.old:  # Keras 3 saves operations, such as the one that makes a mask, as layers.
-        homes += [
-            import_module(f"keras.src.ops.{part}") for part in ("numpy", "nn", "math", "core")
-        ]
+        homes += operation_modules()
     found = (getattr(home, name, None) for home in homes)
     return next((x for x in found if inspect.isclass(x) and issubclass(x, keras.Operation)), None)
 

@@ -9,11 +9,11 @@ import h5py
 import keras
 import numpy as np
 from keras import layers
-from keras.src.utils.naming import to_snake_case
 from numpy.typing import NDArray
 
 from deepstate.errors import InputError
-from deepstate.models.keras.io.legacy.layers import Context
+from deepstate.models.keras.internals import all_layers, own_variables, to_snake_case
+from deepstate.models.keras.keras2.layers import Context
 
 Array = NDArray[Any]
 Named = list[tuple[str, Array]]
@@ -35,7 +35,7 @@ def load_weights(model: Any, file: Any, context: Context, assets: dict[str, byte
     else:
         _load_by_path(model, file, context, assets)
     flipped = text(file.attrs.get("backend")) == "theano"
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, layers.Normalization):
             layer.finalize_state()
         elif context.old and _has_hard_gates(layer):
@@ -113,7 +113,7 @@ def _load_by_path(model: Any, file: Any, context: Context, assets: dict[str, byt
     folders = {path[:end] for path in [*arrays, *assets] for end in range(len(path))}
     filled: set[int] = set()
     for path, layer in _walk(model, "", folders, context):
-        own = layer._trainable_variables + layer._non_trainable_variables
+        own = own_variables(layer)
         found = [arrays[key] for n in range(len(own) + 1) if (key := f"{path}vars/{n}") in arrays]
         if found:
             _assign(layer, own, found)
@@ -166,7 +166,7 @@ def _assign(layer: Any, variables: list[Any], arrays: list[Array]) -> None:
         )
     cells = (layers.LSTMCell, layers.GRUCell)
     places = {id(variable): place for place, variable in enumerate(variables)}
-    for cell in (x for x in layer._flatten_layers() if isinstance(x, cells) and x.use_bias):
+    for cell in (x for x in all_layers(layer, cells) if x.use_bias):
         start = places.get(id(cell.weights[0]))
         if start is not None and arrays[start + 2].shape == (2 * cell.kernel.shape[1],):
             arrays[start : start + 3] = _from_cudnn(cell, *arrays[start : start + 3])

@@ -1,9 +1,10 @@
-"""A PyTorch module as a `Predictor`."""
+"""A PyTorch module as a `Backend`."""
 
 import io
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +14,29 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from deepstate._files import atomic
-from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
-from deepstate.models.encoders import Encoder, new_words, word_dropout
-from deepstate.models.generic.classifier import encode
+from deepstate.models import devices
+from deepstate.models.backend import Expectations
+from deepstate.models.generic.backend import EngineBackend
 from deepstate.models.generic.engine import Batch
 from deepstate.models.generic.padding import role_of, with_derived
-from deepstate.models.generic.predictor import EnginePredictor, check_device
-from deepstate.models.generic.session import Session
+from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.inputs import Array, Inputs
-from deepstate.models.options import TrainOptions
-from deepstate.models.predictor import Expectations
+from deepstate.models.records import ModelRecord
 from deepstate.models.torch.calling import BATCH_SIZE, Head, arguments, is_state, private_copy
 from deepstate.models.torch.engine import TorchEngine
 from deepstate.models.torch.files import PICKLE, WEIGHTS, save_weights, whole_module, with_weights
-from deepstate.models.torch.growing import add_words, word_embedding
-from deepstate.models.torch.training import Trainee
-from deepstate.models.training import History, TrainingSet
+from deepstate.models.torch.growing import add_classes, calling_of, set_weights, word_embedding
+from deepstate.models.torch.training import TorchTrainer, reinitialize, training
+from deepstate.models.training import Labeled, Plan
 
 log = logging.getLogger(__name__)
 
 _LENGTHS = {"lengths": "lengths"}
 
 
-class TorchPredictor(EnginePredictor):
-    backend = "torch"
+class TorchBackend(EngineBackend):
+    framework = runtime = "torch"
 
     def __init__(self, module: nn.Module, head: Head | None = None) -> None:
         while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):
@@ -58,60 +57,54 @@ class TorchPredictor(EnginePredictor):
         )
 
     def resolve_device(self, device: str) -> str:
-        return check_device(device, torch.cuda.is_available(), "install PyTorch for CUDA")
+        return devices.resolve(device, torch.cuda.is_available, "install PyTorch for CUDA")
 
-    def session(self, inputs: Any, device: str, batch_size: int | None = None) -> Session:
-        session = self._session(self.prepare(inputs), device, batch_size)
-        assert isinstance(session.engine, TorchEngine)
-        name, (rows, *shape) = session.inputs.names[0], session.inputs.arrays[0].shape
-        given = isinstance(inputs, np.ndarray | torch.Tensor)
-        if given and name in session.engine.calling.turned and rows < shape[0]:
-            log.warning(
-                "The module takes time first, but DeepState takes rows first and turns them for "
-                "it. These inputs are read as %d rows of %d steps.",
-                rows,
-                shape[0],
-            )
-        return session
+    def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> EngineTracer:
+        try:
+            return super().tracer(inputs, device, batch_size)
+        except InputError:
+            # A single argument does not show that it takes the lengths too, paired or packed.
+            if len(inputs.arrays) == len(arguments(self.module)) == 1:
+                with suppress(InputError):
+                    tracer = super().tracer(with_derived(inputs, _LENGTHS), device, batch_size)
+                    self.roles, self.required = dict(_LENGTHS), self.names
+                    return tracer
+            raise
 
-    def trained(
-        self,
-        encoder: Encoder,
-        training_set: TrainingSet,
-        options: TrainOptions,
-        seed: int,
-        device: str,
-    ) -> tuple["TorchPredictor", Encoder, History]:
-        module, recipe = private_copy(self.module), encoder.recipe
-        if training_set.max_vocabulary and (embedding := word_embedding(module)):
-            size = embedding.num_embeddings
-            if words := new_words(encoder, training_set.rows)[
-                : max(training_set.max_vocabulary - size, 0)
-            ]:
-                add_words(embedding, len(words), recipe["unknown"])
-                ids = recipe["ids"] | {word: n for n, word in enumerate(words, size)}
-                encoder = Encoder(recipe | {"ids": ids})
-        result = TorchPredictor(module, self.head)
-        result.groups, result.function = self.groups, self.function
+    def word_vectors(self) -> Array | None:
+        embedding = word_embedding(self.module)
+        return None if embedding is None else embedding.weight.detach().float().cpu().numpy()
 
-        def session(rows: Rows) -> Session:
-            return result.session(encode(result, encoder, rows), device)
+    def copy_to_train(
+        self, plan: Plan, word_vectors: Array | None, *, scratch: bool
+    ) -> "TorchBackend":
+        module = private_copy(self.module).cpu().eval()
+        if word_vectors is not None and (embedding := word_embedding(module)):
+            set_weights(embedding, torch.from_numpy(word_vectors).to(embedding.weight))
+        result = TorchBackend(module, self.head)
+        result.function, result.groups = self.function, self.groups
+        tracer = result.tracer(plan.inputs, "cpu")
+        known = max(self.groups) + 1 if self.groups else max(tracer.outputs, 2)
+        if (classes := plan.targets.shape[1]) > known:
+            result.head = add_classes(module, tracer, classes - known)
+            result.groups = self.groups and (*self.groups, *range(known, classes))
+        if scratch:
+            reinitialize(module, plan.seed)
+        return result
 
-        own = session(training_set.rows)
-        held_out = session(training_set.validation) if len(training_set.validation) else None
-        disturb = word_dropout(encoder, own.inputs.arrays[0], seed)
-        trainee = Trainee(module, own, len(training_set.classes))
-        history = trainee.train(training_set, options, held_out, disturb, seed)
-        module.cpu().eval()
-        result.head, result.groups = trainee.calling.head, trainee.reading.groups
-        return result, encoder, history
+    def trainer(self, plan: Plan) -> AbstractContextManager[TorchTrainer]:
+        return training(self.module, plan, partial(self.tracer, device=plan.device))
+
+    def train_by(self, function: Callable[..., Any], plan: Plan, held: Labeled | None) -> None:
+        with self.trainer(plan) as trainer:
+            trainer.hand_to(function, held)
 
     def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
         from deepstate.models.torch.export import onnx_graphs  # Only this needs the package onnx.
 
-        return onnx_graphs(self.module, self.session(inputs, "cpu"))
+        return onnx_graphs(self.module, self.tracer(inputs, "cpu"))
 
-    def save(self, folder: Path) -> dict[str, Any]:
+    def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
         if self.function:
             save_weights(self.module, folder / WEIGHTS)
         else:
@@ -120,21 +113,22 @@ class TorchPredictor(EnginePredictor):
             (torch.jit.save if scripted else torch.save)(self.module, buffer)
             with atomic(folder / PICKLE) as temporary:
                 temporary.write_bytes(buffer.getvalue())
-        head = self.head and [self.head.name, self.head.width]
+        head = self.head and (self.head.name, self.head.width)
         # Only a module that was opened with trust comes with no function, and is stored whole.
-        return {"framework": "torch", "trust": not self.function, "head": head}
+        return record.model_copy(update={"trust": not self.function, "head": head})
 
-    def _session(self, inputs: Inputs, device: str, batch_size: int | None) -> Session:
-        try:
-            return super().session(inputs, device, batch_size)
-        except InputError:
-            # A single argument does not show that it takes the lengths too, paired or packed.
-            if len(inputs.arrays) == len(arguments(self.module)) == 1:
-                with suppress(InputError):
-                    session = super().session(with_derived(inputs, _LENGTHS), device, batch_size)
-                    self.roles, self.required = dict(_LENGTHS), self.names
-                    return session
-            raise
+    def _tracer_for(self, inputs: Any, device: str, batch_size: int | None) -> EngineTracer:
+        tracer = self.tracer(self.prepare(inputs), device, batch_size)
+        name, (rows, *shape) = tracer.inputs.names[0], tracer.inputs.arrays[0].shape
+        given = isinstance(inputs, np.ndarray | torch.Tensor)
+        if given and name in calling_of(tracer).turned and rows < shape[0]:
+            log.warning(
+                "The module takes time first, but DeepState takes rows first and turns them for "
+                "it. These inputs are read as %d rows of %d steps.",
+                rows,
+                shape[0],
+            )
+        return tracer
 
     def _engine(self, device: str, sample: Batch) -> TorchEngine:
         return TorchEngine(self.module, self.head, device, sample)
@@ -164,15 +158,20 @@ class TorchPredictor(EnginePredictor):
         return array, np.dtype({"f": "float32", "b": "bool"}.get(kind, "int64"))
 
 
-def restore(folder: Path, built: nn.Module | None, about: Mapping[str, Any]) -> TorchPredictor:
-    """What `TorchPredictor.save` wrote. `built` is the module as the user's function builds it."""
+def adopt(module: nn.Module) -> TorchBackend:
+    return TorchBackend(module)
+
+
+def load(path: Path, custom_objects: Any, trust: bool, weights: str | None) -> nn.Module:
+    return whole_module(path, trust)
+
+
+def restore(folder: Path, record: ModelRecord, built: nn.Module | None) -> TorchBackend:
     if built is None:
-        module = whole_module(folder / PICKLE, about["trust"])
+        module = whole_module(folder / PICKLE, record.trust)
     else:
         module = with_weights(private_copy(built), folder / WEIGHTS, trust=False, grown=True)
-    predictor = TorchPredictor(module, about["head"] and Head(*about["head"]))
-    predictor.function = about["function"]
-    return predictor
+    return TorchBackend(module, Head(*record.head) if record.head else None)
 
 
 def _is(module: nn.Module, *kinds: type) -> bool:

@@ -1,0 +1,159 @@
+"""A network of one framework on bare arrays, with no preprocessing and no class names.
+
+To add a framework, subclass `Backend` in `models/NAME/backend.py`, and list it in `opening`.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate.errors import InputError
+from deepstate.models.errors import NotTrainableError
+from deepstate.models.inputs import Array, Inputs
+from deepstate.models.records import ModelRecord
+from deepstate.models.session import Session, Tracer
+from deepstate.models.training import Labeled, Plan, Trainer
+from deepstate.selection.traces import Traces
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What a model shows of the inputs that it wants.
+
+    Attributes:
+        inputs: the count of arrays that must be given.
+        strings: whether it reads the texts themselves.
+        shape: one row's, with None for an axis of any size.
+        vocabulary_size: the rows of its largest embedding, if it has one.
+        padding_id: the token that pads a short row.
+        masked: whether it passes over padding.
+        mask_value: what fills a padded step of a series: one number, or one a channel.
+        scales_itself: whether it normalizes its inputs.
+        declared: whether its layers tell `shape` and `masked`. Otherwise only a trial does.
+    """
+
+    inputs: int = 1
+    strings: bool = False
+    shape: tuple[int | None, ...] = (None,)
+    vocabulary_size: int | None = None
+    padding_id: int = 0
+    masked: bool = False
+    mask_value: float | tuple[float, ...] = 0.0
+    scales_itself: bool = False
+    declared: bool = False
+
+
+class Backend(ABC):
+    """`inputs` are as the user gives them, or as `prepare` returned them.
+
+    Attributes:
+        framework: its name in `opening`, and in a stored model.
+        runtime: the library that does the computing.
+        title: how a message calls it.
+        roles: the inputs that follow from the padding, as `padding.role_of` names them.
+        groups: each output's class, where classes have been merged.
+        function, custom_objects, trust: the settings that opening it again will need.
+    """
+
+    framework: str
+    runtime: str
+    title = "The model"
+    expectations: Expectations
+    roles: dict[str, str]
+    groups: tuple[int, ...] | None = None
+    function: str | None = None
+    custom_objects: str | None = None
+    trust = False
+
+    @abstractmethod
+    def prepare(self, inputs: Any) -> Inputs:
+        """The inputs, matched to the network's own."""
+
+    @abstractmethod
+    def resolve_device(self, device: str) -> str:
+        """Where work will run under this setting: "cpu" or "gpu:0"."""
+
+    @abstractmethod
+    def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> Tracer:
+        """`device` is a resolved one."""
+
+    @abstractmethod
+    def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
+        """Write its files, and add to the record whatever else opens them again."""
+
+    def predict(
+        self, inputs: Any, *, batch_size: int | None = None, device: str = "auto"
+    ) -> NDArray[np.float32]:
+        """(rows, classes) probabilities."""
+        return self._session(inputs, device, batch_size).predict()
+
+    def trace(self, inputs: Any, *, batch_size: int | None = None, device: str = "auto") -> Traces:
+        """Each step's prediction. Raises `UntraceableError` if the network has no steps."""
+        return self._session(inputs, device, batch_size).trace()
+
+    def single_step_traces(self, inputs: Any, *, device: str = "auto") -> Traces:
+        """The final output as each row's only step."""
+        return self._session(inputs, device).single_step_traces()
+
+    def hidden_states(
+        self, inputs: Any, *, batch_size: int | None = None, device: str = "auto"
+    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
+        """Batch by batch, states (rows, steps, units) with real steps first, and lengths."""
+        return self._session(inputs, device, batch_size).hidden_states()
+
+    def unknown_words(self, inputs: Inputs) -> float | None:
+        """For a network that splits texts itself, the share of their words that it lacks."""
+        return None
+
+    def for_single_steps(self) -> "Backend":
+        """The network as it should run on rows that have one step."""
+        return self
+
+    def merged(self, groups: Sequence[int]) -> "Backend":
+        """A network whose class `groups[n]` adds up the probabilities of these classes n."""
+        result = copy.copy(self)
+        result.groups = tuple(groups[number] for number in self.groups or range(len(groups)))
+        return result
+
+    # A backend that trains has all of the following.
+
+    def word_vectors(self) -> Array | None:
+        """(words, width), the network's one embedding, if it can learn."""
+        return None
+
+    def copy_to_train(self, plan: Plan, word_vectors: Array | None, *, scratch: bool) -> "Backend":
+        """A copy with room for the plan's classes, which ranks the old ones as before.
+
+        `word_vectors` replace its own. With `scratch`, all weights that can learn are drawn anew.
+        """
+        raise NotTrainableError(
+            f"{self.title} cannot be retrained here. That needs a Keras file, or the "
+            "`module:function` and weights of a PyTorch module. Make a workspace on the model that "
+            "it was made from, or train that on the rows that `deepstate data export` writes."
+        )
+
+    def trainer(self, plan: Plan) -> AbstractContextManager[Trainer]:
+        """It changes this network's weights."""
+        raise NotImplementedError
+
+    def train_by(self, function: Callable[..., Any], plan: Plan, held: Labeled | None) -> None:
+        """Let the user's function change this network's weights, or return others.
+
+        Raises `Diverged` if they are not finite.
+        """
+        raise NotImplementedError
+
+    def _session(self, inputs: Any, device: str, batch_size: int | None = None) -> Session:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size is {batch_size}, but must be at least 1.")
+        return Session(self._tracer_for(inputs, self.resolve_device(device), batch_size))
+
+    def _tracer_for(self, inputs: Any, device: str, batch_size: int | None) -> Tracer:
+        return self.tracer(self.prepare(inputs), device, batch_size)

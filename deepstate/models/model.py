@@ -1,0 +1,163 @@
+"""What everything outside this package sees of a model. No method changes one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate._plugins import load_object
+from deepstate.datasets.rows import Rows
+from deepstate.errors import DeepStateError, InputError, some
+from deepstate.models.backend import Backend, Expectations
+from deepstate.models.checks import class_numbers
+from deepstate.models.encoders import Encoder, new_words, unknown_words, word_dropout
+from deepstate.models.errors import Diverged, gist
+from deepstate.models.generic.padding import with_derived
+from deepstate.models.inputs import Array, Inputs, refuse_non_finite
+from deepstate.models.options import TrainOptions
+from deepstate.models.records import ModelRecord, write_recipe
+from deepstate.models.training import History, Labeled, Plan, TrainingSet, train
+from deepstate.selection.traces import Traces
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network, its preprocessing, and its class names in the output's order."""
+
+    backend: Backend
+    encoder: Encoder
+    classes: list[str]
+
+    @property
+    def expectations(self) -> Expectations:
+        return self.backend.expectations
+
+    def encode(self, rows: Rows) -> Inputs:
+        recipe, inputs = self.encoder.recipe, self.backend.prepare(self.encoder(rows))
+        inputs = replace(inputs, padding_id=recipe.get("padding_id", inputs.padding_id))
+        # The padding is ours, so the network is told of it even where it could run without.
+        padded = recipe["kind"] in ("text", "series")
+        return with_derived(inputs, self.backend.roles) if padded else inputs
+
+    def predict(self, rows: Rows, *, device: str = "auto") -> NDArray[np.float32]:
+        """(rows, classes) probabilities."""
+        if not len(rows):
+            return np.zeros((0, len(self.classes)), np.float32)
+        probabilities = self.backend.predict(self.encode(rows), device=device)
+        # A single output would read as a sigmoid, so a lone class may have a rival that never wins.
+        return probabilities[:, :1] if len(self.classes) == 1 else probabilities
+
+    def trace(self, rows: Rows, *, device: str = "auto") -> Traces:
+        """Each step's prediction. Raises `UntraceableError` if the model has no steps."""
+        return self.backend.trace(self.encode(rows), device=device)
+
+    def single_step_traces(self, rows: Rows, *, device: str = "auto") -> Traces:
+        """What stands in for `trace` when that raises `UntraceableError`."""
+        return self.backend.single_step_traces(self.encode(rows), device=device)
+
+    def hidden_states(
+        self, rows: Rows, *, device: str = "auto"
+    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
+        """Batch by batch, states (rows, steps, units) with real steps first, and lengths."""
+        return self.backend.hidden_states(self.encode(rows), device=device)
+
+    def unknown_words(self, rows: Rows) -> float | None:
+        """The share of these rows' words that the model lacks; None if that cannot be told."""
+        if self.encoder.recipe["kind"] == "strings" and len(rows):
+            return self.backend.unknown_words(self.encode(rows))
+        return unknown_words(self.encoder, rows)
+
+    def trained(
+        self, training_set: TrainingSet, options: TrainOptions, *, seed: int, device: str = "auto"
+    ) -> tuple["Model", History]:
+        """A new model with `training_set.classes`.
+
+        Raises:
+            Diverged: if the loss is not finite.
+            NotTrainableError: if this model cannot be trained, or cannot take a new class.
+        """
+        encoder, word_vectors = self._with_new_words(training_set)
+        model = Model(self.backend, encoder, list(training_set.classes))
+        inputs = model.encode(training_set.rows)
+        refuse_non_finite(inputs)
+        plan = Plan(
+            inputs,
+            training_set.targets,
+            training_set.steps(options, seed),
+            seed,
+            self.backend.resolve_device(device),
+            word_dropout(encoder, inputs.arrays[0], seed),
+        )
+        scratch, taught = options.mode == "scratch", set(plan.labels.tolist())
+        if scratch and (lost := [c for n, c in enumerate(model.classes) if n not in taught]):
+            raise InputError(
+                f"No labeled row is of class {some(lost)}, so a model trained from scratch would "
+                "not know it. Set train.mode to fine_tune."
+            )
+        backend = self.backend.copy_to_train(plan, word_vectors, scratch=scratch)
+        model = replace(model, backend=backend)
+        validation = model._labeled(training_set.validation)
+        if options.function:
+            _train_their_way(backend, options.function, plan, validation)
+            return model, History()
+        # Validation data with no row of a class would favour never learning it.
+        if validation is not None and not taught <= set(validation.labels.tolist()):
+            validation = None
+        with backend.trainer(plan) as trainer:
+            return model, train(trainer, plan, validation, options.patience)
+
+    def renamed(self, names: Mapping[str, str]) -> "Model":
+        """Classes that come to share a name are merged, at the place of the first."""
+        renamed = [names.get(name, name) for name in self.classes]
+        classes, backend = list(dict.fromkeys(renamed)), self.backend
+        if len(classes) < len(renamed):
+            backend = backend.merged([classes.index(name) for name in renamed])
+        return Model(backend, self.encoder, classes)
+
+    def save(self, folder: Path) -> None:
+        """Write what `opening.load_classifier` reads. The same weights give the same bytes."""
+        backend = self.backend
+        record = ModelRecord(
+            classes=self.classes,
+            framework=backend.framework,
+            groups=backend.groups,
+            function=backend.function,
+            custom_objects=backend.custom_objects,
+            trust=backend.trust,
+        )
+        write_recipe(folder, self.encoder.recipe)
+        backend.save(folder, record).write(folder)
+
+    def _labeled(self, rows: Rows) -> Labeled | None:
+        """Those of these rows whose class the model has."""
+        rows = rows.take(rows.table["label"].isin(self.classes)) if len(rows) else rows
+        return Labeled(self.encode(rows), class_numbers(self.classes, rows)) if len(rows) else None
+
+    def _with_new_words(self, training_set: TrainingSet) -> tuple[Encoder, Array | None]:
+        """The preprocessing with the rows' new words, and their vectors behind the known ones."""
+        recipe, known = self.encoder.recipe, self.backend.word_vectors()
+        if known is None or len(known) >= training_set.max_vocabulary:
+            return self.encoder, None
+        room = training_set.max_vocabulary - len(known)
+        if not (words := new_words(self.encoder, training_set.rows)[:room]):
+            return self.encoder, None
+        ids = recipe["ids"] | {word: n for n, word in enumerate(words, len(known))}
+        start = known.mean(axis=0) if recipe["unknown"] is None else known[recipe["unknown"]]
+        return Encoder(recipe | {"ids": ids}), np.vstack([known, np.tile(start, (len(words), 1))])
+
+
+def _train_their_way(backend: Backend, reference: str, plan: Plan, held: Labeled | None) -> None:
+    function = load_object(reference)
+    try:
+        backend.train_by(function, plan, held)
+    except Diverged:
+        raise Diverged(f"train.function ({reference}) left NaN in the weights.") from None
+    except DeepStateError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"train.function ({reference}) failed: {gist(error)}. It is called as f(model, "
+            "inputs, labels, validation, seed), with rows first and labels as class numbers."
+        ) from error
