@@ -1,23 +1,30 @@
-"""`Workspace.serve`: the labeling page."""
+"""The labeling page, and personal links to it."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
+from deepstate._files import write_text
 from deepstate.datasets.classes import match_label
 from deepstate.errors import InputError, some
+from deepstate.labeling import people
 from deepstate.labeling.page.assignments import Assignments
-from deepstate.labeling.page.server import PageServer, serving
+from deepstate.labeling.page.server import LOOPBACK, PageServer, serving
 from deepstate.workspace.batches import open_batches
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.recovery import keep_settings, version_labels
 from deepstate.workspace.labeled.unbatched import unbatched_rows
-from deepstate.workspace.layout import PARAMS
+from deepstate.workspace.layout import LOCAL, PARAMS
 from deepstate.workspace.params import read_settings
 
 log = logging.getLogger(__name__)
+
+# Where links lead until the page has been served.
+_FIRST_ADDRESS = f"http://{LOOPBACK}:8700/"
 
 # So that a page to which the caller keeps no reference is not collected, and thereby stopped.
 _running: set["Page"] = set()
@@ -26,9 +33,9 @@ _running: set["Page"] = set()
 class Page:
     """The labeling page at `address`. It is served until `stop`, or the end of a `with` block."""
 
-    def __init__(self, workspace: WorkspaceFolder, port: int) -> None:
+    def __init__(self, workspace: WorkspaceFolder, port: int, host: str = LOOPBACK) -> None:
         self._stack = ExitStack()
-        self._server = self._stack.enter_context(_served(workspace, port))
+        self._server = self._stack.enter_context(_served(workspace, port, host))
         self.address = self._server.address
         _running.add(self)
 
@@ -51,8 +58,25 @@ class Page:
         return f"Page({self.address!r})"
 
 
+def invite(workspace: WorkspaceFolder, name: str, *, reviewer: bool, url: str | None) -> str:
+    base = urlsplit(url or _last_address(workspace))
+    if base.scheme not in ("http", "https") or not base.hostname or base.query or base.fragment:
+        raise InputError(f'"{url}" is not an address such as https://labels.example.org.')
+    token = people.invite(workspace.ledger, name, reviewer=reviewer)
+    return f"{base.geturl().rstrip('/')}/?token={token}"
+
+
+def _address_file(workspace: WorkspaceFolder) -> Path:
+    return workspace.root / LOCAL / "page-address"
+
+
+def _last_address(workspace: WorkspaceFolder) -> str:
+    path = _address_file(workspace)
+    return path.read_text("utf-8") if path.is_file() else _FIRST_ADDRESS
+
+
 @contextmanager
-def _served(workspace: WorkspaceFolder, port: int) -> Iterator[PageServer]:
+def _served(workspace: WorkspaceFolder, port: int, host: str) -> Iterator[PageServer]:
     known = workspace.resolution()
     if not (known.batches or known.listed):
         raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
@@ -73,6 +97,14 @@ def _served(workspace: WorkspaceFolder, port: int) -> Iterator[PageServer]:
         partial(open_batches, workspace),
         partial(unbatched_rows, workspace),
     )
-    with serving(assignments, port) as server:
+    if known.invitations and not port:
+        port = urlsplit(_last_address(workspace)).port or 0
+    with serving(assignments, port, host) as server:
+        write_text(_address_file(workspace), server.base)
+        if server.token is None:
+            log.warning(
+                "Off loopback, only the links of `deepstate labels invite NAME` work. The page "
+                "speaks plain HTTP: let people reach it through a TLS proxy alone."
+            )
         yield server
     version_labels(workspace)

@@ -142,12 +142,18 @@ def test_a_round_through_the_page(cli, tmp_path, browser):
                 rows.append(page.locator("#id").inner_text())
                 page.keyboard.type(f"{project.truth[rows[-1]][:3]}\n")
             page.get_by_text("Nothing left to label").wait_for()
+            labels = project.true_labels(rows)
+            labels[rows[0]] = next(name for name in WORDS if name != labels[rows[0]])
+            page.get_by_role("button", name="Answers").click()
+            page.locator(".item").last.click()
+            page.keyboard.type(f"{labels[rows[0]]}\n")
+            page.get_by_text(f"Saved for {rows[0]}").wait_for()
         finally:
             server.terminate()
         assert "deepstate run" in server.stdout.read()
     assert server.returncode == 0
     project.run("done")
-    assert project.learnt(1) == project.true_labels(rows)
+    assert project.learnt(1) == labels
 
 
 @pytest.mark.xdist_group("label-studio")

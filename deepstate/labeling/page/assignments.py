@@ -1,4 +1,8 @@
-"""Who gets which row on the page, and what becomes of their answer."""
+"""Who gets which row on the page, and what becomes of their answer.
+
+An answer is saved only for the state of a row that the person saw, and undo takes back the last
+thing that they did, or nothing.
+"""
 
 import threading
 import time
@@ -13,55 +17,54 @@ from deepstate.labeling.batch import Batch
 from deepstate.labeling.entries import Answer, Verdict
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
-from deepstate.labeling.page.content import Json
-from deepstate.labeling.page.queues import OtherRows, Queue, Queues
-from deepstate.labeling.voting import decide, deciding_review
+from deepstate.labeling.page import browsing
+from deepstate.labeling.page.content import Json, said
+from deepstate.labeling.page.queues import OtherRows, Queue, Queues, Visit
 
 # An open page renews its hold far more often; one that was cut off frees its row after this long.
 HOLD_SECONDS = 150
 _FORGET_SECONDS = 7 * 24 * 3600
 
 
-@dataclass(frozen=True)
-class Visit:
-    """A person at work on one queue, which they entered when the ledger had `since` entries.
+class StaleError(InputError):
+    """The row is no longer as the person saw it."""
 
-    `tab` tells apart the places where one person has the page open. With `plots`, they draw series
-    themselves. While `idle`, they look at something else and hold no row.
+
+class _Act(NamedTuple):
+    """What someone did in a `queue`, or in none if it was a correction.
+
+    `entry` is None where it left the ledger as it was. `taking_back` is the verdict that undoes it.
     """
 
-    labeler: str
-    queue: Queue = "pending"
-    since: int = 0
-    tab: str = ""
-    plots: bool = False
-    idle: bool = False
-
-    @property
-    def reviews(self) -> bool:
-        return self.queue in ("tied", "audit")
-
-
-class _Given(NamedTuple):
     answer: Answer
-    queue: Queue
-    replaced: bool = False
+    queue: Queue | None
+    key: str
+    entry: int | None = None
+    taking_back: Verdict = "revert"
 
 
 @dataclass
 class _Tab:
-    """`row` is held `until` then. `passed` are the rows of an audit that were skipped."""
+    """`row` is held `until` then. `passed` are the rows that were skipped in a review.
+
+    `spent` are the keys of acts that must not be carried out if they arrive now.
+    """
 
     name: str
     queue: Queue
     row: str | None = None
     until: float = 0
-    given: list[_Given] = field(default_factory=list)
+    acts: list[_Act] = field(default_factory=list)
     passed: set[str] = field(default_factory=set)
+    spent: set[str] = field(default_factory=set)
 
 
 class Assignments:
-    """Hands each tab a row that is its alone. Any thread may call it."""
+    """Hands each tab a row that is its alone. Any thread may call it.
+
+    Where a method takes them, `seen` is the `version` of the row that was on show, and `key` is
+    the page's name for the act, by which it is known when it comes again or is discarded.
+    """
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class Assignments:
     ) -> None:
         self.ledger, self._clock = ledger, clock
         self._queues = Queues(ledger, load_options, classes, load_batches, load_others)
+        self._entries_at_start = self._queues.known.count
         self._lock = threading.RLock()
         self._tabs: dict[tuple[str, str], _Tab] = {}
 
@@ -86,14 +90,16 @@ class Assignments:
             self._queues.catch_up()
             yield self._queues
 
-    def view(self, visit: Visit, row: str = "", replaces: str = "") -> Json:
+    def view(self, visit: Visit, row: str = "", replaces: str = "", *, anew: bool = False) -> Json:
         """What this tab sees now: `row`, if it can still have that. Asking again renews its hold.
 
-        A reloaded page `replaces` the tab that it was.
+        A reloaded page `replaces` the tab that it was. `anew` brings back the rows that it passed.
         """
         with self.current():
             if replaces and (before := self._tabs.pop((replaces, ""), None)):
                 self._tabs[visit.tab, ""] = before
+            if anew:
+                self._tab(visit).passed.clear()
             return self._view(visit, row)
 
     def leave(self, visit: Visit) -> Json:
@@ -103,49 +109,128 @@ class Assignments:
             return {}
 
     def answer(
-        self, visit: Visit, row: str, verdict: Verdict, label: str | None, seen: int | None = None
+        self,
+        visit: Visit,
+        row: str,
+        verdict: Verdict,
+        label: str | None,
+        seen: int | None = None,
+        key: str = "",
     ) -> Json:
-        """Put an answer on disk, and only then return the next view.
-
-        `seen` is how many entries the ledger had when the tab last heard of it.
-        """
+        """Put an answer on disk, and only then return the next view."""
         with self.current(writing=True) as queues:
             known, tab = queues.known, self._tab(visit)
             if row not in (known.listed if visit.queue == "audit" else known.batch_of):
                 raise InputError(f'"{row}" is not the id of a row that was handed out.')
-            answer = checked(queues, Answer(row, tab.name, verdict, label, visit.reviews))
+            answer = self._checked(Answer(row, tab.name, verdict, label, visit.reviews))
             mine = known.current(row, tab.name)
-            if visit.queue == "audit" and verdict == "skip":
-                # On record, it would take the place of this person's earlier review.
+            if visit.reviews and verdict == "skip":
+                # On record, it would pass for this person's review.
                 if row not in tab.passed:
                     tab.passed.add(row)
-                    tab.given.append(_Given(answer, visit.queue))
+                    tab.acts.append(_Act(answer, visit.queue, key))
             # A request is sent again when its reply was lost.
             elif not (mine and answer.says(mine) and self._is_recent(mine, visit)):
-                if mine and seen is not None and (mine.entry or 0) > seen:
-                    said = mine.label or mine.verdict.replace("_", " ")
-                    raise InputError(
-                        f'You have answered this row meanwhile, with "{said}". '
-                        "You can correct that under Answers."
-                    )
-                queues.record(answer)
-                replaced = mine and mine.verdict != "skip" and mine.review == answer.review
-                tab.given.append(_Given(answer, visit.queue, bool(replaced)))
+                if visit.reviews and not queues.has(visit.queue, row):
+                    raise self._stale(row, visit)
+                if visit.reviews or (mine and seen is not None and (mine.entry or 0) > seen):
+                    self._require_unchanged(row, seen, visit)
+                self._record(tab, _Act(answer, visit.queue, key))
             return self._view(visit)
 
-    def undo(self, visit: Visit, row: str) -> Json:
-        """Take back this tab's last answer, if it was to `row`, and show that row again."""
+    def correct(
+        self,
+        visit: Visit,
+        row: str,
+        verdict: Verdict,
+        label: str | None,
+        seen: int | None = None,
+        key: str = "",
+    ) -> Json:
+        """Replace this person's answer or, where `browsing` says so, set the label by a review."""
         with self.current(writing=True) as queues:
             tab = self._tab(visit)
-            last = self._last(tab)
-            if last and last.answer.id == row and not self._why_fixed(last, tab):
-                if row in tab.passed:
-                    tab.passed.remove(row)
-                else:
-                    queues.record(Answer(row, tab.name, "undo", review=last.answer.review))
-                tab.given.pop()
-                tab.row, tab.until = row, self._clock() + HOLD_SECONDS
+            if verdict == "skip":
+                raise InputError('A correction is a class, or "cannot tell".')
+            review = browsing.correction_is_review(queues, visit, row)
+            answer = self._checked(Answer(row, tab.name, verdict, label, review))
+            mine = queues.known.review(row) if review else queues.own(row, tab.name)
+            if not (mine and mine.labeler == tab.name and answer.says(mine)):
+                self._require_unchanged(row, seen, visit)
+                self._record(tab, _Act(answer, None, key))
+            elif not (key and tab.acts and tab.acts[-1].key == key):
+                # It changes nothing, and is still the last thing that they did.
+                tab.acts.append(_Act(answer, None, key))
+            return self._view(visit) | {"note": browsing.overruled(queues, visit, answer)}
+
+    def undo(self, visit: Visit, row: str, key: str = "") -> Json:
+        """Take back this tab's last act, if it was about `row`. The view says what was `undone`."""
+        with self.current(writing=True):
+            tab = self._tab(visit)
+            last = self._last(tab, visit)
+            if key and key in tab.spent:
+                return self._view(visit) | {"undone": True}
+            if not last or last.answer.id != row or self._why_fixed(last, visit):
+                return self._view(visit) | {"undone": False}
+            self._take_back(tab, tab.acts.pop())
+            tab.spent.add(key)
+            return self._view(visit) | {"undone": True}
+
+    def discard(self, visit: Visit, row: str, seen: int | None, key: str) -> Json:
+        """See that an answer without a reply does not stand, whether or not it has arrived."""
+        with self.current(writing=True) as queues:
+            tab = self._tab(visit)
+            tab.spent.add(key)
+            mine = queues.known.current(row, tab.name)
+            latest = mine.entry if mine and mine.channel == "page" else None
+            if tab.acts and tab.acts[-1].key == key:
+                act = tab.acts.pop()
+                if act.entry in (None, latest):
+                    self._take_back(tab, act)
+            elif mine and latest and seen is not None and seen < latest <= self._entries_at_start:
+                # The server that saved it ended before it could reply.
+                self._take_back(tab, _Act(mine, visit.queue, key, latest))
             return self._view(visit)
+
+    def _checked(self, answer: Answer) -> Answer:
+        """The answer as it goes on record."""
+        if answer.id in self._queues.known.erased:
+            raise StaleError("This row has been erased.")
+        if answer.verdict != "label":
+            return answer._replace(label=None)
+        answer = self._queues.known.renamed(answer)
+        if answer.label not in self._queues.classes:
+            raise InputError(f'"{answer.label}" is not a class.')
+        return answer
+
+    def _require_unchanged(self, row: str, seen: int | None, visit: Visit) -> None:
+        if seen is not None and self._queues.version(row) > seen:
+            raise self._stale(row, visit)
+
+    def _stale(self, row: str, visit: Visit) -> StaleError:
+        known = self._queues.known
+        name = known.labeler(visit.labeler)
+        shown = [a for a in known.standing(row) if visit.reviewer or a.labeler == name]
+        if not shown:
+            return StaleError(f"Row {row} has changed meanwhile.")
+        who = "You have" if shown[-1].labeler == name else f"{shown[-1].labeler} has"
+        word = shown[-1].label or shown[-1].verdict.replace("_", " ")
+        return StaleError(f'{who} answered row {row} meanwhile, with "{word}".')
+
+    def _record(self, tab: _Tab, act: _Act) -> None:
+        if act.key and act.key in tab.spent:
+            raise InputError("That answer was discarded.")
+        first = self._queues.known.current(act.answer.id, tab.name) is None
+        entry = self._queues.record(act.answer)
+        tab.acts.append(act._replace(entry=entry, taking_back="undo" if first else "revert"))
+
+    def _take_back(self, tab: _Tab, act: _Act) -> None:
+        row = act.answer.id
+        if act.entry is not None:
+            self._queues.record(Answer(row, tab.name, act.taking_back, review=act.answer.review))
+        if act.queue:
+            tab.passed.discard(row)
+            tab.row, tab.until = row, self._clock() + HOLD_SECONDS
 
     def _tab(self, visit: Visit) -> _Tab:
         name = self._queues.known.labeler(visit.labeler)
@@ -165,14 +250,13 @@ class Assignments:
         return (answer.entry or 0) > max(visit.since, listed)
 
     def _may_answer(self, tab: _Tab, visit: Visit, row: str) -> bool:
-        if visit.queue == "audit":
-            return row not in tab.passed and self._queues.find(row) is not None
         mine = self._queues.known.current(row, tab.name)
-        if mine is None:
-            return True
-        if visit.queue == "pending" or self._is_recent(mine, visit):
-            return False
-        return visit.queue == "tied" or mine.verdict == "skip"
+        if visit.reviews:
+            done = mine and mine.review and mine.verdict != "skip" and self._is_recent(mine, visit)
+            return not done and row not in tab.passed and self._queues.find(row) is not None
+        if mine and visit.queue == "skipped":
+            return mine.verdict == "skip" and not self._is_recent(mine, visit)
+        return mine is None
 
     def _choose(self, tab: _Tab, visit: Visit, wish: str) -> tuple[str | None, bool]:
         """The row for this tab, or whether there is none only because others hold them."""
@@ -185,9 +269,7 @@ class Assignments:
             wanted = queues.known.needed(row) - len(queues.known.standing(row))
             return row not in elsewhere and holders[row] < (1 if visit.reviews else max(1, wanted))
 
-        # Undoing the answer to a skipped row leaves it pending, and it must still come back.
-        back = visit.queue == "skipped" and own == tab.row and queues.has("pending", own)
-        is_open = (back or queues.has(visit.queue, own)) and self._may_answer(tab, visit, own)
+        is_open = queues.has(visit.queue, own) and self._may_answer(tab, visit, own)
         if is_open and ((own == tab.row and tab.until > now) or is_free(own)):
             return own, False
         busy = False
@@ -203,87 +285,54 @@ class Assignments:
         tab.row, busy = (None, False) if visit.idle else self._choose(tab, visit, wish)
         tab.until = self._clock() + HOLD_SECONDS
         shown = None
-        if last := self._last(tab):
-            shown = {"id": last.answer.id, **said(last.answer)}
-            shown |= {"fixed": reason} if (reason := self._why_fixed(last, tab)) else {}
+        if last := self._last(tab, visit):
+            shown = {"id": last.answer.id, **said(queues.known.renamed(last.answer))}
+            shown |= {} if last.queue else {"correction": True}
+            shown |= {"fixed": reason} if (reason := self._why_fixed(last, visit)) else {}
+        counts = queues.counts(tab.name)
+        if not visit.reviewer:
+            counts = {queue: counts.get(queue, 0) for queue in ("pending", "skipped")}
         return {
             "labeler": tab.name,
+            "reviewer": visit.reviewer,
             "entries": queues.known.count,
             "classes": queues.classes,
             "descriptions": queues.options.described(queues.classes, queues.known.former),
-            "row": None if tab.row is None else self._show(tab.row, visit),
+            "row": None if tab.row is None else browsing.in_queue(queues, visit, tab.row),
             "busy": busy,
+            "passed": sum(queues.has(visit.queue, row) for row in tab.passed),
             "last": shown,
-            "queues": queues.counts(),
-            **queues.progress(tab.row),
+            "queues": counts,
+            **queues.progress(tab.row, tab.name),
         }
 
-    def _last(self, tab: _Tab) -> _Given | None:
-        """The answer that undo would take back."""
-        known = self._queues.known
-        while tab.given:
-            answer, queue, _ = last = tab.given[-1]
-            if answer.id in tab.passed or known.renamed(answer).says(
-                known.current(answer.id, tab.name)
-            ):
-                same = queue == tab.queue or {queue, tab.queue} == {"pending", "skipped"}
-                return last if same else None
-            tab.given.pop()
-        return None
+    def _last(self, tab: _Tab, visit: Visit) -> _Act | None:
+        """What undo would take back. An answer in a queue is undone there, where its row shows."""
+        if not tab.acts:
+            return None
+        last = tab.acts[-1]
+        mine = self._queues.known.current(last.answer.id, tab.name)
+        if last.entry is not None and (mine is None or mine.entry != last.entry):
+            return None
+        return last if last.queue is None or (last.queue == tab.queue and not visit.idle) else None
 
-    def _why_fixed(self, last: _Given, tab: _Tab) -> str | None:
+    def _why_fixed(self, last: _Act, visit: Visit) -> str | None:
         """Why undo would change a label without bringing its row back, or one that has trained."""
         queues, known, row = self._queues, self._queues.known, last.answer.id
-        mine = known.current(row, tab.name)
-        if mine is None or row in tab.passed:
+        if last.entry is None:
             return None
-        review = deciding_review(known.standing(row))
-        if (mine.entry or 0) < queues.closed_at:
+        if last.entry < queues.closed_at:
             return "a round has closed since you gave that answer"
-        if review and review != mine:
-            return f"{review.labeler} has reviewed that row"
-        if last.replaced:
-            return "that answer replaced an earlier one of yours"
-        if tab.queue == "audit":
+        if (review := known.review(row)) and (review.entry or 0) > last.entry:
+            return f"{review.labeler if visit.reviewer else 'someone'} has reviewed that row"
+        if last.queue in (None, "audit"):
             return None
         if row not in queues.in_batches:
             return "that row's batch was withdrawn"
-        rest = [answer for answer in known.standing(row) if answer != mine]
-        if row in known.covered or decide(rest, known.needed(row))[0] not in (tab.queue, "pending"):
+        others = {answer.labeler for answer in known.standing(row)} - {last.answer.labeler}
+        if last.queue == "pending" and others and others <= set(known.not_for(row)):
+            return None
+        after = known.outcome_after(row, [last.answer._replace(verdict="revert")])
+        if row in known.covered or after.state != last.queue:
             return "others have answered that row too"
         return None
-
-    def _show(self, row: str, visit: Visit) -> Json:
-        queues, known = self._queues, self._queues.known
-        place = queues.in_batches.get(row) or queues.others[row]
-        shown, guesses = place.content(plots=visit.plots), place.batch.guesses
-        if visit.queue == "audit":
-            note = known.review_note(row)
-            named = (
-                c for c in known.accepted(queues.classes) if note.startswith(f"suggested {c}:")
-            )
-            suggested = max(named, key=len, default=None)
-            shown |= {"label": queues.label(row), "reason": note}
-            shown |= {"suggested": known.former.get(suggested, suggested)} if suggested else {}
-        elif queues.options.show_guess and guesses is not None:
-            shown["guess"] = known.former.get(guesses[place.position], guesses[place.position])
-        if visit.reviews:
-            votes = (a for a in known.standing(row) if a.verdict != "skip")
-            shown["votes"] = [{"labeler": a.labeler, "review": a.review, **said(a)} for a in votes]
-        return shown
-
-
-def said(answer: Answer) -> Json:
-    return {"verdict": answer.verdict, "label": answer.label}
-
-
-def checked(queues: Queues, answer: Answer) -> Answer:
-    """The answer as it goes on record."""
-    if answer.id in queues.known.erased:
-        raise InputError("This row has been erased.")
-    if answer.verdict != "label":
-        return answer._replace(label=None)
-    answer = queues.known.renamed(answer)
-    if answer.label not in queues.classes:
-        raise InputError(f'"{answer.label}" is not a class.')
-    return answer

@@ -1,13 +1,15 @@
 """A row as the page draws it: its text, its picture, or the numbers of its plot."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepstate.labeling.batch import Batch
+from deepstate.labeling.entries import Answer
 from deepstate.labeling.pictures import Series
 
-Json = dict[str, Any]
+Json = dict[str, object]
 
 # For a row on show, and for one in a list.
 _POINTS, _SMALL_POINTS = 4000, 120
@@ -41,6 +43,10 @@ class Place(NamedTuple):
         return shown | {"picture": painter.data_uri(self.position, _SMALL_SIDE if small else None)}
 
 
+def said(answer: Answer) -> Json:
+    return {"verdict": answer.verdict, "label": answer.label}
+
+
 def _plot(series: Series, names: list[str], points: int) -> Json:
     """Each value is sent as its height in its channel's panel, from 0 to 1000."""
     at, values = series.thinned(points)
@@ -51,7 +57,7 @@ def _plot(series: Series, names: list[str], points: int) -> Json:
         {
             "name": name,
             "ticks": series.ticks(number),
-            "heights": [None if h != h else int(h) for h in heights[:, number].tolist()],
+            "heights": [None if math.isnan(h) else int(h) for h in heights[:, number].tolist()],
         }
         for number, name in enumerate(names)
     ]

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal
 
 from deepstate.errors import DeepStateError
@@ -12,11 +13,34 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.page.content import Json, Place
 from deepstate.labeling.resolve import Resolution
-from deepstate.labeling.voting import State, deciding_review
+from deepstate.labeling.voting import State
 
 Queue = Literal["pending", "tied", "skipped", "audit"]
 # Loads the labeled rows that are in no batch, each with its key in the ledger as its id.
 OtherRows = Callable[[Resolution], Sequence[Batch]]
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A person at work on one queue, which they entered when the ledger had `since` entries.
+
+    `tab` tells apart the places where one person has the page open. With `plots`, they draw series
+    themselves. While `idle`, they look at earlier answers, their own or those of `everyone`, and
+    hold no row. Whoever is no `reviewer` sees only their own work.
+    """
+
+    labeler: str
+    queue: Queue = "pending"
+    since: int = 0
+    tab: str = ""
+    plots: bool = False
+    idle: bool = False
+    everyone: bool = False
+    reviewer: bool = True
+
+    @property
+    def reviews(self) -> bool:
+        return self.queue in ("tied", "audit")
 
 
 class Queues:
@@ -41,7 +65,7 @@ class Queues:
         self.known, self._head = Resolution(self.options), ORIGIN
         # The entry that closed the latest round.
         self.closed_at = 0
-        # For each person, the rows that they ever answered, the latest last.
+        # For each person, the rows that they ever answered. A correction moves none.
         self.answered: dict[str, dict[str, None]] = {}
         self._place([])
 
@@ -63,10 +87,12 @@ class Queues:
             self._head = entry.hash
             self.closed_at = entry.number if entry.kind == "close" else self.closed_at
             for answer in entry.body.get("answers", ()):
-                own = self.answered.setdefault(answer["labeler"], {})
-                own[answer["id"]] = own.pop(answer["id"], None)
+                name = self.known.labeler(answer["labeler"])
+                self.answered.setdefault(name, {})[answer["id"]] = None
                 changed.append(answer["id"])
-                if answer.get("verdict") == "undo" and self.known.is_given(answer["id"]):
+                if answer.get("verdict") in ("undo", "revert") and self.known.is_given(
+                    answer["id"]
+                ):
                     self._others = None  # They were loaded with the label that is now undone.
         if batches is not None:
             self._place(batches)
@@ -74,9 +100,11 @@ class Queues:
             for row in changed:
                 self._sort_in(row)
 
-    def record(self, answer: Answer) -> None:
-        self.ledger.record([answer], "page")
+    def record(self, answer: Answer) -> int:
+        """Returns the number of its entry."""
+        entry = self.ledger.record([answer], "page")
         self.catch_up()
+        return entry.number
 
     @property
     def classes(self) -> list[str]:
@@ -88,32 +116,38 @@ class Queues:
             yield from self._audit
             return
         ranks = self._ranks.get(queue, [])
-        start = bisect_left(ranks, self._done_upto.get(name, 0)) if queue == "pending" else 0
-        at_head = queue == "pending"
+        done = self._done.get(name, []) if queue == "pending" else []
+        # Those done are among the ranks, so the two lists agree up to the first that is not.
+        start = bisect_left(range(len(done)), True, key=lambda index: ranks[index] != done[index])
         for index in range(start, len(ranks)):
-            row = self._order[ranks[index]]
-            at_head = at_head and self.known.current(row, name) is not None
-            if at_head:
-                self._done_upto[name] = ranks[index] + 1
-            else:
-                yield row
+            yield self._order[ranks[index]]
 
     def has(self, queue: Queue, row: str) -> bool:
         return row in self._audit if queue == "audit" else self._states.get(row) == queue
 
-    def counts(self) -> dict[str, int]:
-        audit = {"audit": len(self._audit)} if self._audit else {}
-        return {state: len(ranks) for state, ranks in self._ranks.items()} | audit
+    def counts(self, name: str) -> dict[str, int]:
+        """The pending rows are those that this person can answer."""
+        counts = {state: len(ranks) for state, ranks in self._ranks.items()}
+        counts["pending"] = counts.get("pending", 0) - len(self._done.get(name, ()))
+        return counts | {"audit": len(self._audit)}
 
-    def progress(self, row: str | None) -> Json:
-        """Of the row's batch, or else of the newest."""
+    def progress(self, row: str | None, name: str) -> Json:
+        """Of the row's batch, or else of the newest. `waiting` rows lack only others' answers."""
         place = self.in_batches.get(row or "")
-        name = place.batch.name if place else self.known.newest_batch
-        if name not in self._spans:
-            return {"round": None, "total": 0, "progress": {}}
-        first, end = self._spans[name]
-        counts = {s: bisect_left(r, end) - bisect_left(r, first) for s, r in self._ranks.items()}
-        return {"round": self.known.batches[name].round, "total": end - first, "progress": counts}
+        batch = place.batch.name if place else self.known.newest_batch
+        if batch is None or batch not in self._spans:
+            return {"round": None, "total": 0, "progress": {}, "waiting": 0}
+        first, end = self._spans[batch]
+
+        def within(ranks: list[int]) -> int:
+            return bisect_left(ranks, end) - bisect_left(ranks, first)
+
+        return {
+            "round": self.known.batches[batch].round,
+            "total": end - first,
+            "progress": {state: within(ranks) for state, ranks in self._ranks.items()},
+            "waiting": within(self._done.get(name, [])),
+        }
 
     @property
     def others(self) -> dict[str, Place]:
@@ -130,10 +164,23 @@ class Queues:
     def find(self, row: str) -> Place | None:
         return self.in_batches.get(row) or self.others.get(row)
 
+    def own(self, row: str, name: str) -> Answer | None:
+        """This person's answer to the row. A tie that they skipped leaves it their vote."""
+        mine = self.known.current(row, name)
+        if mine and mine.review and mine.verdict == "skip":
+            return next(
+                (a for a in self.known.standing(row) if a.labeler == name and not a.review), None
+            )
+        return mine
+
+    def version(self, row: str) -> int:
+        """The number of the last entry that answered the row."""
+        return max((answer.entry or 0 for answer in self.known.answers(row)), default=0)
+
     def label(self, row: str) -> str | None:
         if not self.known.is_given(row):
-            return self.known.outcome(row)[1]
-        if review := deciding_review(self.known.standing(row)):
+            return self.known.outcome(row).label
+        if review := self.known.review(row):
             return review.label
         label = self.others[row].cell("label") if row in self.others else None
         return label if isinstance(label, str) else None
@@ -154,7 +201,8 @@ class Queues:
         self._rank = {row: rank for rank, row in enumerate(self._order)}
         self._states: dict[str, State] = {}
         self._ranks: dict[str, list[int]] = {}
-        self._done_upto: dict[str, int] = {}
+        # For each person, the ranks of the pending rows that have their answer.
+        self._done: dict[str, list[int]] = {}
         # The newest list first, and each in its own order.
         lists = {entry.number: entry.body["ids"] for entry in known.listed.values()}
         listed = (row for number in sorted(lists, reverse=True) for row in lists[number])
@@ -170,14 +218,18 @@ class Queues:
         if (rank := self._rank.get(row)) is None:
             return
         if row in self._states:
-            ranks = self._ranks[self._states[row]]
-            del ranks[bisect_left(ranks, rank)]
+            for ranks in (self._ranks[self._states[row]], *self._done.values()):
+                at = bisect_left(ranks, rank)
+                if ranks[at : at + 1] == [rank]:
+                    del ranks[at]
         self._states[row] = state = self.known.state(row)
         insort(self._ranks.setdefault(state, []), rank)
-        for name, upto in self._done_upto.items():
-            if state == "pending" and rank < upto and self.known.current(row, name) is None:
-                self._done_upto[name] = rank
+        if state == "pending":
+            for name in {answer.labeler for answer in self.known.answers(row)}:
+                if self.known.current(row, name):
+                    insort(self._done.setdefault(name, []), rank)
 
 
 def _changes_rows(entry: Entry) -> bool:
-    return entry.kind not in ("answers", "push", "add_class")
+    harmless = entry.kind in ("answers", "push", "add_class", "invite", "revoke")
+    return not harmless or "aliases" in entry.body

@@ -1,7 +1,12 @@
-"""The page's HTTP server: loopback only, behind a token, and closed to other sites."""
+"""The page's HTTP server: behind a token, and closed to other sites.
+
+A personal link's token decides the name, and works from anywhere. The shared one takes names on
+trust, and so works only on loopback and through no proxy.
+"""
 
 import base64
 import hashlib
+import ipaddress
 import json
 import logging
 import secrets
@@ -12,7 +17,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import uvicorn
 from filelock import FileLock, Timeout
@@ -27,19 +32,25 @@ from starlette.routing import Route
 
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.page import browsing
-from deepstate.labeling.page.assignments import Assignments, Visit
+from deepstate.labeling.page.assignments import Assignments, StaleError
 from deepstate.labeling.page.content import Json
-from deepstate.labeling.page.queues import Queue
+from deepstate.labeling.page.queues import Queue, Visit
+from deepstate.labeling.people import LONGEST_NAME, invited
 
 log = logging.getLogger(__name__)
 
-_HOST = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 1 << 20
 _SCRIPTS = ("session.js", "rows.js", "classes.js", "answers.js", "page.js")
+_FORWARDING = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
+_NO_ENTRY = (
+    "This link does not work. Open the whole address that `deepstate labels serve` printed last, "
+    "or ask for a new personal link."
+)
 
 
 class _Request(BaseModel):
-    labeler: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
+    labeler: Annotated[str, StringConstraints(strip_whitespace=True, max_length=LONGEST_NAME)] = ""
     queue: Queue = "pending"
     since: int = 0
     id: str = ""
@@ -48,6 +59,8 @@ class _Request(BaseModel):
     tab: str = ""
     replaces: str = ""
     seen: int | None = None
+    key: str = ""
+    anew: bool = False
     plots: bool = False
     idle: bool = False
     everyone: bool = False
@@ -56,42 +69,49 @@ class _Request(BaseModel):
     limit: NonNegativeInt = 30
 
 
-def _act(assignments: Assignments, action: str, given: _Request) -> Json | None:
+class _Access(NamedTuple):
+    """What a token allows. Without a `labeler`, each request names its own."""
+
+    labeler: str | None = None
+    reviewer: bool = True
+
+
+def _act(assignments: Assignments, action: str, given: _Request, visit: Visit) -> Json | None:
     """The reply to an action, or None if there is no such action."""
-    visit = Visit(given.labeler, given.queue, given.since, given.tab, given.plots, given.idle)
     match action:
         case "view":
-            return assignments.view(visit, given.id, given.replaces)
-        case "answer":
-            return assignments.answer(visit, given.id, given.verdict, given.label, given.seen)
+            return assignments.view(visit, given.id, given.replaces, anew=given.anew)
+        case "answer" | "correct":
+            save = assignments.answer if action == "answer" else assignments.correct
+            return save(visit, given.id, given.verdict, given.label, given.seen, given.key)
         case "undo":
-            return assignments.undo(visit, given.id)
+            return assignments.undo(visit, given.id, given.key)
+        case "discard":
+            return assignments.discard(visit, given.id, given.seen, given.key)
         case "leave":
             return assignments.leave(visit)
-    with assignments.current(writing=action == "correct") as queues:
+    with assignments.current() as queues:
         match action:
             case "answers":
-                wanted = given.model_dump(include={"everyone", "query", "offset", "limit"})
-                return browsing.answers(queues, visit, **wanted)
+                return browsing.answers(queues, visit, given.query, given.offset, given.limit)
             case "row":
                 return browsing.opened(queues, visit, given.id)
-            case "correct":
-                note = browsing.correct(
-                    queues, visit, given.id, given.verdict, given.label, everyone=given.everyone
-                )
-                return assignments.view(visit) | {"note": note}
             case "examples":
                 return browsing.examples(queues, visit, given.label or "", given.id)
     return None
 
 
 class PageServer:
-    """`address` is for people to open, and holds the `token`."""
+    """`address` is the `base` with the shared `token`. Off loopback there is no such token."""
 
-    def __init__(self, assignments: Assignments, port: int) -> None:
+    def __init__(self, assignments: Assignments, host: str, port: int) -> None:
         self._assignments = assignments
-        self.token = secrets.token_urlsafe(24)
-        self.address = f"http://{_HOST}:{port}/?token={self.token}"
+        bound = ipaddress.ip_address(host)
+        self.token = secrets.token_urlsafe(24) if bound.is_loopback else None
+        name = f"[{host}]" if bound.version == 6 else host
+        self._own_names = {name, LOOPBACK, "localhost", "[::1]"}
+        self.base = f"http://{socket.gethostname() if bound.is_unspecified else name}:{port}/"
+        self.address = f"{self.base}?token={self.token}" if self.token else self.base
         self._page, policy = _page()
         routes = [Route("/", self._get), Route("/{action}", self._post, methods=["POST"])]
         self.config = uvicorn.Config(
@@ -122,47 +142,67 @@ class PageServer:
             signal.signal(number, handler)
 
     def _get(self, request: Request) -> Response:
-        if self._admits(request, request.query_params.get("token", "")):
-            return HTMLResponse(self._page)
-        message = "Open the whole address that `deepstate labels serve` printed.\n"
-        return PlainTextResponse(message, 403)
+        access = self._access(request, request.query_params.get("token", ""))
+        if access is None:
+            return PlainTextResponse(_NO_ENTRY.replace("`", '"') + "\n", 403)
+        body = "<body data-invited>" if access.labeler else "<body>"
+        return HTMLResponse(self._page.replace("<body>", body))
 
     async def _post(self, request: Request) -> Response:
         headers, action = request.headers, request.path_params["action"]
         length = headers.get("Content-Length", "")
         if not length.isdecimal() or int(length) > _LARGEST_REQUEST:
             return _refusal(400, "The request has no length, or is too long.")
-        if not self._admits(request, headers.get("Authorization", "").removeprefix("Bearer ")):
-            return _refusal(403, "Open the address that the command printed last.")
+        token = headers.get("Authorization", "").removeprefix("Bearer ")
+        access = await run_in_threadpool(self._access, request, token)
+        if access is None:
+            return _refusal(403, _NO_ENTRY)
         if not _is_from_the_page(request):
             return _refusal(403, "Only the labeling page itself may send this.")
         try:
             given = _Request.model_validate_json(await request.body())
-            reply = await run_in_threadpool(_act, self._assignments, action, given)
+            visit = Visit(
+                labeler=access.labeler or given.labeler,
+                reviewer=access.reviewer,
+                **given.model_dump(include={"queue", "since", "tab", "plots", "idle", "everyone"}),
+            )
+            if not visit.labeler:
+                return _refusal(400, "labeler: Give your name.")
+            if (visit.reviews or visit.everyone) and not visit.reviewer:
+                return _refusal(403, "Only a reviewer sees other people's answers.")
+            reply = await run_in_threadpool(_act, self._assignments, action, given, visit)
         except ValidationError as error:
             first = error.errors()[0]
             return _refusal(400, ": ".join([*map(str, first["loc"]), first["msg"]]))
         except (InputError, ClientDisconnect) as error:
-            return _refusal(400, str(error))
+            return _refusal(409 if isinstance(error, StaleError) else 400, str(error))
         except (DeepStateError, OSError) as error:
             log.warning("%s", error)
             return _refusal(500, str(error))
         return _refusal(404, "There is no such action.") if reply is None else _json(200, reply)
 
-    def _admits(self, request: Request, token: str) -> bool:
-        # Any port will do, for SSH tunnels. Any other name is some site's own, aimed at us.
-        name = request.headers.get("Host", "").lower().rsplit(":", 1)[0]
-        known = secrets.compare_digest(token.encode(), self.token.encode())
-        return known and name in (_HOST, "localhost", "[::1]")
+    def _access(self, request: Request, token: str) -> _Access | None:
+        if self.token and secrets.compare_digest(token.encode(), self.token.encode()):
+            # Any port will do, for SSH tunnels. Any other name is some site's own, aimed at us.
+            name = request.headers.get("Host", "").lower().rsplit(":", 1)[0]
+            proxied = any(header in request.headers for header in _FORWARDING)
+            return _Access() if name in self._own_names and not proxied else None
+        with self._assignments.current() as queues:
+            invitation = invited(queues.known, token)
+        return _Access(invitation.labeler, invitation.reviewer) if invitation else None
 
 
 def _is_from_the_page(request: Request) -> bool:
-    headers, own = request.headers, f"http://{request.headers['Host']}"
-    return (
-        headers.get("Origin", own) == own
-        and headers.get("Sec-Fetch-Site", "same-origin") == "same-origin"
-        and headers.get("Content-Type", "").lower().startswith("application/json")
-    )
+    headers = request.headers
+    if not headers.get("Content-Type", "").lower().startswith("application/json"):
+        return False
+    # Browsers send this over TLS, where a proxy may have changed the host's name.
+    if "Sec-Fetch-Site" in headers:
+        return headers["Sec-Fetch-Site"] == "same-origin"
+    host = headers.get("X-Forwarded-Host") or headers.get("Host", "")
+    origin = headers.get("Origin", f"http://{host}")
+    # A proxy often leaves out its port.
+    return origin in (f"http://{host}", f"https://{host}") or origin.startswith(f"https://{host}:")
 
 
 def _json(status: int, content: Json) -> Response:
@@ -175,7 +215,7 @@ def _refusal(status: int, message: str) -> Response:
 
 
 @contextmanager
-def serving(assignments: Assignments, port: int) -> Iterator[PageServer]:
+def serving(assignments: Assignments, port: int, host: str = LOOPBACK) -> Iterator[PageServer]:
     """Serve from a thread. It is the only server on this ledger: two would hand out one row."""
     folder = assignments.ledger.folder
     lock = FileLock(folder.with_name(f".{folder.name}.page.lock"), thread_local=False)
@@ -188,14 +228,15 @@ def serving(assignments: Assignments, port: int) -> Iterator[PageServer]:
         ) from None
     with held:
         try:
-            listener = socket.create_server((_HOST, port))
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family)
         except (OSError, OverflowError) as error:
             raise InputError(
-                f"Port {port} cannot be used: {error}. Leave out --port for a free one."
+                f"Port {port} of {host} cannot be used: {error}. Give another --port or --host."
             ) from None
         with listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            page = PageServer(assignments, listener.getsockname()[1])
+            page = PageServer(assignments, *listener.getsockname()[:2])
             server = uvicorn.Server(page.config)
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
             thread.start()

@@ -3,43 +3,14 @@ import time
 import numpy as np
 import pytest
 
+from deepstate.labeling.entries import Answer
+from deepstate.labeling.page import server
 from tests.support.office import make_batch
 
 pytestmark = pytest.mark.slow
 
 HOSTILE = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-
-
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
-    return expect
-
-
-@pytest.fixture
-def enter(browser):
-    """Open the page as a person. Afterwards, it must have asked no other host and had no error."""
-    contexts, trouble = [], []
-
-    def open_page(server, name, **device):
-        contexts.append(browser.new_context(**device))
-        page = contexts[-1].new_page()
-        own = (server.address.partition("?")[0], "data:")
-        page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda note: "Security Policy" in note.text and trouble.append(note))
-        page.goto(server.address)
-        page.get_by_label("Your name").fill(name)
-        page.keyboard.press("Enter")
-        page.locator("#desk").wait_for()
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert trouble == []
+PHONE = {"viewport": {"width": 390, "height": 664}, "is_mobile": True, "has_touch": True}
 
 
 def test_every_action_has_a_key(office, serve, enter, expect):
@@ -55,6 +26,7 @@ def test_every_action_has_a_key(office, serve, enter, expect):
     expect(page.get_by_text("Nothing left to label")).to_be_visible()
     assert office.known.labels == {"r0": "GetWeather", "r3": "BookRestaurant"}
     assert office.known.answers("r3")[0].labeler == "Ana"
+    expect(page.locator("#finished code")).to_have_text("deepstate run")
 
 
 def test_typing_finds_one_of_many_classes(office, serve, enter, expect):
@@ -104,11 +76,11 @@ def test_markup_is_shown_as_text_wherever_it_comes_from(office, serve, enter, ex
 def test_two_people_disagree_and_one_reviews(office, serve, enter, expect):
     office.set(answers_per_row=2)
     office.hand_out(1)
-    server = serve()
+    served = serve()
     for name, key in (("Ana", "1"), ("Bo", "2")):
-        page = enter(server, name)
+        page = enter(served, name)
         page.keyboard.press(key)
-        expect(page.locator("#finished")).to_be_visible()
+        expect(page.locator("#tally")).to_contain_text("1 of 1 done" if name == "Ana" else "1 tied")
     page.get_by_role("button", name="Review 1").click()
     expect(page.locator("#hints span")).to_have_text(["Ana: PlayMusic", "Bo: GetWeather"])
     page.keyboard.press("1")
@@ -266,8 +238,8 @@ def test_tabs_and_reloads_keep_their_own_row_and_queue(office, serve, enter, exp
     office.hand_out(3)
     for row in ("r0", "r1", "r2"):
         office.say("bo", row, "skip")
-    server = serve()
-    first, second = enter(server, "Ana"), enter(server, "Ana")
+    served = serve()
+    first, second = enter(served, "Ana"), enter(served, "Ana")
     for page, row in ((first, "r0"), (second, "r1")):
         page.get_by_role("button", name="Skipped").click()
         expect(page.locator("#id")).to_have_text(row)
@@ -296,7 +268,10 @@ def test_the_guide_and_the_audit(office, serve, enter, expect):
         [f"labeled:{c}" for c in "abc"], round=0, content=["is it wet", "jazz", "fog"]
     )
     first.rows.table["label"] = "GetWeather"
-    notes = {"labeled:b": "suggested PlayMusic: odd", "labeled:c": "suggested PlayMusic: rare"}
+    notes = {
+        "labeled:b": "suggested PlayMusic: a chance of 99%; odd",
+        "labeled:c": "suggested PlayMusic: rare",
+    }
     office.ledger.change("review", by="bo", reason="audit", ids=list(notes), notes=notes)
     page = enter(serve(load_others=lambda known: [first]), "Ana")
     page.keyboard.press("F2")
@@ -305,8 +280,12 @@ def test_the_guide_and_the_audit(office, serve, enter, expect):
     page.keyboard.press("1")
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Audit 2").click()
-    expect(page.locator("#hints span")).to_have_text(["Label: GetWeather", notes["labeled:b"]])
-    page.keyboard.type("+=")
+    expect(page.locator("#hints span")).to_have_text(
+        ["Label: GetWeather", "A model suggests PlayMusic, and may be wrong; odd"]
+    )
+    page.keyboard.press("+")
+    expect(page.locator("#id")).to_have_text("labeled:c")
+    page.keyboard.press("=")
     expect(page.get_by_text("Nothing left to review")).to_be_visible()
     assert office.known.corrections == {"labeled:b": "PlayMusic", "labeled:c": "GetWeather"}
     assert office.known.labels == {}
@@ -337,4 +316,173 @@ def test_a_large_picture_zooms(office, serve, enter, expect):
     page.keyboard.type("++1")
     assert page.locator("#zoom img").bounding_box()["height"] == pytest.approx(2.25 * fitting, 0.05)
     assert page.locator("#zoom img").evaluate("picture => picture.naturalWidth") == 1200
+    page.keyboard.press("Shift+Tab")
+    expect(page.locator("#zoom [data-close]")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#zoom")).to_be_hidden()
     assert office.known.labels == {}
+
+
+@pytest.fixture
+def slow_link(monkeypatch):
+    """Call it to hold back every reply by 0.8 s from then on."""
+    act = server._act
+
+    def slow(*arguments):
+        reply = act(*arguments)
+        time.sleep(0.8)
+        return reply
+
+    return lambda: monkeypatch.setattr(server, "_act", slow)
+
+
+def answered(office, count):
+    office.hand_out(count + 1, classes=BANKING)
+    answers = [Answer(f"r{n}", "Ana", "label", "lost_card") for n in range(count)]
+    office.ledger.record(answers, "file")
+    return office.known.labels
+
+
+def test_a_correction_over_a_slow_link_lands_as_it_was_meant(
+    office, serve, enter, expect, slow_link
+):
+    labels = answered(office, 3)
+    page = enter(serve(), "Ana")
+    page.get_by_role("button", name="Answers").click()
+    expect(page.locator(".item")).to_have_count(3)
+    slow_link()
+    page.keyboard.type("r1")
+    for key in ("ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".item")).to_have_count(1)
+    expect(page.locator("#work")).to_be_hidden()
+    page.locator(".item").click()
+    page.keyboard.type("change pin\n", delay=110)
+    expect(page.locator(".item b")).to_have_text("change_pin")
+    assert office.known.labels == labels | {"r1": "change_pin"}
+
+
+def test_a_word_begun_before_its_row_is_on_show_is_dropped_whole(
+    office, serve, enter, expect, slow_link
+):
+    office.hand_out(1, classes=BANKING)
+    office.say("bo", "r0", "skip")
+    page = enter(serve(), "Ana")
+    slow_link()
+    page.get_by_role("button", name="Skipped").click()
+    page.keyboard.type("change", delay=20)
+    page.keyboard.type("________ pin\n", delay=120)
+    expect(page.locator("#notice")).to_contain_text("saved nothing")
+    assert office.known.labels == {}
+
+
+def test_digits_begin_a_search_where_a_class_has_them(office, serve, enter, expect):
+    office.hand_out(5, classes=[*BANKING, "rollover_401k"])
+    page = enter(serve(), "Ana")
+    page.keyboard.type("401k\n")
+    expect(page.locator("#id")).to_have_text("r1")
+    assert office.known.labels == {"r0": "rollover_401k"}
+
+
+def test_an_audit_saves_nothing_stale_or_unseen_and_finds_what_was_skipped(
+    office, serve, enter, expect, slow_link
+):
+    labels = answered(office, 3)
+    office.ledger.change("review", by="bo", reason="audit", ids=list(labels), notes={})
+    page = enter(serve(), "Ana")
+    page.get_by_role("button", name="Audit").click()
+    expect(page.locator("#id")).to_have_text("r0")
+    office.say("bo", "r0", "top_up", review=True)
+    page.keyboard.press("=")
+    expect(page.locator("#notice")).to_contain_text(
+        'bo has answered row r0 meanwhile, with "top_up"'
+    )
+    expect(page.locator("#id")).to_have_text("r1")
+    page.wait_for_timeout(1000)
+    slow_link()
+    page.keyboard.type("==")
+    expect(page.locator("#id")).to_have_text("r2")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#finished h1")).to_have_text("You skipped 1 row")
+    page.get_by_role("button", name="Go through them again").click()
+    expect(page.locator("#id")).to_be_visible()
+    assert office.known.reviewed == {"r0": "top_up", "r1": "lost_card"}
+
+
+def test_the_list_keeps_its_place_and_undo_takes_back_the_correction(office, serve, enter, expect):
+    labels = answered(office, 29) | {"r29": "change_pin"}
+    page = enter(serve(), "Ana")
+    page.keyboard.press("1")
+    expect(page.locator("#finished")).to_be_visible()
+    page.get_by_role("button", name="Answers").click()
+    item = page.locator("[data-id=r4]")
+    item.scroll_into_view_if_needed()
+    place = item.bounding_box()["y"]
+    item.click()
+    page.keyboard.press("3")
+    expect(item.locator("b")).to_have_text("top_up")
+    expect(item).to_be_focused()
+    assert item.bounding_box()["y"] == pytest.approx(place, abs=2)
+    page.get_by_role("button", name="To label").click()
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#notice")).to_have_text("Your correction of r4 to top_up is undone.")
+    assert office.known.labels == labels
+
+
+def test_discard_takes_back_an_answer_whose_reply_was_lost(office, serve, enter, expect):
+    office.hand_out(2)
+    page = enter(serve(), "Ana")
+    page.route("**/answer", lambda route: (route.fetch(), route.abort()))
+    page.reload()
+    page.locator("#desk").wait_for()
+    page.keyboard.press("1")
+    expect(page.get_by_role("alert")).to_contain_text("Not saved")
+    assert office.known.labels == {"r0": "PlayMusic"}
+    with page.expect_response("**/discard"):
+        page.keyboard.press("Escape")
+    expect(page.locator("#id")).to_have_text("r0")
+    assert office.known.labels == {}
+
+
+def test_a_zoomed_series_keeps_both_axes(office, serve, enter, expect):
+    office.hand_out(1, "series", content=np.random.default_rng(0).random((1, 500, 3)))
+    page = enter(serve(), "Ana", **PHONE)
+    page.locator("#plot").click()
+    page.keyboard.type("+++++")
+    for axis in page.locator("#zoom :is(.axis, .name)").all():
+        expect(axis).to_be_in_viewport()
+    places = page.locator(".ruler span").evaluate_all(
+        "all => all.map(s => s.getBoundingClientRect().x)"
+    )
+    assert any(50 < x < 350 for x in places)
+
+
+@pytest.mark.parametrize("size", [(390, 664), (844, 340)])
+def test_a_phone_shows_classes_by_name_and_says_that_there_are_more(
+    office, serve, enter, expect, size
+):
+    office.set(descriptions={str(n): f"The digit {n}, however it is written" for n in range(10)})
+    office.hand_out(1, "series", content=np.ones((1, 9, 12)), classes=list("0123456789"))
+    page = enter(
+        serve(), "Ana", **PHONE | {"viewport": dict(zip(("width", "height"), size, strict=True))}
+    )
+    first = page.locator(".class").first
+    expect(first).to_be_in_viewport(ratio=1)
+    assert first.inner_text().startswith("0\n")
+    for sign in ("More classes", "Scroll for more"):
+        expect(page.get_by_text(sign)).to_be_in_viewport(ratio=1)
+    page.locator("#classes").evaluate("box => box.scrollTo(0, box.scrollHeight)")
+    expect(page.get_by_text("More classes")).to_be_hidden()
+
+
+def test_other_scripts_run_their_way_and_are_found_by_an_input_method(office, serve, enter, expect):
+    office.hand_out(
+        1, content=["أين بطاقتي؟"], classes=["بطاقة مفقودة!", "明日の天気", "カード紛失"]
+    )
+    page = enter(serve(), "Ana")
+    for place in ("#text", ".class span"):
+        expect(page.locator(place).first).to_have_css("direction", "rtl")
+    page.keyboard.insert_text("天気")
+    page.keyboard.press("Enter")
+    expect(page.locator("#finished")).to_be_visible()
+    assert office.known.labels == {"r0": "明日の天気"}

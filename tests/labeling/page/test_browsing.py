@@ -4,7 +4,8 @@ import pytest
 from deepstate import Workspace
 from deepstate.errors import InputError
 from deepstate.labeling.page import browsing
-from deepstate.labeling.page.assignments import Visit
+from deepstate.labeling.page.assignments import StaleError
+from deepstate.labeling.page.queues import Visit
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from tests.support.office import make_batch
@@ -25,13 +26,12 @@ def desk(office):
 
 def listed(desk, query="", everyone=False):
     with desk.current() as queues:
-        found = browsing.answers(queues, ANA, everyone=everyone, query=query, offset=0, limit=9)
+        found = browsing.answers(queues, Visit("ana", everyone=everyone), query, 0, 9)
     return [(row["id"], row["answer"]["label"]) for row in found["rows"]]
 
 
-def correct(desk, row, label, everyone=False):
-    with desk.current(writing=True) as queues:
-        return browsing.correct(queues, ANA, row, "label", label, everyone=everyone)
+def correct(desk, row, label, everyone=False, seen=None):
+    return desk.correct(Visit("ana", everyone=everyone), row, "label", label, seen)["note"]
 
 
 def test_a_person_finds_their_own_answers_latest_first(office, desk):
@@ -89,9 +89,52 @@ def test_an_audit_is_reviewed_in_its_order_and_a_skip_loses_no_review(office, de
     assert desk.answer(audit, "r0", "label", "GetWeather")["row"] is None
     assert [desk.undo(audit, row)["row"]["id"] for row in reversed(ids)] == ids[::-1]
     assert office.known.labels == {"r0": "PlayMusic"}
-    # Confirming one's own earlier review settles the row, and undo would lose that review.
-    assert "replaced" in desk.answer(audit, "labeled:2", "label", "GetWeather")["last"]["fixed"]
+    desk.answer(audit, "labeled:2", "label", "PlayMusic")
     assert office.known.under_review == ["r0"]
+    assert desk.undo(audit, "labeled:2")["row"]["label"] == "GetWeather"
+    assert office.known.under_review == ids
+
+
+def test_undo_takes_back_corrections_one_by_one_and_no_other_answer(office, desk):
+    for row in ("r0", "r1"):
+        desk.answer(ANA, row, "label", "PlayMusic")
+    office.say("bo", "r0", "PlayMusic", review=True)
+    states = []
+    for label, everyone in [("GetWeather", False)] * 2 + [
+        ("GetWeather", True),
+        ("PlayMusic", False),
+    ]:
+        states.append(office.known.standing("r0"))
+        correct(desk, "r0", label, everyone)
+    assert not desk.undo(ANA, "r1")["undone"]
+    for state in reversed(states):
+        assert desk.undo(ANA, "r0")["undone"] and office.known.standing("r0") == state
+    assert desk.view(ANA)["last"]["id"] == "r1"
+
+
+def test_a_stale_correction_is_refused(office, desk):
+    office.say("bo", "r0", "PlayMusic")
+    office.say("cy", "r0", "GetWeather", review=True)
+    with pytest.raises(StaleError, match="cy has answered"):
+        correct(desk, "r0", "PlayMusic", everyone=True, seen=2)
+    assert office.known.labels == {"r0": "GetWeather"}
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("明日の天気を教えて", "天気"),
+        ("明日 の 天気", "明日の天気"),
+        ("カードをなくした", "ｶｰﾄﾞ"),
+        ("พรุ่งนี้\u200bอากาศดี", "นี้อากาศ"),
+        ("أَيْنَ بِطَاقَتِي", "بطاقتي"),
+    ],
+)
+def test_the_search_works_in_any_script(office, text, query):
+    office.hand_out(2, content=[text, "another text"])
+    for row in ("r0", "r1"):
+        office.say("ana", row, "PlayMusic")
+    assert listed(office.desk(), query) == [("r0", "PlayMusic")]
 
 
 def test_a_workspace_serves_its_page_and_takes_a_correction_of_its_first_file(released):

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.amending import add_class
 from deepstate.labeling.ledger import Ledger
-from deepstate.labeling.page.assignments import HOLD_SECONDS, Visit
+from deepstate.labeling.page.assignments import HOLD_SECONDS, StaleError
+from deepstate.labeling.page.queues import Visit
 from deepstate.labeling.page.server import serving
 from tests.support.office import CLASSES, Office, make_batch
 
@@ -92,6 +93,60 @@ def test_the_review_queue_shows_the_votes_and_settles_the_tie(office):
     assert shown(label(desk, review, "BookRestaurant")) is None
     assert office.known.labels == {"r0": "BookRestaurant"}
     assert shown(desk.undo(review, "r0")) == "r0" and office.known.ties == ["r0"]
+
+
+@pytest.fixture
+def tie(office):
+    office.hand_out(1)
+    office.say("ana", "r0", "PlayMusic")
+    office.say("bo", "r0", "GetWeather")
+
+
+@pytest.mark.parametrize("queue", ["tied", "audit"])
+@pytest.mark.parametrize("seen", [None, 3])
+def test_a_stale_review_does_not_reverse_a_colleagues(office, tie, queue, seen):
+    office.ledger.change("review", by="bo", reason="audit", ids=["r0"], notes={})
+    desk, visit = office.desk(), Visit("cy", queue)
+    assert desk.view(visit)["row"]["version"] == 3
+    office.say("bo", "r0", "GetWeather", review=True)
+    with pytest.raises(StaleError, match='bo has answered row r0 meanwhile, with "GetWeather"'):
+        desk.answer(visit, "r0", "label", "PlayMusic", seen)
+    assert office.known.labels == {"r0": "GetWeather"}
+
+
+def test_a_voter_who_skips_a_tie_and_corrects_it_has_still_only_voted(office, tie):
+    desk, review = office.desk(), Visit("ana", "tied")
+    view = desk.answer(review, "r0", "skip", None)
+    assert (shown(view), view["passed"]) == (None, 1)
+    assert shown(desk.view(review, anew=True)) == "r0"
+    office.say("ana", "r0", "skip", review=True)
+    desk.correct(ANA, "r0", "label", "BookRestaurant")
+    assert office.known.reviewed == {} and office.known.ties == ["r0"]
+
+
+def test_a_discarded_answer_does_not_stand_whenever_it_arrives(office):
+    office.hand_out(2)
+    desk = office.desk()
+    desk.answer(ANA, "r0", "label", "PlayMusic", 0, "before")
+    assert shown(desk.discard(ANA, "r0", 0, "before")) == "r0"
+    seen = desk.discard(ANA, "r0", 0, "after")["row"]["version"]
+    with pytest.raises(InputError, match="discarded"):
+        desk.answer(ANA, "r0", "label", "PlayMusic", seen, "after")
+    desk.answer(ANA, "r0", "label", "PlayMusic", seen, "then the server ends")
+    office.desk().discard(ANA, "r0", seen, "then the server ends")
+    assert office.known.labels == {}
+
+
+def test_a_second_opinion_goes_to_another_person_who_can_undo_it(office):
+    office.hand_out(1)
+    office.say("ana", "r0", "PlayMusic")
+    office.hand_out(["r0", "new"])
+    desk = office.desk()
+    assert [shown(desk.view(visit)) for visit in (ANA, BO)] == ["new", "r0"]
+    assert "PlayMusic" not in json.dumps(desk.view(BO)["row"])
+    assert label(desk, BO, "GetWeather")["queues"]["tied"] == 1
+    assert shown(desk.undo(BO, "r0")) == "r0"
+    assert office.known.votes == [("r0", "ana", "PlayMusic")]
 
 
 def test_the_page_follows_imports_new_classes_and_new_rounds(office):
@@ -209,6 +264,7 @@ def test_the_queues_agree_with_a_fresh_reading_of_the_ledger(tmp_path_factory, n
         known, view = office.known, desk.view(visit)
         desk.leave(visit)
         assert shown(view) == next((r for r in known.pending() if not known.current(r, name)), None)
+        assert view["waiting"] == sum(bool(known.current(r, name)) for r in known.pending())
         assert +Counter(view["progress"]) == Counter(map(known.state, known.rows()))
 
 

@@ -14,18 +14,21 @@ function setClasses(view) {
   searchChanged();
 }
 
-// Digits answer at once. A class named by a digit has that key, and no other class then has one,
-// since pressing 3 must never give "4" or "30".
+// A digit answers at once, unless it could begin a search, as 4 does for rollover_401k. A class
+// named by a digit has that key, and no other class then has one: 3 must never give "4" or "30".
 function shortcuts() {
   const numbered = classes.filter((name) => /^\d/.test(name));
-  if (!numbered.length) return new Map(classes.slice(0, 10).map((name, n) => [`${(n + 1) % 10}`, name]));
-  if (numbered.every((name) => name.length === 1)) return new Map(numbered.map((name) => [name, name]));
-  return new Map();
+  const inside = classes.filter((name) => name.length > 1).join("").normalize("NFKC");
+  const keys = numbered.length ? numbered.map((name) => [name, name]) : classes.slice(0, 10).map((name, n) => [`${(n + 1) % 10}`, name]);
+  if (numbered.some((name) => name.length > 1)) return new Map();
+  return new Map(keys.filter(([key]) => !inside.includes(key)));
 }
 
 function search(query) {
-  const words = (text) => text.normalize("NFD").replace(/[\u0300-\u036f]/g, "").toLowerCase().split(/[_\s-]+/);
-  const squashed = (text) => words(text).join("");
+  // Without accents, the vowel signs of Hebrew and Arabic, and what has no width.
+  const plain = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u200b-\u200f]/g, "");
+  const parts = (text) => plain(text).toLowerCase().split(/[_\s-]+/);
+  const squashed = (text) => parts(text).join("");
   const wanted = squashed(query);
   const tests = [
     (name) => name === query,
@@ -33,8 +36,8 @@ function search(query) {
     (name) => squashed(name) === wanted,
     (name) => squashed(name).startsWith(wanted),
     // "pin" means change_pin sooner than topping_up.
-    (name) => words(query).every((word) => words(name.replace(/(?<=\p{Ll})(?=\p{Lu})/gu, " ")).some((own) => own.startsWith(word))),
-    (name) => words(query).every((word) => squashed(name).includes(word)),
+    (name) => parts(query).every((word) => parts(name.replace(/(?<=\p{Ll})(?=\p{Lu})/gu, " ")).some((own) => own.startsWith(word))),
+    (name) => parts(query).every((word) => squashed(name).includes(word)),
   ];
   if (!wanted) return classes.filter((name) => name.includes(query));
   return [...new Set(tests.flatMap((test) => classes.filter(test)))];
@@ -42,9 +45,9 @@ function search(query) {
 
 function classCell(name, position, key) {
   const button = element("button", "", "class");
-  if (key) button.append(element("kbd", key));
-  if (key !== name || described(name)) button.append(element("span", key === name ? "" : name));
-  if (described(name)) button.lastChild.append(element("small", described(name)));
+  if (key && !(key === name && described(name))) button.append(element("kbd", key));
+  if (key !== name || described(name)) button.append(words("span", name));
+  if (described(name)) button.lastChild.append(words("small", described(name)));
   Object.assign(button, { ariaLabel: name, title: described(name), onfocus: () => choose(position) });
   onClick(button, (event) => answer("label", name, event));
   return button;
@@ -73,6 +76,11 @@ function clearSearch() {
   if (document.activeElement?.matches("button:not(.item)")) document.activeElement.blur();
 }
 
+// An input method, as for Japanese, composes only in a box that has the focus.
+function readyForInputMethod() {
+  if (hasMouse && classes.some((name) => /[^\p{Script=Latin}\P{L}]/u.test(name))) $("search").focus();
+}
+
 function choose(position) {
   chosen = position;
   const buttons = classButtons();
@@ -96,9 +104,9 @@ function move(key) {
 // A class's examples are fetched when its entry is opened, since there may be hundreds of classes.
 function guideEntry(name, row) {
   const entry = element("details");
-  const title = element("summary", name);
+  const title = words("summary", name);
   const examples = element("div", "", "examples");
-  title.append(element("small", described(name)));
+  title.append(words("small", described(name)));
   entry.append(title, examples);
   entry.ontoggle = async () => {
     if (!entry.open) return;
@@ -117,6 +125,7 @@ function openGuide(row) {
   entries[chosen]?.scrollIntoView();
 }
 
+signMore($("classes"));
 $("search").oninput = searchChanged;
 $("actions").addEventListener("focusin", () => choose(-1));
 $("search").onfocus = () => chosen < 0 && $("search").value && searchChanged();

@@ -23,7 +23,7 @@ function panel(channel, number, series) {
   const axis = element("div", "", "axis");
   axis.append(...channel.ticks.map((tick) => element("span", tick)));
   const made = element("div", "", "panel");
-  made.append(element("div", channel.name, "name"), axis, drawing);
+  made.append(words("div", channel.name, "name"), axis, drawing);
   return made;
 }
 
@@ -46,17 +46,18 @@ function plot(series) {
 function drawn(row) {
   if (row.series) return plot(row.series);
   if (row.picture) return Object.assign(element("img"), { src: row.picture, alt: `Row ${row.id}` });
-  return Object.assign(element("span", row.text, "words"), { dir: "auto" });
+  return words("span", row.text, "words");
 }
 
 function showRow(row, isNew) {
-  const hints = (row.votes ?? []).map((vote) => `${vote.labeler}${vote.review ? ", in a review" : ""}: ${said(vote)}`);
-  if (row.label) hints.unshift(`Label: ${row.label}`);
+  const hints = (row.votes ?? []).map((vote) => `${isolated(vote.labeler)}${vote.review ? ", in a review" : ""}: ${said(vote)}`);
+  if (row.label) hints.unshift(`Label: ${isolated(row.label)}`);
   if (row.reason) hints.push(row.reason);
   if (row.series?.caption) hints.push(row.series.caption);
-  if (row.guess !== undefined) hints.push(`The model's guess: ${row.guess}`);
+  if (row.guess !== undefined) hints.push(`The model's guess: ${isolated(row.guess)}`);
   $("hints").replaceChildren(...hints.map((hint) => element("span", hint)));
   if (!isNew) return;
+  readyForInputMethod();
   $("content").className = row.kind;
   $("text").hidden = row.kind !== "text";
   $("picture").hidden = row.kind !== "image";
@@ -71,7 +72,23 @@ function showRow(row, isNew) {
 
 // At 1 the row fits the window. A picture grows both ways, and a plot along its time line.
 let zoomLevel = 1;
+let enlarged = null;
 const zoomed = $("zoom").querySelector(".scroll");
+
+// Steps along the time line, so close that some are always in sight. A window begins at step 1.
+function ruler(series) {
+  const least = (series.steps * 90) / (zoomed.clientWidth * zoomLevel);
+  const unit = 10 ** Math.floor(Math.log10(Math.max(1, least)));
+  const gap = [1, 2, 5, 10].map((factor) => factor * unit).find((size) => size >= least);
+  const before = (series.window?.[0] ?? 0) - 1;
+  const made = element("div", "", "times ruler");
+  for (let step = gap * Math.ceil(-before / gap); step + before < series.steps; step += gap) {
+    const mark = element("span", `${step}`);
+    mark.style.left = `${(100 * (step + before)) / Math.max(1, series.steps - 1)}%`;
+    made.append(mark);
+  }
+  return made;
+}
 
 function zoom(factor) {
   const middle = (from, seen, all) => (from + seen / 2) / all;
@@ -79,18 +96,22 @@ function zoom(factor) {
   const y = middle(zoomed.scrollTop, zoomed.clientHeight, zoomed.scrollHeight);
   zoomLevel = Math.max(1, Math.min(32, zoomLevel * factor));
   zoomed.style.setProperty("--zoom", zoomLevel);
+  if (enlarged.series) zoomed.querySelector(".times").replaceWith(ruler(enlarged.series));
   zoomed.scrollTo(x * zoomed.scrollWidth - zoomed.clientWidth / 2, y * zoomed.scrollHeight - zoomed.clientHeight / 2);
 }
 
 function enlarge(row) {
+  enlarged = row;
   zoomed.replaceChildren(drawn(row));
+  $("zoomed").textContent = row.series ? [row.series.caption, "The time line counts steps."].filter(Boolean).join(". ") : "";
   $("zoom").showModal();
   zoom(0);
 }
 
+signMore($("content"));
 $("zoom-in").onclick = () => zoom(1.5);
 $("zoom-out").onclick = () => zoom(1 / 1.5);
-$("zoom").onkeydown = ({ key }) => "+=-".includes(key) && zoom(key === "-" ? 1 / 1.5 : 1.5);
+$("zoom").addEventListener("keydown", ({ key }) => "+=-".includes(key) && zoom(key === "-" ? 1 / 1.5 : 1.5));
 zoomed.ondblclick = () => zoom(2);
 zoomed.onmousedown = (event) => event.preventDefault();
 zoomed.onpointermove = (event) => event.pointerType === "mouse" && event.buttons && zoomed.scrollBy(-event.movementX, -event.movementY);

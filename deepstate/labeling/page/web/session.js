@@ -4,6 +4,7 @@
 
 const token = new URLSearchParams(location.search).get("token");
 const $ = (id) => document.getElementById(id);
+const invited = "invited" in document.body.dataset;
 const hasMouse = !matchMedia("(pointer: coarse)").matches;
 
 // Stored only while a reload lasts, so that a duplicated tab does not take over this one's row.
@@ -21,11 +22,21 @@ function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
+// A user's text runs in its own direction, also inside a sentence of ours.
+const words = (tag, text, className = "") => Object.assign(element(tag, text, className), { dir: "auto" });
+const isolated = (text) => (/[\u0590-\u08ff\ufb1d-\ufefc]/.test(text) ? `\u2068${text}\u2069` : text);
+
+function sentence(node, text) {
+  const parts = text.split(/`((?:deepstate|dvc|git) [^`]*)`/);
+  node.replaceChildren(...parts.map((part, n) => (n % 2 ? element("code", part) : part)));
+}
+
 const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
-const said = (answer) => answer.label ?? { skip: "skipped", cannot_tell: "cannot tell" }[answer.verdict];
+const said = (answer) => isolated(answer.label ?? { skip: "skipped", cannot_tell: "cannot tell" }[answer.verdict]);
 
 async function post(action, fields = {}) {
-  const reply = await fetch(`/${action}`, {
+  // The address is relative, since a proxy may serve the page under a path.
+  const reply = await fetch(action, {
     method: "POST",
     headers: { "Content-Type": "application/json", Authorization: `Bearer ${token}` },
     body: JSON.stringify({ ...visit, plots: true, ...fields }),
@@ -35,7 +46,7 @@ async function post(action, fields = {}) {
     throw new Error("The server does not answer. Is `deepstate labels serve` still running?");
   });
   const content = await reply.json().catch(() => ({ error: `The server failed (HTTP ${reply.status}).` }));
-  if (content.error) throw new Error(content.error);
+  if (content.error) throw Object.assign(new Error(content.error), { stale: reply.status === 409 });
   return content;
 }
 
@@ -44,4 +55,13 @@ function onClick(button, action) {
   button.onclick = (event) => event.detail < 2 && action(event);
   // Nor may a click leave the focus here, where a later Enter would press the button again.
   button.onmousedown = (event) => event.preventDefault();
+}
+
+// Phones hide their scroll bars, so a box that is cut off says so.
+function signMore(box) {
+  const sign = box.nextElementSibling;
+  const update = () => (sign.hidden = box.scrollHeight - box.scrollTop - box.clientHeight < 8);
+  box.addEventListener("scroll", update);
+  new ResizeObserver(update).observe(box);
+  new MutationObserver(update).observe(box, { childList: true, subtree: true });
 }
