@@ -22,7 +22,6 @@ from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.options import TeacherOptions
 from deepstate.errors import InputError
 from deepstate.stages.enabling import encoder_at_hand
-from deepstate.workspace.settings import AUTO
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def field_benchmark(
     with TemporaryDirectory() as scratch:
         for team in teams:
             rows = TEAMS[team].scenario(data_dir, 0).pool
-            options = TeacherOptions(enabled=True, encoder=AUTO)
+            options = TeacherOptions()
             encoder = encoder_at_hand(options, rows, Path(scratch))
             vectors = remembering(sentence_features(encoder)) if encoder else None
             own = [arm for arm in arms if arm != "no-download" or rows.kind == "text"]

@@ -10,19 +10,19 @@ from deepstate.errors import InputError
 from deepstate.flows.advance import advance, import_libraries
 from deepstate.flows.runtime import prefect_session
 from deepstate.labeling.importing import import_file
-from deepstate.labeling.resolve import resolve
 from deepstate.reports.answers import percent
 from deepstate.reports.summary import columns
-from deepstate.stages.choosing import Chooser
 from deepstate.stages.job import Job, settings_for
+from deepstate.stages.loading import load_round, stored_traces
 from deepstate.workspace import creation, layout
 from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, TRUTH, Round
 from deepstate.workspace.params import parse_settings
-from deepstate.workspace.records import Metrics, Opening, RoundRecord
-from deepstate.workspace.settings import DemoData, Settings, with_teacher
+from deepstate.workspace.records import Metrics, RoundRecord
+from deepstate.workspace.settings import DemoData, Settings
 from deepstate.workspace.status import status_of
+from deepstate.workspace.tracefiles import StoredTraces
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def demo_settings(dataset: DemoData = "digits", data_dir: Path | None = None) ->
         "teacher": {"encoder": None},
         "demo": {"dataset": dataset, "data_dir": data_dir and str(data_dir.resolve())},
     }
-    return parse_settings(with_teacher(values), "the demo")
+    return parse_settings(values, "the demo")
 
 
 def run_demo(root: Path, settings: Settings, rounds: int) -> WorkspaceFolder:
@@ -101,14 +101,15 @@ def demo_table(workspace: WorkspaceFolder) -> str:
 
 def _errors_found(workspace: WorkspaceFolder, round_: Round) -> dict[str, float]:
     """The withheld labels also tell what other picks from the same candidates would have found."""
-    chooser, catalog = Chooser(Job(workspace, round_, settings_for(round_))), Catalog(round_)
-    guesses = np.array(chooser.traces.classes)[chooser.traces.outputs()[0]]
+    job = Job(workspace, round_, settings_for(round_), position=round_.opening)
+    catalog, traces = Catalog(round_), StoredTraces(round_)
+    guesses = np.array(traces.classes)[traces.outputs()[0]]
     wrong = guesses != catalog.ids.map(_truth(workspace)).to_numpy()[catalog.parents]
     picks = pd.read_parquet(round_.picks)
-    asked = resolve(workspace.ledger.entries(Opening.read(round_.opening).entries)).asked
+    asked = job.curated.known.asked
     free = ~catalog.ids.isin([*asked, *picks["id"][picks["sampled"]]]).to_numpy()
     own = picks["candidate"][~picks["sampled"]].to_numpy()
-    published = chooser.choose(chooser.pool(catalog, free), len(own), "deepstate", None)
+    published = load_round(job).rank(stored_traces(round_), free, len(own), "deepstate")
     return {
         "this pick": wrong[own].sum(),
         "the paper's DeepState": wrong[published.indices].sum(),

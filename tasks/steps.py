@@ -11,14 +11,12 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from deepstate.reports.answers import how_good
 from deepstate.reports.summary import round_markdown
 from deepstate.stages import steps
 from deepstate.stages.job import Runner
-from deepstate.workspace import notices, plan
+from deepstate.workspace import plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.records import RoundRecord, VerdictRecord
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -94,7 +92,3 @@ def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], No
         description=f"{workspace.root.name}, {round_}",
     )
     close()
-    if RoundRecord.read(round_.record).promoted:
-        message = f"Round {round_.number}. {VerdictRecord.read(round_.verdict).summary}"
-        message += f" {how_good(workspace)[0]}"
-        notices.post(workspace, "model_promoted", message)

@@ -14,7 +14,6 @@ from deepstate.models.options import names_code
 from deepstate.stages.enabling import settle_encoder
 from deepstate.stages.preflight import preflight
 from deepstate.workspace import creation, params
-from deepstate.workspace.settings import with_teacher
 
 # Where rows and models that were given as objects are stored. The pool is a folder, so it can grow.
 _INPUT = "input"
@@ -32,7 +31,7 @@ def create(root: Path, labeled: Any, pool: Any, model: Any, settings: Mapping[st
     with ExitStack() as undo:
         stored = _place(root, inputs, values, undo)
         creation.anchor_paths(values, root)
-        parsed = params.parse_settings(with_teacher(values), "the options")
+        parsed = params.parse_settings(values, "the options")
         parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
         preview = preflight(root, parsed)
         parsed = parsed.model_copy(update={"teacher": settle_encoder(root, parsed)})

@@ -10,7 +10,7 @@ from deepstate.models.options import names_code
 from deepstate.selection.options import check_budget
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.params import assign, parse_settings
-from deepstate.workspace.settings import Settings, with_teacher
+from deepstate.workspace.settings import Settings
 
 
 def merge(values: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def from_flags(values: dict[str, Any], labeled: Path | None) -> Settings:
     if (model := values["model"]["path"]) and not names_code(model):
         existing(model)
     paths = {"labeled": {"path": labeled and str(labeled)}, "pool": {"path": "."}}
-    return parse_settings(with_teacher(merge(paths, values)), "Flags")
+    return parse_settings(merge(paths, values), "Flags")
 
 
 def existing(path: str | os.PathLike[str]) -> Path:

@@ -5,10 +5,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from deepstate._files import atomic
+from deepstate.curation.options import AUTO
 from deepstate.stages.enabling import settle_encoder
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.settings import AUTO, TAUGHT
 from deepstate.workspace.versioning.dvc import versions
 
 
@@ -26,14 +26,11 @@ def turn_on(workspace: WorkspaceFolder, encoder: str | Path | None, download: bo
         teacher = settle_encoder(workspace.root, asked)
         with versions(workspace) as dvc:
             dvc.add_encoders()
-        changes = {"teacher": teacher.model_dump(include={"enabled", "encoder", "revision"})}
-        changes |= {} if settings.teacher.enabled else {"gate": TAUGHT["gate"]}
         # Only these lines change, so that the user's comments stay.
         yaml = YAML()
         values = yaml.load(path)
-        for section, own in changes.items():
-            values[section] = values.get(section) or {}
-            values[section].update(own)
+        values["teacher"] = values.get("teacher") or {}
+        values["teacher"].update(teacher.model_dump(include={"enabled", "encoder", "revision"}))
         with atomic(path) as temporary:
             yaml.dump(values, temporary)
     return teacher.encoder

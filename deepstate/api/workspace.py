@@ -347,6 +347,17 @@ class Workspace:
 
     # Curate
 
+    def people(self) -> "pd.DataFrame":
+        """How often each labeler is right, as estimated from today's answers.
+
+        The columns are `labeler`, `answers`, `accuracy`, the ends `low` and `high` of its 95%
+        interval, `is_worse` (clearly below the others) and `confusions`.
+        """
+        from deepstate.api.people import people
+
+        with self._opened() as workspace:
+            return people(workspace)
+
     def audit_labels(self, *, top: int | None = None, review: bool = False) -> "pd.DataFrame":
         """The labels that are likely wrong, likeliest first; with `top`, only so many.
 
@@ -558,8 +569,11 @@ class Workspace:
             deliver(workspace)
         return event
 
-    def promote(self, model: int, *, reason: str) -> dict[str, Any]:
-        """Put a model that the gate rejected in service. Returns the event, as `rollback` does."""
+    def promote(self, model: int, *, reason: str = "") -> dict[str, Any]:
+        """Approve a model that waits for it or, with a `reason`, overrule the gate.
+
+        Returns the event, as `rollback` does.
+        """
         with self._opened() as workspace, workspace.locked():
             event = history.promote(workspace, model, reason)
             git.record(workspace, f"Promote model {model}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from deepstate._text import printable
 from deepstate.api import terminal
 from deepstate.api.workspace import Workspace, revived
 from deepstate.cli.common import (
@@ -71,6 +72,27 @@ def import_(workspace: Workspace, file: Path, **options: Any) -> None:
     else:
         click.echo(f"{file} holds no answers. Fill in its label column, save it, and import it.")
     echo_lines(terminal.next_step(workspace))
+
+
+@command.command()
+@json_option
+@workspace_option
+def people(workspace: Workspace, as_json: bool) -> None:
+    """Estimate how often each labeler is right, and which classes they confuse."""
+    found = workspace.people().to_dict("records")
+    if as_json:
+        echo_json(found)
+        return
+    for one in found:
+        click.echo(
+            f"{printable(one['labeler'])}: right on about {one['accuracy']:.0%} ({one['low']:.0%} "
+            f"to {one['high']:.0%}) of {one['answers']:,} answers"
+            + (", clearly fewer than the others" if one["is_worse"] else "")
+        )
+        for slip in one["confusions"]:
+            click.echo(printable(f"  {slip['answer']} for {slip['truth']}, {slip['count']} times"))
+    if not found:
+        click.echo("Nobody has answered yet.")
 
 
 @command.command("list")

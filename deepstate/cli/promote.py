@@ -8,10 +8,12 @@ from deepstate.cli.common import workspace_option
 
 @click.command("promote")
 @click.argument("model", type=click.IntRange(0))
-@click.option("--reason", required=True, help="Why the gate is overruled, for the record.")
+@click.option(
+    "--reason", default="", help="Why, for the record. It is needed to overrule the gate."
+)
 @workspace_option
 def command(workspace: Workspace, model: int, reason: str) -> None:
-    """Put a model that the gate rejected in service.
+    """Approve a model that waits for it, or overrule the gate.
 
     MODEL is the number of the round that trained it. `deepstate rollback` undoes this.
     """

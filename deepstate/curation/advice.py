@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 from deepstate.curation.features.space import features_of, featurizer, reference_rows
 from deepstate.curation.options import TeacherOptions
-from deepstate.curation.study import log_odds
 from deepstate.curation.teacher import MOST_ROWS, fit_blend, fit_teacher
+from deepstate.curation.view import log_probabilities
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.rows import Rows, concat
 from deepstate.models.inputs import Inputs
@@ -39,10 +39,10 @@ def advise(
     )
     unknown = features.take(slice(len(taught), None))
     teacher = fit_teacher(features.take(slice(len(taught))), labels[taught], classes)
-    own = [teacher.left_out, log_odds(probabilities[taught], classes)]
-    blend = fit_blend(own, labels[taught], np.array([teacher.sharpness, 0.0]))
-    odds = log_odds(candidates.take(rows).probabilities, classes)
-    guesses = softmax(blend[0] * teacher.scores(unknown) + blend[1] * odds, axis=1)
+    own = [teacher.left_out, log_probabilities(probabilities[taught], classes)]
+    blend = fit_blend(own, labels[taught], np.array([teacher.inverse_temperature, 0.0]))
+    logits = log_probabilities(candidates.take(rows).probabilities, classes)
+    guesses = softmax(blend[0] * teacher.scores(unknown) + blend[1] * logits, axis=1)
     return Advice(
         rows, guesses, np.ones(classes), lambda few: teacher.covariance(unknown.take(few))
     )

@@ -1,4 +1,4 @@
-"""The rows and labels that a round works on, wherever they are stored."""
+"""The rows, labels and models that a round works on, wherever they are stored."""
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
@@ -10,7 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.features.space import Featurizer
+from deepstate.curation.plugged import GuessCache
 from deepstate.datasets.rows import Rows
+from deepstate.models.model import Model
+
+ANSWER_COLUMNS = ["id", "labeler", "label", "round"]
 
 
 class Splits(Protocol):
@@ -41,41 +45,67 @@ class Pool(Protocol):
 
 
 @dataclass(frozen=True)
+class Trained:
+    """A model, its number, and the label of each row that it learnt from, by the row's digest."""
+
+    number: int
+    model: Model
+    labels: Mapping[str, str]
+
+    @classmethod
+    def on(cls, number: int, model: Model, table: pd.DataFrame) -> "Trained":
+        """From a table of training rows, in which a guessed row has no `label`."""
+        labeled = table.dropna(subset="label")
+        return cls(number, model, dict(zip(labeled["digest"], labeled["label"], strict=True)))
+
+
+@dataclass(frozen=True)
 class Data:
     """Attributes:
     classes: every class that a label may have.
-    labels: what people have answered, by the id of the pool row.
-    held: the ids that were drawn at random to judge by, each with a weight that evens out
-        its odds of being drawn. Nothing trains on them.
+    labels: the label of each pool row that has one, by id.
+    answers: what each person said of those rows, in `ANSWER_COLUMNS`.
+    reviewed: the ids whose label a review has settled, whatever the answers say.
+    held_out: the ids that were drawn at random to judge by, each with a weight that evens out
+        its chance of being drawn. Nothing trains on them.
     erased: the ids of pool rows whose content is gone.
     vectors: gives the teacher's featurizer, which may take time to set up.
+    cache: what the user's own teacher has answered so far.
     """
 
     split: Splits
     pool: Pool
     classes: list[str]
     labels: Mapping[str, str] = field(default_factory=dict)
-    held: Mapping[str, float] = field(default_factory=dict)
+    answers: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=ANSWER_COLUMNS))
+    reviewed: Set[str] = frozenset()
+    held_out: Mapping[str, float] = field(default_factory=dict)
     erased: Set[str] = frozenset()
     vectors: Callable[[], Featurizer | None] = lambda: None
+    cache: GuessCache = field(default_factory=GuessCache)
 
     @cached_property
-    def answers(self) -> "pd.Series[str]":
+    def pool_labels(self) -> "pd.Series[str]":
         """For each pool row, its label; missing where it has none."""
         return self.pool.ids.map(pd.Series(self.labels, dtype="str")).astype("str")
 
     @cached_property
-    def is_held(self) -> NDArray[np.bool_]:
-        return self.pool.ids.isin(list(self.held)).to_numpy()
+    def is_held_out(self) -> NDArray[np.bool_]:
+        return self.pool.ids.isin(list(self.held_out)).to_numpy()
 
     @cached_property
-    def bought(self) -> NDArray[np.intp]:
+    def trainable(self) -> NDArray[np.intp]:
         """The numbers of the labeled pool rows that may be trained on."""
-        return np.flatnonzero(self.answers.notna().to_numpy() & ~self.is_held)
+        return np.flatnonzero(self.pool_labels.notna().to_numpy() & ~self.is_held_out)
 
     def rows(self, numbers: NDArray[Any]) -> Rows:
         """These pool rows, each with its label if it has one."""
         if not len(numbers):
             return self.split("train").take([])
-        labels = self.answers.iloc[numbers].reset_index(drop=True)
+        labels = self.pool_labels.iloc[numbers].reset_index(drop=True)
         return self.pool.take(self.pool.originals[numbers]).assign(label=labels)
+
+
+def stable_random(keys: "pd.Series[str]") -> NDArray[np.float64]:
+    """For each key, a number from 0 to 1 that looks random and is the same in every round."""
+    return np.asarray(pd.util.hash_array(keys.to_numpy(object), categorize=False) / 2.0**64)

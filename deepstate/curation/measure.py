@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deepstate.curation.people import CAREFUL
+
 Floats = NDArray[np.floating[Any]]
 Numbers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -29,6 +31,7 @@ _BLEND, _BLEND_SPREAD = np.array([0.0, 0.6, 0.3]), np.array([0.7, 0.15, 0.15])
 _REFIT, _REFIT_SPREAD = np.array([0.0, 1.0]), np.array([1.5, 0.5])
 # No row is taken to be safer than this share of the average, or its weight would be ruinous.
 _FLOOR = 0.15
+_DOUBT_OF_SLIPS = 1.2
 _SHIFTS = np.sinh(np.linspace(-3.3, 3.3, 81))
 _MOST_ROWS = 20_000
 
@@ -47,12 +50,14 @@ class Sample:
 
     `labels` holds class numbers, `UNKNOWN` or `UNANSWERED`. `drawn` marks the rows that were
     drawn at random and that the model has not trained on; other labels speak for their own row
-    alone. `inclusion` is the chance that each row had of being drawn.
+    alone. `inclusion` is the chance that each row had of being drawn, and `accuracy` the chance
+    that its label is right, going by who gave it.
     """
 
     labels: Numbers
     drawn: Mask
     inclusion: Floats
+    accuracy: Floats | float = 1.0
 
     @property
     def weights(self) -> Floats:
@@ -79,12 +84,12 @@ def risks(
 
     `labels`, of rows that neither trained on and `UNKNOWN` elsewhere, decide whom to believe.
     """
-    signs = np.column_stack([np.ones(len(classes)), -logit(support), -logit(confidence)])
+    inputs = np.column_stack([np.ones(len(classes)), -logit(support), -logit(confidence)])
     blend = _BLEND
     if labels is not None:
         known = labels != UNKNOWN
-        blend = _fit_logistic(signs[known], (labels != classes)[known], _BLEND, _BLEND_SPREAD)
-    return Guesses(classes, sigmoid(signs @ blend))
+        blend = _fit_logistic(inputs[known], (labels != classes)[known], _BLEND, _BLEND_SPREAD)
+    return Guesses(classes, sigmoid(inputs @ blend))
 
 
 def draw_sample(
@@ -124,20 +129,29 @@ def measure(guesses: Guesses, sample: Sample) -> Interval:
     """
     labels, drawn, rows = sample.labels, sample.drawn, len(sample.labels)
     wrong, answered = (labels >= 0) & (labels != guesses.classes), labels >= 0
-    odds = refitted(guesses, sample)
-    risk, weights = sigmoid(odds), sample.weights
-    estimate = float(risk.sum() + (weights * (wrong - risk))[answered].sum()) / rows
+    logits = refitted(guesses, sample)
+    risk, weights = sigmoid(logits), sample.weights
+    slips = (1 - sample.accuracy) * drawn
+    clear_slips = slips * (slips > 1 - CAREFUL)
+    # A wrong label agrees with a wrong guess by chance.
+    loss = 1 + 1 / max(int(max(labels.max(), guesses.classes.max())), 1)
+    signal = 1 - loss * clear_slips
+    corrections = weights * signal * (wrong - clear_slips - signal * risk)
+    scale = np.where(drawn, np.mean(np.square(signal[drawn])) if drawn.any() else 1, 1).clip(0.05)
+    estimate = float(risk.sum() + (corrections / scale)[answered].sum()) / rows
 
     covered = drawn | ((labels == UNKNOWN) & (sample.inclusion > 0) & drawn.any())
     errors, unsure = int((wrong & ~covered).sum()), int((~answered & ~covered).sum())
     low, high = float(errors), float(errors + unsure)
     if drawn.any():
-        rest = _thinned(odds[covered & ~drawn])
+        rest = _thinned(logits[covered & ~drawn])
 
         def total(outcomes: Mask, side: int) -> float:
-            shift = _score_bound(odds[drawn], outcomes, weights[drawn], side)
+            # How often people slip is itself an estimate, so each end takes the cautious one.
+            own = (_DOUBT_OF_SLIPS * slips if side < 0 else clear_slips / _DOUBT_OF_SLIPS)[drawn]
+            shift = _score_bound(logits[drawn], outcomes, weights[drawn], side, own, 1 - loss * own)
             others = sigmoid(rest + shift).mean() * (covered & ~drawn).sum() if len(rest) else 0
-            return float(outcomes.sum() + others)
+            return float((outcomes * (1 - own * (side < 0))).sum() + others)
 
         low, high = low + total(wrong[drawn], -1), high + total((wrong | ~answered)[drawn], 1)
     low, high = low / rows, high / rows
@@ -165,23 +179,23 @@ def labels_needed(guesses: Guesses, sample: Sample, width: float = WIDTH) -> int
     return bisect_left(range(len(free)), True, key=is_enough)
 
 
-def _fit_logistic(signs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
+def _fit_logistic(inputs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
     """Logistic regression with a normal prior, so that it needs no rows at all."""
     weights = prior.copy()
     for _ in range(50):
-        chance = sigmoid(signs @ weights)
-        slope = signs.T @ (outcomes - chance) - (weights - prior) / spread**2
-        bend = (signs.T * (chance * (1 - chance))) @ signs + np.diag(spread**-2.0)
-        step = np.linalg.solve(bend, slope)
+        chance = sigmoid(inputs @ weights)
+        gradient = inputs.T @ (outcomes - chance) - (weights - prior) / spread**2
+        curvature = (inputs.T * (chance * (1 - chance))) @ inputs + np.diag(spread**-2.0)
+        step = np.linalg.solve(curvature, gradient)
         # Newton's method overshoots where the chances are near 0 or 1.
-        weights += step / max(1, np.abs(signs @ step).max(initial=0) / 2)
+        weights += step / max(1, np.abs(inputs @ step).max(initial=0) / 2)
         if np.abs(step).max() < 1e-4:
             break
     return weights
 
 
-def sigmoid(odds: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(odds / 2))
+def sigmoid(logits: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
 
 
 def logit(chance: Floats) -> Floats:
@@ -221,28 +235,32 @@ def _chances(sizes: Floats, free: Mask, count: float) -> Floats:
 def refitted(guesses: Guesses, sample: Sample) -> Floats:
     """Each row's log-odds of being wrong, once the sample has had its say on the risks."""
     risk = _floored(guesses.risk)
-    odds, centre = logit(risk), logit(risk.mean())
-    signs = np.column_stack([np.ones(len(odds)), odds - centre])
+    logits, centre = logit(risk), logit(risk.mean())
+    inputs = np.column_stack([np.ones(len(logits)), logits - centre])
     known = sample.drawn & (sample.labels >= 0)
     wrong = (sample.labels != guesses.classes)[known]
     prior = _REFIT + np.array([centre, 0])
-    level, slope = _fit_logistic(signs[known], wrong, prior, _REFIT_SPREAD)
+    level, slope = _fit_logistic(inputs[known], wrong, prior, _REFIT_SPREAD)
     if slope > 1:
         # Sharper risks would undo the floor.
         slope, held = 1, np.array([_REFIT_SPREAD[0], 1e-3])
-        level = _fit_logistic(signs[known], wrong, prior, held)[0]
-    return np.asarray(level + slope * signs[:, 1])
+        level = _fit_logistic(inputs[known], wrong, prior, held)[0]
+    return np.asarray(level + slope * inputs[:, 1])
 
 
-def _score_bound(odds: Floats, wrong: Mask, weights: Floats, side: int) -> float:
+def _score_bound(
+    logits: Floats, wrong: Mask, weights: Floats, side: int, slips: Floats, signal: Floats
+) -> float:
     """The farthest shift of all log-odds, up or down, that the sample does not reject.
 
     This inverts the score test. With one risk and one weight for all, it is Wilson's interval.
+    A row looks wrong with the chance `slips + signal * risk`.
     """
-    chances = sigmoid(odds + _SHIFTS[:, None])
+    signal = signal.clip(0)
+    chances = (slips + signal * sigmoid(logits + _SHIFTS[:, None])).clip(0, 1)
     # The sample's own rows are known, so each stands for one row fewer.
-    excess = (chances - wrong) @ (weights - 1)
-    squares = weights * (weights - 1)
+    excess = (chances - wrong) @ (signal * (weights - 1))
+    squares = np.square(signal) * weights * (weights - 1)
     variance = (chances * (1 - chances)) @ squares
     # Where errors have turned up in rows that were thought safe, the risks understate the noise.
     fitted = np.abs(excess).argmin()

@@ -12,14 +12,16 @@ from deepstate.errors import InputError, did_you_mean
 Array = NDArray[Any]
 
 
-def score(confusion: Array, classes: Sequence[str], metric: MetricOptions) -> float:
-    """From (true, guessed) counts, which may be weighted. Higher is better.
+def score(
+    hits: Array, true: Array, guessed: Array, classes: Sequence[str], metric: MetricOptions
+) -> float:
+    """From each class's count of right guesses, true rows and guesses. Higher is better.
 
-    A class with less than half a row is left out of the mean; NaN if that leaves none.
+    Counts may be weighted. A class with less than half a row is left out of the mean; NaN if that
+    leaves none.
     """
-    hits, true, guessed = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     if metric.name == "accuracy":
-        return float(hits.sum() / true.sum()) if true.any() else np.nan
+        return float(hits.sum() / guessed.sum()) if guessed.any() else np.nan
     counted = true >= 0.5
     if metric.name == "recall":
         counted &= np.isin(classes, metric.classes)
@@ -30,12 +32,15 @@ def score(confusion: Array, classes: Sequence[str], metric: MetricOptions) -> fl
 def score_guesses(labels: Any, guesses: Any, metric: MetricOptions) -> float:
     """From each row's true and guessed class, as names."""
     classes, numbers = np.unique(np.array([labels, guesses], dtype=str), return_inverse=True)
-    confusion = np.zeros((len(classes), len(classes)))
-    np.add.at(confusion, tuple(numbers.reshape(2, -1)), 1)
-    return score(confusion, classes.tolist(), metric)
+    true, guessed = numbers.reshape(2, -1)
+    counts = (
+        np.bincount(n, minlength=len(classes)) for n in (true[true == guessed], true, guessed)
+    )
+    hits, true, guessed = counts
+    return score(hits, true, guessed, classes.tolist(), metric)
 
 
-def emphasis(shares: Array, classes: Sequence[str], metric: MetricOptions) -> Array:
+def class_weights(shares: Array, classes: Sequence[str], metric: MetricOptions) -> Array:
     """(classes,): how much a row of each class counts, given the classes' shares of traffic.
 
     The mean over traffic is 1. No class counts more than if it had a twentieth of an even share.

@@ -8,17 +8,19 @@ from deepstate._options import Options
 from deepstate.models.options import ModelOptions, TrainOptions
 from deepstate.selection.options import SelectOptions
 
+AUTO = "auto"
 _FUNCTION = r"^[\w.]+:\w+$"
 
 
 class TeacherOptions(Options):
     """The cheap model that learns from the labels, and teaches the recurrent one on the pool."""
 
-    enabled: bool = Field(False, description="Learn from the unlabeled pool, through a teacher.")
+    enabled: bool = Field(True, description="Learn from the unlabeled pool, through a teacher.")
     encoder: str | None = Field(
-        None,
-        description="For text: the sentence encoder, as a Hugging Face name or a folder. Empty "
-        "uses character n-grams alone. After a change, run `deepstate teacher`.",
+        AUTO,
+        description="For text: the sentence encoder, as a Hugging Face name or a folder. auto "
+        "suits the language, and empty uses character n-grams alone. After a change, run "
+        "`deepstate teacher`.",
     )
     revision: str | None = Field(None, description="The encoder's commit on Hugging Face.")
     features: str | None = Field(
@@ -63,29 +65,32 @@ class MetricOptions(Options):
 
 
 class GateOptions(Options):
-    evidence: Literal["test", "traffic"] = Field(
-        "test",
-        description="traffic judges on pool rows that training left out, with the test rows as a "
-        "guard. test judges on the test rows alone.",
-    )
-    confidence: float = Field(0.95, gt=0, lt=1, description="The level of the paired intervals.")
+    confidence: float = Field(0.95, gt=0, lt=1, description="The level of the gate's intervals.")
     min_gain: float = Field(
-        -0.01,
+        -0.1,
         ge=-1,
         le=1,
         description="The least that the lower end of the gain's interval may be. "
         "0 demands a significant gain.",
     )
     max_clean_drop: float = Field(
-        0.01, ge=0, le=1, description="The most that accuracy on the test rows may fall."
+        0.01, ge=0, le=1, description="The most that the test rows may fall, beyond chance."
     )
     max_class_drop: float = Field(
         0.05, ge=0, le=1, description="The most that one class may fall, beyond chance."
     )
+    must_pass: str | None = Field(
+        None,
+        description="A labeled file. A new model may not get wrong a row of it that the model in "
+        "service has right.",
+    )
+    approval: bool = Field(
+        False, description="A new model that passes waits for `deepstate promote N`."
+    )
 
 
 class LoopSettings(Protocol):
-    """The settings that `pick`, `learn` and `judge` read."""
+    """The settings that a `Round` reads."""
 
     @property
     def seed(self) -> int: ...
@@ -103,3 +108,4 @@ class LoopSettings(Protocol):
     def metric(self) -> MetricOptions: ...
     @property
     def gate(self) -> GateOptions: ...
+    def seed_of(self, round_: int) -> int: ...

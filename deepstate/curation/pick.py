@@ -1,107 +1,59 @@
-"""`pick`: the rows that are most worth labeling, and a random share to judge and measure by."""
+"""A batch: the rows that are most worth labeling, and those drawn to judge and measure by."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate.curation.data import Pool
-from deepstate.curation.study import Study
-from deepstate.selection.choose import Selection, choose
-from deepstate.selection.options import LEARNING, SelectOptions, budget_count
-from deepstate.selection.request import Advice, Candidates, Labeled
+from deepstate.selection.choose import Selection
+from deepstate.selection.traces import Traces
 
-_SAMPLED = "drawn at random, to estimate the error in the field"
+Array = NDArray[Any]
+
+_REASONS = {
+    "random": "drawn at random, to estimate the error in the field",
+    "judging": "drawn from the rows on which the waiting model and the one in service disagree",
+    "second opinion": "its answer is in doubt, so another person is asked",
+    "request": "asked for",
+}
+
+
+@dataclass(frozen=True)
+class PoolTraces:
+    """The served model's traces of the pool's candidates, and of the validation rows and variants.
+
+    `traced` is false for a model whose traces hold only its final output.
+    """
+
+    shards: Sequence[Traces]
+    validation: Traces
+    traced: bool
 
 
 @dataclass(frozen=True)
 class Batch:
     """Attributes:
-    selection: the strategy's rows, best first, then those drawn at random.
-    inclusion: for each, the probability with which it was drawn; NaN for the strategy's.
-    order: the order in which labelers see them, so that they cannot tell the two apart.
+    picks: a line a row, the strategy's first. It has the row's place among the pool's
+        `candidate`s, its `purpose`, `score` and `reason`, and for a random row its `inclusion`:
+        the probability with which it was drawn.
+    strategy, explanation: which strategy really picked, and how.
     """
 
-    selection: Selection
-    inclusion: NDArray[np.float64]
-    order: NDArray[np.intp]
-
-    @property
-    def sampled(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self.inclusion)
+    picks: pd.DataFrame
+    strategy: str
+    explanation: str
 
 
-def pick(
-    candidates: Candidates,
-    pool: Pool,
-    free: NDArray[np.bool_],
-    options: SelectOptions,
-    *,
-    seed: int,
-    labeled: Labeled | None = None,
-    study: Study | None = None,
-    classes: list[str] | None = None,
-    traced: bool = True,
-) -> Batch:
-    """A round's batch.
-
-    Args:
-        candidates: the model's traces of the pool's rows and variants.
-        free: (pool rows,), true for those that may be asked for.
-        labeled: its traces of labeled rows that it did not train on.
-        study: the teacher's view, for the strategies that learn.
-    """
-    budget = budget_count(options.budget, int(free.sum()))
-    # Drawn first, from all free rows, or it would lack the hard ones.
-    count, rng = round(options.random_share * budget), np.random.default_rng(seed)
-    sample = rng.choice(np.flatnonzero(free), count, replace=False)
-    eligible = free.copy()
-    eligible[sample] = False
-    chosen = rank(
-        replace(candidates, eligible=eligible[pool.parents]),
-        budget - count,
-        options,
-        seed=seed,
-        labeled=labeled,
-        advice=study and advice_of(study, pool),
-        classes=classes,
-        traced=traced,
-    )
-    inclusion = np.full(count, count / max(free.sum(), 1))
-    return with_sample(chosen, pool.originals[sample], inclusion, rng)
+def picked(chosen: Selection) -> pd.DataFrame:
+    columns = {"candidate": chosen.indices, "score": chosen.scores, "reason": chosen.reasons}
+    return pd.DataFrame(columns).assign(purpose="strategy", inclusion=np.nan)
 
 
-def rank(candidates: Candidates, budget: int, options: SelectOptions, **evidence: Any) -> Selection:
-    """The strategy's own picks. `evidence` is what `choose` takes beside the settings."""
-    settings = options.model_dump(
-        include={"strategy", "aim", "confidence", "similarity", "weighted"}
-    )
-    return choose(candidates, budget, **settings | evidence)
-
-
-def with_sample(
-    chosen: Selection, drawn: NDArray[Any], inclusion: NDArray[Any], rng: np.random.Generator
-) -> Batch:
-    """The picks, followed by candidates that were drawn with these probabilities."""
-    selection = replace(
-        chosen,
-        indices=np.concatenate([chosen.indices, drawn]),
-        scores=np.concatenate([chosen.scores, np.zeros(len(drawn))]),
-        reasons=[*chosen.reasons, *[_SAMPLED] * len(drawn)],
-    )
-    inclusion = np.concatenate([np.full(len(chosen), np.nan), inclusion])
-    return Batch(selection, inclusion, rng.permutation(len(selection)))
-
-
-def takes_advice(options: SelectOptions) -> bool:
-    return options.strategy in LEARNING
-
-
-def advice_of(study: Study, pool: Pool) -> Advice:
-    return Advice(
-        pool.originals[study.rows].astype(np.int64),
-        study.probabilities,
-        study.emphasis,
-        lambda rows: study.teacher.covariance(study.features.take(rows)),
+def drawn(candidates: Array, purpose: str, inclusion: Array | float = np.nan) -> pd.DataFrame:
+    """Rows that no strategy chose."""
+    return pd.DataFrame({"candidate": candidates.astype(np.int64), "score": 0.0}).assign(
+        reason=_REASONS[purpose], purpose=purpose, inclusion=inclusion
     )

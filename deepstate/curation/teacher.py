@@ -20,6 +20,8 @@ Array = NDArray[Any]
 # Time grows with the cube of the labeled rows, so callers give at most this many.
 MOST_ROWS = 5000
 _NOISE = 0.08
+# A label that is as likely wrong as right is this much noisier.
+_NOISE_OF_DOUBT = 0.5
 _SHIFTS, _TRAFFIC_NOISES = (0.0, 0.03, 0.1, 0.3, 1.0), (_NOISE, 0.3, 1.5, 10.0)
 _CHUNK = 2048
 
@@ -31,7 +33,7 @@ class Teacher:
     shift: the weight of the process that only traffic has; 0 where it is like the first file.
     noise: how far labels from traffic stray. It is high when they fit nothing else.
     left_out: (labeled rows, classes), each row's scores had it not been labeled.
-    sharpness: turns scores into probabilities.
+    inverse_temperature: turns scores into logits.
     """
 
     features: Features
@@ -41,7 +43,7 @@ class Teacher:
     inverse_factor: Array
     coefficients: Array
     left_out: Array
-    sharpness: float
+    inverse_temperature: float
 
     def scores(self, features: Features, *, traffic: bool = True) -> Array:
         """(rows, classes), near 1 for a row's class and near 0 for the others."""
@@ -52,12 +54,12 @@ class Teacher:
     def probabilities(self, features: Features, *, traffic: bool = True) -> Array:
         """(rows, classes)"""
         return np.asarray(
-            special.softmax(self.sharpness * self.scores(features, traffic=traffic), 1)
+            special.softmax(self.inverse_temperature * self.scores(features, traffic=traffic), 1)
         )
 
     def out_of_fold(self) -> Array:
         """(labeled rows, classes): each row's probabilities, as learnt from all the others."""
-        return np.asarray(special.softmax(self.sharpness * self.left_out, axis=1))
+        return np.asarray(special.softmax(self.inverse_temperature * self.left_out, axis=1))
 
     def covariance(self, features: Features) -> Array:
         """(rows, rows): how far what is still unknown of one pool row holds for another."""
@@ -70,19 +72,30 @@ class Teacher:
 
 
 def fit_teacher(
-    features: Features, labels: Array, classes: int, traffic: NDArray[np.bool_] | None = None
+    features: Features,
+    labels: Array,
+    classes: int,
+    traffic: NDArray[np.bool_] | None = None,
+    trust: Array | None = None,
 ) -> Teacher:
-    """`labels` are class numbers. `traffic` marks the rows that come from the pool."""
+    """`labels` are class numbers, and `trust` has the chance that each is right.
+
+    `traffic` marks the rows that come from the pool.
+    """
     traffic = np.zeros(len(labels), bool) if traffic is None else traffic
+    trust = np.ones(len(labels)) if trust is None else trust
     targets = np.eye(classes, dtype=np.float32)[labels]
     kernel = features.similarity(features) + 1
-    shift, noise = _tune(kernel, targets, traffic)
+    doubt = (_NOISE_OF_DOUBT * (1 - trust) / (trust + 0.01)).astype(np.float32)
+    shift, noise = _tune(kernel, targets, traffic, doubt[traffic], trust[traffic])
     kernel[np.ix_(traffic, traffic)] *= 1 + shift
-    kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE)
+    kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE) + doubt
     inverse = _inverse_factor(kernel)
     coefficients, left_out = _solve(inverse, targets)
-    sharpness = float(fit_blend([left_out], labels, np.array([8.0]))[0])
-    return Teacher(features, traffic, shift, noise, inverse, coefficients, left_out, sharpness)
+    inverse_temperature = float(fit_blend([left_out], labels, np.array([8.0]))[0])
+    return Teacher(
+        features, traffic, shift, noise, inverse, coefficients, left_out, inverse_temperature
+    )
 
 
 def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
@@ -95,16 +108,18 @@ def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
     pull = 4 * np.maximum(usual, 0.5) ** -2
 
     def loss(factors: Array) -> tuple[float, Array]:
-        odds = np.tensordot(factors, stacked, 1)
-        totals, away = special.logsumexp(odds, axis=1), factors - usual
-        slope = ((stacked * np.exp(odds - totals[:, None])).sum(axis=2) - truth).sum(axis=1)
-        return (totals - factors @ truth).sum() + pull @ away**2 / 2, slope + pull * away
+        logits = np.tensordot(factors, stacked, 1)
+        totals, away = special.logsumexp(logits, axis=1), factors - usual
+        gradient = ((stacked * np.exp(logits - totals[:, None])).sum(axis=2) - truth).sum(axis=1)
+        return (totals - factors @ truth).sum() + pull @ away**2 / 2, gradient + pull * away
 
     found = optimize.minimize(loss, usual, jac=True, bounds=[(0, None)] * len(usual))
     return np.asarray(found.x.round(3))
 
 
-def _tune(kernel: Array, targets: Array, traffic: NDArray[np.bool_]) -> tuple[float, float]:
+def _tune(
+    kernel: Array, targets: Array, traffic: NDArray[np.bool_], doubt: Array, trust: Array
+) -> tuple[float, float]:
     """The shift and noise with which the labels from traffic best foretell each other."""
     if traffic.all() or traffic.sum() < 5:
         return 0.0, _NOISE
@@ -117,10 +132,8 @@ def _tune(kernel: Array, targets: Array, traffic: NDArray[np.bool_]) -> tuple[fl
 
     def error(setting: tuple[float, float]) -> float:
         shift, noise = setting
-        inverse = _inverse_factor(
-            unknown + shift * own + noise * np.eye(len(own), dtype=np.float32)
-        )
-        return float(np.square(surprises - _solve(inverse, surprises)[1]).sum())
+        inverse = _inverse_factor(unknown + shift * own + np.diag(noise + doubt))
+        return float(trust @ np.square(surprises - _solve(inverse, surprises)[1]).sum(axis=1))
 
     return min(product(_SHIFTS, _TRAFFIC_NOISES), key=error)
 

@@ -29,6 +29,11 @@ class ModelOptions(Options):
     weights: str | None = Field(
         None, description="The weights for an architecture JSON or a PyTorch module."
     )
+    trained_on_labeled: bool = Field(
+        True,
+        description="Your model may have trained on the labeled rows, so none is drawn for "
+        "validation or test. Set it to false if they are all new to it.",
+    )
     trust: bool = Field(
         False, description="Let the model's file run its own code (Lambda layers, pickles)."
     )
@@ -113,9 +118,6 @@ class TrainOptions(Options):
     )
     learning_rate: float | None = Field(
         None, gt=0, description="Adam's peak rate. Empty is 0.002 to fine-tune, 0.005 from scratch."
-    )
-    replay: float = Field(
-        4.0, ge=0, description="Earlier training rows mixed in for each new row when fine-tuning."
     )
     function: str | None = Field(
         None,

@@ -52,7 +52,7 @@ def _model_facts(lineage: Mapping[str, Any]) -> Iterator[Fact]:
         yield "Gate", lineage["verdict"]["summary"]
     for event in lineage["rollbacks"]:
         switch = f"from model {event['from']} to {event['to']}"
-        name = "Promoted" if event.get("kind") == "promote" else "Rollback"
+        name = {"promote": "Promoted", "approve": "Approved"}.get(event.get("kind"), "Rollback")
         yield name, f"{event['time']}, {switch}, by {event['by']}. {event['reason']}".strip()
     if rows:
         sets = Counter(kind for kind, _ in {(row["set"], row["id"]) for row in rows})

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
 from deepstate.reports.answers import how_good, percent
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
@@ -15,7 +18,9 @@ from deepstate.workspace.records import (
     Training,
     VerdictRecord,
 )
+from deepstate.workspace.traffic.measurement import PEOPLE, People
 
+_EXAMPLES = 2
 _SETS = ("clean", "augmented", "mixed")
 
 
@@ -30,7 +35,7 @@ def columns(lines: Sequence[Sequence[str]]) -> str:
 
 def round_text(round_: Round) -> str:
     table = [columns(_accuracy_lines(round_))] if _was_tested(round_) else []
-    return "\n".join([*table, *_findings(round_)])
+    return "\n".join([*table, *changed_rows(round_), *_findings(round_)])
 
 
 def round_markdown(round_: Round) -> str:
@@ -76,9 +81,34 @@ def _findings(round_: Round) -> list[str]:
             f"Model {round_.number} does not know {percent(unknown)} of the words in traffic, "
             "since its vocabulary could not grow to hold them."
         )
-    promoted = VerdictRecord.read(round_.verdict).promoted
-    serving = round_.number if promoted else Cutoff.read(round_.cutoff).model
-    return [*lines, *how_good(workspace, serving)]
+    promoted = VerdictRecord.read(round_.verdict).promotes(round_.number)
+    serving = promoted or Cutoff.read(round_.cutoff).model
+    return [*lines, *on_labelers(round_), *how_good(workspace, serving)]
+
+
+def on_labelers(round_: Round) -> list[str]:
+    """A sentence on each person who is clearly worse than the rest."""
+    stored = People.find(round_.measurement / PEOPLE)
+    return [
+        f"{one.labeler} is right on about {one.accuracy:.0%} of {one.answers:,} answers "
+        f"({one.low:.0%} to {one.high:.0%}), clearly fewer than the others, so these count for "
+        "less. `deepstate labels distrust` sets them aside."
+        for one in (stored.people if stored else [])
+        if one.is_worse
+    ]
+
+
+def changed_rows(round_: Round) -> list[str]:
+    """A few of the rows that the judged model mends, and of those that it breaks."""
+    table = pd.read_parquet(round_.changed) if round_.changed.is_file() else pd.DataFrame()
+    if table.empty:
+        return []
+    table = table.assign(verb=np.where(table["after"] == table["label"], "Mends", "Breaks"))
+    return [
+        f"{row['verb']} {(row.get('text') or row['id'])[:80]!r}: it is {row['label']}, was "
+        f"answered {row['before']}, and now {row['after']}."
+        for _, row in table.groupby("verb").head(_EXAMPLES).sort_values("verb").iterrows()
+    ]
 
 
 def escape(text: str) -> str:

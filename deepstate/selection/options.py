@@ -26,7 +26,7 @@ def check_strategy(name: str) -> str:
     return name
 
 
-def check_budget(budget: object, *, allow_zero: bool = False) -> int | float:
+def check_budget(budget: object) -> int | float:
     """`budget`, if it is a count (an int) or a share (a float of at most 1)."""
     if isinstance(budget, bool) or not isinstance(budget, int | float):
         raise InputError(
@@ -37,7 +37,7 @@ def check_budget(budget: object, *, allow_zero: bool = False) -> int | float:
             f"The budget {budget} is read as a share, which is at most 1. "
             "For a count, give a whole number with no decimal point."
         )
-    if budget < 0 or (budget == 0 and not allow_zero):
+    if budget <= 0:
         raise InputError(f"The budget is {budget}. Give a count or a share above 0.")
     return budget
 
@@ -76,20 +76,11 @@ class SelectOptions(Options):
         le=1,
         description="The share of each batch drawn at random, to estimate the error in the field.",
     )
-    free_budget: int | float = Field(
-        0.15,
-        description="Variants of training rows that join training at no cost: a count or a share.",
-    )
 
     @field_validator("budget", mode="before")
     @classmethod
     def _budget(cls, value: object) -> int | float:
         return check_budget(value)
-
-    @field_validator("free_budget", mode="before")
-    @classmethod
-    def _free_budget(cls, value: object) -> int | float:
-        return check_budget(value, allow_zero=True)
 
     @field_validator("strategy")
     @classmethod

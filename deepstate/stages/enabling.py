@@ -6,14 +6,14 @@ from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import Path
 
-from deepstate.curation.options import TeacherOptions
+from deepstate.curation.options import AUTO, TeacherOptions
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
 from deepstate.workspace import encoders
 from deepstate.workspace.layout import Base
-from deepstate.workspace.settings import AUTO, Settings
+from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,15 @@
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from deepstate._files import write_text
-from deepstate.curation.gate.guard import predictions_of
+from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.measure import wilson
 from deepstate.datasets.store import StoredRows, write_table
 from deepstate.labeling.cells import as_text
+from deepstate.models.model import Model
 from deepstate.reports.statistics import accuracies
 from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job
@@ -20,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_first(job: Job[Base]) -> None:
-    table = predictions_of(job.split, job.settings.device, after=classifier_in(job.where.model))
+    table = _predictions(job, after=classifier_in(job.where.model))
+    if table.empty:
+        Metrics().write(job.where.metrics)
+        return
     measured = accuracies(table, table["after"])
     Metrics(accuracy=Accuracy(**measured)).write(job.where.metrics)
     log.info("  clean accuracy %.1f%%", 100 * measured["clean"])
@@ -31,7 +36,7 @@ def evaluate_round(job: Job[Round]) -> None:
     models = {"before": job.model(round_.parent_model)}
     if not Training.read(round_.training).failure:
         models["after"] = job.model(round_.model)
-    table = predictions_of(job.split, job.settings.device, **models)
+    table = _predictions(job, **models)
     keys = {"before": "accuracy_before", "after": "accuracy"}
     metrics = {keys[name]: accuracies(table, table[name]) for name in models if len(table)}
     write_table(round_.predictions, table)
@@ -39,6 +44,16 @@ def evaluate_round(job: Job[Round]) -> None:
     confusion = {"actual": clean["label"], "predicted": clean.get("after", clean["before"])}
     write_text(round_.confusion, pd.DataFrame(confusion).map(as_text).to_csv(index=False))
     Metrics.model_validate(metrics | _batch_metrics(job)).write(round_.metrics)
+
+
+def _predictions(job: Job[Base] | Job[Round], **models: Model) -> pd.DataFrame:
+    """For each test row and variant: `id`, `label`, `parent`, `clean`, and each model's answer."""
+    rows, clean = job.split("test", variants=True), len(job.split("test"))
+    places, device = np.arange(len(rows)), job.settings.device
+    table = rows.table[["id", "label"]].assign(parent=places % max(clean, 1), clean=places < clean)
+    return table.assign(
+        **{n: predicted_classes(model, rows, device) for n, model in models.items()}
+    )
 
 
 def _batch_metrics(job: Job[Round]) -> dict[str, Any]:

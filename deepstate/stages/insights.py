@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from deepstate.curation.data import stable_random
 from deepstate.curation.insights import wrong_labels
 from deepstate.curation.insights.neighbours import directions
 from deepstate.curation.insights.new_classes import find_new_classes
 from deepstate.curation.insights.slices import Evidence, find_slices, least_size
 from deepstate.curation.insights.traits import Traits, traits_of
 from deepstate.curation.measure import Floats, Numbers, refitted, sigmoid
-from deepstate.curation.study import luck
 from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
 from deepstate.reports.findings import Findings, Group
-from deepstate.stages.teaching import features_in
-from deepstate.workspace.batches import current_batch
+from deepstate.stages.features import features_in
+from deepstate.stages.loading import round_now
+from deepstate.stages.measure import measure_now
 from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.records import Position
 from deepstate.workspace.traffic.figures import interval_json
 from deepstate.workspace.traffic.measurement import Reading, reading_of
 
@@ -31,7 +31,7 @@ _MOST_POOL, _MOST_LABELED, _EXAMPLES = 20_000, 10_000, 4
 def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     """In a large pool, on the rows with labels and a fixed sample of the others."""
     curated, catalog, stored = Curated(workspace), Catalog(reading.round), reading.stored
-    lots = luck(catalog.ids) - (reading.sample.labels >= 0)
+    lots = stable_random(catalog.ids) - (reading.sample.labels >= 0)
     present = np.flatnonzero(~catalog.ids.isin(curated.known.erased))
     places = np.sort(present[np.argsort(lots[present], kind="stable")[:_MOST_POOL]])
     pool = fetch(catalog.root, catalog.locate(catalog.originals[places]))
@@ -40,7 +40,9 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     own = labeled.table
     checked = pd.Index(stored.checked).get_indexer(pd.Index(own["key"].str.partition(":")[2]))
     checked[own["split"] != "validation"] = -1
-    ranks = pd.Series(luck(own["digest"])).groupby(own["label"]).rank().mask(checked >= 0, 0)
+    ranks = (
+        pd.Series(stable_random(own["digest"])).groupby(own["label"]).rank().mask(checked >= 0, 0)
+    )
     kept = np.sort(np.argsort(ranks.to_numpy(), kind="stable")[:_MOST_LABELED])
     labeled, checked = labeled.take(kept), checked[kept]
     labels = pd.Index(reading.classes).get_indexer(pd.Index(labeled.table["label"]))
@@ -76,17 +78,9 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
 
 def measured_now(workspace: WorkspaceFolder, model: int) -> Reading:
     """Loads the model, for want of a round that has measured it."""
-    from deepstate.stages.job import Job, settings_for
-    from deepstate.stages.measure import measure_now
-
-    rounds = [round_ for round_ in workspace.rounds() if round_.closed or current_batch(round_)]
-    if not rounds:
-        raise InputError("No round has taken in the pool yet. Run `deepstate run` first.")
-    last = rounds[-1]
-    position = last.cutoff if last.closed else last.opening
-    stored = measure_now(Job(workspace, last, settings_for(last), position=position), model)
-    since = Position.read(position).entries
-    return reading_of(workspace, workspace.resolution(), model, last, stored, since)
+    job, loop = round_now(workspace, model)
+    known = job.curated.known
+    return reading_of(workspace, known, model, job.where, measure_now(job, loop), known.count)
 
 
 def _evidence(

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
     from deepstate.datasets.schema import Schema
     from deepstate.datasets.validation.expectations import Report
-    from deepstate.models.protocol import Model
+    from deepstate.models.model import Model
     from deepstate.workspace.labeled.curated import Curated
 
 Where = TypeVar("Where", Base, Round)
@@ -41,13 +41,17 @@ def one_by_one(work: Sequence[Callable[[], None]]) -> None:
 
 @dataclass(frozen=True)
 class Job(Generic[Where]):
-    """`position` is the file that says how much of the ledger the stage may see."""
+    """`position` is the file that says how much of the ledger the stage may see.
+
+    Outside a stage, `known` takes its place.
+    """
 
     workspace: WorkspaceFolder
     where: Where
     settings: Settings
     run_shards: Runner = one_by_one
     position: Path | None = None
+    known: Resolution | None = None
 
     @property
     def root(self) -> Path:
@@ -76,11 +80,8 @@ class Job(Generic[Where]):
         """The labeled data as of the stage's position. The base sees none of the ledger."""
         from deepstate.workspace.labeled.curated import Curated
 
-        return Curated(self.workspace, resolution_at(self.workspace, self.position, self.settings))
-
-    def at_opening(self: "Job[Round]") -> "Job[Round]":
-        """The job as the picking stages had it, to read what they stored."""
-        return replace(self, position=self.where.opening)
+        known = self.known or resolution_at(self.workspace, self.position, self.settings)
+        return Curated(self.workspace, known)
 
     def split(self, name: str, *, variants: bool = False) -> "Rows":
         """A split of the labeled rows; with `variants`, followed by each of their variants in turn.
@@ -92,9 +93,22 @@ class Job(Generic[Where]):
         from deepstate.datasets.store import StoredRows
 
         if isinstance(self.where, Round):
-            return self.curated.split(name, variants=variants)
+            rows = self.curated.split(name, variants=variants)
+            if name == "train" or not self._model_may_have_seen_splits:
+                return rows
+            base = self.workspace.relative(self.base.folder)
+            return rows.take(~rows.table["folder"].str.startswith(base).to_numpy(bool))
         folders = [self.base.splits, *([self.base.variants] if variants else [])]
         return concat([StoredRows(folder / name).load() for folder in folders])
+
+    @cached_property
+    def _model_may_have_seen_splits(self) -> bool:
+        """Whether any validation and test rows of the base came from a user's model's own file."""
+        from deepstate.datasets.store import StoredRows
+
+        if self.settings.may_draw_splits or self.settings.labeled.path is None:
+            return False
+        return "split" not in StoredRows(self.base.labeled).shard(0).table
 
     def model(self, folder: Path) -> "Model":
         """A stored model, with the classes as they are named at the stage's position."""

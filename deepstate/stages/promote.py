@@ -1,31 +1,71 @@
-"""The gate: is the candidate better than the current model?"""
+"""The gate: is the candidate, or one that waited, better than the model in service?"""
+
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import pandas as pd
 
-from deepstate.curation.gate.verdict import failure
-from deepstate.curation.judge import judge
+from deepstate.curation.data import Trained
+from deepstate.curation.gate.verdict import Verdict
+from deepstate.datasets.problems import stop_on
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.store import write_table
+from deepstate.errors import InputError, some
 from deepstate.stages.job import Job
-from deepstate.stages.teaching import data_of, study_of
+from deepstate.stages.loading import load_round, position_of, trained
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Training, VerdictRecord
 
 
 def judge_candidate(job: Job[Round]) -> None:
-    round_, reason = job.where, Training.read(job.where.training).failure
-    if round_.measures:
-        verdict = {"promoted": False, "summary": reason, "checks": []}
-    elif reason:
-        verdict = failure(reason).to_json()
-    else:
-        bought = pd.read_parquet(round_.picks).merge(pd.read_parquet(round_.labels), on="id")
-        verdict = judge(
-            job.model(round_.parent_model),
-            job.model(round_.model),
-            data_of(job),
-            job.settings,
-            seed=job.seed,
-            study=study_of(job) if job.settings.gate.evidence == "traffic" else None,
-            answered=set(bought["label"]),
-            predictions=pd.read_parquet(round_.predictions),
-        ).to_json()
-    VerdictRecord.model_validate(verdict).write(round_.verdict)
+    position, failure = position_of(job), Training.read(job.where.training).failure
+    candidate: Trained | str | None = None
+    if not job.where.measures:
+        candidate = failure or trained(job, job.where.number)
+    verdict = load_round(job).judge(
+        candidate,
+        waiting=None if position.waiting is None else trained(job, position.waiting),
+        replaced=None if position.replaced is None else trained(job, position.replaced),
+        must_pass=_must_pass(job),
+    )
+    if job.where.measures:
+        verdict = replace(verdict, remarks=[str(failure)])
+    verdict_record(verdict).write(job.where.verdict)
+    judged = verdict.candidate or verdict.waiting
+    write_table(job.where.changed, judged.changed if judged else pd.DataFrame())
+
+
+def verdict_record(verdict: Verdict) -> VerdictRecord:
+    fields = {
+        "promoted": verdict.promoted,
+        "summary": verdict.summary,
+        "better": verdict.better,
+        "needs_approval": verdict.needs_approval and verdict.better is not None,
+        "undecided": verdict.undecided,
+        "regression": verdict.regression,
+    }
+    if own := verdict.candidate:
+        fields |= {
+            "outcome": own.outcome,
+            "checks": [asdict(check) for check in own.checks],
+            "changes": {name: change._asdict() for name, change in own.changes.items()},
+            "mends": own.mended,
+            "breaks": own.broken,
+        }
+    return VerdictRecord.model_validate(fields)
+
+
+def _must_pass(job: Job[Round]) -> Rows | None:
+    if (name := job.settings.gate.must_pass) is None:
+        return None
+    known, classes = job.curated.known, job.curated.classes
+    like = replace(job.schema(), classes=tuple(known.accepted(classes)))
+    options = job.settings.data.model_copy(update={"labels_path": None})
+    chunks = list(read_rows(job.root / Path(name).expanduser(), options, labeled=True, like=like))
+    stop_on([problem for chunk in chunks for problem in chunk.problems])
+    rows = concat([chunk.rows for chunk in chunks])
+    labels = rows.table["label"].replace(known.former)
+    if unknown := sorted(set(labels) - set(classes)):
+        raise InputError(f"gate.must_pass ({name}) has labels that are no class: {some(unknown)}.")
+    return rows.assign(label=labels)

@@ -1,4 +1,4 @@
-"""Pick the batch: the strategy's rows, and a random sample that labelers cannot tell from them."""
+"""Pick the batch, in an order in which labelers cannot tell why each row is there."""
 
 import logging
 from typing import Any
@@ -7,101 +7,83 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate.curation.pick import Batch, pick, takes_advice, with_sample
+from deepstate.curation.pick import Batch, drawn
 from deepstate.datasets.store import write_rows, write_table
 from deepstate.datasets.validation.checks import validate_selection
-from deepstate.selection.choose import Candidates, Selection
 from deepstate.selection.options import budget_count
-from deepstate.stages.choosing import Chooser
+from deepstate.selection.request import Candidates
 from deepstate.stages.job import Job
+from deepstate.stages.loading import load_round, position_of, stored_traces, trained
 from deepstate.stages.measure import draw_measuring_sample, record_picker
-from deepstate.stages.teaching import study_of
-from deepstate.workspace.catalog import Catalog, fetch
+from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Strategy
-from deepstate.workspace.tracefiles import write_traces
+from deepstate.workspace.tracefiles import StoredTraces, write_traces
 
 log = logging.getLogger(__name__)
 
 
 def select_batch(job: Job[Round]) -> None:
-    round_, options = job.where, job.settings.select
-    catalog, chooser, asked = Catalog(round_), Chooser(job), job.curated.known.asked
+    round_, options, catalog = job.where, job.settings.select, Catalog(job.where)
+    asked = job.curated.known.asked
     free = ~catalog.ids.isin(asked).to_numpy()
-    left, candidates = int(free.sum()), chooser.pool(catalog, free)
-    batch = _batch(job, catalog, chooser, candidates, free)
-    chosen, picked = batch.selection, batch.selection.indices
-    budget = len(picked) if round_.request else budget_count(options.budget, left)
-    parents = catalog.originals[catalog.parents[picked]]
-    guesses = np.array(chooser.traces.classes)[chooser.traces.outputs()[0]]
-    picks = pd.DataFrame(
-        {
-            "id": catalog.ids.iloc[catalog.parents[picked]].to_numpy(),
-            "score": chosen.scores,
-            "reason": chosen.reasons,
-            "sampled": batch.sampled,
-            "candidate": picked,
-            "variant": _variant_ids(catalog, picked, parents),
-            "guess": guesses[picked],
-            "inclusion": batch.inclusion,
-            "held": batch.sampled & (round_.measures or job.settings.gate.evidence == "traffic"),
-        }
-    ).astype({"id": "str", "reason": "str", "variant": "str", "guess": "str"})
+    left, batch, traces = int(free.sum()), _batch(job, catalog, free), StoredTraces(round_)
+    guesses = np.array(traces.classes)[traces.outputs()[0]]
+    picks = _described(batch.picks, catalog, guesses)
+    budget = len(picks) if round_.request else budget_count(options.budget, left)
+    asked -= {*picks["id"][picks["purpose"] == "second opinion"]}
     report = validate_selection(picks, budget=budget, pool_ids=catalog.ids, asked_ids=asked)
     job.require("selection", report)
     write_table(round_.picks, picks)
-    if budget:
-        write_traces(round_.pick_traces, candidates.take(picked))
 
-    shown = parents[batch.order]
-    rows = [fetch(job.root, catalog.locate(shown)).assign(guess=guesses[shown])] if budget else []
+    picked = picks["candidate"].to_numpy()
+    shown = job.rng().permutation(catalog.originals[catalog.parents[picked]])
+    rows = [catalog.fetch(shown).assign(guess=guesses[shown])] if budget else []
     write_rows(round_.batch, job.schema().kind, rows)
     Strategy(
         requested=options.strategy,
-        strategy=chosen.strategy,
-        explanation=chosen.explanation,
+        strategy=batch.strategy,
+        explanation=batch.explanation,
         rows=len(picks),
-        sampled=int(batch.sampled.sum()),
+        sampled=int(picks["sampled"].sum()),
         free_rows=left,
         pool_rows=len(catalog.ids),
     ).write(round_.strategy)
-    log.info("  %s of %s rows. %s", f"{len(picks):,}", f"{left:,}", chosen.explanation)
+    log.info("  %s of %s rows. %s", f"{len(picks):,}", f"{left:,}", batch.explanation)
     if budget:
+        write_traces(round_.pick_traces, Candidates(traces).take(picked))
         record_picker(job)
 
 
-def _batch(
-    job: Job[Round], catalog: Catalog, chooser: Chooser, candidates: Candidates, free: NDArray[Any]
-) -> Batch:
-    request, options = job.where.request, job.settings.select
-    nothing = np.empty(0, np.int64)
+def _batch(job: Job[Round], catalog: Catalog, free: NDArray[np.bool_]) -> Batch:
+    request = job.where.request
     if request.ids is not None:
         rows = catalog.originals[free & catalog.ids.isin(request.ids).to_numpy()]
         why = "The batch holds the rows that were asked for."
-        chosen = Selection(rows, np.zeros(len(rows)), ["asked for"] * len(rows), "request", why)
-        return with_sample(chosen, nothing, np.empty(0), job.rng())
+        return Batch(drawn(rows, "request"), "request", why)
     if request.measure is not None:
         rows, inclusion = draw_measuring_sample(job, free, min(request.measure, int(free.sum())))
         why = "The batch is drawn to measure the model."
-        chosen = Selection(nothing, np.empty(0), [], "measure", why)
-        return with_sample(chosen, catalog.originals[rows], inclusion, job.rng())
-    advised = job.settings.teacher.enabled and takes_advice(options) and free.any()
-    return pick(
-        candidates,
-        catalog,
+        return Batch(drawn(catalog.originals[rows], "random", inclusion), "measure", why)
+    known, waiting = job.curated.known, position_of(job).waiting
+    return load_round(job).pick(
+        stored_traces(job.where),
         free,
-        options,
-        seed=job.seed,
-        labeled=chooser.labeled,
-        study=study_of(job) if advised else None,
-        classes=chooser.traces.classes,
-        traced=chooser.traces.traced,
+        waiting=None if waiting is None else trained(job, waiting),
+        asked_again=list(filter(known.awaits_second_opinion, known.asked_again)),
     )
 
 
-def _variant_ids(catalog: Catalog, picked: NDArray[Any], parents: NDArray[Any]) -> list[str]:
-    """For each pick, the id of the variant that earned it; empty if the row itself did."""
-    if not len(picked):
-        return []
-    ids = fetch(catalog.root, catalog.locate(picked)).table["id"]
-    return list(ids.where(picked != parents, ""))
+def _described(picks: pd.DataFrame, catalog: Catalog, guesses: NDArray[Any]) -> pd.DataFrame:
+    """With each row's `id` and `guess`, and the id of the `variant` that earned its place."""
+    picked = picks["candidate"].to_numpy()
+    parents, is_random = catalog.parents[picked], picks["purpose"] == "random"
+    ids = catalog.ids.iloc[parents].reset_index(drop=True)
+    variants = catalog.fetch(picked).table["id"] if len(picked) else ids
+    return picks.assign(
+        id=ids,
+        variant=variants.where(picked != catalog.originals[parents], ""),
+        guess=guesses[picked],
+        sampled=is_random,
+        held=is_random,
+    ).astype(dict.fromkeys(("id", "reason", "purpose", "variant", "guess"), "str"))

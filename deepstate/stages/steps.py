@@ -2,11 +2,14 @@
 
 import logging
 
+from deepstate.reports.answers import how_good
+from deepstate.reports.summary import on_labelers
 from deepstate.stages.job import Runner, one_by_one, run_stage, settings_for
 from deepstate.stages.labels import resolution_at_cutoff
-from deepstate.workspace import batches, history, plan
+from deepstate.workspace import batches, history, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.records import VerdictRecord
 from deepstate.workspace.versioning import pipelines
 from deepstate.workspace.versioning.dvc import Versions
 
@@ -37,3 +40,17 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
         dvc.discard(round_, round_.candidate_traces)
     pipelines.freeze(round_)
     history.close(workspace, round_, resolution_at_cutoff(workspace, round_).taught)
+    _announce(round_, workspace)
+
+
+def _announce(round_: Round, workspace: WorkspaceFolder) -> None:
+    verdict = VerdictRecord.read(round_.verdict)
+    message = f"Round {round_.number}. {verdict.summary}"
+    if verdict.promotes(round_.number):
+        notices.post(workspace, "model_promoted", f"{message} {how_good(workspace)[0]}")
+    if verdict.needs_approval:
+        notices.post(workspace, "approval_needed", message)
+    if verdict.regression:
+        notices.post(workspace, "model_worse", verdict.regression)
+    if said := on_labelers(round_):
+        notices.post(workspace, "labeler_worse", " ".join(said))

@@ -8,7 +8,8 @@ from deepstate.errors import some
 from deepstate.models.errors import Diverged, NotTrainableError
 from deepstate.models.opening import open_checked, placement, train_first
 from deepstate.stages.job import Job
-from deepstate.stages.merge import stored_lesson
+from deepstate.stages.loading import load_round
+from deepstate.stages.merge import stored_training_set
 from deepstate.workspace.layout import Base, Round
 from deepstate.workspace.records import Opening, Training
 
@@ -22,7 +23,8 @@ def first_model(job: Job[Base]) -> None:
         model = open_checked(options, schema, train)
     else:
         model = train_first(train, job.split("validation"), schema, options, job.seed, device)
-    if untested := sorted(set(model.classes) - set(job.split("test").table["label"])):
+    tested = set(job.split("test").table["label"])
+    if tested and (untested := sorted(set(model.classes) - tested)):
         log.warning("No test row is of class %s, so the gate cannot protect it.", some(untested))
     model.save(job.where.model)
     about = {"classes": model.classes, "rows": 0 if options.path else len(train)}
@@ -36,23 +38,22 @@ def retrain_model(job: Job[Round]) -> None:
         Training(rows=0, failure=said).write(round_.training)
         Training(rows=0, failure=said).write(round_.model / "failure.json")
         return
-    parent = job.model(round_.parent_model)
-    lesson = stored_lesson(job, parent)
-    about: dict[str, Any] = {"rows": len(lesson.rows), **placement(parent, device)}
+    loop, training_set = load_round(job), stored_training_set(job)
+    parent = loop.served.model
+    about: dict[str, Any] = {"rows": len(training_set.rows), **placement(parent, device)}
     try:
-        candidate, history = parent.trained(
-            lesson, job.settings.train, seed=job.seed, device=device
-        )
+        learnt, history = loop.learn(training_set)
     except (Diverged, NotTrainableError) as error:
         # The round goes on to a verdict, so that an unattended workspace is not stuck here.
         log.warning("%s", error)
         about["failure"] = str(error)
         Training(**about).write(round_.model / "failure.json")
     else:
+        candidate = learnt.model
         candidate.save(round_.model)
         added = candidate.classes[len(parent.classes) :]
         about |= {"classes": candidate.classes, "added_classes": added, "history": asdict(history)}
-        traffic = lesson.rows.take(lesson.rows.table["role"].isin(["pool", "guess"]))
+        traffic = training_set.rows.take(training_set.rows.table["role"].isin(["pool", "guess"]))
         if (share := candidate.unknown_words(traffic)) is not None:
             about["unknown_words"] = share
     Training(**about).write(round_.training)

@@ -102,6 +102,9 @@ class Catalog:
         places = self.locate(candidates)
         return fetch(self.root, places).assign(**{name: places[name] for name in places.columns})
 
+    def fetch(self, candidates: NDArray[Any]) -> Rows:
+        return fetch(self.root, self.locate(candidates))
+
     def locate(self, candidates: NDArray[Any]) -> pd.DataFrame:
         """The `folder`, `shard` and `row` at which each of these candidates is stored."""
         starts = np.cumsum([0, *(piece.size for piece in self.pieces)])

@@ -20,6 +20,7 @@ _PATHS = {
     "pool": ["path"],
     "data": ["labels_path"],
     "split": ["validation_path", "test_path"],
+    "gate": ["must_pass"],
     "model": ["path", "weights", "tokenizer", "vocabulary"],
 }
 

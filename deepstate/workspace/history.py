@@ -18,6 +18,8 @@ from deepstate.workspace.records import Cutoff, RoundRecord, Switch, Training, V
 from deepstate.workspace.stamps import json_hash, now
 from deepstate.workspace.versioning import pipelines
 
+_PROMOTIONS = ("promote", "approve")
+
 
 def rollbacks(workspace: WorkspaceFolder) -> list[Switch]:
     return Switch.read_all(workspace.root / layout.ROLLBACKS)
@@ -50,27 +52,55 @@ def promotions(workspace: WorkspaceFolder, model: int) -> list[Switch]:
     return [e for e in rollbacks(workspace) if e.kind == "promote" and e.to == model]
 
 
+def replaced_model(workspace: WorkspaceFolder) -> int | None:
+    """The model whose place the current one took when it was promoted."""
+    if not (current := current_model(workspace)):
+        return None
+    if by_hand := [e for e in rollbacks(workspace) if e.kind in _PROMOTIONS and e.to == current]:
+        return by_hand[-1].from_
+    return Cutoff.read(Round(workspace.root, current).cutoff).model
+
+
+def standing_verdict(workspace: WorkspaceFolder) -> VerdictRecord | None:
+    """The last round's verdict, unless a person has changed the model in service since."""
+    closed, switches = workspace.closed_rounds(), rollbacks(workspace)
+    if not closed or (switches and switches[-1].after_round == len(closed)):
+        return None
+    return VerdictRecord.read(closed[-1].verdict)
+
+
+def _awaits_approval(workspace: WorkspaceFolder, model: int) -> bool:
+    """Whether the gate found it better than the model that is in service now."""
+    current = current_model(workspace)
+    for round_ in workspace.closed_rounds()[max(model - 1, 0) :]:
+        verdict = VerdictRecord.read(round_.verdict)
+        if verdict.needs_approval and verdict.better == model:
+            return Cutoff.read(round_.cutoff).model == current
+    return False
+
+
 def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[str, Any]:
     """Make `to` current; by default the model that the current one replaced."""
-    if to is None:
-        if (current := current_model(workspace)) == 0:
-            raise InputError("The first model is current, so there is no promotion to undo.")
-        if overruled := promotions(workspace, current):
-            to = overruled[-1].from_
-        else:
-            to = Cutoff.read(Round(workspace.root, current).cutoff).model
+    if to is None and (to := replaced_model(workspace)) is None:
+        raise InputError("The first model is current, so there is no promotion to undo.")
     return _switch(workspace, "rollback", to, reason)
 
 
 def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, Any]:
-    """Make a candidate current that the gate rejected."""
+    """Make a candidate current that waits for approval, or that the gate did not promote."""
     round_ = Round(workspace.root, model)
+    if _awaits_approval(workspace, model):
+        return _switch(workspace, "approve", model, reason)
     if not reason.strip():
         raise InputError("Say why the gate is overruled, with --reason. It goes on the record.")
     if round_.closed and (failure := Training.read(round_.training).failure):
         raise InputError(f"Round {model} has no model to promote. {failure}")
     if check_model(workspace, model) != current_model(workspace) and (
-        not model or RoundRecord.read(round_.record).promoted
+        not model
+        or any(
+            VerdictRecord.read(r.verdict).promotes(r.number) == model
+            for r in workspace.closed_rounds()
+        )
     ):
         raise InputError(
             f"The gate did not reject model {model}. `deepstate rollback {model}` goes back to it."
@@ -79,7 +109,10 @@ def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, An
 
 
 def _switch(
-    workspace: WorkspaceFolder, kind: Literal["rollback", "promote"], to: int, reason: str
+    workspace: WorkspaceFolder,
+    kind: Literal["rollback", "promote", "approve"],
+    to: int,
+    reason: str,
 ) -> dict[str, Any]:
     if check_model(workspace, to) == (current := current_model(workspace)):
         raise InputError(f"Model {to} is already current.")
@@ -97,7 +130,7 @@ def _switch(
     event = event.model_copy(update={"hash": event.hash_after(earlier[-1] if earlier else None)})
     Switch.write_all(workspace.root / layout.ROLLBACKS, [*earlier, event])
     message = f"{event.by} put model {to} in the place of model {current} at {event.time}."
-    happened = "model_promoted" if kind == "promote" else "model_rolled_back"
+    happened = "model_promoted" if kind in _PROMOTIONS else "model_rolled_back"
     notices.post(workspace, happened, f"{message} {event.reason}".strip())
     return event.to_json()
 
@@ -121,13 +154,13 @@ def recorded_files(round_: Round) -> list[Path]:
 def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) -> None:
     """Freeze the round and, if its verdict says so, promote its model."""
     pipelines.freeze(round_)
-    promoted = VerdictRecord.read(round_.verdict).promoted
+    promoted = VerdictRecord.read(round_.verdict).promotes(round_.number)
     record = RoundRecord(
         format=layout.FORMAT,
         round=round_.number,
         closed=now(),
-        promoted=promoted,
-        current_model=round_.number if promoted else Cutoff.read(round_.cutoff).model,
+        promoted=promoted == round_.number,
+        current_model=promoted or Cutoff.read(round_.cutoff).model,
         labels=json_hash(labels),
         rollbacks=[event.hash for event in rollbacks(workspace)[-1:]],
         files={workspace.relative(path): file_hash(path) for path in recorded_files(round_)},

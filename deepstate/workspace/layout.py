@@ -85,6 +85,7 @@ class Round(Pipeline):
         self.predictions = folder / "predictions.parquet"
         self.confusion = folder / "confusion.csv"
         self.verdict = folder / "verdict.json"
+        self.changed = folder / "changed.parquet"
         self.measurement = folder / "measurement"
 
     def __str__(self) -> str:

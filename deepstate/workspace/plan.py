@@ -136,7 +136,14 @@ def _stale(dvc: Versions, where: Base | Round, stages: list[Stage]) -> Iterator[
 def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
     """The current model and the ledger's end. Stages read the ledger only up to here."""
     count, digest = workspace.ledger.head()
-    return {"model": history.current_model(workspace), "entries": count, "hash": digest}
+    verdict = history.standing_verdict(workspace)
+    return {
+        "model": history.current_model(workspace),
+        "waiting": verdict and verdict.undecided,
+        "replaced": history.replaced_model(workspace),
+        "entries": count,
+        "hash": digest,
+    }
 
 
 def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
@@ -204,7 +211,7 @@ def _withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
 def _may_go_on(workspace: WorkspaceFolder, round_: Round, *, proceed: bool) -> bool:
     name = batches.current_batch(round_) or ""
     resolution = workspace.resolution()
-    unanswered = not any(map(resolution.standing, resolution.rows(name)))
+    unanswered = not resolution.has_answers(name)
     if proceed and unanswered and (edited := edited_files(name, workspace.handoff)):
         raise InputError(
             f"The batch has no answers yet, but someone has worked on {some(edited)}. "

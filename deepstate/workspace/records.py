@@ -86,9 +86,15 @@ class Request(Record):
 
 
 class Position(Pin):
-    """The model in service and the ledger's end. Stages read the ledger only up to here."""
+    """The model in service and the ledger's end. Stages read the ledger only up to here.
+
+    `waiting` is a model that the gate has left undecided, and `replaced` the one that was in
+    service before.
+    """
 
     model: int
+    waiting: int | None = None
+    replaced: int | None = None
 
 
 class Opening(Position):
@@ -196,12 +202,30 @@ class Interval(Record):
 
 
 class VerdictRecord(Record):
-    """`verdict.json`: what the gate decided, and the changes in each metric that it saw."""
+    """`verdict.json`: what the gate decided, and the changes in each metric that it saw.
+
+    `promoted`, `outcome`, `mends` and `breaks` are about the round's own model. `better` and
+    `undecided` are the numbers of that one or of one that waited. `regression` says that the model
+    in service has proved worse than the one before.
+    """
 
     promoted: bool
     summary: str
     checks: list[CheckResult] = []
     changes: dict[str, Interval] | None = None
+    outcome: Literal["better", "worse", "undecided"] | None = None
+    mends: int | None = None
+    breaks: int | None = None
+    better: int | None = None
+    needs_approval: bool = False
+    undecided: int | None = None
+    regression: str | None = None
+
+    def promotes(self, round_: int) -> int | None:
+        """The model that goes into service when this round closes."""
+        if self.promoted:
+            return round_
+        return None if self.needs_approval else self.better
 
 
 class RoundRecord(Record):
@@ -228,7 +252,7 @@ class RoundRecord(Record):
 class Switch(Record):
     """An item of `data/rollbacks.json`. `hash` covers the rest, and the hash of the item before."""
 
-    kind: Literal["rollback", "promote"] | None = None
+    kind: Literal["rollback", "promote", "approve"] | None = None
     from_: int = Field(validation_alias="from", serialization_alias="from")
     to: int
     after_round: int

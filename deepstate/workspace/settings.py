@@ -1,7 +1,7 @@
 """Every setting of `params.yaml`. Most sections are defined beside the code that reads them."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -61,6 +61,16 @@ class NotifyOptions(Options):
         return webhook
 
 
+class ServingOptions(Options):
+    precision: float | None = Field(
+        None,
+        ge=0.5,
+        lt=1,
+        description="The share of its answers that the model must have right, such as 0.97. It "
+        "abstains on the rest. Empty answers every row.",
+    )
+
+
 class GitOptions(Options):
     commit: bool = Field(False, description="Commit the workspace's own files after each run.")
 
@@ -95,6 +105,9 @@ class Settings(Options):
     )
     train: TrainOptions = Field(default_factory=TrainOptions, description="Retraining.")
     gate: GateOptions = Field(default_factory=GateOptions, description="Promoting a new model.")
+    serving: ServingOptions = Field(
+        default_factory=ServingOptions, description='Saying "not sure".'
+    )
     notify: NotifyOptions = Field(default_factory=NotifyOptions, description="Telling people.")
     tracking: TrackingOptions = Field(
         default_factory=TrackingOptions, description="Logging rounds to MLflow."
@@ -119,6 +132,11 @@ class Settings(Options):
             raise ValueError("with no labeled rows, name two classes or more, with --classes A,B")
         return self
 
+    @property
+    def may_draw_splits(self) -> bool:
+        """Whether the labeled rows are new to model 0, so that some can be held out to judge by."""
+        return not (self.model.path and self.model.trained_on_labeled)
+
     def seed_of(self, round_: int) -> int:
         """Differs from round to round."""
         return (self.seed + 1_000_003 * round_) % 2**31
@@ -126,21 +144,3 @@ class Settings(Options):
     def taking(self, other: "Settings", *sections: str) -> "Settings":
         """These settings, with some sections taken from `other`."""
         return self.model_copy(update={name: getattr(other, name) for name in sections})
-
-
-AUTO = "auto"
-# What a workspace with a teacher starts with. A setting's own default is what stored ones get.
-TAUGHT: dict[str, Any] = {
-    "teacher": {"enabled": True, "encoder": AUTO},
-    "gate": {"evidence": "traffic", "min_gain": -0.1},
-}
-
-
-def with_teacher(values: dict[str, Any]) -> dict[str, Any]:
-    """These settings, over those of a new workspace, unless they turn the teacher off."""
-    own = {name: values.get(name) or {} for name in TAUGHT}
-    if not all(isinstance(section, dict) for section in own.values()):
-        return values
-    if own["teacher"].get("enabled") is False:
-        return values
-    return values | {name: TAUGHT[name] | own[name] for name in TAUGHT}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from deepstate._plugins import source_file
 from deepstate.workspace.encoders import encoder_folder
@@ -83,7 +82,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "split:split_labeled",
             "splitting them",
             deps=[base.labeled, base.validation("input")],
-            params=["split", "seed"],
+            params=["split", "model.path", "seed"],
             outs=[base.splits],
             notes=[base.validation("splits")],
         ),
@@ -123,9 +122,9 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
     strategy, teacher = settings.select.strategy, _teacher(round_, settings)
     features = Stage(
         "features",
-        "teaching:store_features",
+        "describe:store_features",
         "describing the rows for the teacher",
-        deps=[round_.opening, round_.pool, round_.variants, base.splits, *teacher.inputs],
+        deps=[round_.opening, round_.pool, round_.variants, base.splits, *teacher],
         params=["teacher", "select.budget", "seed"],
         outs=[round_.features],
     )
@@ -177,7 +176,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
             outs=[round_.traces, round_.candidate_traces],
             notes=[round_.drift],
         ),
-        *[features] * settings.teacher.enabled,
+        features,
         Stage(
             "select",
             "select:select_batch",
@@ -189,9 +188,10 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.pool,
                 round_.variants,
                 *_code(strategy if ":" in strategy else None),
-                *teacher.deps,
+                round_.features,
+                *teacher,
             ],
-            params=["select", "seed", *teacher.params, *["gate.evidence"] * bool(teacher.params)],
+            params=["select", "seed", "teacher", "metric"],
             outs=[round_.selection],
             notes=[round_.validation("selection")],
         ),
@@ -205,11 +205,7 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
     base = Base(round_.root)
     parent = round_.parent_model
     rows = [base.splits, base.variants, *_model_code(settings), round_.cutoff]
-    teacher, trains = _teacher(round_, settings), not round_.measures
-    taught = [round_.targets] * (
-        trains and settings.teacher.enabled and not settings.train.function
-    )
-    shaping = [*teacher.params, *["gate.evidence", "train.function"] * bool(teacher.params)]
+    teacher, targets = _teacher(round_, settings), [] if round_.measures else [round_.targets]
     return [
         Stage(
             "labels",
@@ -224,10 +220,18 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "merge",
             "merge:merge_rows",
             "gathering the rows to train on",
-            deps=[round_.labels, round_.pool, round_.variants, parent, *rows, *teacher.deps],
-            params=["select.free_budget", "train.mode", "train.replay", "seed", *shaping],
-            outs=[round_.manifest, *taught],
-            notes=[round_.validation("training")] * trains,
+            deps=[
+                round_.labels,
+                round_.pool,
+                round_.variants,
+                parent,
+                *rows,
+                round_.features,
+                *teacher,
+            ],
+            params=["train.function", "seed", "teacher", "metric"],
+            outs=[round_.manifest, *targets],
+            notes=[] if round_.measures else [round_.validation("training")],
         ),
         Stage(
             "retrain",
@@ -235,7 +239,7 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "retraining",
             deps=[
                 round_.manifest,
-                *taught,
+                *targets,
                 round_.classes,
                 parent,
                 *rows,
@@ -249,8 +253,7 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "evaluate",
             "evaluate:evaluate_round",
             "evaluating",
-            deps=[round_.model, parent, round_.labels, round_.selection, round_.traces, *rows],
-            params=["select", "seed"],
+            deps=[round_.model, parent, round_.labels, round_.selection, *rows],
             outs=[round_.predictions],
             metrics=[round_.metrics],
             plots=[round_.confusion],
@@ -260,13 +263,19 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
             "promote:judge_candidate",
             "comparing the two models",
             deps=[
-                round_.predictions,
+                round_.model,
+                round_.manifest,
                 round_.training,
                 round_.labels,
                 round_.selection,
-                *teacher.deps,
+                parent,
+                *rows,
+                *_files(base, settings.gate.must_pass),
+                round_.features,
+                *teacher,
             ],
-            params=["gate", *teacher.params],
+            params=["gate", "teacher", "metric"],
+            outs=[round_.changed],
             notes=[round_.verdict],
         ),
         Stage(
@@ -280,30 +289,20 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.selection,
                 parent,
                 *rows,
-                *teacher.deps,
+                round_.features,
+                *teacher,
             ],
-            params=["seed", *teacher.params],
+            params=["seed", "teacher", "metric"],
             outs=[round_.measurement],
         ),
     ]
 
 
-class _Teacher(NamedTuple):
-    """What a stage that asks the teacher depends on. `inputs` are what its features come from."""
-
-    inputs: list[Path]
-    deps: list[Path]
-    params: list[str]
-
-
-def _teacher(round_: Round, settings: Settings) -> _Teacher:
+def _teacher(round_: Round, settings: Settings) -> list[Path]:
+    """The encoder and the user's code that the teacher runs."""
     options = settings.teacher
-    if not options.enabled and settings.gate.evidence == "test":
-        return _Teacher([], [], [])
     encoder = encoder_folder(round_.root, options)
-    inputs = [*([encoder] if encoder else []), *_code(options.features)]
-    deps = [*[round_.features] * options.enabled, *inputs, *_code(options.function)]
-    return _Teacher(inputs, deps, ["teacher", "metric"])
+    return [*([encoder] if encoder else []), *_code(options.features, options.function)]
 
 
 def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:

@@ -18,7 +18,7 @@ from deepstate.curation.insights.new_classes import find_new_classes
 from deepstate.curation.insights.slices import Evidence, find_slices, least_size
 from deepstate.curation.insights.traits import traits_of
 from deepstate.curation.measure import UNKNOWN, Sample, Z, draw_sample, measure, refitted, sigmoid
-from deepstate.curation.metrics import emphasis
+from deepstate.curation.metrics import class_weights
 from deepstate.curation.options import MetricOptions
 from perf.insights.scenarios import unsure
 
@@ -232,7 +232,7 @@ def next_round(scenario, repeats, rng, benchmark):
         bought = scenario.pool[ids.get_indexer([row for row in asked if row not in played["held"]])]
         teacher = scenario.teacher(np.concatenate([first, bought]))
         free = scenario.features.take(scenario.pool[~ids.isin(asked)][:SEARCHED])
-        weights = emphasis(teacher.probabilities(free).mean(axis=0), scenario.classes, metric)
+        weights = class_weights(teacher.probabilities(free).mean(axis=0), scenario.classes, metric)
         curve = forecast.learning_curve(teacher, len(first) + np.arange(len(bought)), free, weights)
         ahead, gain = forecast.forecast(curve, len(batch)), gains["gain"][number]
         held = ahead.low <= gain <= ahead.high

@@ -1,111 +1,163 @@
+"""The gate, around models that only answer."""
+
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepstate.curation.gate.guard import judge_on_test_rows
-from deepstate.curation.gate.traffic import Traffic
+from deepstate.benchmark.field.rounds import answered, begin, one_labeler
+from deepstate.curation.data import Trained
+from deepstate.curation.gate.evidence import NO_LABEL, Evidence
+from deepstate.curation.gate.judge import weigh
 from deepstate.curation.gate.verdict import paired_change
-from deepstate.curation.judge import judge_on_traffic
 from deepstate.curation.measure import wilson
-from deepstate.curation.options import GateOptions
-from deepstate.reports.statistics import drift
+from deepstate.curation.round import Round
+from deepstate.datasets.content import make_rows
 from deepstate.workspace.params import parse_settings
-from deepstate.workspace.settings import with_teacher
-
-ROWS = 1000
+from tests.support.workspaces import WORDS, texts
 
 
-def predictions(wrong_before=(), wrong_after=()):
-    """Ten classes of 100 rows, followed by one variant of each row."""
-    places = np.arange(2 * ROWS)
-    label = pd.Series(places % ROWS // 100).astype(str)
-    return pd.DataFrame(
-        {
-            "label": label,
-            "parent": places % ROWS,
-            "clean": places < ROWS,
-            "before": label.mask(np.isin(places, wrong_before), "other"),
-            "after": label.mask(np.isin(places, wrong_after), "other"),
-        }
-    )
+def settings(**values):
+    paths = {"labeled": {"path": "."}, "pool": {"path": "."}, "augment": {"variants": 0}}
+    return parse_settings(paths | values, "test")
 
 
-MENDED = range(ROWS, 2 * ROWS, 3)
+def evidence(mended, broken, unlabeled=0, guess=0.0, rows=400):
+    """The models differ on the first rows, where the old one says "a" and the new one "b"."""
+    places = np.arange(rows)
+    labels = np.select([places < mended, places < mended + broken], [1, 0], NO_LABEL)
+    after = (places < mended + broken + unlabeled).astype(int)
+    trust = (labels != NO_LABEL).astype(float)
+    return Evidence(["a", "b"], after * 0, after, labels, trust, np.ones(rows), guess * after)
 
 
-def judge(*arguments):
-    return judge_on_test_rows(*arguments).to_json()
-
-
-def failed(verdict):
-    return [check["reason"] for check in verdict["checks"] if not check["passed"]]
-
-
-def test_a_better_model_is_promoted_and_an_equal_one_is_not():
-    assert judge(predictions(MENDED), GateOptions(), [])["promoted"]
-    assert not judge(predictions(), GateOptions(), [])["promoted"]
-
-
-def test_a_gain_on_variants_does_not_excuse_a_fall_on_clean_rows():
-    [reason] = failed(judge(predictions(MENDED, range(0, ROWS, 50)), GateOptions(), []))
-    assert reason.startswith("clean accuracy changes by -2.0")
-
-
-def test_one_class_may_not_pay_for_the_others():
-    [reason] = failed(judge(predictions(MENDED, range(1200, 1300)), GateOptions(), []))
-    assert reason.startswith('class "2"')
+@pytest.mark.parametrize(
+    ("found", "outcome"),
+    [
+        (evidence(20, 4), "better"),
+        (evidence(4, 20), "worse"),
+        (evidence(10, 10), "undecided"),
+        (evidence(0, 0), "undecided"),
+        (evidence(0, 0, unlabeled=40, guess=2), "better"),
+        (evidence(0, 0, unlabeled=40, guess=-1.5), "undecided"),
+        # Guesses never decide against labels.
+        (evidence(8, 1, unlabeled=25, guess=-2.5), "better"),
+        (evidence(1, 9, unlabeled=200, guess=2.5), "worse"),
+        (evidence(0, 3, unlabeled=200, guess=2.5), "undecided"),
+    ],
+)
+def test_the_three_verdicts(found, outcome):
+    assert weigh(found, settings(), 0)[0] == outcome
 
 
 def test_a_significant_gain_can_be_demanded():
-    slight = predictions([1001, 1102, 1203], [1304, 1405])
-    assert judge(slight, GateOptions(), [])["promoted"]
-    assert "too unsure" in failed(judge(slight, GateOptions(min_gain=0), []))[0]
-
-
-def test_a_new_class_needs_no_gain_but_keeps_to_the_limits():
-    assert judge(predictions(), GateOptions(), ["new"])["promoted"]
-    assert not judge(predictions([], range(0, ROWS, 20)), GateOptions(), ["new"])["promoted"]
-
-
-def on_traffic(wrong_before, wrong_after, test=None, labeled=20, rare=0, **values):
-    """400 rows of traffic, the first `rare` of class "b". The last `labeled` have labels."""
-    places = np.arange(400)
-    truth = (places < rare).astype(int)
-    before, after = (truth ^ np.isin(places, wrong) for wrong in (wrong_before, wrong_after))
-    known = places >= 400 - labeled
-    traffic = Traffic(["a", "b"], np.eye(2)[truth], known, np.ones(400), before, after, truth)
-    paths = {"labeled": {"path": "."}, "pool": {"path": "."}}
-    settings = parse_settings(with_teacher(paths | values), "test")
-    return judge_on_traffic(traffic, predictions() if test is None else test, settings, 0)
-
-
-def test_traffic_decides_though_the_test_rows_show_nothing():
-    better = on_traffic(range(40), range(8))
-    assert better.promoted and better.changes["traffic"].mean == pytest.approx(0.08)
-    assert 'It gains most on "a"' in better.summary
-    assert not on_traffic(range(8), range(40), predictions(MENDED)).promoted
-
-
-def test_a_gain_on_traffic_excuses_only_as_much_forgetting():
-    forgetful = predictions([], range(0, ROWS, 10))
-    assert on_traffic(range(80), [], forgetful).promoted
-    [reason] = failed(on_traffic(range(8), [], forgetful).to_json())
-    assert "a clear fall of more than 3.0 points" in reason
+    slight = evidence(7, 3)
+    assert weigh(slight, settings(), 0)[0] == "better"
+    assert weigh(slight, settings(gate={"min_gain": 0}), 0)[0] == "undecided"
 
 
 def test_the_gate_follows_the_metric():
-    finds_the_rare = {"wrong_before": range(12), "wrong_after": range(100, 116), "rare": 12}
-    assert not on_traffic(**finds_the_rare).promoted
-    assert on_traffic(**finds_the_rare, metric="macro_f1").promoted
-    assert on_traffic(**finds_the_rare, metric={"name": "recall", "classes": ["b"]}).promoted
+    places = np.arange(400)
+    labels, after = (places < 12).astype(int), (places < 40).astype(int)
+    found = Evidence(["a", "b"], labels * 0, after, labels, np.ones(400), np.ones(400))
+    assert weigh(found, settings(), 0)[0] == "worse"
+    assert weigh(found, settings(metric="macro_f1"), 0)[0] == "better"
+    assert weigh(found, settings(metric={"name": "recall", "classes": ["b"]}), 0)[0] == "better"
 
 
-def test_with_no_test_rows_it_judges_once_there_are_enough_labels():
-    none = predictions().head(0)
-    assert "cannot be judged yet" in on_traffic([], range(40), none, labeled=29).summary
-    assert not on_traffic([], range(40), none, labeled=30).promoted
+def test_a_model_three_points_worse_seldom_passes_whatever_the_guesses_say():
+    mended = np.random.default_rng(0).binomial(60, 0.35, size=40)
+    verdicts = [weigh(evidence(n, 60 - n, rows=600, guess=1), settings(), 0)[0] for n in mended]
+    assert verdicts.count("better") <= 2
+
+
+@dataclass
+class Answering:
+    """Gives each text the class that it was told."""
+
+    told: dict
+    classes = list(WORDS)  # noqa: RUF012
+
+    def predict(self, rows, device="auto"):
+        labels = rows.table["text"].map(self.told).to_numpy(object)
+        return 0.05 + 0.85 * (labels[:, None] == np.array(self.classes, object))
+
+
+FIRST, POOL = texts(450, 0, "l"), texts(600, 1, "p")
+TRUTH = {text: label for _, text, label in FIRST + POOL}
+
+
+def wrong_on(share, number, labels=()):
+    """A model whose errors are among those of any model that has more of them."""
+    told = {
+        text: list(WORDS)[list(WORDS).index(label) - (n * 7 % 100 < 100 * share)]
+        for n, (text, label) in enumerate(TRUTH.items())
+    }
+    return Trained(number, Answering(told), dict(labels))
+
+
+def round_around(share, **values):
+    ids, content, truth = zip(*POOL, strict=True)
+    _, known, labels = zip(*FIRST, strict=True)
+    rows = make_rows("text", known, label=labels), make_rows("text", content, id=ids)
+    start = begin(*rows, settings(**values), model=wrong_on(share, 0).model)
+    batch = pd.DataFrame({"id": ids[:20], "purpose": ["random"] * 4 + ["strategy"] * 16})
+    data = answered(start, batch, one_labeler(dict(zip(ids, truth, strict=True))))
+    return Round(2, start.served, data, settings(**values))
+
+
+def test_test_rows_count_in_full_where_traffic_is_like_them():
+    round_ = round_around(0.2)
+    verdict = round_.judge(wrong_on(0.1, 2))
+    assert round_.view.likeness > 0.8 and verdict.promoted
+    assert verdict.candidate.broken == 0 < verdict.candidate.mended
+    assert f"mends {verdict.candidate.mended} and breaks 0" in verdict.summary
+    assert round_.judge(wrong_on(0.3, 2)).candidate.outcome == "worse"
+
+
+def test_the_batch_under_judgment_shapes_no_guess():
+    round_, candidate = round_around(0.2), wrong_on(0.25, 2)
+    picked = round_.data.answers.iloc[4:].assign(label="music")
+    spoiled = replace(
+        round_.data,
+        labels={**round_.data.labels, **dict.fromkeys(picked["id"], "music")},
+        answers=pd.concat([round_.data.answers.iloc[:4], picked]),
+    )
+    guesses = [
+        one._contest(one.served, candidate)._guesses()
+        for one in (round_, replace(round_, data=spoiled))
+    ]
+    np.testing.assert_array_equal(*guesses)
+
+
+def test_a_model_that_breaks_a_row_that_must_pass_is_refused():
+    round_, candidate = round_around(0.2), wrong_on(0.05, 2)
+    text = next(text for text, label in TRUTH.items() if round_.served.model.told[text] == label)
+    rows = make_rows("text", [text], label=[TRUTH[text]])
+    assert round_.judge(candidate, must_pass=rows).promoted
+    candidate.model.told[text] = next(name for name in WORDS if name != TRUTH[text])
+    verdict = round_.judge(candidate, must_pass=rows)
+    assert not verdict.promoted and "breaks 1 of the 1 rows that must pass" in verdict.summary
+
+
+def test_a_better_model_waits_for_approval():
+    verdict = round_around(0.2, gate={"approval": True}).judge(wrong_on(0.1, 2))
+    assert (verdict.better, verdict.promotes) == (2, None)
+    assert "deepstate promote 2" in verdict.summary
+
+
+def test_a_waiting_model_is_promoted_when_the_new_one_fails():
+    verdict = round_around(0.2).judge("The loss is not finite.", waiting=wrong_on(0.1, 1))
+    assert (verdict.promoted, verdict.promotes) == (False, 1)
+
+
+def test_a_served_model_that_proves_worse_names_the_rollback():
+    round_ = round_around(0.3)
+    assert "deepstate rollback 5" in round_.judge(None, replaced=wrong_on(0.1, 5)).regression
+    assert round_.judge(None, replaced=wrong_on(0.4, 5)).regression is None
 
 
 @given(st.integers(1, 500), st.floats(0, 1))
@@ -121,13 +173,3 @@ def test_the_paired_interval_covers_the_truth():
     draws = rng.choice([-1, 0, 1], size=(2000, 200), p=[0.02, 0.93, 0.05])
     covered = [(c := paired_change(gains, 0.95)).low <= 0.03 <= c.high for gains in draws]
     assert 0.94 <= np.mean(covered) <= 0.98
-
-
-def test_drift_is_seen_when_there_is_some():
-    rng = np.random.default_rng(0)
-
-    def outputs(top):
-        return rng.integers(0, 3, 800), rng.uniform(0.4, top, 800)
-
-    assert not drift(outputs(1), outputs(1), list("abc"))["drifted"]
-    assert drift(outputs(1), outputs(0.8), list("abc"))["drifted"]

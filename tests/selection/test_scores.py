@@ -65,7 +65,7 @@ def test_the_metrics():
 
 def test_the_settings_keep_counts_and_shares_apart():
     assert [type(SelectOptions(budget=b).budget) for b in (1, 1.0)] == [int, float]
-    assert SelectOptions(free_budget=0, strategy="mine:score").free_budget == 0
-    for bad in ({"budget": 1.5}, {"budget": 0}, {"free_budget": -1}, {"strategy": "best"}):
+    assert SelectOptions(strategy="mine:score").strategy == "mine:score"
+    for bad in ({"budget": 1.5}, {"budget": 0}, {"strategy": "best"}):
         with pytest.raises(ValidationError):
             SelectOptions(**bad)

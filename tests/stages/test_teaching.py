@@ -11,19 +11,18 @@ from keras import layers
 
 from deepstate import Workspace
 from deepstate.benchmark.field.comparison import read_scenario
-from deepstate.benchmark.field.rounds import begin, play
+from deepstate.benchmark.field.rounds import begin, one_labeler, play
+from deepstate.stages.promote import verdict_record
 from deepstate.workspace.params import read_settings
 from tests.conftest import run_cli
 from tests.support.workspaces import Driver, image_data, text_data, write_csv
-
-TAUGHT = ("teacher.enabled=true", "teacher.encoder=null", "select.strategy=auto")
 
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     root = tmp_path_factory.mktemp("taught") / "workspace"
     data = text_data(root / "input", pool=400)
-    user = Driver.init(run_cli, root, data, *TAUGHT, "model.epochs=1", "train.epochs=6")
+    user = Driver.init(run_cli, root, data, "model.epochs=1", "train.epochs=6")
     user.round(), user.round()
     return user
 
@@ -42,10 +41,14 @@ def test_rounds_in_memory_pick_and_judge_as_the_workspace_does(played, tmp_path)
     truth = write_csv(tmp_path / "truth.csv", ["id", "label"], played.truth.items())
     labeled = inputs / "labeled.csv"
     scenario = read_scenario(labeled, inputs / "pool", truth, labeled, settings)
-    model, data = begin(scenario.labeled, scenario.pool, settings)
-    for number, round_ in enumerate(islice(play(model, data, scenario.truth, settings), 2), 1):
+    start = begin(scenario.labeled, scenario.pool, settings)
+    for number, round_ in enumerate(
+        islice(play(start, one_labeler(scenario.truth), settings), 2), 1
+    ):
         assert round_.ids == table(played, f"000{number}/selection/picks.parquet")["id"].tolist()
-        assert round_.verdict.to_json() == played.read(f"rounds/000{number}/verdict.json")
+        assert verdict_record(round_.verdict).to_json() == played.read(
+            f"rounds/000{number}/verdict.json"
+        )
     assert played.read("rounds/0001/verdict.json")["promoted"]
 
 
@@ -56,7 +59,9 @@ def test_a_guess_is_never_a_label_and_held_out_rows_never_train(played):
     assert guessed["label"].isna().all() and guessed["guess"].notna().all()
     assert 280 < guessed["origin"].nunique() < 350  # All but the labeled rows and the probe.
     assert picks["held"].sum() == 4
-    assert set(picks["id"]) & set(manifest["origin"]) == set(picks["id"][~picks["held"]])
+    assert set(picks["id"]) & set(manifest["origin"]) == set(
+        picks["id"][picks["purpose"] == "strategy"]
+    )
     assert set(Workspace(played.root).labels()["id"]) == set(picks["id"])
 
 
@@ -65,7 +70,6 @@ def test_a_taught_round_replays(played):
 
 
 def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
-    model = taught.status()["model"]
     taught("run")
     taught("run", "--measure", "30")  # It replaces the batch that nobody has begun.
     measured = set(taught.ids())
@@ -75,7 +79,7 @@ def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
     taught.answer()
     taught("run")
     status = taught.status()
-    assert (status["model"], status["state"]) == (model, "done")
+    assert status["state"] == "done" and status["model"] < 3
     assert status["field_error"]["labels"] >= 30
     taught.round()
     assert measured.isdisjoint(table(taught, "0004/manifest.parquet")["origin"])
@@ -95,7 +99,7 @@ def test_a_workspace_starts_with_no_labels(tmp_path):
     assert set(answers.values()) == set(classes)
     workspace.label(answers)
     status = workspace.run()
-    assert status.model == 1 and "cannot be judged yet" in status.message
+    assert status.model == 1 and "is promoted: on traffic" in status.message
     guesses = workspace.predict(pool / "first.csv")
     assert np.mean(guesses["label"].to_numpy() == list(truth.values())) > 0.7
     user = Driver(run_cli, workspace.path, truth)
@@ -122,10 +126,12 @@ def test_a_model_of_ones_own_starts_with_no_labels(tmp_path):
 def test_a_stored_workspace_gets_a_teacher_when_asked(released):
     user = released("text-rolled-back")
     path = user.root / "params.yaml"
+    user.set("teacher.enabled", False), user.set("gate.min_gain", 0)
     path.write_text(f"# Mine.\n{path.read_text()}")
-    assert not read_settings(path).teacher.enabled
     user("teacher", "--no-download")
-    assert path.read_text().startswith("# Mine.") and read_settings(path).gate.evidence == "traffic"
+    settings = read_settings(path)
+    assert path.read_text().startswith("# Mine.")
+    assert settings.teacher.enabled and settings.gate.min_gain == 0
 
 
 def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):

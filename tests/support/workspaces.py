@@ -22,12 +22,12 @@ WORDS = {
     "weather": ["rain", "sunny", "forecast", "cold", "storm", "wind", "snow", "cloud"],
 }
 FILLER = ["please", "the", "today", "some", "for", "me", "now", "a", "what", "about"]
+# The real defaults, but for a small model and no download.
 QUICK = (
     "model.units=16",
     "model.epochs=4",
     "train.epochs=3",
-    "select.strategy=deepstate",
-    "teacher.enabled=false",
+    "teacher.encoder=null",
 )
 # For commands run as programs: `dvc repro` must find `deepstate`.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

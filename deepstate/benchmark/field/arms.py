@@ -9,19 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json, write_json
 from deepstate.benchmark.field import rivals
 from deepstate.benchmark.field.comparison import Scenario, curve, outcome, scores
-from deepstate.benchmark.field.rounds import Picker, answered, begin, finish, play
+from deepstate.benchmark.field.rounds import (
+    Picker,
+    Played,
+    begin,
+    finish,
+    next_batch,
+    one_labeler,
+    play,
+)
 from deepstate.benchmark.field.scenarios import TEAMS
 from deepstate.benchmark.store import write_csv
-from deepstate.curation.data import Data
 from deepstate.curation.features.space import Featurizer
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.opening import load_classifier
-from deepstate.models.protocol import Model
 from deepstate.workspace.params import parse_settings
-from deepstate.workspace.settings import Settings, with_teacher
+from deepstate.workspace.settings import Settings
 
 ROUNDS = 3
 _CARELESS_SHARE = 0.4
@@ -78,69 +83,53 @@ class Trial:
 
     def run(self, arm: str) -> None:
         """Play an arm, and write a line for model 0 and for each candidate."""
-        scenario, settings, (model, data) = self._scenario, self._settings(arm), self._start
+        scenario, settings, start = self._scenario, self._settings(arm), self._start
+        votes = one_labeler(scenario.truth)
         if arm == "no-download":
-            data = replace(data, vectors=lambda: None)
+            start = replace(start, data=replace(start.data, vectors=lambda: None))
         lines: Iterable[dict[str, Any]]
         if arm == "whole-pool":
-            data = answered(data, {row: scenario.truth[row] for row in data.pool.ids}, [])
-            candidate = finish(model, data, settings, settings.seed_of(1), set()).candidate
-            line = scores(candidate or model, scenario, settings)
-            lines = [{"round": ROUNDS, "labels": len(data.labels), **line}]
+            batch = pd.DataFrame({"id": start.data.pool.ids, "purpose": "request"})
+            model = (finish(start, batch, votes, settings).candidate or start.served).model
+            lines = [{"round": ROUNDS, "labels": len(batch), **scores(model, scenario, settings)}]
         elif arm == "spoiled":
-            lines = self._spoiled(settings)
+            lines = self._spoiled(next(play(start, votes, settings)), settings)
         else:
-            rounds = play(
-                *(model, data, scenario.truth, settings),
-                picker=ARMS[arm].picker,
-                gate=arm != "no-gate",
-            )
-            lines = curve(
-                model,
-                self._kept(rounds) if arm == "default" else rounds,
-                scenario,
-                settings,
-                ROUNDS,
-            )
+            rounds = play(start, votes, settings, picker=ARMS[arm].picker, gate=arm != "no-gate")
+            lines = curve(start, rounds, scenario, settings, ROUNDS)
         write_csv(self.path(arm), pd.DataFrame(list(lines)).assign(seed=self.seed))
 
-    def _kept(self, rounds: Iterator[Any]) -> Iterator[Any]:
-        """Pass the rounds on, and keep the start of round 2 for `_spoiled`."""
-        first = next(rounds)
-        first.model.save(self._cache / "round-1")
-        yield first
-        second = next(rounds)
-        state = {"first": first.ids, "second": second.ids, "held": list(second.data.held)}
-        write_json(self._cache / "round-2.json", state)
-        yield second
-        yield from rounds
-
-    def _spoiled(self, settings: Settings) -> Iterator[dict[str, Any]]:
-        """Round 2 of the default arm again, each time with something gone wrong."""
-        if not (self._cache / "round-2.json").is_file():
-            self.run("default")
-        state, truth = read_json(self._cache / "round-2.json"), self._scenario.truth
-        model, rng = load_classifier(self._cache / "round-1"), np.random.default_rng(self.seed)
-        data = answered(self._start[1], {row: truth[row] for row in state["first"]}, state["held"])
-        right = np.array([truth[row] for row in state["second"]])
+    def _spoiled(self, first: Played, settings: Settings) -> Iterator[dict[str, Any]]:
+        """Round 2 several times, each with something gone wrong."""
+        batch, rng = next_batch(first, settings), np.random.default_rng(self.seed)
+        right = batch["id"].map(self._scenario.truth.get)
         careless = rng.random(len(right)) < _CARELESS_SHARE
+        commonest = right.value_counts().index[:2]
         wild = settings.train.model_copy(update={"learning_rate": 1.0, "epochs": 1})
         faults = {
             "shuffled": (rng.permutation(right), settings),
-            "careless": (np.where(careless, rng.choice(data.classes, len(right)), right), settings),
+            "careless": (
+                right.mask(careless, rng.choice(first.data.classes, len(right))),
+                settings,
+            ),
+            "swapped": (
+                right.replace(dict(zip(commonest, commonest[::-1], strict=True))),
+                settings,
+            ),
             "diverged": (right, settings.model_copy(update={"train": wild})),
         }
-        served = scores(model, self._scenario, settings)
         for fault, (labels, own) in faults.items():
-            spoiled = answered(data, dict(zip(state["second"], labels.tolist(), strict=True)), [])
-            played = finish(model, spoiled, own, settings.seed_of(2), set(labels.tolist()))
-            yield {"fault": fault, "round": 2, **outcome(played, served, self._scenario, settings)}
+            votes = one_labeler(dict(zip(batch["id"], labels, strict=True)))
+            played = finish(first, batch, votes, own)
+            yield {"fault": fault, "round": 2, **outcome(first, played, self._scenario, settings)}
 
     def _settings(self, arm: str) -> Settings:
         team = TEAMS[self.team]
         given = {"labeled": {"path": "."}, "pool": {"path": "."}, "select": {"budget": team.budget}}
-        values = with_teacher(given | {"seed": self.seed, "metric": team.metric})
-        changed = {name: values[name] | dict(own) for name, own in ARMS[arm].settings.items()}
+        values: dict[str, Any] = given | {"seed": self.seed, "metric": team.metric}
+        changed = {
+            name: {**values.get(name, {}), **own} for name, own in ARMS[arm].settings.items()
+        }
         return parse_settings(values | changed, "the benchmark")
 
     @property
@@ -152,12 +141,10 @@ class Trial:
         return TEAMS[self.team].scenario(self.data_dir, self.seed)
 
     @cached_property
-    def _start(self) -> tuple[Model, Data]:
+    def _start(self) -> Played:
         scenario, folder = self._scenario, self._cache / "model-0"
         kept = load_classifier(folder) if (folder / "classifier.json").is_file() else None
         vectors = self.vectors if scenario.pool.kind == "text" else None
-        model, data = begin(
-            scenario.labeled, scenario.pool, self._settings("default"), vectors, kept
-        )
-        model.save(folder)
-        return model, data
+        start = begin(scenario.labeled, scenario.pool, self._settings("default"), vectors, kept)
+        start.served.model.save(folder)
+        return start

@@ -13,11 +13,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from deepstate.benchmark import plots
-from deepstate.benchmark.field.rounds import Played, begin, play, remembering
+from deepstate.benchmark.field.rounds import Played, begin, one_labeler, play, remembering
 from deepstate.benchmark.store import write_csv
 from deepstate.benchmark.summary import interval
 from deepstate.curation.features.sentences import sentence_features
-from deepstate.curation.gate.guard import guesses_of
+from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.metrics import score_guesses
 from deepstate.curation.options import MetricOptions
 from deepstate.datasets.classes import label_key, labels_in, match_label, usual_spellings
@@ -30,7 +30,7 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
-from deepstate.models.protocol import Model
+from deepstate.models.model import Model
 from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -116,38 +116,35 @@ def read_truth(
 
 def scores(model: Model, scenario: Scenario, settings: Settings) -> dict[str, float]:
     """On the future rows. `score` is the metric of the settings."""
-    labels, guesses = scenario.future.table["label"], guesses_of(model, scenario.future)
+    labels, guesses = scenario.future.table["label"], predicted_classes(model, scenario.future)
     metrics = {name: MetricOptions.model_validate(name) for name in ("accuracy", "macro_f1")}
     metrics["score"] = settings.metric
     return {name: score_guesses(labels, guesses, metric) for name, metric in metrics.items()}
 
 
-def outcome(
-    played: Played, before: dict[str, float], scenario: Scenario, settings: Settings
-) -> dict[str, Any]:
+def outcome(last: Played, played: Played, scenario: Scenario, settings: Settings) -> dict[str, Any]:
     """The scores of the model in service after a round, and the real and judged gain."""
-    own = played.candidate and scores(played.candidate, scenario, settings)
-    estimate = played.verdict.changes.get("traffic")
-    return {
-        "labels": len(played.data.labels),
-        **(own if own and played.model is played.candidate else before),
-        "promoted": played.verdict.promoted,
-        "gain": own and own["score"] - before["score"],
-        "judged_gain": estimate and estimate.mean,
-    }
+    line: dict[str, Any] = {"labels": len(played.data.answers), "model": played.served.number}
+    line |= scores(played.served.model, scenario, settings)
+    if judged := played.verdict and played.verdict.candidate:
+        line |= {"promoted": played.served is played.candidate, "outcome": judged.outcome}
+    if played.candidate and judged:
+        old, new = (
+            scores(one.model, scenario, settings) for one in (last.served, played.candidate)
+        )
+        line |= {"gain": new["score"] - old["score"], "judged_gain": judged.changes["traffic"].mean}
+    return line
 
 
 def curve(
-    model: Model, rounds: Iterator[Played], scenario: Scenario, settings: Settings, count: int
+    last: Played, rounds: Iterator[Played], scenario: Scenario, settings: Settings, count: int
 ) -> Iterator[dict[str, Any]]:
     """A line for model 0, and for each of so many rounds."""
-    served = scores(model, scenario, settings)
-    yield {"round": 0, "labels": 0, **served}
-    for number, played in enumerate(islice(rounds, count), 1):
-        line = outcome(played, served, scenario, settings)
-        served = {name: line[name] for name in served}
-        log.info("  round %d: %s %.3f", number, settings.metric, served["score"])
-        yield {"round": number, **line}
+    yield {"round": 0, "labels": 0, **scores(last.served.model, scenario, settings)}
+    for played in islice(rounds, count):
+        line, last = outcome(last, played, scenario, settings), played
+        log.info("  round %d: %s %.3f", played.number, settings.metric, line["score"])
+        yield {"round": played.number, **line}
 
 
 def compare_rounds(
@@ -165,15 +162,16 @@ def compare_rounds(
     Under one seed, all strategies start from the same splits and model 0.
     """
     lines, vectors = [], remembering(sentence_features(encoder)) if encoder else None
+    votes = one_labeler(scenario.truth)
     for seed in range(settings.seed, settings.seed + seeds):
         seeded = settings.model_copy(update={"seed": seed})
         log.info("Seed %d: model 0", seed)
-        model, data = begin(scenario.labeled, scenario.pool, seeded, vectors)
+        start = begin(scenario.labeled, scenario.pool, seeded, vectors)
         for name in strategies:
             log.info("Seed %d: %s", seed, name)
             select = seeded.select.model_copy(update={"strategy": name})
-            played = play(model, data, scenario.truth, seeded.model_copy(update={"select": select}))
-            own = curve(model, played, scenario, seeded, rounds)
+            played = play(start, votes, seeded.model_copy(update={"select": select}))
+            own = curve(start, played, scenario, seeded, rounds)
             lines += [{"strategy": name, "seed": seed, **line} for line in own]
             write_csv(out / "compare.csv", pd.DataFrame(lines))
     runs = pd.DataFrame(lines)

@@ -1,6 +1,6 @@
 """Play the loop as a workspace does, with no files. The same seed gives the same rounds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -10,25 +10,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.augment.variants import augment, for_held_out
-from deepstate.curation.data import Data
+from deepstate.curation.data import ANSWER_COLUMNS, Data, Trained
 from deepstate.curation.features.space import Featurizer, featurizer, reference_rows
-from deepstate.curation.gate.verdict import Verdict, failure
-from deepstate.curation.judge import judge
-from deepstate.curation.learn import is_taught, learn
-from deepstate.curation.pick import Batch, pick, takes_advice
-from deepstate.curation.study import Study, study
+from deepstate.curation.gate.verdict import Verdict
+from deepstate.curation.pick import PoolTraces
+from deepstate.curation.round import Round
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import describe
-from deepstate.datasets.splits import SPLITS, assign_splits
+from deepstate.datasets.splits import SPLITS, split_rows
 from deepstate.models.errors import Diverged, NotTrainableError, UntraceableError
+from deepstate.models.model import Model
 from deepstate.models.opening import open_checked, train_first
-from deepstate.models.protocol import Model
-from deepstate.selection.request import Candidates, Labeled
 from deepstate.selection.traces import ARRAYS, Traces, halved
 from deepstate.workspace.settings import Settings
 
-# From the model, the data, the numbers of the free pool rows and a count, to so many of those.
-Picker = Callable[[Model, Data, NDArray[Any], int, Settings], NDArray[Any]]
+# From the numbers of the free pool rows and a count, to so many of those.
+Picker = Callable[[Round, NDArray[Any], int], NDArray[Any]]
+# For each id, who answers and what they say: the first time that it is asked for, the second, ...
+Votes = Mapping[str, Sequence[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,17 @@ class HeldPool:
 
 @dataclass(frozen=True)
 class Played:
-    """A round. `data` has its labels, and `model` is the one in service after it."""
+    """Where things stand after a round. `asked` has the ids of all batches, `ids` of its own."""
 
-    ids: list[str]
+    number: int
     data: Data
-    study: Study | None
-    candidate: Model | None
-    verdict: Verdict
-    model: Model
+    served: Trained
+    replaced: Trained | None = None
+    waiting: Trained | None = None
+    asked: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    candidate: Trained | None = None
+    verdict: Verdict | None = None
 
 
 def begin(
@@ -72,8 +75,8 @@ def begin(
     settings: Settings,
     vectors: Featurizer | None = None,
     model: Model | None = None,
-) -> tuple[Model, Data]:
-    """Model 0, unless it is given, and the data before any label is bought.
+) -> Played:
+    """Round 0: model 0, unless it is given, and the data before any label is bought.
 
     `vectors` replaces our own features.
     """
@@ -84,15 +87,15 @@ def begin(
         schema = replace(schema, classes=tuple(settings.model.classes or ()))
     else:
         labeled = labeled.take(~labeled.table["id"].duplicated())
-        splits = assign_splits(labeled.table, settings.split, seed)
-        parts = {name: labeled.take(splits == name) for name in SPLITS}
-        pool = pool.take(~pool.table["digest"].isin(labeled.table["digest"]))
-    pool = pool.take(~pool.table["digest"].duplicated())
+        labeled = split_rows(labeled, settings.split, seed)
+        parts = {name: labeled.take(labeled.table["split"] == name) for name in SPLITS}
+        pool = pool.take(~content_keys(pool.table).isin(content_keys(labeled.table)))
+    pool = pool.take(~content_keys(pool.table).duplicated())
 
     @cache
     def split(name: str, *, variants: bool = False) -> Rows:
         rows, options = parts[name], settings.augment
-        if not variants or cold:
+        if not variants or not len(rows):
             return rows
         options = options if name == "train" else for_held_out(options, len(rows))
         return concat([rows, augment(rows, options, seed=seed, schema=schema)])
@@ -108,7 +111,8 @@ def begin(
     remembered = own and remembering(own)
     variants = augment(pool, settings.augment, seed=seed, schema=schema)
     held = HeldPool(concat([pool, variants]), len(pool))
-    return model, Data(split, held, model.classes, vectors=lambda: remembered)
+    data = Data(split, held, model.classes, vectors=lambda: remembered)
+    return Played(0, data, Trained.on(0, model, parts["train"].table))
 
 
 def remembering(compute: Featurizer) -> Featurizer:
@@ -125,104 +129,99 @@ def remembering(compute: Featurizer) -> Featurizer:
     return vectors
 
 
+def one_labeler(truth: Mapping[str, str]) -> Votes:
+    return {row: [("simulated", label)] for row, label in truth.items()}
+
+
 def play(
-    model: Model,
-    data: Data,
-    truth: Mapping[str, str],
+    last: Played,
+    votes: Votes,
     settings: Settings,
     *,
     picker: Picker | None = None,
     gate: bool = True,
 ) -> Iterator[Played]:
-    """Round after round, until the pool is used up. A row that `truth` lacks gets no answer.
+    """Round after round, until the pool is used up. A row with no vote left gets no answer.
 
     A `picker` takes the place of the strategy. With no `gate`, every candidate goes into service.
     """
-    ids, asked = data.pool.ids, set(data.labels)
-    for number in range(1, len(ids) + 1):
-        seed = settings.seed_of(number)
-        if not (free := ~ids.isin(asked).to_numpy()).any():
-            return
-        batch = next_batch(model, data, free, settings, seed)
-        numbers, own = data.pool.parents[batch.selection.indices], ~batch.sampled
-        if picker:
-            others = np.setdiff1d(np.flatnonzero(free), numbers[~own])
-            numbers[own] = picker(model, data, others, int(own.sum()), settings)
-        picked = ids.iloc[numbers]
-        asked.update(picked)
-        answers = {row: truth[row] for row in picked if row in truth}
-        held = picked[batch.sampled & (settings.gate.evidence == "traffic")]
-        data = answered(data, answers, held.tolist())
-        played = finish(model, data, settings, seed, set(answers.values()))
-        model = played.model if gate else played.candidate or model
-        yield replace(played, ids=picked.tolist(), model=model)
+    while not last.data.pool.ids.isin(last.asked).all():
+        last = finish(last, next_batch(last, settings, picker), votes, settings)
+        if not gate and last.candidate:
+            last = replace(last, served=last.candidate, waiting=None)
+        yield last
 
 
-def answered(data: Data, answers: Mapping[str, str], held: list[str]) -> Data:
-    """The data with these labels, and any class that they bring."""
+def next_batch(last: Played, settings: Settings, picker: Picker | None = None) -> pd.DataFrame:
+    """The `id` and `purpose` of each row."""
+    round_, pool = Round(last.number + 1, last.served, last.data, settings), last.data.pool
+    free = ~pool.ids.isin(last.asked).to_numpy()
+    picks = round_.pick(_traces(round_), free, waiting=last.waiting).picks
+    numbers, own = pool.parents[picks["candidate"]], (picks["purpose"] == "strategy").to_numpy()
+    if picker:
+        others = np.setdiff1d(np.flatnonzero(free), numbers[~own])
+        numbers[own] = picker(round_, others, int(own.sum()))
+    return picks.assign(id=pool.ids.iloc[numbers].to_numpy())
+
+
+def answered(last: Played, batch: pd.DataFrame, votes: Votes) -> Data:
+    """The data with the batch's answers, and any class that they bring."""
+    data, given = last.data, last.data.answers["id"].value_counts()
+    lines = [
+        (row, *vote, last.number + 1)
+        for row in batch["id"]
+        for vote in votes.get(row, ())[given.get(row, 0) :][:1]
+    ]
+    answers = pd.DataFrame([*data.answers.itertuples(index=False), *lines], columns=ANSWER_COLUMNS)
     return replace(
         data,
-        classes=list(dict.fromkeys([*data.classes, *sorted(answers.values())])),
-        labels={**data.labels, **answers},
-        held={**data.held, **dict.fromkeys(held, 1.0)},
+        classes=list(dict.fromkeys([*data.classes, *sorted(answers["label"])])),
+        labels=dict(answers.drop_duplicates("id")[["id", "label"]].itertuples(index=False)),
+        answers=answers,
+        held_out={**data.held_out, **dict.fromkeys(batch["id"][batch["purpose"] == "random"], 1.0)},
     )
 
 
-def finish(model: Model, data: Data, settings: Settings, seed: int, answers: set[str]) -> Played:
-    """Learn and judge. `answers` are the classes of the latest labels."""
-    on_traffic = settings.gate.evidence == "traffic"
-    view = study(model, data, settings) if on_traffic or is_taught(settings) else None
+def finish(last: Played, batch: pd.DataFrame, votes: Votes, settings: Settings) -> Played:
+    """Have the batch answered, learn and judge."""
+    data = answered(last, batch, votes)
+    judging = dict.fromkeys(batch["id"][batch["purpose"] == "judging"], 1.0)
+    held_out = {**data.held_out, **judging}
+    round_ = Round(last.number + 1, last.served, replace(data, held_out=held_out), settings)
+    candidate: Trained | str
     try:
-        candidate, _ = learn(
-            model, data, settings, seed=seed, study=view if is_taught(settings) else None
-        )
+        candidate = round_.learn(round_.training_set())[0]
     except (Diverged, NotTrainableError) as error:
-        return Played([], data, view, None, failure(str(error)), model)
-    verdict = judge(
-        model,
-        candidate,
-        data,
-        settings,
-        seed=seed,
-        study=view if on_traffic else None,
-        answered=answers,
+        candidate = str(error)
+    verdict = round_.judge(candidate, waiting=last.waiting, replaced=last.replaced)
+    models: dict[int | None, Trained] = {
+        one.number: one for one in (candidate, last.waiting) if isinstance(one, Trained)
+    }
+    promoted = models.get(verdict.promotes)
+    return Played(
+        number=round_.number,
+        data=data,
+        served=promoted or last.served,
+        replaced=last.served if promoted else last.replaced,
+        waiting=models.get(verdict.undecided),
+        asked=[*last.asked, *batch["id"]],
+        ids=batch["id"].tolist(),
+        candidate=models.get(round_.number),
+        verdict=verdict,
     )
-    return Played([], data, view, candidate, verdict, candidate if verdict.promoted else model)
 
 
-def next_batch(
-    model: Model, data: Data, free: NDArray[np.bool_], settings: Settings, seed: int
-) -> Batch:
-    device, rows = settings.device, data.pool.take(np.arange(len(data.pool.parents)))
+def _traces(round_: Round) -> PoolTraces:
+    model, data, device = round_.served.model, round_.data, round_.settings.device
+    rows, trace = data.pool.take(np.arange(len(data.pool.parents))), model.trace
     try:
-        traces, trace = model.trace(rows, device=device), model.trace
+        traces = trace(rows, device=device)
     except UntraceableError:
-        traces, trace = model.single_step_traces(rows, device=device), model.single_step_traces
-    candidates = Candidates(
-        [_as_stored(traces)],
-        data.pool.parents,
-        hidden=lambda: model.hidden_states(rows, device=device),
-        training_hidden=lambda: model.hidden_states(data.split("train"), device=device),
-    )
-    validation, labeled = data.split("validation", variants=True), None
-    if len(validation):
-        labeled = Labeled(
-            _as_stored(trace(validation, device=device)),
-            pd.Index(model.classes).get_indexer(pd.Index(validation.table["label"])),
-            np.arange(len(validation)) % len(data.split("validation")),
-        )
-    advised = settings.teacher.enabled and takes_advice(settings.select)
-    return pick(
-        candidates,
-        data.pool,
-        free,
-        settings.select,
-        seed=seed,
-        labeled=labeled,
-        study=study(model, data, settings) if advised else None,
-        classes=model.classes,
-        traced=trace == model.trace,
-    )
+        trace = model.single_step_traces
+        traces = trace(rows, device=device)
+    validation = data.split("validation", variants=True)
+    checked = trace(validation, device=device) if len(validation) else traces.take(np.arange(0))
+    return PoolTraces([_as_stored(traces)], _as_stored(checked), trace == model.trace)
 
 
 def _as_stored(traces: Traces) -> Traces:

@@ -57,12 +57,12 @@ class Saving:
 
 
 def learning_curve(
-    teacher: Teacher, bought: Numbers, pool: Features, emphasis: Floats
+    teacher: Teacher, bought: Numbers, pool: Features, class_weights: Floats
 ) -> Curve | None:
     """`bought` are places among the teacher's rows, oldest first. `pool` has unlabeled rows.
 
     A gain is counted on the pool rows whose guess the labels changed, by the teacher's odds now.
-    `emphasis` is how much a row of each class counts toward the metric.
+    `class_weights` is how much a row of each class counts toward the metric.
     """
     if len(bought) < LEAST_BOUGHT or not len(pool):
         return None
@@ -70,8 +70,8 @@ def learning_curve(
     earlier = [_forgetting(teacher, rows) for rows in (bought[len(bought) // 2 :], bought)]
     together = replace(teacher, coefficients=np.hstack([teacher.coefficients, *earlier]))
     now, *before = np.hsplit(together.scores(pool), 3)
-    chances, rows = softmax(teacher.sharpness * now, axis=1), np.arange(len(pool))
-    best, weights = chances.max(axis=1), emphasis[now.argmax(axis=1)]
+    chances, rows = softmax(teacher.inverse_temperature * now, axis=1), np.arange(len(pool))
+    best, weights = chances.max(axis=1), class_weights[now.argmax(axis=1)]
     half, whole = (np.mean(weights * (best - chances[rows, s.argmax(axis=1)])) for s in before)
     churn = float(np.mean(weights**2 * (before[0].argmax(axis=1) != now.argmax(axis=1))))
     # The last doubling alone is a noisy guide, and the whole way a stale one.
@@ -82,8 +82,8 @@ def forecast(curve: Curve, labels: int, error: float = 1.0) -> Forecast:
     """No gain can pass `error`, the most that the model has wrong today."""
     doublings = float(np.log2(1 + labels / curve.labels))
     gain = _DECAY * curve.slope * doublings
-    luck = 2 * (curve.churn * doublings / curve.rows) ** 0.5 + _TRAINING_NOISE
-    low, high = _LOW * gain - luck, _HIGH * gain + luck
+    noise = 2 * (curve.churn * doublings / curve.rows) ** 0.5 + _TRAINING_NOISE
+    low, high = _LOW * gain - noise, _HIGH * gain + noise
     return Forecast(labels, min(gain, error / 2), min(low, 0.1 * error), min(high, error))
 
 

@@ -4,7 +4,7 @@ So a later correction, a renamed class or a rollback changes the figures with no
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from deepstate._files import atomic
 from deepstate.curation.measure import UNANSWERED, UNKNOWN, Guesses, Mask, Numbers, Sample
+from deepstate.curation.people import Labeler
 from deepstate.errors import DeepStateError
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
-from deepstate.workspace.records import Position
+from deepstate.workspace.records import Position, Record
 
 Array = NDArray[Any]
 
@@ -27,7 +28,13 @@ Array = NDArray[Any]
 INCLUSION = "inclusion.npy"
 # In its `measurement`: the learning curve, and the labels that the picks have saved.
 CURVE = "curve.json"
+# Also there: how often each labeler is right.
+PEOPLE = "people.json"
 TRAINED = -1
+
+
+class People(Record):
+    people: list[Labeler]
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Measurement:
     asked: the ids of the rows handed out so far, and `places` their numbers in the pool.
     origin: for each of those, `TRAINED` if the model learnt its label; otherwise twice the
         number of its round, plus 1 if it was drawn at random.
+    accuracy: for each of those too, the chance that its label is right. Empty counts as 1.
     checked: the ids of validation rows, with their `checked_guesses` and `checked_risk`.
     """
 
@@ -51,13 +59,14 @@ class Measurement:
     checked: Array
     checked_guesses: Array
     checked_risk: Array
+    accuracy: Array = field(default_factory=lambda: np.ones(0))
 
     @property
     def drawn(self) -> Mask:
         return np.asarray((self.origin != TRAINED) & (self.origin % 2 == 1))
 
     def write(self, folder: Path, model: int) -> None:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {one.name: getattr(self, one.name) for one in fields(self)}
         with atomic(_file(folder, model)) as temporary, temporary.open("wb") as stream:
             np.savez_compressed(stream, allow_pickle=False, **arrays)
 
@@ -121,7 +130,11 @@ def reading_of(
     labels[stored.places] = [number.get(label or "", UNANSWERED) for label in answers]
     drawn[stored.places] = stored.drawn
     guesses = Guesses(numbers[stored.guesses], stored.risk.astype(float))
-    sample = Sample(labels, drawn, stored.inclusion.astype(float))
+    accuracy = np.ones(rows)
+    if len(stored.accuracy):
+        is_reviewed = [known.review(row) is not None for row in stored.asked.tolist()]
+        accuracy[stored.places] = np.where(is_reviewed, 1, stored.accuracy)
+    sample = Sample(labels, drawn, stored.inclusion.astype(float), accuracy)
     return Reading(model, round_, stored, classes, numbers, guesses, sample)
 
 

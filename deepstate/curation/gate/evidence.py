@@ -1,0 +1,116 @@
+"""Two models on rows that neither trained on, and what that says of the gain.
+
+The whole difference between two models lies in the rows on which they disagree (Sawade et al.
+2012). On such a row, the log-odds that the new model is the right one are taken to be
+
+    lead + slope * (the log-odds that the earlier teacher gives it)
+
+People's labels fit `lead` and `slope`, so guesses that do not foretell the labels lose their say.
+The fit then stands in for the labels that the other rows lack. The interval comes from the weighted
+likelihood bootstrap (Newton and Raftery 1994), with a prior that is drawn anew for each resample.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit
+
+from deepstate.curation.metrics import score
+from deepstate.curation.options import MetricOptions
+
+Array = NDArray[Any]
+
+NO_LABEL = -1
+_RESAMPLES = 400
+# Means and spreads of the prior. The earlier teacher knows nothing of the new labels and has taught
+# the old model, so it leans that way, which the mean lead makes up for.
+_LEAD, _SLOPE = (0.8, 0.5), (0.65, 0.15)
+_LEAD_WITH_NO_GUESSES = (0.0, 1.0)
+_LEADS, _SLOPES = (
+    axis.ravel() for axis in np.meshgrid(np.linspace(-5, 5, 101), np.linspace(0, 1, 11))
+)
+# The prior share of disagreements on which one of the two is right, and its worth in labels.
+_EITHER_RIGHT, _WORTH_OF_PRIOR = 0.7, 4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each array has one entry a row.
+
+    Attributes:
+        before, after: the class numbers that the old and the new model give.
+        labels: the class numbers that people gave, or `NO_LABEL`.
+        trust: how much the row's label counts, from 0 to 1.
+        weights: how much traffic the row stands for; 0 if it was not drawn at random.
+        guesses: the earlier teacher's log-odds of `after` against `before`. None with no teacher.
+    """
+
+    classes: list[str]
+    before: Array
+    after: Array
+    labels: Array
+    trust: Array
+    weights: Array
+    guesses: Array | None = None
+
+    @property
+    def mended(self) -> NDArray[np.bool_]:
+        return np.asarray((self.after == self.labels) & (self.before != self.labels))
+
+    @property
+    def broken(self) -> NDArray[np.bool_]:
+        return np.asarray((self.before == self.labels) & (self.after != self.labels))
+
+    def labels_alone(self) -> "Evidence":
+        return replace(self, guesses=None)
+
+    def gains(self, metric: MetricOptions, seed: int) -> NDArray[np.float64]:
+        """The new model's gain on traffic in each resample; 0 where no row bears on the metric."""
+        rng = np.random.default_rng(seed)
+        resamples = rng.exponential(size=(_RESAMPLES, len(self.labels)))
+        guesses = np.zeros(len(self.labels)) if self.guesses is None else self.guesses
+        return np.nan_to_num(
+            [
+                self._gain(metric, resample, expit(lead + slope * guesses))
+                for resample, lead, slope in zip(
+                    resamples, *self._fit(resamples, guesses, rng), strict=True
+                )
+            ]
+        )
+
+    def _fit(self, resamples: Array, guesses: Array, rng: np.random.Generator) -> list[Array]:
+        """The likeliest lead and slope of each resample."""
+        telling = self.mended | self.broken
+        logits = _LEADS[:, None] + _SLOPES[:, None] * guesses[telling]
+        by_row = log_expit(np.where(self.mended[telling], logits, -logits))
+        fit = by_row @ (resamples * self.trust)[:, telling].T
+        lead = _LEAD_WITH_NO_GUESSES if self.guesses is None else _LEAD
+        for values, (mean, spread) in ((_LEADS, lead), (_SLOPES, _SLOPE)):
+            fit -= np.square((values[:, None] - rng.normal(mean, spread, _RESAMPLES)) / spread) / 2
+        best = fit.argmax(axis=0)
+        return [_LEADS[best], _SLOPES[best]]
+
+    def _gain(self, metric: MetricOptions, resample: Array, chances: Array) -> float:
+        """`chances` are those of the new model being right, where one of the two is."""
+        weights, trust = resample * self.weights, resample * self.trust
+        labeled, differ = self.labels != NO_LABEL, self.before != self.after
+        either = (trust[self.mended | self.broken].sum() + _EITHER_RIGHT * _WORTH_OF_PRIOR) / (
+            trust[labeled & differ].sum() + _WORTH_OF_PRIOR
+        )
+        # Where the two agree and nobody has looked, they are taken to be right. That cancels out.
+        right_after = np.where(differ, either * chances, 1) * weights * ~labeled
+        right_before = np.where(differ, either * (1 - chances), 1) * weights * ~labeled
+
+        def by_class(numbers: Array, amounts: Array) -> Array:
+            return np.bincount(numbers, amounts, len(self.classes))
+
+        true = by_class(self.labels[labeled], weights[labeled])
+        true = true + by_class(self.after, right_after)
+        true = true + by_class(self.before, right_before * differ)
+        scores = []
+        for given, right in ((self.before, right_before), (self.after, right_after)):
+            hits = by_class(given, right + weights * (given == self.labels))
+            scores.append(score(hits, true, by_class(given, weights), self.classes, metric))
+        return scores[1] - scores[0]

@@ -1,0 +1,221 @@
+"""The gate's rules: better, worse, or not yet known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate.curation.data import Data, Trained
+from deepstate.curation.gate.evidence import Evidence
+from deepstate.curation.gate.verdict import Change, Check, Judgment, Outcome, paired_change
+from deepstate.curation.options import GateOptions, LoopSettings
+from deepstate.curation.teacher import fit_teacher
+from deepstate.curation.training import trains_on_guesses
+from deepstate.curation.view import Part, TeacherView, is_learnt_by
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.windows import overlapping
+from deepstate.errors import some
+from deepstate.models.checks import class_numbers
+from deepstate.models.model import Model
+
+Array = NDArray[Any]
+
+# No guess is taken to be surer than these log-odds.
+_SUREST = 2.5
+# A model is better if it is likely to gain, and nine to one not to lose this much.
+_TOLERATED_LOSS, _RISK = 0.01, 0.1
+# Guesses cannot help a model that labels alone give these odds of being worse.
+_DOUBT_OF_LABELS = 0.8
+_RULE = "It is better on rows that it did not train on"
+_CHANGED = ["id", "digest", "text", "source", "label", "before", "after"]
+
+
+def predicted_classes(model: Model, rows: Rows, device: str = "auto") -> "pd.Series[str]":
+    numbers = model.predict(rows, device=device).argmax(axis=1) if len(rows) else []
+    return pd.Series(np.array(model.classes)[numbers], dtype="str")
+
+
+def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcome, Change]:
+    """Labels decide where they can. Guesses only settle what labels leave open."""
+    gate = settings.gate
+    alone = evidence.labels_alone().gains(settings.metric, seed)
+    by_labels = Change.of(alone, gate.confidence)
+    if by_labels.high < 0:
+        return "worse", by_labels
+    if _is_better(alone, gate) and np.mean(alone > 0) > 1 - _RISK:
+        return "better", by_labels
+    helped = evidence.gains(settings.metric, seed)
+    change = Change.of(helped, gate.confidence)
+    if _is_better(helped, gate) and np.mean(alone < 0) < _DOUBT_OF_LABELS:
+        return "better", change
+    return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
+
+
+def _is_better(gains: Array, gate: GateOptions) -> bool:
+    change = Change.of(gains, gate.confidence)
+    is_safe = np.mean(gains < -_TOLERATED_LOSS) <= _RISK
+    return bool(change.mean > 0 and is_safe and change.low >= gate.min_gain)
+
+
+@dataclass
+class Contest:
+    """Two models, on every row that can tell them apart."""
+
+    old: Trained
+    new: Trained
+    view: TeacherView
+    data: Data
+    settings: LoopSettings
+    seed: int
+
+    def judgment(self, must_pass: Rows | None = None) -> Judgment:
+        evidence = replace(self.evidence, guesses=self._guesses())
+        outcome, change = weigh(evidence, self.settings, self.seed)
+        checks = [Check(_RULE, outcome == "better", self.describe(change))]
+        table, changes = self.table, {"traffic": change}
+        if len(test := table[table["source"] == "test"]):
+            gains = (test["after"] == test["label"]).astype(int) - (test["before"] == test["label"])
+            changes["clean"] = paired_change(gains.to_numpy(), self.settings.gate.confidence)
+            checks += self._against_forgetting(gains, test["label"], changes["clean"])
+        if must_pass is not None:
+            rows = self._answered(must_pass).assign(source="must pass")
+            checks.append(_must_pass(rows))
+            table = pd.concat([rows, table], ignore_index=True)
+        if not all(check.passed for check in checks[1:]):
+            outcome = "worse"
+        is_changed = (table["before"] == table["label"]) != (table["after"] == table["label"])
+        return Judgment(
+            self.new.number, outcome, checks, changes, table[is_changed].filter(_CHANGED)
+        )
+
+    def change_by_labels(self) -> Change:
+        gains = self.evidence.gains(self.settings.metric, self.seed)
+        return Change.of(gains, self.settings.gate.confidence)
+
+    def describe(self, change: Change) -> str:
+        labeled = self.table[self.table["label"].notna() & (self.evidence.trust > 0)]
+        counts = labeled["source"].value_counts()
+        said = f"on traffic, {self.settings.metric} changes by {change}, going by "
+        said += f"{counts.get('traffic', 0):,} labels of traffic"
+        if "test" in counts:
+            said += f" and {counts['test']:,} test rows"
+            said += "" if self.view.likeness > 0.8 else ", which are only partly like it"
+        return said
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A line for each row of `_parts`, with both models' answers."""
+        return self._answered(concat([part.rows for part in self._parts]))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """People's labels alone."""
+        table, view = self.table, self.view
+        names = [*view.classes, *table["label"].dropna(), *table["before"], *table["after"]]
+        classes = pd.Index(names).unique()
+        before, after, labels = (
+            classes.get_indexer(pd.Index(table[name])) for name in ("before", "after", "label")
+        )
+        is_test = (table["source"] == "test").to_numpy()
+        # The test rows can only count against a class that they lack.
+        is_fair = table["after"].isin(table["label"][is_test]).to_numpy()
+        trust = np.where(
+            is_test, view.likeness * is_fair, view.reliability.trust(table, "accuracy")
+        )
+        return Evidence(
+            classes=classes.tolist(),
+            before=before,
+            after=after,
+            labels=labels,
+            trust=trust * table["label"].notna().to_numpy(),
+            weights=table["weight"].to_numpy(float),
+        )
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        """Each row has its `source`, and a `weight`: how much traffic it stands for."""
+        view, data = self.view, self.data
+        drawn = view.pool.take(view.is_probe | view.pool.rows.table["label"].notna().to_numpy())
+        weights = drawn.rows.table["id"].map(data.held_out.get).astype(float).fillna(1)
+        # A picked row stands for no others, but its label tells which model tends to be right.
+        digests = view.labeled.rows.table["digest"]
+        learnt = digests.isin(self.old.labels.keys()) | digests.isin(self.new.labels.keys())
+        picked = view.labeled.take(view.teacher.traffic & ~learnt.to_numpy())
+        picked = picked.take(~overlapping(picked.rows, view.labeled.rows.take(learnt)))
+        # With no guesses to train on, the validation rows choose the epoch.
+        tests = [view.test, view.validation] if trains_on_guesses(self.settings) else [view.test]
+        described = [(drawn, "traffic", weights), (picked, "traffic", 0.0)]
+        described += [(part, "test", view.likeness) for part in tests]
+        return [
+            Part(part.rows.assign(source=source, weight=weight), part.features)
+            for part, source, weight in described
+        ]
+
+    def _answered(self, rows: Rows) -> pd.DataFrame:
+        device = self.settings.device
+        return rows.table.assign(
+            before=predicted_classes(self.old.model, rows, device),
+            after=predicted_classes(self.new.model, rows, device),
+        )
+
+    def _guesses(self) -> Array | None:
+        """By a teacher that knows only the labels that the old model learnt from."""
+        table = self.view.labeled.rows.table
+        earlier = self.view.labeled.take(is_learnt_by(table, self.old) | (table["digest"] == ""))
+        if not len(earlier):
+            return None
+        labels, own = class_numbers(self.view.classes, earlier.rows), earlier.rows.table
+        traffic = own["traffic"].to_numpy(bool)
+        trust = np.where(traffic, self.view.reliability.trust(own, "accuracy"), 1)
+        teacher = fit_teacher(earlier.features, labels, len(self.evidence.classes), traffic, trust)
+        scores = np.vstack(
+            [
+                teacher.scores(
+                    part.features, traffic=not (part.rows.table["source"] == "test").any()
+                )
+                for part in self._parts
+            ]
+        )
+        rows, before, after = np.arange(len(scores)), self.evidence.before, self.evidence.after
+        logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
+        return np.asarray(logits.clip(-_SUREST, _SUREST) * np.isin(after, labels))
+
+    def _against_forgetting(
+        self, gains: "pd.Series[int]", labels: "pd.Series[str]", overall: Change
+    ) -> Iterator[Check]:
+        """The less that traffic is like the test rows, the more these may fall."""
+        gate, scale = self.settings.gate, 1 / max(self.view.likeness, 0.1)
+        # Only a gain that people's labels prove excuses a further fall.
+        proven = max(self.change_by_labels().low, 0)
+        limit = scale * gate.max_clean_drop + proven
+        yield Check(
+            "The test rows do not clearly fall (gate.max_clean_drop)",
+            overall.high >= -limit,
+            f"accuracy on the test rows changes by {overall}, and may fall by "
+            f"{100 * limit:.1f} points",
+        )
+        limit = scale * gate.max_class_drop + proven
+        # Among many classes some fall by chance, so the level is shared between them (Bonferroni).
+        level = 1 - (1 - gate.confidence) / labels.nunique()
+        falls = [
+            f'class "{name}" changes by {change} on the test rows'
+            for name, own in gains.groupby(labels)
+            if (change := paired_change(own.to_numpy(), level)).high < -limit
+        ]
+        yield Check(
+            "No class clearly falls on the test rows (gate.max_class_drop)",
+            not falls,
+            "; ".join(falls) or f"no class clearly falls by more than {100 * limit:.0f} points",
+        )
+
+
+def _must_pass(table: pd.DataFrame) -> Check:
+    broken = table[(table["before"] == table["label"]) & (table["after"] != table["label"])]
+    reason = f"it breaks {len(broken):,} of the {len(table):,} rows that must pass"
+    if len(broken):
+        reason += f", on lines {some(broken['line'].tolist())} of their file"
+    return Check("It breaks no row that must pass (gate.must_pass)", broken.empty, reason)

@@ -1,0 +1,102 @@
+"""The user's own teacher, `teacher.function`. It may be a paid model, so it is asked once a row."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepstate._files import atomic
+from deepstate._plugins import load_object
+from deepstate.curation.features.space import content_of
+from deepstate.datasets.rows import Rows
+from deepstate.errors import InputError
+
+Array = NDArray[Any]
+
+_SPOT_CHECKS = 8
+
+
+@dataclass
+class GuessCache:
+    """`guesses` are by the row's digest, and were made for these `classes`.
+
+    `labeled` has a digest and label for each row that the function was shown. With a `path`, the
+    cache outlives the process.
+    """
+
+    path: Path | None = None
+    classes: list[str] = field(default_factory=list)
+    labeled: set[str] = field(default_factory=set)
+    guesses: dict[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.path and self.path.is_file():
+            with np.load(self.path) as stored:
+                self.classes, self.labeled = (
+                    stored["classes"].tolist(),
+                    {*stored["labeled"].tolist()},
+                )
+                self.guesses = dict(zip(stored["digests"].tolist(), stored["guesses"], strict=True))
+
+    def probabilities(self, function: str, labeled: Rows, rows: Rows, classes: list[str]) -> Array:
+        """(rows, classes). Earlier answers stand unless the function has learnt from new labels."""
+        shown = labeled.table["digest"] + " " + labeled.table["label"]
+        if classes != self.classes or self._has_learnt(function, labeled, shown.tolist()):
+            self.guesses = {}
+        self.classes, self.labeled = list(classes), {*shown}
+        digests = rows.table["digest"]
+        if len(new := rows.take(~digests.isin(self.guesses.keys()))):
+            asked = _ask(function, labeled, new, classes)
+            self.guesses.update(zip(new.table["digest"], asked, strict=True))
+        self._save()
+        return np.array([self.guesses[digest] for digest in digests]).reshape(-1, len(classes))
+
+    def _has_learnt(self, function: str, labeled: Rows, shown: list[str]) -> bool:
+        """Ask again about a few rows whose label is news. A learner changes its mind on these."""
+        if {*shown} == self.labeled:
+            return False
+        table = labeled.table
+        news = {
+            place: self.guesses[digest][self.classes.index(label)]
+            for place, (digest, label) in enumerate(
+                zip(table["digest"], table["label"], strict=True)
+            )
+            if shown[place] not in self.labeled and digest in self.guesses
+        }
+        if not news:
+            return True
+        checked = labeled.take(sorted(news, key=news.__getitem__)[:_SPOT_CHECKS])
+        before = [self.guesses[digest] for digest in checked.table["digest"]]
+        return not np.allclose(_ask(function, labeled, checked, self.classes), before, atol=0.01)
+
+    def _save(self) -> None:
+        if self.path:
+            with atomic(self.path) as temporary, temporary.open("wb") as stream:
+                np.savez(
+                    stream,
+                    classes=self.classes,
+                    labeled=sorted(self.labeled),
+                    digests=list(self.guesses),
+                    guesses=list(self.guesses.values()),
+                )
+
+
+def _ask(reference: str, labeled: Rows, rows: Rows, classes: list[str]) -> Array:
+    function, labels = load_object(reference), labeled.table["label"].tolist()
+    try:
+        given = function(content_of(labeled), labels, content_of(rows), list(classes))
+        guesses = np.asarray(given, np.float32)
+    except Exception as error:
+        raise InputError(
+            f"teacher.function ({reference}) failed: {type(error).__name__}: {error}. It is "
+            "called as f(labeled, labels, rows, classes)."
+        ) from error
+    fits = guesses.shape == (len(rows), len(classes))
+    if not (fits and (guesses >= 0).all() and np.allclose(guesses.sum(axis=1), 1, atol=1e-3)):
+        raise InputError(
+            f"teacher.function ({reference}) must give probabilities that sum to 1, of shape "
+            f"{len(rows), len(classes)}. It gave an array of {guesses.shape}."
+        )
+    return guesses

@@ -1,0 +1,285 @@
+"""A round, with no files: `pick` a batch, `learn` a candidate, `judge` it, and `measure` models."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate.curation.data import Data, Trained, stable_random
+from deepstate.curation.gate.judge import Contest, predicted_classes
+from deepstate.curation.gate.verdict import Verdict, failure, paired_change
+from deepstate.curation.measure import UNKNOWN, Guesses, risks
+from deepstate.curation.options import LoopSettings
+from deepstate.curation.pick import Batch, PoolTraces, drawn, picked
+from deepstate.curation.training import gather
+from deepstate.curation.view import TeacherView, view_of
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.windows import overlapping
+from deepstate.models.model import Model
+from deepstate.models.training import History, TrainingSet
+from deepstate.selection.choose import Selection, choose
+from deepstate.selection.options import LEARNING, budget_count
+from deepstate.selection.request import Advice, Candidates, Labeled
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+# The most of a batch that goes to judging a model that waits, and of its rest to second opinions.
+_JUDGING_SHARE, _SECOND_OPINION_SHARE = 0.25, 0.15
+# A second opinion also tells of the labelers, so it needs only this much of a new row's doubt.
+_DOUBT_OF_SECOND_OPINION = 0.6
+_MOST_ANSWERS = 3
+_CLEAR_LEAD = 0.02
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Round:
+    """`served` is the model in service. `data` has the batch's labels once they are in."""
+
+    number: int
+    served: Trained
+    data: Data
+    settings: LoopSettings
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed_of(self.number)
+
+    @cached_property
+    def view(self) -> TeacherView:
+        return view_of(self.served, self.data, self.settings)
+
+    def pick(
+        self,
+        traces: PoolTraces,
+        free: Mask,
+        *,
+        waiting: Trained | None = None,
+        asked_again: Collection[str] = (),
+    ) -> Batch:
+        """Args:
+        free: marks the pool rows that may be asked for.
+        waiting: an undecided model, which part of the batch then helps to judge.
+        asked_again: the ids for which a second opinion is still to come.
+        """
+        options, originals = self.settings.select, self.data.pool.originals
+        budget, rng = (
+            budget_count(options.budget, int(free.sum())),
+            np.random.default_rng(self.seed),
+        )
+        # Drawn first, from all free rows, or it would lack the hard ones.
+        sample = rng.choice(np.flatnonzero(free), round(options.random_share * budget), False)
+        eligible = free.copy()
+        eligible[sample] = False
+        most = min(round(_JUDGING_SHARE * budget), budget - len(sample))
+        judging = rng.permutation(self._disputed(waiting, eligible))[:most]
+        eligible[judging] = False
+        count = budget - len(sample) - len(judging)
+        again = self._in_doubt(eligible, count, asked_again)[: int(_SECOND_OPINION_SHARE * count)]
+        count -= len(again)
+        chosen = self.rank(traces, self._clear_of_held_out(eligible, free, count), count)
+        parts = [
+            picked(chosen),
+            drawn(originals[again], "second opinion"),
+            drawn(originals[judging], "judging"),
+            drawn(originals[sample], "random", len(sample) / max(free.sum(), 1)),
+        ]
+        return Batch(pd.concat(parts, ignore_index=True), chosen.strategy, chosen.explanation)
+
+    def rank(
+        self, traces: PoolTraces, eligible: Mask, count: int, strategy: str | None = None
+    ) -> Selection:
+        """The strategy's own picks among the `eligible` pool rows and their variants."""
+        options, pool, classes = self.settings.select, self.data.pool, self.served.model.classes
+        strategy = strategy or options.strategy
+        validation = self.data.split("validation", variants=True)
+        labeled = None
+        if len(validation):
+            labels = pd.Index(classes).get_indexer(pd.Index(validation.table["label"]))
+            parents = np.arange(len(validation)) % len(self.data.split("validation"))
+            labeled = Labeled(traces.validation, labels, parents)
+        candidates = Candidates(
+            traces.shards,
+            pool.parents,
+            eligible[pool.parents],
+            hidden=lambda: self._hidden_states(self._pool_in_parts(np.arange(len(pool.parents)))),
+            training_hidden=lambda: self._hidden_states(iter([self.data.split("train")])),
+        )
+        is_advised = self.settings.teacher.enabled and strategy in LEARNING and eligible.any()
+        return choose(
+            candidates,
+            count,
+            strategy=strategy,
+            labeled=labeled,
+            seed=self.seed,
+            classes=classes,
+            traced=traces.traced,
+            advice=self._advice() if is_advised else None,
+            **options.model_dump(include={"aim", "confidence", "similarity", "weighted"}),
+        )
+
+    def training_set(self) -> TrainingSet:
+        return gather(self.data, self.view, self.settings, np.random.default_rng(self.seed))
+
+    def learn(self, training_set: TrainingSet) -> tuple[Trained, History]:
+        """Train a copy of the served model. Raises `Diverged` or `NotTrainableError`."""
+        model, history = self.served.model.trained(
+            training_set, self.settings.train, seed=self.seed, device=self.settings.device
+        )
+        return Trained.on(self.number, model, training_set.rows.table), history
+
+    def judge(
+        self,
+        candidate: Trained | str | None,
+        *,
+        waiting: Trained | None = None,
+        replaced: Trained | None = None,
+        must_pass: Rows | None = None,
+    ) -> Verdict:
+        """Args:
+        candidate: the new model, or why training gave none. None in a round that only measures.
+        waiting: an earlier model that was undecided.
+        replaced: the model that was in service before the served one.
+        """
+        own, earlier, regression, remarks = None, None, None, []
+        if isinstance(candidate, Trained):
+            own = self._contest(self.served, candidate).judgment(must_pass)
+            remarks = list(self._on_the_teacher(candidate.model))
+        elif candidate is not None:
+            own = failure(self.number, candidate)
+        if waiting and not (own and own.outcome == "better"):
+            earlier = self._contest(self.served, waiting).judgment(must_pass)
+        approval = self.settings.gate.approval
+        if replaced and Verdict(own, earlier, approval).promotes is None:
+            regression = self._regression(replaced)
+        return Verdict(own, earlier, approval, regression, remarks)
+
+    def outputs(self, model: Model) -> tuple[Array, Array]:
+        """A model's class number and confidence, for the pool and then the validation rows."""
+        numbers, confidences = [np.zeros(0, int)], [np.zeros(0)]
+        for rows in (*self._pool_in_parts(self.data.pool.originals), self.view.validation.rows):
+            if len(rows):
+                probabilities = model.predict(rows, device=self.settings.device)
+                numbers.append(probabilities.argmax(axis=1))
+                confidences.append(probabilities.max(axis=1))
+        return np.concatenate(numbers), np.concatenate(confidences)
+
+    def measure(
+        self, classes: list[str], guesses: Array, confidences: Array, asked: Mask
+    ) -> tuple[Guesses, Guesses]:
+        """From a model's `outputs`, its risk of being wrong on the pool and on the validation rows.
+
+        `asked` marks the pool rows that have been handed out.
+        """
+        view, ids = self.view, self.data.pool.ids
+        own = pd.Index(view.classes).get_indexer(pd.Index(classes))[guesses]
+        traffic, size = view.teacher.traffic, len(ids)
+        learnt = pd.Index(ids).get_indexer(pd.Index(view.labeled.rows.table["id"][traffic]))
+        checked = size + np.arange(len(view.validation))
+        support = confidences.astype(float)
+        for rows, chances in (
+            (view.numbers, view.alone),
+            (learnt, view.teacher.out_of_fold()[traffic]),
+            (checked, view.teacher.probabilities(view.validation.features, traffic=False)),
+        ):
+            support[rows] = chances[np.arange(len(rows)), own[rows]] * (own[rows] >= 0)
+        # Of a large pool the teacher sees a part, and every row with a label. To use more of the
+        # sample's rows than of the rest would bias the estimate.
+        lots, unasked = stable_random(ids), view.numbers[~asked[view.numbers]]
+        if len(unasked) >= self.settings.teacher.pool_rows // 2:
+            unseen = np.flatnonzero(lots > lots[unasked].max(initial=0))
+            support[unseen] = confidences[unseen]
+        labels = np.full(len(guesses), UNKNOWN)
+        # A class that the model lacks gets a number that is no guess.
+        names = pd.Index(view.validation.rows.table["label"])
+        labels[checked] = pd.Index(classes).get_indexer(names) % 2**15
+        risk = risks(guesses, confidences, support, labels).risk.astype(np.float16)
+        return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
+
+    def _contest(self, old: Trained, new: Trained) -> Contest:
+        return Contest(old, new, self.view, self.data, self.settings, self.seed)
+
+    def _disputed(self, waiting: Trained | None, eligible: Mask) -> Array:
+        """The numbers of eligible rows that neither model trained on, and on which they differ."""
+        if waiting is None:
+            return np.empty(0, np.intp)
+        view, device = self.view, self.settings.device
+        unseen = view.is_probe & eligible[view.numbers]
+        rows = view.pool.rows.take(unseen)
+        old, new = (predicted_classes(one.model, rows, device) for one in (self.served, waiting))
+        return view.numbers[unseen][(old != new).to_numpy()]
+
+    def _in_doubt(self, eligible: Mask, count: int, asked_again: Collection[str]) -> Array:
+        """The numbers of labeled rows that are about as open as the last new row to be picked."""
+        if not count or self.data.answers["labeler"].nunique() < 2:
+            return np.empty(0, np.intp)
+        view = self.view
+        new = np.sort(1 - view.probabilities[eligible[view.numbers]].max(axis=1))[-count:]
+        rows = view.reliability.answers.groupby("id")["doubt"].agg(["max", "size"])
+        rows = rows[rows["size"] < min(_MOST_ANSWERS, len(view.reliability.people))]
+        rows = rows[rows["max"] > _DOUBT_OF_SECOND_OPINION * new.min(initial=1)]
+        ids = rows["max"].sort_values(ascending=False, kind="stable").index
+        ids = ids[~ids.isin([*asked_again, *self.data.held_out])]
+        return pd.Index(self.data.pool.ids).get_indexer(ids)
+
+    def _clear_of_held_out(self, eligible: Mask, free: Mask, count: int) -> Mask:
+        """A window that overlaps a held-out one cannot train, so its label would be wasted."""
+        if not count or self.view.pool.rows.kind != "series":
+            return eligible
+        view, clear = self.view, eligible.copy()
+        held = view.pool.rows.take((self.data.is_held_out | free & ~eligible)[view.numbers])
+        held = concat([held, view.validation.rows, view.test.rows])
+        clear[view.numbers[overlapping(view.pool.rows, held)]] = False
+        return clear if clear.sum() >= count else eligible
+
+    def _advice(self) -> Advice:
+        view = self.view
+        return Advice(
+            self.data.pool.originals[view.numbers].astype(np.int64),
+            view.probabilities,
+            view.class_weights,
+            lambda rows: view.teacher.covariance(view.pool.features.take(rows)),
+        )
+
+    def _pool_in_parts(self, candidates: Array) -> Iterator[Rows]:
+        for start in range(0, len(candidates), _ROWS_AT_ONCE):
+            yield self.data.pool.take(candidates[start : start + _ROWS_AT_ONCE])
+
+    def _hidden_states(self, parts: Iterator[Rows]) -> Iterator[tuple[Array, Array]]:
+        for rows in parts:
+            yield from self.served.model.hidden_states(rows, device=self.settings.device)
+
+    def _regression(self, replaced: Trained) -> str | None:
+        contest = self._contest(replaced, self.served)
+        if (change := contest.change_by_labels()).high >= 0:
+            return None
+        return (
+            f"Model {self.served.number}, which is in service, has proved worse than model "
+            f"{replaced.number}: {contest.describe(change)}. `deepstate rollback "
+            f"{replaced.number}` goes back."
+        )
+
+    def _on_the_teacher(self, candidate: Model) -> Iterator[str]:
+        """What the user should know of the teacher, going by people's labels alone."""
+        view = self.view
+        held = view.pool.rows.table["label"].notna().to_numpy()
+        rows, chances = view.pool.rows.take(held), view.alone[held]
+        if not self.settings.teacher.function:
+            checked = view.teacher.probabilities(view.validation.features, traffic=False)
+            rows, chances = concat([rows, view.validation.rows]), np.vstack([chances, checked])
+        if not len(rows) or not self.settings.teacher.enabled:
+            return
+        labels = rows.table["label"].to_numpy()
+        theirs = np.array(view.classes)[chances.argmax(axis=1)] == labels
+        ours = predicted_classes(candidate, rows, self.settings.device).to_numpy() == labels
+        lead = paired_change(theirs.astype(int) - ours, self.settings.gate.confidence)
+        if lead.low > 0 and lead.mean >= _CLEAR_LEAD:
+            yield (
+                f"The teacher alone beats the new model by {lead} on {len(rows):,} held-out "
+                "labels. A larger pool, or more train.epochs, may narrow the gap."
+            )

@@ -1,0 +1,152 @@
+"""The training set of a round: every label so far, and the teacher's guesses on the pool."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate.curation.data import Data
+from deepstate.curation.options import LoopSettings
+from deepstate.curation.view import TeacherView
+from deepstate.datasets.content import content_keys
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.windows import overlapping
+from deepstate.errors import some
+from deepstate.models.training import TrainingSet
+
+log = logging.getLogger(__name__)
+
+Array = NDArray[Any]
+
+# The most rows of the first file, and the bounds of their share of the weight.
+_MOST_FIRST_ROWS, _SHARE_OF_FIRST = 40_000, (0.15, 0.4)
+# Weights, where a guessed row has 1. A row's variants share theirs.
+_WEIGHT_OF_ANSWERED = 4.0
+_WEIGHT_OF_VARIANTS = {"text": 0.3, "series": 0.5, "image": 1.0}
+
+
+def trains_on_guesses(settings: LoopSettings) -> bool:
+    """A user's own training function takes class numbers, and so is given people's labels alone."""
+    return settings.teacher.enabled and not settings.train.function
+
+
+def gather(
+    data: Data, view: TeacherView, settings: LoopSettings, rng: np.random.Generator
+) -> TrainingSet:
+    """Every label takes part, so a rejected or undone round loses none.
+
+    Each row gets a `role`, the id of its `origin`, and a `guess` where it has no label.
+    """
+    if gone := sorted(set(data.labels).difference(data.pool.ids[data.pool_labels.notna()])):
+        log.warning(
+            "%d labeled rows of a withdrawn batch have left the pool: %s. Their labels are kept, "
+            "and train once a pool file has these rows again.",
+            len(gone),
+            some(gone),
+        )
+    parts = _from_pool(data, data.trainable, "pool")
+    if trains_on_guesses(settings):
+        guessed = view.numbers[~data.is_held_out[view.numbers] & ~view.is_probe]
+        parts += _from_pool(data, guessed, "guess")
+    rows = _without(concat([*parts, _first_rows(data, rng)]), held_out_rows(data, view))
+    settled = view.reliability.settled(rows.table.assign(id=rows.table["origin"]))
+    is_answered = rows.table["role"].str.startswith("pool") & settled.isin(view.classes)
+    rows = rows.assign(label=settled.where(is_answered, rows.table["label"]))
+    targets = _targets(rows.table, view)
+    guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
+    rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
+    return training_set(rows, view.classes, targets, _weights(rows, targets, view), data, settings)
+
+
+def training_set(
+    rows: Rows,
+    classes: list[str],
+    targets: Array,
+    weights: Array,
+    data: Data,
+    settings: LoopSettings,
+) -> TrainingSet:
+    # The validation rows are not like traffic, so they would stop training on guesses too early.
+    validation = data.split("validation", variants=True)
+    return TrainingSet(
+        rows=rows,
+        classes=classes,
+        # A round stores the targets at half precision, which must change nothing.
+        targets=targets.astype(np.float16).astype(np.float32),
+        weights=weights.astype(np.float32),
+        validation=validation.take([]) if trains_on_guesses(settings) else validation,
+        max_vocabulary=settings.model.vocabulary_size,
+    )
+
+
+def held_out_rows(data: Data, view: TeacherView) -> Rows:
+    """The rows that must not be trained on, in any spelling or in part."""
+    pool = view.pool.rows.take(data.is_held_out[view.numbers] | view.is_probe)
+    return concat([pool, *(data.split(name, variants=True) for name in ("validation", "test"))])
+
+
+def _without(rows: Rows, held_out: Rows) -> Rows:
+    """Less the copies of held-out rows, the windows that overlap one, and the variants of both."""
+    origins = _origins(rows.table)
+    is_original = (origins == rows.table["id"]).to_numpy()
+    held_originals = held_out.take(_origins(held_out.table) == held_out.table["id"])
+    leaks = content_keys(rows.table).isin(content_keys(held_out.table)).to_numpy(copy=True)
+    leaks[is_original] |= overlapping(rows.take(is_original), held_originals)
+    # A row of the first file and one of the pool may have the same id.
+    family = rows.table["role"].str.removesuffix(" variant") + " " + origins
+    return rows.assign(origin=origins).take(~leaks & ~family.isin(family[leaks & is_original]))
+
+
+def _origins(table: pd.DataFrame) -> "pd.Series[str]":
+    """The id of each row or, for a variant, of the row that it comes from."""
+    return table.get("parent", table["id"]).fillna(table["id"])
+
+
+def _from_pool(data: Data, numbers: Array, role: str) -> list[Rows]:
+    """These pool rows, and their variants, which the same label or guess covers."""
+    pool, parts = data.pool, []
+    is_original = np.zeros(len(pool.parents), dtype=bool)
+    is_original[pool.originals] = True
+    wanted = np.isin(pool.parents, numbers)
+    for name, mask in ((role, is_original), (f"{role} variant", ~is_original)):
+        if len(members := np.flatnonzero(wanted & mask)):
+            parents = pool.parents[members]
+            labels = data.pool_labels.iloc[parents].reset_index(drop=True)
+            parts.append(pool.take(members).assign(label=labels, role=name, number=parents))
+    return parts
+
+
+def _first_rows(data: Data, rng: np.random.Generator) -> Rows:
+    rows, size = data.split("train", variants=True), len(data.split("train"))
+    kept = np.isin(np.arange(len(rows)) % max(size, 1), rng.permutation(size)[:_MOST_FIRST_ROWS])
+    roles = np.where(np.arange(len(rows)) < size, "training", "training variant")
+    return rows.assign(role=pd.array(roles, dtype="str")).take(kept)
+
+
+def _targets(table: pd.DataFrame, view: TeacherView) -> Array:
+    guessed = table["label"].isna().to_numpy()
+    targets = np.zeros((len(table), len(view.classes)), np.float32)
+    targets[~guessed, pd.Index(view.classes).get_indexer(pd.Index(table["label"].dropna()))] = 1
+    if guessed.any():
+        places = np.searchsorted(view.numbers, table["number"][guessed])
+        # Squaring sharpens them, as in self-training.
+        targets[guessed] = np.square(view.probabilities[places]) * np.sqrt(view.class_weights)
+    return np.asarray(targets / targets.sum(axis=1, keepdims=True))
+
+
+def _weights(rows: Rows, targets: Array, view: TeacherView) -> Array:
+    """How often each row is drawn. An answer counts as far as it is trusted."""
+    table = rows.table
+    first = table["role"].str.startswith("training").to_numpy(bool)
+    answered = table["role"].str.startswith("pool").to_numpy(bool)
+    variant = table["role"].str.endswith("variant").to_numpy(bool)
+    trust = view.reliability.trust(table.assign(id=table["origin"]))
+    weights = np.where(answered, _WEIGHT_OF_ANSWERED * trust + 1e-3, 1)
+    weights[variant] *= _WEIGHT_OF_VARIANTS[rows.kind] * (~variant).sum() / max(variant.sum(), 1)
+    if first.any() and not first.all():
+        share = np.clip(weights[first].sum() / weights.sum(), *_SHARE_OF_FIRST)
+        # A pool of a few rows must not drown out the first file.
+        weights[~first] *= min((1 / share - 1) * weights[first].sum() / weights[~first].sum(), 10)
+    return np.asarray(weights * (targets @ np.sqrt(view.class_weights)))
