@@ -108,6 +108,10 @@ class Backend(ABC):
         """Batch by batch, states (rows, steps, units) with real steps first, and lengths."""
         return self._session(inputs, device, batch_size).hidden_states()
 
+    def with_derived(self, inputs: Inputs) -> Inputs:
+        """The inputs with the network's lengths and masks, as the padding shows them."""
+        return inputs
+
     def unknown_words(self, inputs: Inputs) -> float | None:
         """For a network that splits texts itself, the share of their words that it lacks."""
         return None

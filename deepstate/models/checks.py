@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SAMPLE = 1000
+_SPLITTING = ("pattern", "deleted", "filters", "lower")
 
 
 def class_numbers(classes: list[str], rows: Rows) -> NDArray[np.int32]:
@@ -90,6 +91,9 @@ def most_accurate(choices: Sequence["Model"], rows: Rows) -> "Model":
     check_vocabulary(choices[0], rows, warn=False)
     scores = np.array([_accuracy(choice, rows) for choice in choices])
     scores[0] += 0.02
+    # The vocabulary speaks for the first splitting, so another must lead by two standard errors.
+    rules = [[x.encoder.recipe.get(key) for key in _SPLITTING] for x in choices]
+    scores[[rule != rules[0] for rule in rules]] -= 1 / np.sqrt(len(rows))
     return choices[int(scores.argmax())]
 
 

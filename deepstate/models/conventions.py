@@ -1,6 +1,7 @@
 """What the user's model expects of its data, from the settings and from the model itself."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from deepstate.models.backend import Expectations
 from deepstate.models.encoders import Encoder
 from deepstate.models.exports import read_export
 from deepstate.models.options import ModelOptions
+from deepstate.models.preprocessing import splitter
+from deepstate.models.splitting import likely_splittings
 from deepstate.models.vocabularies import read_tokenizer, read_vocabulary
 
 log = logging.getLogger(__name__)
@@ -19,15 +22,11 @@ log = logging.getLogger(__name__)
 _SIDES = {"pre": "in front", "post": "behind"}
 
 
-def class_names(count: int | None, options: ModelOptions, schema: Schema | None) -> list[str]:
-    """A name for each of the model's outputs, spelt as the labeled data spells it.
-
-    `count` is None for a model that shows no output until it runs.
-    """
+def class_names(count: int, options: ModelOptions, schema: Schema) -> list[str]:
+    """A name for each of the model's outputs, spelt as the labeled data spells it."""
     if options.classes is None and (export := read_export(options.source)):
         options = options.model_copy(update={"classes": export.classes})
-    seen = list(schema.classes) if schema else []
-    count = len(options.classes or seen) if count is None else count
+    seen = list(schema.classes)
     numbers = [str(number) for number in range(count)]
     if options.classes is not None:
         if len(options.classes) != count:
@@ -54,7 +53,7 @@ def class_names(count: int | None, options: ModelOptions, schema: Schema | None)
 
 
 def likely_recipes(
-    model: Expectations, options: ModelOptions, schema: Schema | None
+    model: Expectations, options: ModelOptions, schema: Schema, rows: Rows
 ) -> list[dict[str, Any]]:
     """The ways of preprocessing that agree with the settings, the most usual first."""
     if options.preprocess:
@@ -69,12 +68,13 @@ def likely_recipes(
     if model.strings:
         return [{"kind": "strings"}]
     shape, masked = list(model.shape), model.masked
-    if options.tokenizer or options.vocabulary or (schema and schema.kind == "text"):
+    if options.tokenizer or options.vocabulary or schema.kind == "text":
         length = {"steps": shape[0] or options.max_length, "reads_padding": not masked}
-        return _with_sides(_text_recipe(model, options) | length, options)
+        splittings = _text_recipes(model, options, rows)
+        return [way for recipe in splittings for way in _with_sides(recipe | length, options)]
 
     recipe = {
-        "kind": schema.kind if schema else "array",
+        "kind": schema.kind,
         "shape": None if None in shape else shape,
         "scale": options.scale,
         "offset": options.offset,
@@ -85,18 +85,15 @@ def likely_recipes(
         "padding": "post",
     }
     recipes = _with_sides(recipe, options)
-    scales: list[float | None]
     if options.scale is not None:
         scales = [options.scale]
-    elif schema is None:
-        scales = [1.0 if model.scales_itself else None]
     elif schema.kind == "image" and schema.dtype == "uint8":
         scales = (
             [1.0, 1 / 255] if model.scales_itself or (schema.high or 0) <= 1 else [1 / 255, 1.0]
         )
     else:
         scales = [1.0]
-    sides = recipes if schema and schema.kind == "series" else recipes[:1]
+    sides = recipes if schema.kind == "series" else recipes[:1]
     return [recipe | {"scale": scale} for recipe in sides for scale in scales]
 
 
@@ -115,7 +112,7 @@ def with_one_length(recipes: list[dict[str, Any]], rows: Rows) -> list[dict[str,
 
 
 def announce(
-    model: Expectations, recipe: dict[str, Any], options: ModelOptions, rows: Rows | None
+    model: Expectations, recipe: dict[str, Any], options: ModelOptions, rows: Rows
 ) -> None:
     """Say what was assumed, and warn where it is no more than a guess."""
     if options.scale is None and recipe.get("scale") == 1 / 255:
@@ -126,8 +123,10 @@ def announce(
             "change that.",
             *(_SIDES[recipe[key]] for key in ("padding", "truncating")),
         )
-    if rows is None:
-        return
+    if options.vocabulary and recipe["kind"] == rows.kind == "text" and len(rows):
+        # The text with the most kinds of marks shows the rule best.
+        text = max(rows.table["text"][:200].str[:80], key=lambda x: len(set(re.findall(r"\W", x))))
+        log.info("To fit the vocabulary, texts are split as in %s.", splitter(recipe)(text))
     unchecked = recipe["kind"] == "image" and options.scale is None and "label" not in rows.table
     bright = rows.values is not None and unchecked and rows.values.max() > BYTE_SCALE
     if bright and recipe["scale"] == 1 and not model.scales_itself:
@@ -137,11 +136,15 @@ def announce(
         )
 
 
-def _text_recipe(model: Expectations, options: ModelOptions) -> dict[str, Any]:
+def _text_recipes(model: Expectations, options: ModelOptions, rows: Rows) -> list[dict[str, Any]]:
     if options.tokenizer:
-        return read_tokenizer(Path(options.tokenizer))
+        return [read_tokenizer(Path(options.tokenizer))]
     if options.vocabulary:
-        return read_vocabulary(Path(options.vocabulary), model.vocabulary_size)
+        recipe = read_vocabulary(Path(options.vocabulary), model.vocabulary_size)
+        if "split" in recipe:
+            return [recipe]
+        texts = rows.table["text"].tolist() if rows.kind == "text" else []
+        return likely_splittings(recipe, texts, options.vocabulary)
     folder = Path(options.path or ".").parent
     beside = sorted([*folder.glob("*token*.json"), *folder.glob("*vocab*")])
     raise InputError(
@@ -162,8 +165,8 @@ def _with_sides(recipe: dict[str, Any], options: ModelOptions) -> list[dict[str,
     ]
 
 
-def _counts_steps(model: Expectations, shape: list[Any], schema: Schema | None) -> bool:
+def _counts_steps(model: Expectations, shape: list[Any], schema: Schema) -> bool:
     """Whether the input's first axis is time, to which a series is padded or cut."""
     if len(shape) == 2:
-        return schema is None or schema.shape[-1:] == tuple(shape[-1:])
+        return schema.shape[-1:] == tuple(shape[-1:])
     return len(shape) == 1 and model.vocabulary_size is not None

@@ -14,7 +14,6 @@ from deepstate.models.backend import Backend, Expectations
 from deepstate.models.checks import class_numbers
 from deepstate.models.encoders import Encoder, new_words, unknown_words, word_dropout
 from deepstate.models.errors import Diverged, gist
-from deepstate.models.generic.padding import with_derived
 from deepstate.models.inputs import Array, Inputs, refuse_non_finite
 from deepstate.models.options import TrainOptions
 from deepstate.models.records import ModelRecord, write_recipe
@@ -39,7 +38,7 @@ class Model:
         inputs = replace(inputs, padding_id=recipe.get("padding_id", inputs.padding_id))
         # The padding is ours, so the network is told of it even where it could run without.
         padded = recipe["kind"] in ("text", "series")
-        return with_derived(inputs, self.backend.roles) if padded else inputs
+        return self.backend.with_derived(inputs) if padded else inputs
 
     def predict(self, rows: Rows, *, device: str = "auto") -> NDArray[np.float32]:
         """(rows, classes) probabilities."""

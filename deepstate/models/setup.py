@@ -26,7 +26,7 @@ def set_up(backend: Backend, options: ModelOptions, schema: Schema, rows: Rows) 
     if schema.shape[:1] == (1,):
         backend = backend.for_single_steps()
     few = rows.take(np.arange(min(len(rows), 8)))
-    recipes = _likely_recipes(backend, options, schema, few)
+    recipes = _likely_recipes(backend, options, schema, rows, few)
     usual = Model(backend, Encoder(recipes[0]), [])
     check_vocabulary(usual, few, warn=False)
     classes = conventions.class_names(usual.predict(few, device="cpu").shape[1], options, schema)
@@ -40,7 +40,7 @@ def set_up(backend: Backend, options: ModelOptions, schema: Schema, rows: Rows) 
 
 
 def _likely_recipes(
-    backend: Backend, options: ModelOptions, schema: Schema, few: Rows
+    backend: Backend, options: ModelOptions, schema: Schema, rows: Rows, few: Rows
 ) -> list[dict[str, Any]]:
     """What the network's layers do not declare is found by trying a `few` rows."""
     expected = backend.expectations
@@ -53,7 +53,7 @@ def _likely_recipes(
         options = options.model_copy(update={"scale": options.scale or 1.0})
         numbers = options.tokenizer or options.vocabulary or schema.kind != "text"
         expected = Expectations(strings=not numbers)
-    recipes = conventions.likely_recipes(expected, options, schema)
+    recipes = conventions.likely_recipes(expected, options, schema, rows)
     if expected.declared:
         return recipes
     if read_export(options.source) and not (options.tokenizer or options.vocabulary):

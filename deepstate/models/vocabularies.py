@@ -2,18 +2,20 @@
 
 import json
 import re
-import string
 from pathlib import Path
 from typing import Any
 
 from deepstate.datasets.readers.formats.streams import read_text
 from deepstate.errors import InputError
 
-_TOKENIZER_FILTERS = '!"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n'
+TOKENIZER_FILTERS = '!"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n'
 _PADDING = re.compile(r"|[<\[_]+(pad|padding|mask)[>\]_]*|PAD", re.IGNORECASE)
 _UNKNOWN = re.compile(r"(?i:[<\[_]+(unk|unknown|oov)[>\]_]*)|UNK|OOV")
 _SPECIAL = re.compile(r"[<\[].+[>\]]|PAD|UNK|OOV")
-_WORD_AND_ID = re.compile(r"(.*?)[\t ,](\d+)")
+_LAYOUTS = (
+    re.compile(r"(?P<word>.*?)(?:[,:] |[\t ,:])(?P<number>\d+)[\t ]*"),
+    re.compile(r" *(?P<number>\d+)(?:[,:] |[\t ,:])(?P<word>.*)"),
+)
 
 
 def read_tokenizer(path: Path) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def read_tokenizer(path: Path) -> dict[str, Any]:
         "kind": "text",
         "split": "characters" if config.get("char_level") else "separator",
         "separator": config.get("split", " "),
-        "filters": config.get("filters", _TOKENIZER_FILTERS),
+        "filters": config.get("filters", TOKENIZER_FILTERS),
         "lower": config.get("lower", True),
         "ids": {word: int(i) for word, i in index.items() if not limit or int(i) < limit},
         "unknown": index.get(unknown),
@@ -44,47 +46,56 @@ def read_tokenizer(path: Path) -> dict[str, Any]:
 
 
 def read_vocabulary(path: Path, size: int | None) -> dict[str, Any]:
-    """Words in the order of their ids, or with their ids. `size` is that of the embedding."""
+    """Words in the order of their ids, or with their ids. `size` is that of the embedding.
+
+    Only a tokenizer's JSON says how texts are split. For any other file, see `splitting`.
+    """
     text = _text(path)
     stored = _json(text)
     if isinstance(stored, dict) and isinstance(stored.get("config"), dict):
         return read_tokenizer(path)
     if not isinstance(stored, dict | list):
-        lines = re.split(r"\r\n?|\n", text.rstrip("\r\n"))
-        stored = [line.rstrip(" \t") or line[:1] for line in lines]  # A space alone is a token.
-        pairs = [_WORD_AND_ID.fullmatch(line) for line in stored]
-        if all(pairs):
-            stored = {pair[1]: int(pair[2]) for pair in pairs if pair}
-            if len(set(stored.values())) < len(stored):  # They are counts, not ids.
-                stored = list(stored)
+        stored = _from_lines(re.split(r"\r\n?|\n", text.rstrip("\r\n")), size)
     ids = _number(stored, size) if isinstance(stored, list) else stored
     if all(isinstance(word, str) and key.isdecimal() for key, word in ids.items()):
         ids = {word: int(key) for key, word in ids.items()}
-    if len(ids) < 2 or not all(isinstance(number, int) for number in ids.values()):
-        raise InputError(f"{path} must hold a word a line, or JSON that maps each word to its id.")
-
-    plain = [word for word in ids if word and not _SPECIAL.fullmatch(word)]
+    columns = sum(len(word.split()) > 1 for word in ids) > len(ids) / 2
+    if len(ids) < 2 or columns or not all(isinstance(number, int) for number in ids.values()):
+        raise InputError(
+            f"The layout of {path} is not that of a vocabulary. It must hold a word a line, alone "
+            "or with its id before or behind it, or JSON that maps each word to its id."
+        )
     unknown = next((ids[word] for word in ids if _UNKNOWN.fullmatch(word)), None)
     if unknown is None and min(ids.values()) == 2:
         unknown = 1
-    lower = all(word == word.lower() for word in plain)
-    # The words themselves show how the texts were split.
     vectorized = ids.get("[UNK]") == 1 or min(ids.values()) == 2
-    if all(len(word) == 1 for word in plain):
-        split = "characters"
-    else:
-        split = "words" if lower and any(word in ",.?!" for word in plain) else "separator"
-    return {
-        "kind": "text",
-        "split": split,
-        "separator": None if vectorized else " ",
-        "filters": string.punctuation if vectorized else _TOKENIZER_FILTERS,
-        "lower": lower,
-        "lenient": True,
-        "ids": ids,
-        "unknown": unknown,
-        "padding": "post" if vectorized else "pre",
-    }
+    padding = "post" if vectorized else "pre"
+    return {"kind": "text", "lenient": True, "ids": ids, "unknown": unknown, "padding": padding}
+
+
+def plain_words(ids: dict[str, int]) -> list[str]:
+    """The tokens that come from texts, and not those that pad or stand for something."""
+    patterns = (_SPECIAL, _PADDING, _UNKNOWN)
+    return [word for word in ids if not any(pattern.fullmatch(word) for pattern in patterns)]
+
+
+def _from_lines(lines: list[str], size: int | None) -> dict[str, int] | list[str]:
+    for layout in _LAYOUTS:
+        header, *rest = matches = [layout.fullmatch(line) for line in lines]
+        if all(rest) and (header or len(rest) > 2):
+            found = {_unquoted(x["word"]): int(x["number"]) for x in matches if x}
+            numbers = list(found.values())
+            falling = numbers == sorted(numbers, reverse=True)
+            too_large = size is not None and max(numbers) >= size
+            are_counts = len(set(numbers)) < len(numbers) or (falling and too_large)
+            return list(found) if are_counts else found
+    return [line.rstrip(" \t") or line[:1] for line in lines]  # A space alone is a token.
+
+
+def _unquoted(word: str) -> str:
+    """A CSV writer quotes a word that holds a comma or a quote."""
+    quoted = re.fullmatch(r'"(.*[,"].*)"', word)
+    return quoted[1].replace('""', '"') if quoted else word
 
 
 def _number(words: list[Any], size: int | None) -> dict[str, int]:

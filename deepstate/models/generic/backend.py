@@ -11,6 +11,7 @@ from deepstate.errors import InputError, some
 from deepstate.models.backend import Backend
 from deepstate.models.generic import padding
 from deepstate.models.generic.engine import Batch, Engine
+from deepstate.models.generic.probing import with_masks_settled
 from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.inputs import (
     Array,
@@ -27,6 +28,7 @@ class EngineBackend(Backend):
 
     names: list[str]
     required: list[str]
+    _masks_are_settled = False
 
     @abstractmethod
     def onnx_graphs(self, inputs: Inputs) -> Iterator[bytes]:
@@ -54,12 +56,26 @@ class EngineBackend(Backend):
         )
 
     def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> EngineTracer:
+        self._check(inputs)
+        inputs = self._derive(inputs, [name for name in self.roles if name in self.required])
+        start = partial(self._engine, device)
+        return EngineTracer(inputs, start, self.groups, batch_size)
+
+    def with_derived(self, inputs: Inputs) -> Inputs:
+        return self._derive(inputs, list(self.roles))
+
+    def _derive(self, inputs: Inputs, names: list[str]) -> Inputs:
+        masks = [x for x in names if x not in inputs.names and self.roles[x] != "lengths"]
+        if masks and not self._masks_are_settled and padding.main_input(inputs).ndim > 1:
+            self._check(inputs)
+            self.roles = with_masks_settled(self.roles, inputs, partial(self._engine, "cpu"))
+            self._masks_are_settled = True
+        return padding.with_derived(inputs, {name: self.roles[name] for name in names})
+
+    def _check(self, inputs: Inputs) -> None:
         refuse_non_finite(inputs)
         if (size := self.expectations.vocabulary_size) and padding.reads_tokens(inputs):
             refuse_unknown_tokens(padding.main_input(inputs), size)
-        roles = {name: role for name, role in self.roles.items() if name in self.required}
-        start = partial(self._engine, device)
-        return EngineTracer(padding.with_derived(inputs, roles), start, self.groups, batch_size)
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ Scores = Callable[[Batch], Array]
 
 # As in PyTorch's key_padding_mask, and the attention_mask of transformers.
 _TELLING_NAME = re.compile("padding_mask|attention_mask")
+_ROUNDING = 1e-5
 
 
 def rows_mix(scores: Scores, sample: Batch) -> bool:
@@ -44,6 +46,19 @@ def require_rows_alone(scores: Scores, sample: Batch) -> None:
         raise refusal
 
 
+class _Trial(NamedTuple):
+    """How much a network heeds the padding under one mask, which may act early or late.
+
+    Attributes:
+        late: the padded steps' share in how far the scores move with the recurrent outputs.
+        early: how far the scores move with the padded steps of the input.
+    """
+
+    scores: Array
+    late: float
+    early: float
+
+
 def with_masks_settled(
     roles: dict[str, str], inputs: Inputs, start: Callable[[Batch], Engine]
 ) -> dict[str, str]:
@@ -54,14 +69,15 @@ def with_masks_settled(
     """
     probe, settled = _mostly_padding(inputs, roles), dict(roles)
     for name in [name for name, role in roles.items() if role != "lengths"]:
-        effects = {
-            role: _effect_of_padding(start, padding.with_derived(probe, settled | {name: role}))
-            for role in ("mask", "padding")
-        }
-        best, other = sorted(effects, key=effects.__getitem__)
-        if effects[best] < effects[other] / 3 and effects[other] > 1e-5:
-            settled[name] = best
-        elif 1e-5 < effects[best] < np.inf and not _TELLING_NAME.search(name):
+        trials = {}
+        for role in ("mask", "padding"):
+            with suppress(Exception):  # With the wrong mask, the user's model may raise anything.
+                trials[role] = _try(start, padding.with_derived(probe, settled | {name: role}))
+        if len(trials) < 2:
+            settled[name] = next(iter(trials), roles[name])
+        elif better := _clearly_better(trials["mask"], trials["padding"]):
+            settled[name] = better
+        elif not _TELLING_NAME.search(name):
             raise InputError(
                 f"The model does not show whether its mask, {name}, is true on the real steps or "
                 "on the padding. Give the mask with the inputs, as it was made in training; in a "
@@ -70,10 +86,19 @@ def with_masks_settled(
     return settled
 
 
+def _clearly_better(on_real: _Trial, on_padding: _Trial) -> str | None:
+    for one, other in ((on_real.late, on_padding.late), (on_real.early, on_padding.early)):
+        if max(one, other) > 3 * min(one, other) + _ROUNDING:
+            return "mask" if one < other else "padding"
+    unread = _largest(on_real.scores - on_padding.scores) < _ROUNDING
+    return "mask" if unread else None
+
+
 def _mostly_padding(inputs: Inputs, roles: dict[str, str]) -> Inputs:
-    """A few rows with real steps in their first third. Every mask and length is left out."""
+    """A full row, and a few that end after a third of it. Every mask and length is left out."""
     real = padding.filled_steps(inputs)
-    rows, width = np.argsort(-real.sum(axis=1), kind="stable")[:8], max(real.shape[1], 3)
+    rows = np.resize(np.argsort(-real.sum(axis=1), kind="stable"), 8)
+    width = max(real.shape[1], 3)
     steps = np.array([np.resize(np.flatnonzero(real[row]), width) for row in rows])
     kept = [n for n, name in enumerate(inputs.names) if name not in roles]
     arrays = [
@@ -83,43 +108,37 @@ def _mostly_padding(inputs: Inputs, roles: dict[str, str]) -> Inputs:
     names, dtypes = tuple(inputs.names[n] for n in kept), [inputs.dtypes[n] for n in kept]
     probe = replace(inputs, arrays=arrays, names=names, dtypes=dtypes)
     fill = inputs.padding_id if padding.reads_tokens(inputs) else 0
-    padding.main_input(probe)[:, width // 3 :] = fill
+    padding.main_input(probe)[1:, width // 3 :] = fill
     return probe
 
 
-def _effect_of_padding(start: Callable[[Batch], Engine], probe: Inputs) -> float:
-    """How far the scores move with the padded steps of the input, or of the recurrent outputs.
-
-    The less of the two counts, since a mask may act before the recurrent layers or behind them.
-    """
+def _try(start: Callable[[Batch], Engine], probe: Inputs) -> _Trial:
+    """On the short rows. The full one is there for a module that unpacks to the longest row."""
     batch = dict(zip(probe.names, probe.batch(slice(None)), strict=True))
-    try:
-        engine = start(batch)
-        batch = _take(batch, np.resize(np.arange(len(probe)), engine.rows or len(probe)))
-        run = engine.run(batch)
-    except Exception:  # noqa: BLE001 - with the wrong mask, the user's model may raise anything
-        return np.inf
+    engine = start(batch)
+    size = engine.rows or len(probe)
+    rows = np.minimum(np.arange(size) + (size == 1), len(probe) - 1)
+    batch, short = _take(batch, rows), rows > 0
+    run = engine.run(batch)
     if not np.isfinite(run.scores).all():
-        return np.inf
+        raise FloatingPointError("every step of a row is masked")
     name, main = next((name, x) for name, x in batch.items() if x.ndim > 1)
-    width = main.shape[1]
-    filled = main[:, np.arange(width) % (width // 3)]
-    effect = _largest(engine.scores(batch | {name: filled}) - run.scores)
-    results = {number: layer.result for number, layer in enumerate(run.recurrences)}
-    last = results.get(len(results) - 1)
-    if last is None or last.y.shape[:2] != (width, len(main)):
-        return effect
+    width, end = main.shape[1], main.shape[1] // 3
+    filled = main[:, np.arange(width) % end]
+    early = _largest((engine.scores(batch | {name: filled}) - run.scores)[short])
+    if not run.recurrences or run.recurrences[-1].result.y.shape[1] != size:
+        return _Trial(run.scores, 1, early)
 
     def effect_of_outputs(steps: slice) -> float:
-        y = last.y.copy()
+        results = [layer.result for layer in run.recurrences]
+        y = results[-1].y.copy()
         y[steps] += 0.5
-        moved = results | {len(results) - 1: last._replace(y=y)}
-        return _largest(engine.rerun(batch, moved) - run.scores)
+        results[-1] = results[-1]._replace(y=y)
+        return _largest((engine.rerun(batch, dict(enumerate(results))) - run.scores)[short])
 
-    # A head that reads no output but the last is unmoved under either mask, and shows nothing.
-    if effect_of_outputs(slice(-1)) < 1e-5:
-        return effect
-    return min(effect, effect_of_outputs(slice(width // 3, -1)))
+    # A head may read the last step whatever the mask says.
+    real, padded = effect_of_outputs(slice(end)), effect_of_outputs(slice(end, width - 1))
+    return _Trial(run.scores, padded / (real + padded) if real > _ROUNDING else 1, early)
 
 
 def _count(batch: Batch) -> int:

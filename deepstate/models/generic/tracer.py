@@ -205,9 +205,5 @@ class EngineTracer:
         if self.lengths:
             ends = np.maximum(named[self.lengths].astype(np.intp), 1)
             return np.zeros_like(ends), ends
-        for name, x in named.items():
-            role = padding.role_of(name)
-            if role in ("mask", "padding") and x.shape[:2] == self._main.shape[:2] and x.ndim == 2:
-                return padding.span((x != 0) == (role == "mask"))
-        tokens = padding.reads_tokens(self.inputs)
-        return padding.span(padding.filled_steps(self.inputs)) if tokens else None
+        real = padding.real_steps(self.inputs)
+        return None if real is None else padding.span(real)

@@ -34,8 +34,9 @@ class OnnxModel(EngineBackend):
         self.graph = show_all_steps(Graph(onnx.load_from_string(self._stored)))
         self.layout = layout = find_layout(self.graph)
         main, self.roles = layout.inputs[0], layout.roles
-        self.names = [value.name for value in self.graph.inputs]
-        self.required = [name for name in self.names if name not in layout.states]
+        # An input that the scores do not need, such as a threshold, may be given last or left out.
+        self.names = sorted((x.name for x in self.graph.inputs), key=lambda x: x not in layout.axes)
+        self.required = [x for x in self.names if x in layout.axes and x not in layout.states]
         table = embedding(self.graph, layout)
         # PyTorch keeps the padding's row at zero.
         empty = [] if table is None else np.flatnonzero(~table.any(axis=1)).tolist()
@@ -76,7 +77,7 @@ class OnnxModel(EngineBackend):
             given, read = ("texts", "numbers") if array.dtype == object else ("numbers", "texts")
             raise InputError(f"The inputs are {given}, but the model reads {read}.")
         wanted = self.layout.row_shape(value)
-        ways = [array, *[array[..., None]] * (wanted[-1:] == (1,))]
+        ways = [array, array[..., None]] if wanted[-1:] == (1,) else [array]
         if array.ndim > 1 and self.layout.axes[name]:
             ways.append(array.swapaxes(0, 1))
         for way in ways:

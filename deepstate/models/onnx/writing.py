@@ -60,12 +60,16 @@ def with_probabilities(graph: Graph, layout: Layout, reading: Reading) -> onnx.M
     name = "probabilities" if "probabilities" not in graph.makers else f"{x}/probabilities"
     add.nodes[-1].output[0] = name
     classes = max(reading.groups) + 1 if reading.groups else max(outputs, 2)
-    model.graph.node.extend(add.nodes)
+    # What lies behind the scores goes, with any input that only it reads.
+    for value in [x for x in model.graph.input if x.name not in layout.axes]:
+        model.graph.input.remove(value)
+    del model.graph.node[:]
+    model.graph.node.extend([*graph.upstream([layout.scores]), *add.nodes])
     model.graph.initializer.extend(add.constants)
     model.ir_version = max(model.ir_version, 4)
     del model.graph.output[:], model.graph.value_info[:]
     for value in model.graph.input:
-        if layout.rows is None and value.name in layout.axes:
+        if layout.rows is None:
             value.type.tensor_type.shape.dim[layout.axes[value.name]].dim_param = "rows"
     model.graph.output.append(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", classes])
