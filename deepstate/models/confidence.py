@@ -6,6 +6,8 @@ the row's familiarity: how like the row is to those that the model gives the sam
 This file needs only NumPy, since an exported model takes a copy of it along.
 """
 
+import functools
+import importlib
 import json
 import re
 import zlib
@@ -40,10 +42,22 @@ def classify(
     folder: Path, rows: Any, lengths: Sequence[int] | None, probabilities: Array
 ) -> list[dict[str, Any]]:
     """The `label`, `confidence` and `abstain` of each row, by the export in this folder."""
-    classes = json.loads((folder / "classes.json").read_bytes())
+    stored, classes, mask = _export(folder)
+    if mask and stored:
+        rows = importlib.import_module("deepstate_masking").mask_texts(rows, mask)
     own = list(rows) if lengths is None else [x[:n] for x, n in zip(rows, lengths, strict=True)]
     guesses = probabilities.argmax(axis=1)
-    return predictions(load(folder), classes, own, guesses, probabilities.max(axis=1))
+    return predictions(stored, classes, own, guesses, probabilities.max(axis=1))
+
+
+@functools.cache
+def _export(folder: Path) -> tuple[Stored | None, list[str], Any]:
+    classes, recipe = (folder / name for name in ("classes.json", "preprocessing.json"))
+    return (
+        load(folder),
+        json.loads(classes.read_bytes()),
+        json.loads(recipe.read_bytes()).get("mask"),
+    )
 
 
 def predictions(

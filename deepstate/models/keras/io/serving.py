@@ -1,9 +1,10 @@
 """Classify with the model in this folder. Needs Keras and a backend, and not DeepState.
 
-    from serve import CLASSES, predict
-    probabilities = predict(rows)    # texts, or an array as it was in the labeled data
-    names = [CLASSES[number] for number in probabilities.argmax(axis=1)]
+    from serve import CLASSES, classify, predict
+    classify(rows)                   # texts, or an array as it was in the labeled data
+    probabilities = predict(rows)    # a column for each of CLASSES
 
+To mask personal data in texts, it also needs phonenumberslite and python-stdnum.
 An export holds this file as `serve.py`.
 """
 
@@ -24,6 +25,17 @@ def __getattr__(name: str) -> Any:
     if name == "CLASSES":
         return json.loads((_HERE / "classes.json").read_bytes())
     raise AttributeError(name)
+
+
+def classify(rows: Any, lengths: Sequence[int] | None = None) -> Any:
+    """For each row its `label`, its `confidence`, and `abstain`: whether the model is not sure."""
+    confidence = importlib.import_module("deepstate_confidence")
+    return confidence.classify(_HERE, rows, lengths, predict(rows, lengths))
+
+
+def abstain(rows: Any, lengths: Sequence[int] | None = None) -> Any:
+    """A mask of the rows that should go to a person."""
+    return np.array([row["abstain"] for row in classify(rows, lengths)], bool)
 
 
 def predict(rows: Any, lengths: Sequence[int] | None = None) -> Any:
@@ -63,6 +75,8 @@ def _layers_in(layer: Any) -> list[Any]:
 
 
 def _encode(recipe: dict[str, Any], rows: Any, lengths: Sequence[int] | None) -> Any:
+    if "mask" in recipe:
+        rows = _named("deepstate_masking:mask_texts")(rows, recipe["mask"])
     if recipe["kind"] == "function":
         return _named(recipe["function"])(rows)
     if recipe["kind"] == "strings":
