@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 import deepstate
 from deepstate.models.keras.training.builtin import build_model
-from deepstate.selection.calibration.chances import calibrate
+from deepstate.selection.calibration.ranker import calibrate
 from deepstate.selection.choose import Candidates, Labeled, choose
 from deepstate.selection.traces import Traces
 

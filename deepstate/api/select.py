@@ -70,6 +70,7 @@ def select(
     rows, tracer = predictor.prepare(inputs), Tracer(predictor, strategy)
     known, labels = (None, None) if labeled is None else _read_labeled(predictor, labeled)
 
+    teacher = teacher or strategy == "teacher"
     if teacher and (known is None or model is None or strategy not in LEARNING):
         raise InputError(f"A teacher needs inputs, labeled rows and one of {', '.join(LEARNING)}.")
 

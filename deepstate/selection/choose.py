@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import cast
 
 import numpy as np
 
@@ -17,32 +19,9 @@ from deepstate.selection.request import (
     Scores,
     Strategy,
 )
-from deepstate.selection.strategies import (
-    auto,
-    badge,
-    calibrated,
-    coverage,
-    diverse,
-    own,
-    published,
-    random,
-    uncertainty,
-)
+from deepstate.selection.strategies import BUILT_IN, own
 
 __all__ = ["Candidates", "Labeled", "Selection", "choose", "find_strategy"]
-
-_BUILT_IN: dict[str, Strategy] = {
-    "auto": auto.pick,
-    "badge": badge.pick,
-    "calibrated": calibrated.pick,
-    "calibrated-diverse": diverse.pick,
-    "deepstate": published.pick,
-    "entropy": uncertainty.pick_by_entropy,
-    "gini": uncertainty.pick_by_gini,
-    "margin": uncertainty.pick_by_margin,
-    "random": random.pick,
-    **coverage.BASELINES,
-}
 
 
 @dataclass(frozen=True)
@@ -76,7 +55,8 @@ def find_strategy(strategy: str | own.Scorer, *, traced: bool = True) -> Strateg
             f"The strategy {strategy} needs a model that can be traced step by step. "
             f"These can still run: {', '.join(UNTRACED)}."
         )
-    return _BUILT_IN[strategy]
+    function = BUILT_IN[strategy].function
+    return cast(Strategy, resolve_name(f"deepstate.selection.strategies.{function}"))
 
 
 def choose(

@@ -1,5 +1,6 @@
 """CAM: the greedy cover, over one bit for each row and item, kept on disk."""
 
+import math
 import tempfile
 from collections.abc import Iterable
 from typing import IO
@@ -57,7 +58,7 @@ def greedy_cover(
             while stale[row := int(bounds.argmax())]:
                 rows = np.flatnonzero(stale)
                 leaders = rows[np.argsort(-bounds[rows], kind="stable")[:reach]]
-                for part in np.array_split(leaders, -(-len(leaders) // _RECOUNT_ROWS)):
+                for part in np.array_split(leaders, math.ceil(len(leaders) / _RECOUNT_ROWS)):
                     bounds[part] = np.bitwise_count(bits.read(part) & uncovered).sum(axis=1)
                 stale[leaders], reach = False, 2 * reach
             if not bounds[row]:

@@ -20,8 +20,8 @@ def gini(traces: Traces) -> NDArray[np.float64]:
     return np.asarray(rest * (2 - rest) - np.einsum("ij,ij->i", shares, shares))
 
 
-def gini_log_odds(traces: Traces) -> NDArray[np.float64]:
-    """(rows,): a first guess at the log odds of an error, in the same order as DeepGini."""
+def gini_logits(traces: Traces) -> NDArray[np.float64]:
+    """(rows,): a first guess at the logits of an error, in the same order as DeepGini."""
     impurity = np.clip(gini(traces), 1e-40, 1)
     # A model's certainty runs far past what errors could bear out, so the tail is squeezed.
     return np.asarray(5 * np.arcsinh((np.log(impurity) - np.log(1.05 - impurity)) / 7) - 0.3)

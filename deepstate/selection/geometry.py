@@ -36,15 +36,15 @@ def fit_projection(states: Matrix) -> Projection:
     return Projection(mean, (axes if sketch is None else sketch @ axes).astype(np.float32))
 
 
-def closeness(points: Matrix, others: Matrix, sharpness: float) -> Matrix:
-    """(points, others): exp(-sharpness * squared distance)."""
+def rbf_kernel(points: Matrix, others: Matrix, gamma: float) -> Matrix:
+    """(points, others): exp(-gamma * squared distance)."""
 
     def extended(rows: Matrix, first: bool) -> Matrix:
         halves, ones = -np.einsum("ij,ij->i", rows, rows) / 2, np.ones(len(rows), np.float32)
         return np.column_stack([rows, halves, ones] if first else [rows, ones, halves])
 
     # With two more columns, one matrix product gives the whole exponent.
-    exponents = extended(points, True) @ (np.float32(2 * sharpness) * extended(others, False).T)
+    exponents = extended(points, True) @ (np.float32(2 * gamma) * extended(others, False).T)
     # Far pairs would give subnormal numbers, with which processors are very slow.
     np.clip(exponents, -30, 0, out=exponents)
     return np.exp(exponents, out=exponents)

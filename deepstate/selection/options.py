@@ -6,14 +6,14 @@ from pydantic import Field, field_validator
 
 from deepstate._options import Options
 from deepstate.errors import InputError, did_you_mean
+from deepstate.selection.strategies import BUILT_IN
 
 Aim = Literal["improve_model", "find_errors"]
 
-COVERAGE = ("nc-ctm", "nc-cam", "sc-ctm", "sc-cam", "hscov-cam", "bscov-ctm", "btcov-ctm")
-LEARNING = ("auto", "calibrated", "calibrated-diverse")
-# These also run on a model that cannot be traced.
-UNTRACED = (*LEARNING, "gini", "margin", "entropy", "badge", "random")
-STRATEGIES = (*UNTRACED, "deepstate", *COVERAGE)
+STRATEGIES = tuple(BUILT_IN)
+UNTRACED = tuple(name for name, entry in BUILT_IN.items() if not entry.needs_steps)
+LEARNING = tuple(name for name, entry in BUILT_IN.items() if entry.learns)
+COVERAGE = tuple(name for name, entry in BUILT_IN.items() if entry.function.startswith("coverage:"))
 
 
 def check_strategy(name: str) -> str:

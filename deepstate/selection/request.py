@@ -131,13 +131,13 @@ class Advice:
     Attributes:
         rows: (advised,), their positions among the candidates.
         probabilities: (advised, classes), with the model's classes first.
-        emphasis: (classes,), how much a row of each class counts.
+        class_weights: (classes,), how much a row of each class counts.
         covariance: for places in `rows`, how far what is unknown of one holds for another.
     """
 
     rows: Indices
     probabilities: NDArray[Any]
-    emphasis: NDArray[Any]
+    class_weights: NDArray[Any]
     covariance: Callable[[Indices], NDArray[np.float32]]
 
 

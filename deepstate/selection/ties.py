@@ -56,12 +56,12 @@ def order_by_rate(
     similarity: float,
     *,
     wanted: int | None = None,
-    worth: Callable[[Indices], int] = len,
+    usable: Callable[[Indices], int] = len,
 ) -> tuple[Indices, int]:
     """Kept rows by falling rate, then deferred ones; and the count of kept rows.
 
-    With `wanted`, only the head of that order may come back: enough rows for their `worth` to
-    reach it. A row's fate depends on the rows above it alone, so the rest need no look.
+    With `wanted`, only the head of that order may come back: enough rows for that many to be
+    `usable`. A row's fate depends on the rows above it alone, so the rest need no look.
     """
     order = np.argsort(-rates, kind="stable")
     reach = len(order) if wanted is None else max(4 * wanted, 1)
@@ -71,7 +71,7 @@ def order_by_rate(
         kept = head[~deferred]
         if reach >= len(order):
             return np.concatenate([kept, head[deferred]]), len(kept)
-        if worth(kept) >= (wanted or 0):
+        if usable(kept) >= (wanted or 0):
             return kept, len(kept)
         reach *= 8
 

@@ -20,7 +20,7 @@ def test_one_small_subject_through_the_flow(cli, prefect_server, tmp_path):
     assert first.status == 0, first.err
     results = tmp_path / "results" / "digits-lstm"
     found = pd.read_csv(results / "detection-4-sets.csv")
-    assert set(found["strategy"]) == {*STRATEGIES, "perfect"}
+    assert set(found["strategy"]) == {*STRATEGIES, "perfect"} - {"teacher"}
     rates = (
         found.query("protocol == 'augmented' and budget == 10").groupby("strategy")["rate"].mean()
     )

@@ -20,7 +20,7 @@ from deepstate.curation.teacher import fit_teacher
 from deepstate.datasets.content import make_rows
 from deepstate.errors import InputError
 from deepstate.selection.request import Advice, Candidates, Request
-from deepstate.selection.strategies import needed
+from deepstate.selection.strategies.teacher import pick as pick_by_teacher
 from deepstate.workspace.params import parse_settings
 from deepstate.workspace.settings import with_teacher
 from tests.support.workspaces import WORDS, texts
@@ -78,7 +78,7 @@ def test_picks_go_to_doubtful_rows_and_take_one_of_each_crowd():
     advice = Advice(
         np.arange(40), probabilities, np.ones(2), lambda r: teacher.covariance(points(x[r]))
     )
-    picked = needed.pick(Request(Candidates([]), 3), advice).indices
+    picked = pick_by_teacher(Request(Candidates([]), 3, advice=advice)).indices
     assert sorted(picked // 10) == [0, 1, 2]
 
 

@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 
-from deepstate.selection.calibration.chances import calibrate
 from deepstate.selection.calibration.logistic import fit_logistic
+from deepstate.selection.calibration.ranker import calibrate
 from deepstate.selection.choose import Candidates, Labeled, choose
 from deepstate.selection.features import trace_features
 from deepstate.selection.request import with_variants
@@ -70,7 +70,7 @@ def test_variants_stay_in_their_parents_fold():
 
 
 def test_wide_states_and_more_labels_than_it_needs(monkeypatch):
-    monkeypatch.setattr("deepstate.selection.calibration.chances.MOST_ROWS", 500)
+    monkeypatch.setattr("deepstate.selection.calibration.ranker.MOST_ROWS", 500)
     labeled, pool = make_labeled(700), POOL.take(slice(500))
     wide = [replace(t, states=np.tile(t.states, 100)) for t in (labeled.traces, pool)]
     picked = choose(Candidates([wide[1]]), 40, labeled=replace(labeled, traces=wide[0]))

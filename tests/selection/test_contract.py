@@ -1,4 +1,4 @@
-"""What every strategy promises. A new strategy joins by its name in STRATEGIES."""
+"""What every strategy promises. A new strategy joins by its line in BUILT_IN."""
 
 import copy
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from deepstate.errors import InputError
 from deepstate.selection.choose import Candidates, Labeled, choose
 from deepstate.selection.options import STRATEGIES, UNTRACED
+from deepstate.selection.request import Advice
 from deepstate.selection.traces import ARRAYS
 from tests.selection.world import make_candidates, make_labeled, make_world
 
@@ -21,11 +22,25 @@ TRACES = make_world(240)[0]
 LABELED = make_labeled(300)
 
 
+def advice_on(candidates):
+    """From a teacher that agrees with the model, and to which no two rows are alike."""
+    probabilities = np.concatenate([shard.probabilities for shard in candidates])
+    rows, weights = np.arange(len(probabilities)), np.ones(probabilities.shape[1])
+    return Advice(rows, probabilities, weights, lambda rows: np.eye(len(rows), dtype=np.float32))
+
+
+def test_the_teachers_strategy_is_refused_without_one():
+    with pytest.raises(InputError, match="needs a teacher"):
+        choose(make_candidates(TRACES), 5, strategy="teacher")
+
+
 @pytest.fixture(params=CASES, ids="-".join, scope="module")
 def pick(request):
     strategy, aim = request.param
 
     def run(candidates, budget, labeled=LABELED, **options):
+        if strategy == "teacher" and candidates.count:
+            options["advice"] = advice_on(candidates)
         return choose(candidates, budget, strategy=strategy, aim=aim, labeled=labeled, **options)
 
     run.strategy = strategy

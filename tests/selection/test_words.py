@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from deepstate.selection.calibration.chances import calibrate
+from deepstate.selection.calibration.ranker import calibrate
 from deepstate.selection.calibration.words import fit_words
 from deepstate.selection.choose import Candidates, Labeled, choose
 from deepstate.selection.request import with_variants

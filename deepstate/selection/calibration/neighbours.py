@@ -10,19 +10,19 @@ import numpy as np
 from scipy import linalg
 
 from deepstate.selection.features import Matrix, gini
-from deepstate.selection.geometry import closeness
+from deepstate.selection.geometry import rbf_kernel
 from deepstate.selection.request import Indices, Labeled
 
 # How many of the features say what the neighbours' labels are. The rest describe the region.
 VOTES = 4
 _LANDMARKS = 768
-_SHARPNESS = 0.35
+_GAMMA = 0.35
 _RIDGE = 0.15
 _BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
-class SecondOpinion:
+class NeighbourVotes:
     landmarks: Matrix
     coefficients: Matrix
 
@@ -30,7 +30,7 @@ class SecondOpinion:
         """(rows, features), for projected states and the model's outputs."""
         # Small blocks stay in the processor's cache.
         blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
-        fitted = [closeness(b, self.landmarks, _SHARPNESS) @ self.coefficients for b in blocks]
+        fitted = [rbf_kernel(b, self.landmarks, _GAMMA) @ self.coefficients for b in blocks]
         return _features(np.concatenate(fitted), probabilities)
 
 
@@ -45,7 +45,7 @@ def _features(fitted: Matrix, probabilities: Matrix) -> Matrix:
     return np.column_stack([*columns, fitted[predicted], fitted[:, -1], counted.sum(axis=1)])
 
 
-def lesson(features: Matrix) -> Matrix:
+def informativeness(features: Matrix) -> Matrix:
     """(rows,), from 0 to 1: how much there is to learn from an error on each row.
 
     It is high where one other class has the neighbours' vote, or where no known class has. It is
@@ -55,24 +55,24 @@ def lesson(features: Matrix) -> Matrix:
     return np.asarray((rival.clip(0) + unclaimed.clip(0)).clip(0, 1))
 
 
-def fit_opinion(
+def fit_neighbours(
     labeled: Labeled, points: Matrix, folds: Indices, rng: np.random.Generator
-) -> tuple[SecondOpinion, Matrix]:
-    """The opinion, and the labeled rows' own features, each from the folds that it is not in."""
+) -> tuple[NeighbourVotes, Matrix]:
+    """The votes, and the labeled rows' own features, each from the folds that it is not in."""
     probabilities = labeled.traces.probabilities
     truth = labeled.labels[:, None] == np.arange(probabilities.shape[1])
-    surprise = labeled.wrong - (1 - probabilities.max(axis=1))
-    # Learning the model's misses too means that, far from all labeled rows, its answer stands.
-    targets = np.column_stack([truth - probabilities, truth, surprise])
-    chances = np.maximum(gini(labeled.traces), 0) + 0.1
+    excess_error = labeled.wrong - (1 - probabilities.max(axis=1))
+    # Learning the model's residuals too means that, far from all labeled rows, its answer stands.
+    targets = np.column_stack([truth - probabilities, truth, excess_error])
+    weights = np.maximum(gini(labeled.traces), 0) + 0.1
     count = min(_LANDMARKS, len(points))
-    landmarks = points[rng.choice(len(points), count, replace=False, p=chances / chances.sum())]
+    landmarks = points[rng.choice(len(points), count, replace=False, p=weights / weights.sum())]
 
     parts = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    kernels = [closeness(points[rows], landmarks, _SHARPNESS).astype(np.float64) for rows in parts]
+    kernels = [rbf_kernel(points[rows], landmarks, _GAMMA).astype(np.float64) for rows in parts]
     squares = [kernel.T @ kernel for kernel in kernels]
     products = [kernel.T @ targets[rows] for kernel, rows in zip(kernels, parts, strict=True)]
-    prior = closeness(landmarks, landmarks, _SHARPNESS) + 0.01 * np.eye(count)
+    prior = rbf_kernel(landmarks, landmarks, _GAMMA) + 0.01 * np.eye(count)
     square, product = sum(squares) + _RIDGE * prior, sum(products)
 
     fitted = np.empty(targets.shape, dtype=np.float32)
@@ -82,4 +82,4 @@ def fit_opinion(
         coefficients = linalg.cho_solve(factor, product - products[fold], check_finite=False)
         fitted[rows] = kernels[fold] @ coefficients
         mean += coefficients / len(parts)
-    return SecondOpinion(landmarks, mean), _features(fitted, probabilities)
+    return NeighbourVotes(landmarks, mean), _features(fitted, probabilities)

@@ -24,7 +24,7 @@ class Resemblance:
 
 
 def resemblance(
-    labeled: Matrix, shares: Array, pool: Matrix, doubt: Array, rng: np.random.Generator
+    labeled: Matrix, shares: Array, pool: Matrix, uncertainty: Array, rng: np.random.Generator
 ) -> Resemblance:
     """Learn to tell the two apart; the odds of that are the ratio of their densities.
 
@@ -32,7 +32,7 @@ def resemblance(
         labeled: (labeled rows, features)
         shares: (labeled rows,), weights by which originals count as much as all their variants.
         pool: (rows, features), a random sample.
-        doubt: (rows,), how likely each is to matter in a selection.
+        uncertainty: (rows,), how likely each is to matter in a selection.
     """
     both = np.concatenate([labeled, pool])
     both = ((both - both.mean(axis=0)) / (both.std(axis=0) + 1e-4)).clip(-6, 6)
@@ -51,5 +51,5 @@ def resemblance(
     of_labeled, of_pool = np.split(np.exp((design @ fitted).clip(-30, 30)), [len(labeled)])
     # A pool of originals alone, or of variants alone, has a ratio of up to 2 and is not new.
     unexplained = np.maximum(1 - 2 / of_pool, 0)
-    novelty = float(np.average(unexplained, weights=doubt + 1e-6))
+    novelty = float(np.average(unexplained, weights=uncertainty + 1e-6))
     return Resemblance(np.minimum(of_labeled, 1), novelty)

@@ -14,9 +14,9 @@ from deepstate.selection.features import Matrix
 from deepstate.selection.request import Indices, Labeled
 from deepstate.selection.traces import Traces
 
-# Made-up sightings of each word: for each class in naive Bayes, and in all for the model's misses.
-_SIGHTINGS_A_CLASS = 0.1
-_SIGHTINGS = 5.0
+# Added to each word's counts: for each class in naive Bayes, and in all for the residuals.
+_PSEUDOCOUNT_A_CLASS = 0.1
+_PSEUDOCOUNT = 5.0
 # Of the model's log probabilities, where they join those of naive Bayes.
 _MODEL_WEIGHT = 0.5
 
@@ -28,12 +28,12 @@ class WordVotes:
     Attributes:
         lines: (token ids,), each id's line. The last stands for all larger ids.
         evidence: the log of how much likelier a class is with the word than without knowing it.
-        misses: by how much the truth exceeded the model's output on rows with the word.
+        residuals: by how much the truth exceeded the model's output on rows with the word.
     """
 
     lines: NDArray[np.int32]
     evidence: Matrix
-    misses: Matrix
+    residuals: Matrix
 
     def features(self, traces: Traces) -> Matrix:
         """(rows, 4): how far the words back the predicted class. No columns if there are none."""
@@ -49,9 +49,9 @@ class WordVotes:
 
         # Words are not independent, so their sum overstates a long text's evidence.
         bayes = bags @ self.evidence / np.sqrt(np.diff(bags.indptr) + 1, dtype=np.float32)[:, None]
-        joint, misses = bayes + _MODEL_WEIGHT * np.log(output + 1e-6), bags @ self.misses
-        leads = [np.arcsinh(lead(bayes)), np.arcsinh(lead(joint)), lead(output + misses)]
-        return np.column_stack([*leads, misses[predicted]]).astype(np.float32)
+        joint, residuals = bayes + _MODEL_WEIGHT * np.log(output + 1e-6), bags @ self.residuals
+        leads = [np.arcsinh(lead(bayes)), np.arcsinh(lead(joint)), lead(output + residuals)]
+        return np.column_stack([*leads, residuals[predicted]]).astype(np.float32)
 
 
 def _bags(tokens: NDArray[np.int32], lines: NDArray[np.int32]) -> sparse.csr_array:
@@ -66,7 +66,8 @@ def fit_words(labeled: Labeled, shares: Array, folds: Indices) -> tuple[WordVote
     """The votes, and the labeled rows' own features, each from the folds that it is not in."""
     traces = labeled.traces
     if not traces.tokens.any():
-        silent = WordVotes(np.zeros(1, np.int32), *[np.zeros((1, 0), np.float32)] * 2)
+        empty = np.zeros((1, 0), np.float32)
+        silent = WordVotes(np.zeros(1, np.int32), empty, empty)
         return silent, silent.features(traces)
     classes, ids = traces.probabilities.shape[1], np.unique(traces.tokens)
     lines = np.zeros(ids[-1] + 2, np.int32)
@@ -79,10 +80,12 @@ def fit_words(labeled: Labeled, shares: Array, folds: Indices) -> tuple[WordVote
     def fit(weights: Array) -> WordVotes:
         seen, counts = (bags @ weights)[:, None], bags @ (weights[:, None] * truth)
         usual = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
-        made_up = _SIGHTINGS_A_CLASS * classes
-        evidence = np.log((counts / usual + made_up) / (seen + made_up))
-        misses = bags @ (weights[:, None] * (truth - traces.probabilities)) / (seen + _SIGHTINGS)
-        return WordVotes(lines, evidence.astype(np.float32), misses.astype(np.float32))
+        pseudocount = _PSEUDOCOUNT_A_CLASS * classes
+        evidence = np.log((counts / usual + pseudocount) / (seen + pseudocount))
+        residuals = (
+            bags @ (weights[:, None] * (truth - traces.probabilities)) / (seen + _PSEUDOCOUNT)
+        )
+        return WordVotes(lines, evidence.astype(np.float32), residuals.astype(np.float32))
 
     own = np.empty((len(traces), 4), np.float32)
     for fold in np.unique(folds):

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from deepstate.selection.calibration.chances import Ranker, calibrate
 from deepstate.selection.calibration.logistic import Array
+from deepstate.selection.calibration.ranker import Ranker, calibrate
 from deepstate.selection.request import Picks, Request, Strategy
 from deepstate.selection.sequences import label_sequences
-from deepstate.selection.strategies import calibrated, diverse, needed, published, uncertainty
+from deepstate.selection.strategies import calibrated, diverse, published, teacher, uncertainty
 
 _RESAMPLES = 60
 _FEWEST_ERRORS = 10
 # The lead over gini that each needs, in standard errors. `calibrated` is built on gini and seldom
-# falls below it; a lead of one of the others is more often luck.
+# falls below it; a lead of one of the others is more often chance.
 _LEADS = {"calibrated": 1.0, "margin": 3.0, "entropy": 3.0, "deepstate": 3.0}
 _SIMPLE: dict[str, Strategy] = {
     "gini": uncertainty.pick_by_gini,
@@ -33,7 +33,7 @@ def _average_precision(scores: Array, wrong: Array, weights: Array) -> Array:
     return np.asarray((precision * weights[:, wrong]).sum(axis=1) / (found[:, -1] + 1e-9))
 
 
-def _contest(request: Request, ranker: Ranker) -> tuple[str, str]:
+def _best_ranking(request: Request, ranker: Ranker) -> tuple[str, str]:
     """The ranking that best finds the errors among the labeled rows, and why."""
     labeled = ranker.evidence.labeled
     traces, wrong = labeled.traces, labeled.wrong
@@ -68,17 +68,17 @@ def _explained(picks: Picks, why: str) -> Picks:
 
 
 def pick(request: Request) -> Picks:
-    teach = request.aim == "improve_model"
-    aim = "the aim is to improve the model, and " if teach else ""
-    if advice := request.advice:
-        picks = needed.pick(request, advice) if teach else calibrated.pick(request)
+    improve = request.aim == "improve_model"
+    aim = "the aim is to improve the model, and " if improve else ""
+    if request.advice:
+        picks = teacher.pick(request) if improve else calibrated.pick(request)
         return _explained(picks, f"{aim}there is a teacher to ask")
     if request.labeled is None:
-        picks = diverse.by_ranker(request, None) if teach else uncertainty.pick_by_gini(request)
+        picks = diverse.by_ranker(request, None) if improve else uncertainty.pick_by_gini(request)
         return _explained(picks, f"{aim}there are no labeled rows to learn from")
     ranker = calibrate(request.labeled, request.candidates, request.seed)
-    winner, why = _contest(request, ranker)
-    if teach:
+    winner, why = _best_ranking(request, ranker)
+    if improve:
         picks = diverse.by_ranker(request, ranker if winner == "calibrated" else None)
     elif winner == "calibrated":
         picks = calibrated.by_ranker(request, ranker)

@@ -1,5 +1,7 @@
 """`badge`: k-means++ over the gradients that rows would give the last layer (Ash et al. 2020)."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -47,12 +49,12 @@ def pick(request: Request) -> Picks:
     order = np.argsort(-squares / rng.exponential(size=len(squares)), kind="stable")
     eligible = order if candidates.eligible is None else order[candidates.eligible[order]]
     shortlist = eligible[: max(_GROUP_ROWS, 3 * request.budget)]
-    groups = -(-len(shortlist) // _GROUP_ROWS)
+    groups = math.ceil(len(shortlist) / _GROUP_ROWS)
     turns = np.full(len(squares), np.inf)
     for number in range(groups):
         rows = np.sort(shortlist[number::groups])
         parents = rows if candidates.parents is None else candidates.parents[rows].astype(np.int64)
-        drawn = _draw(candidates.take(rows), parents, -(-request.budget // groups), rng)
+        drawn = _draw(candidates.take(rows), parents, math.ceil(request.budget / groups), rng)
         turns[rows[drawn]] = np.arange(len(drawn))
     # Rows that were not drawn follow, in case duplicates leave the budget unspent.
     order = order[np.argsort(turns[order], kind="stable")]

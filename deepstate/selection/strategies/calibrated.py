@@ -5,15 +5,15 @@ import logging
 import numpy as np
 from scipy.special import expit, logit
 
-from deepstate.selection.calibration.chances import Ranker, calibrate
+from deepstate.selection.calibration.ranker import Ranker, calibrate
 from deepstate.selection.request import Picks, Request, Scores, highest
 from deepstate.selection.strategies import uncertainty
 
 log = logging.getLogger(__name__)
 
 PHRASE = "{:.0%} likely to be wrong"
-_NOVELTY_WORTH_A_WORD = 0.15
-_SAY_OF_THE_TEACHER = 0.75
+_NOTABLE_NOVELTY = 0.15
+_TEACHER_WEIGHT = 0.75
 
 
 def learnt_from(ranker: Ranker) -> str:
@@ -25,7 +25,7 @@ def learnt_from(ranker: Ranker) -> str:
         f"The chance of an error was learnt from {labels:,} labeled rows{variants}, "
         f"of which the model gets {labeled.wrong.sum():,} wrong."
     )
-    if ranker.novelty > _NOVELTY_WORTH_A_WORD:
+    if ranker.novelty > _NOTABLE_NOVELTY:
         return f"{words} Much of the pool is unlike them, so the order stays near DeepGini's."
     if ranker.trust < 0.5:
         return f"{words} They say little beyond DeepGini, so the order stays near its order."
@@ -33,7 +33,7 @@ def learnt_from(ranker: Ranker) -> str:
 
 
 def with_advice(request: Request, chances: Scores) -> Scores:
-    """(rows,): the chances of an error, joined in log odds with the teacher's disagreement.
+    """(rows,): the chances of an error, joined in logits with the teacher's disagreement.
 
     A variant is held to the teacher's answer for its parent.
     """
@@ -45,10 +45,10 @@ def with_advice(request: Request, chances: Scores) -> Scores:
     places[parents[advice.rows]] = np.arange(len(advice.rows))
     rows = np.flatnonzero(places[parents] >= 0)
     guesses = candidates.scores(lambda traces: traces.probabilities.argmax(axis=1)).astype(int)
-    backing = advice.probabilities[places[parents[rows]], guesses[rows]]
-    odds = logit(np.clip([1 - backing, chances[rows]], 1e-6, 1 - 1e-6))
+    support = advice.probabilities[places[parents[rows]], guesses[rows]]
+    logits = logit(np.clip([1 - support, chances[rows]], 1e-6, 1 - 1e-6))
     joined = chances.copy()
-    joined[rows] = expit(_SAY_OF_THE_TEACHER * odds[0] + (1 - _SAY_OF_THE_TEACHER) * odds[1])
+    joined[rows] = expit(_TEACHER_WEIGHT * logits[0] + (1 - _TEACHER_WEIGHT) * logits[1])
     return joined
 
 
@@ -56,7 +56,8 @@ def by_ranker(request: Request, ranker: Ranker | None) -> Picks:
     """Without a ranker, DeepGini stands in for the chance of an error."""
     scores = with_advice(request, request.candidates.scores(ranker or uncertainty.gini))
     how = [learnt_from(ranker)] if ranker else []
-    how += ["The teacher's disagreement with the model counts most."] * bool(request.advice)
+    if request.advice:
+        how.append("The teacher's disagreement with the model counts most.")
     return highest(request, scores, "calibrated", " ".join(how), PHRASE)
 
 

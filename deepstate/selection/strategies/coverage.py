@@ -1,14 +1,11 @@
 """The paper's seven coverage baselines, each named for its criterion and for CTM or CAM."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from deepstate.errors import InputError
 from deepstate.selection import coverage
 from deepstate.selection.covering import first_cover, greedy_cover
-from deepstate.selection.request import Hidden, Indices, Picks, Request, Strategy, highest
+from deepstate.selection.request import Hidden, Indices, Picks, Request, highest
 
 
 def by_own_coverage(request: Request, name: str, counts: Indices) -> Picks:
@@ -29,22 +26,46 @@ def by_added_coverage(request: Request, name: str, gains: Indices) -> Picks:
     return Picks(rows, gains[rows].astype(np.float64), name, how, phrases)
 
 
-def _own(criterion: coverage.Criterion, request: Request, name: str, hidden: Hidden) -> Picks:
-    return by_own_coverage(request, name, coverage.own_coverage(hidden, criterion))
+def nc_ctm(request: Request) -> Picks:
+    return _own(request, "nc-ctm", coverage.neurons)
 
 
-def _added(criterion: coverage.Criterion, request: Request, name: str, hidden: Hidden) -> Picks:
-    masks = (criterion(*batch) for batch in hidden())
+def nc_cam(request: Request) -> Picks:
+    return _added(request, "nc-cam", coverage.neurons)
+
+
+def sc_ctm(request: Request) -> Picks:
+    return _own(request, "sc-ctm", coverage.jumps)
+
+
+def sc_cam(request: Request) -> Picks:
+    return _added(request, "sc-cam", coverage.jumps)
+
+
+def hscov_cam(request: Request) -> Picks:
+    items = np.concatenate([coverage.peaks(*batch) for batch in _hidden(request)()])
+    return by_added_coverage(request, "hscov-cam", first_cover(items, request.candidates))
+
+
+def bscov_ctm(request: Request) -> Picks:
+    return _shared(request, "bscov-ctm", transitions=False)
+
+
+def btcov_ctm(request: Request) -> Picks:
+    return _shared(request, "btcov-ctm", transitions=True)
+
+
+def _own(request: Request, name: str, criterion: coverage.Criterion) -> Picks:
+    return by_own_coverage(request, name, coverage.own_coverage(_hidden(request), criterion))
+
+
+def _added(request: Request, name: str, criterion: coverage.Criterion) -> Picks:
+    masks = (criterion(*batch) for batch in _hidden(request)())
     return by_added_coverage(request, name, greedy_cover(masks, request.candidates, request.budget))
 
 
-def _peaks(request: Request, name: str, hidden: Hidden) -> Picks:
-    items = np.concatenate([coverage.peaks(*batch) for batch in hidden()])
-    return by_added_coverage(request, name, first_cover(items, request.candidates))
-
-
-def _shared(request: Request, name: str, hidden: Hidden, *, transitions: bool) -> Picks:
-    training = request.candidates.training_hidden
+def _shared(request: Request, name: str, *, transitions: bool) -> Picks:
+    hidden, training = _hidden(request), request.candidates.training_hidden
     if training is None:
         raise InputError(
             f"The strategy {name} compares candidates with known rows, and there are none. "
@@ -54,21 +75,7 @@ def _shared(request: Request, name: str, hidden: Hidden, *, transitions: bool) -
     return by_own_coverage(request, name, counts)
 
 
-def _run(name: str, rank: Callable[[Request, str, Hidden], Picks], request: Request) -> Picks:
+def _hidden(request: Request) -> Hidden:
     if request.candidates.hidden is None:
-        raise InputError(f"The strategy {name} needs hidden states. Choose another strategy.")
-    return rank(request, name, request.candidates.hidden)
-
-
-_RANKERS: dict[str, Callable[[Request, str, Hidden], Picks]] = {
-    "nc-ctm": partial(_own, coverage.neurons),
-    "nc-cam": partial(_added, coverage.neurons),
-    "sc-ctm": partial(_own, coverage.jumps),
-    "sc-cam": partial(_added, coverage.jumps),
-    "hscov-cam": _peaks,
-    "bscov-ctm": partial(_shared, transitions=False),
-    "btcov-ctm": partial(_shared, transitions=True),
-}
-BASELINES: dict[str, Strategy] = {
-    name: partial(_run, name, rank) for name, rank in _RANKERS.items()
-}
+        raise InputError("A coverage strategy needs hidden states. Choose another strategy.")
+    return request.candidates.hidden

@@ -27,7 +27,7 @@ def pick(request: Request) -> Picks:
         trends,
         request.similarity,
         wanted=request.budget,
-        worth=lambda head: len(candidates.allowed(rows[head])),
+        usable=lambda head: len(candidates.allowed(rows[head])),
     )
     places = candidates.allowed(rows[order])[: request.budget]
     picked, deferred = order[places], places >= kept

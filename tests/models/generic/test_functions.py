@@ -17,7 +17,7 @@ MODEL = LogisticRegression().fit(X[:50], Y[:50])
 P = MODEL.predict_proba(X)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [name for name in STRATEGIES if name != "teacher"])
 def test_every_strategy_runs_or_names_those_that_do(strategy):
     for model, inputs, known in ((MODEL.predict_proba, X[150:], X[:150]), (P[150:], None, P[:150])):
         if strategy in UNTRACED:

@@ -9,11 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from deepstate.selection.calibration.logistic import Array, fit_logistic
-from deepstate.selection.calibration.neighbours import VOTES, SecondOpinion, fit_opinion, lesson
+from deepstate.selection.calibration.logistic import Array, fit_logistic, log_loss
+from deepstate.selection.calibration.neighbours import (
+    VOTES,
+    NeighbourVotes,
+    fit_neighbours,
+    informativeness,
+)
 from deepstate.selection.calibration.resemblance import SAMPLE_ROWS, resemblance
 from deepstate.selection.calibration.words import WordVotes, fit_words
-from deepstate.selection.features import Matrix, gini_log_odds, trace_features
+from deepstate.selection.features import Matrix, gini_logits, trace_features
 from deepstate.selection.geometry import Projection, fit_projection
 from deepstate.selection.request import Candidates, Indices, Labeled, Scores
 from deepstate.selection.traces import Traces
@@ -24,7 +29,7 @@ MOST_ROWS = 20_000
 # for each labeled row that grows with the square of the pool's novelty.
 _PENALTIES = np.array([25.0, 150.0])
 _NOVELTY_PENALTIES = np.array([2.5, 30.0])
-# On the intercept and on the slope of DeepGini's log odds, which are the first two columns.
+# On the intercept and on the slope of DeepGini's logits, which are the first two columns.
 _BASE_PENALTIES = np.array([0.5, 20.0])
 _STANDARD_ERRORS_FOR_TRUST = 3.0
 _NOVELTY_THAT_HALVES_TRUST = 0.2
@@ -39,9 +44,11 @@ class _Columns:
     low: Matrix
     high: Matrix
 
-    def __call__(self, odds: Array, features: Matrix) -> Matrix:
+    def __call__(self, logits: Array, features: Matrix) -> Matrix:
         scaled = (features.clip(self.low, self.high) - self.mean) / self.spread
-        return np.column_stack([np.ones(len(odds), np.float32), odds.astype(np.float32), scaled])
+        return np.column_stack(
+            [np.ones(len(logits), np.float32), logits.astype(np.float32), scaled]
+        )
 
 
 @dataclass(frozen=True)
@@ -57,11 +64,11 @@ class Evidence:
     shares: Array
     projection: Projection
     words: WordVotes
-    opinion: SecondOpinion
+    neighbours: NeighbourVotes
     votes: int
     columns: _Columns
     design: Matrix
-    looks: Matrix
+    descriptors: Matrix
 
 
 def _gather(labeled: Labeled, seed: int) -> Evidence:
@@ -76,13 +83,13 @@ def _gather(labeled: Labeled, seed: int) -> Evidence:
     traces, folds = labeled.traces, labeled.parents % FOLDS
     projection = fit_projection(traces.states)
     points, features = projection(traces.states), trace_features(traces)
-    opinion, opinions = fit_opinion(labeled, points, folds, rng)
-    words, backing = fit_words(labeled, shares, folds)
-    joined, votes = np.column_stack([backing, opinions, features]), backing.shape[1] + VOTES
+    neighbours, neighbour_votes = fit_neighbours(labeled, points, folds, rng)
+    words, support = fit_words(labeled, shares, folds)
+    joined, votes = np.column_stack([support, neighbour_votes, features]), support.shape[1] + VOTES
     columns = _Columns(joined.mean(0), joined.std(0) + 1e-3, joined.min(0), joined.max(0))
-    design, looks = columns(gini_log_odds(traces), joined), np.column_stack([features, points])
+    design, descriptors = columns(gini_logits(traces), joined), np.column_stack([features, points])
     return Evidence(
-        labeled, folds, shares, projection, words, opinion, votes, columns, design, looks
+        labeled, folds, shares, projection, words, neighbours, votes, columns, design, descriptors
     )
 
 
@@ -94,7 +101,7 @@ class Ranker:
         weights: (labeled rows,), how much each counts.
         novelty: the share of the pool's doubtful rows that are unlike the labeled ones.
         trust: from 0 to 1, how much of the correction is applied. At 0 the order is DeepGini's.
-        cross_validated: (labeled rows,), each row's log odds as learnt from the other folds.
+        cross_validated: (labeled rows,), each row's logit as learnt from the other folds.
     """
 
     evidence: Evidence
@@ -110,21 +117,23 @@ class Ranker:
 
     def assess(self, traces: Traces) -> tuple[Scores, Scores]:
         """That chance, and from 0 to 1 how much an error on the row would teach."""
-        evidence, odds = self.evidence, gini_log_odds(traces)
-        learnt = self.coefficients[0] + (1 + self.coefficients[1]) * odds
-        teaches = np.ones(len(traces))
+        evidence, logits = self.evidence, gini_logits(traces)
+        learnt = self.coefficients[0] + (1 + self.coefficients[1]) * logits
+        informative = np.ones(len(traces))
         if self.trust:
             points = evidence.projection(traces.states)
-            opinions = evidence.opinion.features(points, traces.probabilities)
-            features = evidence.words.features(traces), opinions, trace_features(traces)
-            design = evidence.columns(odds, np.column_stack(features))
+            neighbour_votes = evidence.neighbours.features(points, traces.probabilities)
+            features = evidence.words.features(traces), neighbour_votes, trace_features(traces)
+            design = evidence.columns(logits, np.column_stack(features))
             learnt += design[:, 2:] @ self.coefficients[2:].astype(np.float32)
-            teaches -= self.trust * (1 - max(self.novelty, 0.05)) * (1 - lesson(opinions))
-        return expit(learnt), teaches
+            informative -= (
+                self.trust * (1 - max(self.novelty, 0.05)) * (1 - informativeness(neighbour_votes))
+            )
+        return expit(learnt), informative
 
 
 def _fit(evidence: Evidence, weights: Array, penalties: Array) -> tuple[Array, Array]:
-    """Coefficients for DeepGini's log odds alone, and what all features add to those."""
+    """Coefficients for DeepGini's logits alone, and what all features add to those."""
     design, wrong = evidence.design, evidence.labeled.wrong
     base = np.zeros(len(penalties))
     base[:2] = fit_logistic(design[:, :2], wrong, weights, _BASE_PENALTIES, design[:, 1])
@@ -135,8 +144,8 @@ def _fit(evidence: Evidence, weights: Array, penalties: Array) -> tuple[Array, A
 
 def _trust(evidence: Evidence, weights: Array, plain: Array, corrected: Array) -> float:
     """Grows with the fall in cross-validated log loss, measured in standard errors."""
-    signs = np.where(evidence.labeled.wrong, -1, 1)
-    fall = weights * (np.logaddexp(0, signs * plain) - np.logaddexp(0, signs * corrected))
+    wrong = evidence.labeled.wrong
+    fall = weights * (log_loss(plain, wrong) - log_loss(corrected, wrong))
     by_parent = np.bincount(evidence.labeled.parents, fall)
     error = by_parent.std() * np.sqrt(len(by_parent)) + 0.1
     return float(np.clip(by_parent.sum() / error / _STANDARD_ERRORS_FOR_TRUST, 0, 1))
@@ -151,13 +160,16 @@ def calibrate(labeled: Labeled, candidates: Candidates, seed: int) -> Ranker:
 
     rng = np.random.default_rng(seed)
     sample = candidates.sample(SAMPLE_ROWS, rng)
-    looks = np.column_stack([trace_features(sample), evidence.projection(sample.states)])
-    alike = resemblance(evidence.looks, evidence.shares, looks, expit(gini_log_odds(sample)), rng)
+    descriptors = np.column_stack([trace_features(sample), evidence.projection(sample.states)])
+    alike = resemblance(
+        evidence.descriptors, evidence.shares, descriptors, expit(gini_logits(sample)), rng
+    )
     # The variants of one row tell more than one row would, and less than as many new rows.
     weights = alike.relevance**4 * np.sqrt(evidence.shares)
     votes, others = _PENALTIES + _NOVELTY_PENALTIES * weights.sum() * alike.novelty**2
     penalties = np.full(design.shape[1], others)
-    penalties[: 2 + evidence.votes] = [*_BASE_PENALTIES, *[votes] * evidence.votes]
+    penalties[:2] = _BASE_PENALTIES
+    penalties[2 : 2 + evidence.votes] = votes
 
     plain, corrections = design[:, 1].astype(np.float64), np.zeros(len(design))
     for fold in np.unique(folds):
