@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from deepstate.api.frames import as_file
 from deepstate.datasets.options import DataOptions
+from deepstate.datasets.readers.memory import hold
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import concat
 
@@ -17,8 +18,12 @@ FRAME = pd.DataFrame({"id": ["007", "x", "9"], "text": TEXTS, "label": LABELS})
 
 def read(rows, labeled=True, **options):
     with as_file(rows, DataOptions(**options)) as (path, options):
-        chunks = list(read_rows(path, options, labeled=labeled))
-    return concat([c.rows for c in chunks]), [p.line for c in chunks for p in c.problems]
+        filed = list(read_rows(path, options, labeled=labeled))
+    chunks = list(read_rows(hold(rows, options), options, labeled=labeled))
+    found, expected = (concat([chunk.rows for chunk in own]) for own in (chunks, filed))
+    assert found.table.drop(columns="source").equals(expected.table.drop(columns="source"))
+    assert np.array_equal(found.values, expected.values)
+    return found, [problem.line for chunk in chunks for problem in chunk.problems]
 
 
 @pytest.mark.parametrize(

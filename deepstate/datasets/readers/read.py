@@ -36,6 +36,7 @@ from deepstate.datasets.readers.layouts.long import load_steps, read_long
 from deepstate.datasets.readers.layouts.pictures import read_pictures
 from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.layouts.windows import read_windows
+from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.request import CHUNK_VALUES, Request
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe, no_rows
@@ -45,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_rows(
-    path: Path,
+    source: Path | Held,
     options: DataOptions,
     *,
     labeled: bool,
@@ -55,7 +56,7 @@ def read_rows(
     dialects: dict[str, Dialect] | None = None,
     shard_rows: int = 20_000,
 ) -> Iterator[Chunk]:
-    """The rows of a file or folder, or of just these `files` of it, a shard at a time.
+    """The rows in memory, in a file or folder, or in just these `files` of it, a shard at a time.
 
     Bad rows come as problems, so a chunk may have no rows. `like` brings the rows to the shape,
     type and class spellings of the labeled data. A pool's labels are never read. Without an id
@@ -65,13 +66,20 @@ def read_rows(
     the source's files are written. They are followed, and completed as rows are read.
     """
     classes = like.classes if like else classes
+    path = source if isinstance(source, Path) else Path("the rows")
     request = Request(
         path, options, labeled, like, shard_rows, {} if dialects is None else dialects, classes
     )
-    chosen = list_files(path) if files is None else list(files)
-    if files is None and not chosen and (labeled or unread_types(path)):
-        raise no_data(path)
-    packed = _packed(_chunks(chosen, request), shard_rows)
+    if isinstance(source, Path):
+        chosen = list_files(path) if files is None else list(files)
+        if files is None and not chosen and (labeled or unread_types(path)):
+            raise no_data(path)
+        found = _chunks(chosen, request)
+    else:
+        request.held = source
+        request.neighbours[path.parent] = []
+        found = (read_arrays if isinstance(source, dict) else _table)(path, request, {})
+    packed = _packed(found, shard_rows)
     chunks = (replace(chunk, rows=mask_rows(chunk.rows, options.mask)) for chunk in packed)
     # What the labels are, and their usual spelling, is only known once all are read.
     return iter(_checked(list(chunks), request, like)) if labeled else chunks
@@ -165,7 +173,8 @@ def _table(file: Path, request: Request, given: dict[str, str]) -> Iterator[Chun
     """`given` has the label and split of a file in a class folder."""
     source, options, dialect = request.source(file), request.options, request.dialect(file)
     unlabeled = not request.labeled or bool(options.labels_path)
-    table = stream_table(replace(request.table_file(file, dialect), unlabeled=unlabeled), source)
+    own = replace(request.table_file(file, dialect), unlabeled=unlabeled, held=request.held)
+    table = stream_table(own, source)
     if not table.top.rows:
         problems = [replace(r, source=source) for r in table.records if isinstance(r, Problem)]
         if request.labeled or request.like is None:

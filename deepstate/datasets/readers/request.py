@@ -21,6 +21,7 @@ from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem
 from deepstate.datasets.readers.formats.annotations import UNANSWERED
 from deepstate.datasets.readers.formats.table_file import TableFile
+from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.names import SPLIT_OF
 from deepstate.datasets.schema import Schema
 from deepstate.errors import some
@@ -55,6 +56,8 @@ class Request:
     left_out: Counter[str] = field(default_factory=Counter)
     # Whether the rows come from `deepstate data export`.
     exported: bool = False
+    # The rows, if they are in memory and `root` is only their name.
+    held: Held | None = None
     _told: set[str] = field(default_factory=set)
 
     @property

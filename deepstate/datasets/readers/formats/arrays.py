@@ -1,5 +1,6 @@
 """Arrays in .npy, .npz and IDX files, read a block of rows at a time and never unpickled."""
 
+import io
 import math
 import struct
 import zipfile
@@ -38,6 +39,11 @@ class StoredArray:
     by_column: bool
     open: Opener
     plain_file: Path | None = None
+    held: NDArray[Any] | None = None
+
+    @classmethod
+    def in_memory(cls, name: str, array: NDArray[Any]) -> "StoredArray":
+        return cls(name, array.shape, array.dtype, False, io.BytesIO, held=array)
 
     @property
     def size(self) -> int:
@@ -53,8 +59,8 @@ class StoredArray:
             )
         native = self.dtype.newbyteorder("=")
         with self.open() as stream:
-            _header(stream, self.name)
-            whole: NDArray[Any] | None = None
+            if (whole := self.held) is None:
+                _header(stream, self.name)
             if self.by_column and self.plain_file:
                 whole = np.load(self.plain_file, mmap_mode="r", allow_pickle=False)
             elif self.by_column:

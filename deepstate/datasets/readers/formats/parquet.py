@@ -17,7 +17,16 @@ _BATCH_CELLS = 500_000
 
 
 def records(file: TableFile) -> Records | None:
+    if file.held is not None:
+        return _held_rows(file.held, file.name)
     return _rows(file) if file.magic.startswith(b"PAR1") else None
+
+
+def _held_rows(table: pa.Table, name: str) -> Records:
+    yield 0, table.column_names
+    batches = table.to_batches(_BATCH_CELLS // (table.num_columns + 20) + 1)
+    columns = ([_cells(column, name) for column in batch.columns] for batch in batches)
+    yield from enumerate((list(row) for own in columns for row in zip(*own, strict=True)), 1)
 
 
 def _rows(file: TableFile) -> Records:

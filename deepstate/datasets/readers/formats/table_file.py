@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
+import pyarrow as pa
+
 from deepstate.datasets import limits
 from deepstate.datasets.dialects import Dialect
 from deepstate.datasets.files import ending_of, is_plain
@@ -28,6 +30,7 @@ class TableFile:
         classes: those that are known already.
         unlabeled: whether the table need have no labels, so that its lines may be whole texts.
         lenient: whether to take the likeliest encoding where that is unsure.
+        held: the table, if it is in memory and `path` is only its name.
     """
 
     path: Path
@@ -37,6 +40,7 @@ class TableFile:
     classes: Collection[str] = ()
     unlabeled: bool = False
     lenient: bool = False
+    held: pa.Table | None = None
 
     @property
     def name(self) -> str:
@@ -48,7 +52,7 @@ class TableFile:
 
     @cached_property
     def magic(self) -> bytes:
-        return first_bytes(self.path)
+        return first_bytes(self.path) if self.held is None else b""
 
     @cached_property
     def top(self) -> list[str]:

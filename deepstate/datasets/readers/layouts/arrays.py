@@ -28,7 +28,10 @@ def read_arrays(
     file: Path, request: Request, given: Mapping[str, str] | None = None
 ) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
-    arrays = open_arrays(file, request.options.max_unpacked_gb)
+    if request.held is None:
+        arrays = open_arrays(file, request.options.max_unpacked_gb)
+    else:
+        arrays = {key: StoredArray.in_memory(f'"{key}"', x) for key, x in request.held.items()}
     whole = given or (request.like and request.like.whole_files and request.kind == "series")
     single = "" in arrays and len(arrays[""].shape) in (1, 2) and arrays[""].dtype.kind in "iuf"
     single = single and arrays[""].size > 0
