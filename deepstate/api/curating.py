@@ -33,8 +33,7 @@ def export_data(workspace: WorkspaceFolder, file: str | Path | None) -> pd.DataF
     if file is None:
         return exporting.table_of(Curated(workspace).labeled())
     path = Path(file).expanduser().resolve()
-    exporting.check_target(workspace, path)
-    return exporting.write_export(Curated(workspace).labeled(), path)
+    return exporting.export_rows(workspace, Curated(workspace).labeled(), path)
 
 
 def rename_classes(

@@ -1,5 +1,6 @@
 """What a workspace can tell of its model and its labels."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from deepstate._progress import progress_unless_logged
 from deepstate.curation.insights.by_class import Score
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.amending import put_up_for_review
-from deepstate.labeling.resolve import deciding_review
 from deepstate.reports.answers import how_good
 from deepstate.reports.card import write_card
 from deepstate.reports.findings import Findings
@@ -20,9 +20,12 @@ from deepstate.selection.options import budget_count
 from deepstate.stages.insights import audit_labeled, find_insights, measured_now
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.labeled.recovery import version_labels
 from deepstate.workspace.traffic.figures import field_of, interval_json
 from deepstate.workspace.traffic.measurement import readings
+
+log = logging.getLogger(__name__)
 
 
 def insights(workspace: WorkspaceFolder, width: float) -> dict[str, Any]:
@@ -67,8 +70,12 @@ def audit_labels(workspace: WorkspaceFolder, top: int | None, review: bool) -> p
         raise InputError(f"`top` is {top}. Give a count of 1 or more.")
     with workspace.entered():
         table, known = audit_labeled(workspace), workspace.resolution()
-    undecided = [deciding_review(known.standing(key)) is None for key in table["key"]]
-    table = table.loc[undecided].iloc[:top].reset_index(drop=True)
+    kept = table["key"].isin(Curated(workspace, known).kept_in_review())
+    if kept.any():
+        log.warning(
+            "Left off the list, since a review kept their label: %s", some([*table["id"][kept]])
+        )
+    table = table[~kept].iloc[:top].reset_index(drop=True)
     if review:
         lines = table[["key", "suggested", "reason"]].itertuples(index=False)
         notes = {key: f"suggested {suggested}: {reason}" for key, suggested, reason in lines}

@@ -413,17 +413,23 @@ class Workspace:
 
     def erase(
         self,
-        ids: str | Iterable[str],
+        ids: str | Iterable[str] = (),
         *,
+        matching: str | None = None,
         reason: str = "",
         by: str | None = None,
         dry_run: bool = False,
     ) -> "Erasure":
-        """Remove rows and their content for good, without asking. `dry_run` only says what goes."""
+        """Remove rows and their content for good, without asking. `dry_run` only says what goes.
+
+        `matching` erases every row whose text holds this, in any letter case.
+        """
         from deepstate.workspace.erasure.erase import erase
 
         with self._opened() as workspace:
-            return erase(workspace, _names(ids), by=by, reason=reason, dry_run=dry_run)
+            return erase(
+                workspace, _names(ids), matching=matching, by=by, reason=reason, dry_run=dry_run
+            )
 
     def classes(self) -> list[str]:
         """The classes under today's names."""

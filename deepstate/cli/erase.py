@@ -17,24 +17,30 @@ _MOST_LINES = 30
 
 
 @click.command("erase")
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--matching", metavar="TEXT", help="Every row that holds this, in any letter case.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @click.option("--reason", default="", help="Why, for the record. Keep personal data out.")
 @click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
 @workspace_option
 def erase(
-    workspace: Workspace, ids: tuple[str, ...], yes: bool, reason: str, by: str | None
+    workspace: Workspace,
+    ids: tuple[str, ...],
+    matching: str | None,
+    yes: bool,
+    reason: str,
+    by: str | None,
 ) -> None:
     """Remove rows and their content from the workspace, for good."""
     if not yes:
-        click.echo("\n".join(_preview(workspace.erase(ids, dry_run=True))))
+        click.echo("\n".join(_preview(workspace.erase(ids, matching=matching, dry_run=True))))
         try:
             agreed = click.confirm("Erase? This cannot be undone")
         except click.Abort:
             agreed = False
         if not agreed:
             raise InputError("Nothing was erased. Answer y, or add --yes.")
-    done = workspace.erase(ids, reason=reason, by=by)
+    done = workspace.erase(ids, matching=matching, reason=reason, by=by)
     erased = list(dict.fromkeys(row["id"] for row in done.rows))
     click.echo(
         f"Erased {some(erased, _MOST_LINES)}. Files blanked: "

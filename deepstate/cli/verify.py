@@ -43,7 +43,9 @@ def command(workspace: Workspace, number: int | None) -> None:
         click.echo(f"note: {note}")
     _judge(found.damage, f"The workspace is damaged. {_MEND}")
     click.echo(f"The workspace is intact: {found.files:,} files match their hashes.")
-    if number:
+    if number and not found.replayed:
+        click.echo(f"Round {number} was not replayed; the notes say why.")
+    elif number:
         _judge(found.differences, f"Round {number} does not replay the same.")
         click.echo(f"Round {number} replays the same: {', '.join(found.replayed)}.")
 

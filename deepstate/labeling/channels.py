@@ -29,7 +29,8 @@ def hand_off(batch: Batch, folder: Path, ledger: Ledger, options: LabelingOption
     # First, so that no file can exist whose answers the ledger would refuse.
     known = resolve(ledger.entries(), options)
     answered = [r for r in batch.ids if known.standing(r) and known.outcome(r).state != "pending"]
-    ledger.ask(batch.round, batch.name, batch.ids, again=answered)
+    digests = dict(zip(batch.ids, batch.column("digest"), strict=True))
+    ledger.ask(batch.round, batch.name, batch.ids, answered, digests)
     known.catch_up(ledger.entries())
     path = handoff_path(folder, batch.name)
     write_sheets(batch, path, known, show_guess=options.show_guess)

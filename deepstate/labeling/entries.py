@@ -3,6 +3,7 @@
 import getpass
 import hashlib
 import json
+import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -43,7 +44,10 @@ _HASH_KEY = b',"hash":"'
 
 
 class Entry(NamedTuple):
-    """One act, such as a handoff, an import or a key press. `body` depends on `kind`."""
+    """One act, such as a handoff, an import or a key press. `body` depends on `kind`.
+
+    An erasure has taken an id or a digest out of a `redacted` entry, which keeps its first hash.
+    """
 
     number: int
     time: str
@@ -51,6 +55,7 @@ class Entry(NamedTuple):
     body: dict[str, Any]
     previous: str
     hash: str
+    redacted: bool = False
 
     @property
     def identity(self) -> str:
@@ -142,14 +147,27 @@ def answers_in(entry: Entry) -> list[Answer]:
 
 
 def encode(number: int, time: str, kind: Kind, body: Mapping[str, Any], previous: str) -> bytes:
-    """A line of JSON whose last key is the SHA-256 of all the bytes before that key."""
-    fields = {"format": FORMAT, "number": number, "time": time, "kind": kind}
-    text = json.dumps(
-        {**fields, **body, "previous": previous}, separators=(",", ":"), ensure_ascii=False
-    )
+    """A line of JSON whose last key is the SHA-256 of all the bytes before that key.
+
+    Redaction drops the salt, after which no guess at what was taken out can be tried on the hash.
+    """
+    fields = {"format": FORMAT, "number": number, "time": time, "kind": kind, **body}
+    fields |= {"salt": secrets.token_hex(16), "previous": previous}
+    text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
     # Half a surrogate pair, as in a file name that is not UTF-8, becomes a JSON escape.
     start = text.encode(errors="backslashreplace")[:-1]
     return start + _HASH_KEY + hashlib.sha256(start).hexdigest().encode() + b'"}\n'
+
+
+def encode_redacted(entry: Entry, body: Mapping[str, Any]) -> bytes:
+    """The entry's line with another body. It holds its place in the chain."""
+    marked = {**body, "first_hash": entry.hash}
+    return encode(entry.number, entry.time, entry.kind, marked, entry.previous)
+
+
+def body_hash(body: Mapping[str, Any]) -> str:
+    """By which an erasure says what it has left of an entry."""
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
 
 def decode(line: bytes) -> Entry:
@@ -164,4 +182,7 @@ def decode(line: bytes) -> Entry:
         raise ValueError("is cut short or is not an entry") from None
     if hashlib.sha256(line.rpartition(_HASH_KEY)[0]).hexdigest() != entry.hash:
         raise ValueError("was changed after it was written")
+    body.pop("salt", None)
+    if first_hash := body.pop("first_hash", None):
+        return entry._replace(hash=first_hash, redacted=True)
     return entry

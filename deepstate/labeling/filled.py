@@ -1,7 +1,7 @@
 """Reading the answers in a handoff file that people filled in."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -36,10 +36,14 @@ class Reading:
 
 @dataclass(frozen=True)
 class Stored:
-    """What a workspace holds, by key: the label of each given row, and the text of any row."""
+    """What a workspace holds, by key: the label of each given row, and the text of any row.
+
+    `current_id` gives the id that an erasure has put in the place of one.
+    """
 
     given: Mapping[str, str | None] = field(default_factory=dict)
     texts: Mapping[str, str] = field(default_factory=dict)
+    current_id: Callable[[str], str] = str
 
 
 class Answerable:
@@ -49,6 +53,7 @@ class Answerable:
         self, known: Resolution, entries: Sequence[Entry], stored: Stored, *, review: bool
     ) -> None:
         self.known, self.review = known, review
+        self._current_id = stored.current_id
         self.content = Content(stored.texts, entries)
         keys = [key for key in (*stored.given, *known.erased) if known.is_given(key)]
         self._given = {key.removeprefix(GIVEN): key for key in keys} | {key: key for key in keys}
@@ -84,7 +89,8 @@ class Answerable:
         try:
             return bool(self.known.erased) and self.find(cell, text) in self.known.erased
         except CellError:
-            return self._given.get(cell.strip(), cell.strip()) in self.known.erased
+            row = self._current_id(cell.strip())
+            return self._given.get(row, row) in self.known.erased
 
 
 def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[str]) -> Reading:

@@ -204,7 +204,7 @@ def _count(
     channel: Channel,
 ) -> bool:
     """Count an answer in the summary, and say whether it is to be recorded."""
-    if known.leaves_to_others(answer):
+    if known.leaves_to_others(answer) or _only_restates(answer, known, stored):
         summary.unchanged += 1
         return False
     current = known.current(answer.id, answer.labeler)
@@ -214,7 +214,9 @@ def _count(
         summary.unchanged += 1
     elif not fresh:
         summary.outdated += 1
-    elif not is_given and (current is None or current.verdict == "skip"):
+    elif is_given or (answer.review and known.outcome(answer.id).label not in (None, answer.label)):
+        summary.corrected += 1
+    elif current is None or current.verdict == "skip":
         summary.new += 1
     else:
         summary.corrected += 1
@@ -224,6 +226,18 @@ def _count(
         # A vote would replace the same person's review, even one that it only repeats.
         return False
     return fresh and (channel != "python" or known.awaits_second_opinion(answer.id))
+
+
+def _only_restates(answer: Answer, known: Resolution, stored: Stored) -> bool:
+    """Whether this is a review of a label that nobody doubts, as an export's untouched cell is."""
+    row = answer.id
+    if not answer.review or answer.label is None or known.awaits_review(row):
+        return False
+    if row in stored.given:
+        return stored.given[row] == answer.label
+    votes = {vote.label for vote in known.standing(row)}
+    settled = known.review(row) is not None or votes == {answer.label}
+    return settled and known.state(row) == "labeled" and known.outcome(row).label == answer.label
 
 
 def _passes_for_a_second_person(answer: Answer, known: Resolution) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from deepstate._files import file_hash
 from deepstate.labeling import copies
-from deepstate.labeling.entries import BOOKKEEPING, Entry
+from deepstate.labeling.entries import BOOKKEEPING, Entry, decode, encode_redacted
 from deepstate.labeling.ledger import Ledger
 
 # A count of entries, and the hash of the last of them.
@@ -35,6 +35,7 @@ def join(trunk: Ledger, others: Sequence[Ledger], folder: Path) -> Ledger:
     """Write to `folder` the trunk's entries, then those that only the others have."""
     segments = [name for name in copies.files_in(trunk.folder) if name.startswith("entries/")]
     copies.mirror(trunk.folder, folder, segments)
+    _redact(folder, [entry for ledger in others for entry in ledger.read()[0] if entry.redacted])
     joined = Ledger(folder)
     entries = joined.entries()
     present = {entry.identity for entry in entries}
@@ -60,3 +61,15 @@ def join(trunk: Ledger, others: Sequence[Ledger], folder: Path) -> Ledger:
                 copies.mirror(source, folder, [name])
                 break
     return joined
+
+
+def _redact(folder: Path, redacted: Sequence[Entry]) -> None:
+    """Take out of these entries what an erasure in another clone took out of its copies."""
+    bodies = {entry.hash: entry.body for entry in redacted}
+    for segment in folder.glob("entries/*.jsonl") if bodies else ():
+        lines = []
+        for line in segment.read_bytes().splitlines(keepends=True):
+            entry = decode(line.rstrip())
+            differs = bodies.get(entry.hash, entry.body) != entry.body and not entry.redacted
+            lines.append(encode_redacted(entry, bodies[entry.hash]) if differs else line)
+        segment.write_bytes(b"".join(lines))

@@ -23,6 +23,7 @@ from deepstate.labeling.entries import (
     Channel,
     Entry,
     Kind,
+    body_hash,
     decode,
     encode,
     timestamp,
@@ -69,13 +70,18 @@ class Ledger:
     def since(self, count: int, digest: str = ORIGIN) -> list[Entry] | None:
         """The entries after entry `count`, at a cost that does not grow with those before.
 
-        None if that entry's hash is not `digest`: another version has been checked out.
+        None if that entry's hash is not `digest`: another version has been checked out. Also None
+        if earlier entries have been redacted since.
         """
         with self._threads:
             chain = self._caught_up()
             if count and (len(chain) < count or chain[count - 1].hash != digest):
                 return None
-            return chain[count:]
+            if not any(entry.body.get("redacted") for entry in chain[count:]):
+                return chain[count:]
+        # The erasure holds the lock until it has redacted them.
+        with self.locked(mending=True):
+            return None
 
     def head(self, upto: int | None = None) -> tuple[int, str]:
         """The count of entries and the hash of the last, which covers all of them."""
@@ -84,7 +90,13 @@ class Ledger:
 
     def verify(self) -> list[str]:
         """What is damaged or missing, among the entries and the files that they name."""
-        damage = self.read()[1]
+        entries, damage = self.read()
+        left = {(h, body) for e in entries for h, body in e.body.get("redacted", {}).items()}
+        damage += (
+            f"{self.folder}, entry {entry.number} was changed after it was written"
+            for entry in entries
+            if entry.redacted and (entry.hash, body_hash(entry.body)) not in left
+        )
         for name, digest in self.files().items():
             path = self.folder / name
             if digest and not path.is_file():
@@ -121,10 +133,17 @@ class Ledger:
         name = entry.body.get("copy")
         return self.folder / "sources" / name if name else None
 
-    def ask(self, round: int, batch: str, ids: Sequence[str], again: Sequence[str] = ()) -> None:
+    def ask(
+        self,
+        round: int,
+        batch: str,
+        ids: Sequence[str],
+        again: Sequence[str] = (),
+        digests: Mapping[str, str] | None = None,
+    ) -> None:
         """Record that these rows were handed out, those in `again` for a second opinion.
 
-        Repeating the call changes nothing.
+        `digests` has the content behind each id. Repeating the call changes nothing.
         """
         ids = [str(row) for row in ids]
         with self.locked():
@@ -136,7 +155,9 @@ class Ledger:
                 )
             if not asks or asks[-1].kind == "withdraw":
                 second = {"second_opinions": list(again)} if again else {}
-                self.append("ask", round=round, batch=batch, ids=ids, **second)
+                self.append(
+                    "ask", round=round, batch=batch, ids=ids, digests=digests or {}, **second
+                )
 
     def withdraw(self, batch: str) -> None:
         """Let a batch's rows be picked again. Answers to them are still accepted."""
@@ -217,7 +238,9 @@ class Ledger:
             number, previous = len(chain) + 1, chain[-1].hash if chain else ORIGIN
             line = encode(number, time or timestamp(datetime.now(UTC)), kind, body, previous)
             path, before = self._segment(number), b""
-            if kind != "ask" and self._newest and self._newest[0].stat().st_size < SEGMENT_BYTES:
+            # An erasure is followed by the redaction of earlier segments.
+            apart = kind in ("ask", "erase")
+            if not apart and self._newest and self._newest[0].stat().st_size < SEGMENT_BYTES:
                 path, before = self._newest[0], self._newest[0].read_bytes().rstrip() + b"\n"
             with atomic(path) as temporary:
                 temporary.write_bytes(before + line)

@@ -77,7 +77,11 @@ class Resolution:
         # For each pool row that arrived labeled, the key of the added row with its content.
         self.covered: dict[str, str] = {}
         self.erased: set[str] = set()
+        # What is known of the erased rows' content, and the names of the keys that it takes.
         self.erased_digests: set[str] = set()
+        self.erasure_keys: list[str] = []
+        # The content behind each id that was ever handed out, which it must go on meaning.
+        self.digests: dict[str, str] = {}
         # The latest entry that put each row up for review.
         self.listed: dict[str, Entry] = {}
         # The number of the last entry that changed the labeled rows or the classes, or 0.
@@ -115,6 +119,7 @@ class Resolution:
                 self._enough = {n: min(self._enough.get(n, count), count) for n in rounds}
             case "withdraw":
                 self.withdrawn.add(body["batch"])
+                self.digests |= body.get("digests", {})
             case "reopen":
                 self._reopen(body["ids"], keep_labels=body["keep_labels"])
             case "add_class":
@@ -130,6 +135,8 @@ class Resolution:
                 self.curated = entry.number
                 self.erased.update(body["ids"])
                 self.erased_digests.update(body["digests"])
+                if (key := body.get("key")) and key not in self.erasure_keys:
+                    self.erasure_keys.append(key)
                 for row in body["ids"]:
                     self._latest.pop(row, None)
             case "rename":
@@ -152,6 +159,7 @@ class Resolution:
         again = frozenset(body.get("second_opinions", ()))
         self.batches[name] = Ask(body["round"], body["ids"], entry.time, entry.number, again)
         self.withdrawn.discard(name)
+        self.digests |= body.get("digests", {})
         self._reopened.difference_update(body["ids"])
         for row in body["ids"]:
             if row in again:

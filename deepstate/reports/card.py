@@ -17,6 +17,7 @@ from deepstate.reports.lineage import counted
 from deepstate.reports.summary import escape, markdown_table
 from deepstate.workspace.audit.lineage import model_lineage
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Round, pipeline
 from deepstate.workspace.records import Metrics
 from deepstate.workspace.traffic.figures import field_of
@@ -84,8 +85,19 @@ def _data(workspace: WorkspaceFolder, lineage: Mapping[str, Any]) -> Iterator[st
         + f" A teacher's guess stood in for the label of {counted(guessed, 'row')}." * bool(guessed)
         + " No row has two answers, so the labelers' agreement is not known." * (agreement is None)
     )
-    counts = [[str(name), f"{count:,}"] for name, count in lineage["labels"].items()]
-    yield markdown_table([["Class", "Training labels"], *counts])
+    counts = _labels_by_class(workspace, lineage["rows"]).most_common()
+    yield markdown_table([["Class", "Training labels"], *([c, f"{n:,}"] for c, n in counts)])
+
+
+def _labels_by_class(workspace: WorkspaceFolder, rows: list[dict[str, Any]]) -> Counter[str]:
+    """Each row once, with the label that the newest model saw, under the export's class names."""
+    curated = Curated(workspace)
+    models = {model for row in rows for model in row["models"]}
+    names = {model: curated.renames(pipeline(workspace.root, model).model) for model in models}
+    latest = {}
+    for row in sorted(rows, key=lambda row: max(row["models"])):
+        latest[row["set"], row["id"]] = names[max(row["models"])].get(row["label"], row["label"])
+    return Counter(dict.fromkeys(curated.classes, 0) | Counter(latest.values()))
 
 
 def _facts(lineage: Mapping[str, Any]) -> Iterator[list[str]]:

@@ -1,6 +1,5 @@
 """The lineage graph's content: one line a round, from its files to its model."""
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -8,7 +7,7 @@ from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
 from deepstate.labeling.resolve import Resolution
 from deepstate.reports.lineage import counted
-from deepstate.workspace.audit.lineage import settings_of, teachers
+from deepstate.workspace.audit.lineage import own_training, settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import promotions
@@ -39,22 +38,25 @@ def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line
         "imported" if settings.model.path else made,
     )
     rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
-    return [first, *(_line(round_, resolution) for round_ in rounds)]
+    return [first, *(_line(workspace, round_, resolution) for round_ in rounds)]
 
 
-def _line(round_: Round, resolution: Resolution) -> Line:
+def _line(workspace: WorkspaceFolder, round_: Round, resolution: Resolution) -> Line:
     files = [_name(name) for name in Sources.read(round_.sources).files]
     data = (counted(len(StoredRows(round_.pool)), "new pool row"), some(files, 2) or "no new files")
-    rows = resolution.rows(current_batch(round_) or "")
-    given = {row: label for row in rows if (label := resolution.outcome(row)[1]) is not None}
-    people = Counter(name for row in given for name in teachers(resolution, row, given[row]))
-    names = some([name for name, _ in people.most_common()], 2)
-    labels = (f"{len(given):,} of {len(rows):,} rows labeled", f"by {names}" if names else "")
     if not round_.closed or round_.measures:
+        progress = resolution.progress(current_batch(round_) or "")
+        why = "to measure the model" if round_.measures else "no model has seen them yet"
+        labels = (f"{progress.labeled:,} of {progress.total:,} rows labeled", why)
         return Line(round_.number, data, labels, None)
+    labeled, guessed, people = own_training(workspace, round_)
+    title = counted(labeled, "label")
+    if guessed:
+        title += f", {guessed:,} {'guess' if guessed == 1 else 'guesses'}"
+    labels = (title, f"labeled by {some(people, 2)}" if people else "")
     state = "promoted" if RoundRecord.read(round_.record).promoted else "not promoted"
-    if promotions(WorkspaceFolder(round_.root), round_.number):
-        state = "gate overruled"
+    if promotions(workspace, round_.number):
+        state = "promoted by hand"
     if Training.read(round_.training).failure:
         state = "not trained"
     inherits = settings_of(round_).train.mode == "fine_tune"

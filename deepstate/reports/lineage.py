@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from deepstate._text import printable
 from deepstate.errors import some
 
 Fact = tuple[str, str]
@@ -104,7 +105,9 @@ def _row_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
     ways: dict[str, list[int]] = {}
     for model in row["models"]:
         guess = "" if model["guess"] is None else f" ({model['guess']})"
-        own = "trained on by" if model["label"] is not None else f"taught as a guess{guess} to"
+        own = f"trained on as {model['label']} by"
+        if model["label"] is None:
+            own = f"taught as a guess{guess} to"
         ways.setdefault("inherited by" if model["inherited"] else own, []).append(model["model"])
     learnt = "; ".join(f"{way} {_models(numbers)}" for way, numbers in ways.items())
     yield "Models", learnt or "none has learnt from it"
@@ -149,8 +152,3 @@ def _file(file: Mapping[str, Any]) -> str:
 def _block(title: str, facts: Iterator[Fact]) -> str:
     lines = [title, *(f"  {name:<9} {text}" for name, text in facts)]
     return "\n".join(map(printable, lines))
-
-
-def printable(line: str) -> str:
-    """A user's text must neither break the layout nor steer the terminal."""
-    return "".join(c if c.isprintable() else " " for c in line)

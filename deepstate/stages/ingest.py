@@ -17,6 +17,7 @@ from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.entries import GIVEN
 from deepstate.stages.job import Job
 from deepstate.workspace.catalog import read_parts
+from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
 from deepstate.workspace.layout import SPLITS, Base, Round
 from deepstate.workspace.records import Sources
 from deepstate.workspace.settings import Settings
@@ -55,8 +56,9 @@ def read_labeled(settings: Settings) -> tuple[Rows, Schema, list[Problem]]:
 def ingest_labeled(job: Job[Base]) -> None:
     rows, schema, problems = read_labeled(job.settings)
     known = job.workspace.resolution()
-    keys, digests = GIVEN + rows.table["id"], rows.table["digest"]
-    rows = rows.take(~(keys.isin(known.erased) | digests.isin(known.erased_digests)))
+    require_keys(known)
+    erased = (GIVEN + rows.table["id"]).isin(known.erased) | erased_content(known, rows.table)
+    rows = rows.take(~erased)
     write_rows(job.where.labeled, rows.kind, [rows])
     write_json(job.where.schema, schema.to_json())
     _record_left_out(job.where.labeled, problems, [])
@@ -100,13 +102,13 @@ class _Sieve:
         self._digest_of: dict[str, str] = {}
         self._earlier: set[str] = set()
         self._reason_against: dict[str, str] = {}
-        self._handed_out: dict[str, str] = Sources.read(job.where.sources).handed_out
         self._held_groups: set[str] = set()
         self.problems: list[Problem] = []
         self.dropped: list[tuple[str, str, int, str]] = []
 
     def recall(self) -> None:
         job = self._job
+        require_keys(self._ledger)
         for part in read_parts(job.where.previous):
             table = StoredRows(job.root / part.pool).table(["id", "digest"])
             self._digest_of.update(zip(table["id"].tolist(), table["digest"].tolist(), strict=True))
@@ -122,25 +124,32 @@ class _Sieve:
     def sift(self, chunks: Iterable[Chunk]) -> Iterator[Rows]:
         for chunk in chunks:
             self.problems += chunk.problems
-            table = chunk.rows.table
+            rows = self._without_erased(chunk.rows)
+            table = rows.table
             groups = table["group"].tolist() if "group" in table else [None] * len(table)
             columns = (table[name].tolist() for name in ("id", "digest", "source", "line"))
             kept = [
                 n for n, row in enumerate(zip(*columns, groups, strict=True)) if self._new(*row)
             ]
             if kept:
-                yield chunk.rows.take(kept)
+                yield rows.take(kept)
+
+    def _without_erased(self, rows: Rows) -> Rows:
+        table = rows.table
+        erased = table["id"].isin(self._ledger.erased) | erased_content(self._ledger, table)
+        for row, source, line in table[erased][["id", "source", "line"]].itertuples(index=False):
+            # An id that derives from the content would confirm a guess at it.
+            name = "" if DERIVED_ID.search(row) else row
+            self.dropped.append((name, source, line, "erased on request"))
+        return rows.take(~erased)
 
     def _new(self, row: str, digest: str, source: str, line: int, group: str | None) -> bool:
         known = self._digest_of.get(row)
         if known == digest:
             return False
-        if row in self._ledger.erased or digest in self._ledger.erased_digests:
-            self.dropped.append((row, source, line, "erased on request"))
-            return False
         # A clash among the new rows is for validation to report, with both rows.
         taken = known and (row in self._earlier or self._job.settings.data.bad_rows != "stop")
-        if taken or self._handed_out.get(row, digest) != digest:
+        if taken or self._ledger.digests.get(row, digest) != digest:
             clash = f'the id "{row}" is taken by a row with other content; give this one a new id'
             self.problems.append(Problem(source, line, clash))
             return False

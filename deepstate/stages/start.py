@@ -14,6 +14,7 @@ from deepstate.datasets.store import write_rows
 from deepstate.errors import InputError
 from deepstate.models.opening import open_classifier, placement, train_first
 from deepstate.stages.job import Job
+from deepstate.workspace.fingerprints import erased_content, require_keys
 from deepstate.workspace.layout import SPLITS, Base
 from deepstate.workspace.records import Metrics, Training
 from deepstate.workspace.settings import Settings
@@ -33,7 +34,8 @@ def first_pool_rows(settings: Settings) -> Rows:
 def start_without_labels(job: Job[Base]) -> None:
     base, settings, known = job.where, job.settings, job.workspace.resolution()
     rows = first_pool_rows(settings)
-    rows = rows.take(~rows.table["digest"].isin(known.erased_digests))
+    require_keys(known)
+    rows = rows.take(~erased_content(known, rows.table))
     classes = list(settings.model.classes or ())
     schema = replace(describe(rows), classes=tuple(classes))
 

@@ -9,7 +9,8 @@ from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Round
-from deepstate.workspace.records import Handoff
+from deepstate.workspace.records import Handoff, Provenance
+from deepstate.workspace.stamps import source_hash
 
 if TYPE_CHECKING:
     from deepstate.datasets.rows import Rows
@@ -23,42 +24,27 @@ def current_batch(round_: Round) -> str | None:
 
 
 def batch_is_fixed(workspace: WorkspaceFolder, round_: Round) -> bool:
-    """Whether it is too late for new settings to replace the round's batch."""
+    """Whether it is too late for new settings to replace the round's batch.
+
+    An upgrade replaces none: people may have the batch's file, and other code would pick others.
+    """
     if round_.cutoff.is_file():
         return True
     if current_batch(round_) is None:
         return False
+    if Provenance.read(round_.provenance).environment_of("select").source_sha256 != source_hash():
+        return True
     names = [n for n, ask in workspace.resolution().batches.items() if ask.round == round_.number]
     return any(touched(name, workspace.handoff, workspace.ledger) for name in names)
 
 
 def name_batch(workspace: WorkspaceFolder, round_: Round) -> None:
     """Give the selected rows a name. Other rows never get a name that was used before."""
-    table = _rows(round_).table
-    ids = set(table["id"])
+    ids = set(_rows(round_).table["id"])
     used = {n: a for n, a in workspace.resolution().batches.items() if a.round == round_.number}
     fresh = f"round-{round_.number:04d}" + (f"-{len(used) + 1}" if used else "")
     name = next((name for name, ask in used.items() if set(ask.ids) == ids), fresh)
-    digests = handed_out(round_) | dict(zip(table["id"], table["digest"], strict=True))
-    Handoff(batch=name, digests=digests).write(round_.handoff)
-
-
-def handed_out(round_: Round) -> dict[str, str]:
-    """The content's digest for each id that the round has handed out so far.
-
-    Answers to these may still come, so their ids must never come to mean other rows.
-    """
-    return dict(Handoff.read(round_.handoff).digests) if round_.handoff.is_file() else {}
-
-
-def withdrawn_rows(workspace: WorkspaceFolder) -> dict[str, str]:
-    """The same for the withdrawn batches of all rounds, whose rows may have left the pool."""
-    known = workspace.resolution()
-    digests: dict[str, str] = {}
-    for ask in (ask for name, ask in known.batches.items() if name in known.withdrawn):
-        of_round = handed_out(Round(workspace.root, ask.round))
-        digests |= {row: of_round[row] for row in ask.ids if row in of_round}
-    return digests
+    Handoff(batch=name).write(round_.handoff)
 
 
 def matches_selection(workspace: WorkspaceFolder, round_: Round) -> bool:
@@ -71,7 +57,7 @@ def withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
     """Take the batch back. Its files stay, and answers to it are still accepted."""
     if name := current_batch(round_):
         workspace.ledger.withdraw(name)
-        Handoff(digests=handed_out(round_)).write(round_.handoff)
+        Handoff().write(round_.handoff)
 
 
 def load_batch(round_: Round, name: str, classes: list[str]) -> Batch:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from deepstate.workspace.records import Cutoff, Opening, Request
 
-FORMAT = 1
+FORMAT = 2
 PARAMS = "params.yaml"
 MARKER = "data/workspace.json"
 LEDGER = "data/labels"
@@ -15,6 +15,7 @@ ROUNDS = "data/rounds"
 SAMPLE = "data/sample"
 TRUTH = f"{SAMPLE}/truth.csv"
 HANDOFF = "handoff"
+EXPORTS = "export"
 INBOX = "inbox"
 # Locks, caches and half-done work. Nothing in it is needed to rebuild anything.
 LOCAL = ".deepstate"

@@ -18,6 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from deepstate.errors import InputError, did_you_mean
+from deepstate.workspace import migration
 from deepstate.workspace.settings import Settings
 
 # Settings nest four deep and hold a few hundred values, or some thousands with a list of classes.
@@ -143,7 +144,7 @@ def read_values(path: Path) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> Settings:
-    return parse_settings(read_values(path), str(path))
+    return parse_settings(migration.current_values(path, read_values(path)), str(path))
 
 
 def parse_settings(values: Mapping[str, Any], origin: str) -> Settings:

@@ -104,9 +104,7 @@ def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator
         files = sources.new_files(workspace)
         if not (files or round_.opening.exists() or _worth_opening(workspace, round_)):
             return False
-        taken = batches.withdrawn_rows(workspace) | batches.handed_out(round_)
-        seen = workspace.resolution().curated
-        Sources(files=files, handed_out=taken, entries=seen).write(round_.sources)
+        Sources(files=files, entries=workspace.ledger.head()[0]).write(round_.sources)
     request = requests.pending(workspace) or round_.request
     Opening(**_position(workspace), **request.to_json()).write(round_.opening)
     requests.clear(workspace)

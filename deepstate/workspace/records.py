@@ -66,12 +66,10 @@ class LedgerHead(Pin):
 class Sources(Record):
     """`sources.json`: the pool files that a round takes in, with their SHA-256.
 
-    Ingesting reads the ledger up to `entries`. `handed_out` has the digest behind each id that is
-    out with people.
+    Ingesting reads the ledger up to `entries`.
     """
 
     files: dict[str, str]
-    handed_out: dict[str, str] = {}
     entries: int = 0
 
 
@@ -116,7 +114,6 @@ class Handoff(Record):
     """`handoff.json`: the batch that is out, or none once it is withdrawn."""
 
     batch: str | None = None
-    digests: dict[str, str] = {}
 
 
 class Strategy(Record):
@@ -277,6 +274,12 @@ class Switch(Record):
         write_json(path, [switch.to_json() for switch in switches])
 
 
+class Exports(Record):
+    """`.deepstate/exports.json`: the SHA-256 that `data export` left each file with."""
+
+    files: dict[str, str] = {}
+
+
 class Environment(Record):
     """The code that ran a stage."""
 
@@ -301,3 +304,6 @@ class Provenance(Record):
 
     stages: dict[str, StageRun] = {}
     environments: dict[str, Environment] = {}
+
+    def environment_of(self, stage: str) -> Environment:
+        return self.environments[self.stages[stage].environment]

@@ -137,6 +137,5 @@ if __name__ == "__main__":
         "calls": surface.calls(),
         "commands": dict(surface.commands()),
         "settings": surface.settings(),
-        "arithmetic": surface.arithmetic(),
     }
     write_json(OUT / "public.json", public)

@@ -1,10 +1,8 @@
 """The public surface of whichever DeepState is imported, as plain data."""
 
-import hashlib
 import inspect
 
 import click
-import numpy as np
 
 import deepstate
 from deepstate.cli.main import cli
@@ -79,15 +77,3 @@ def settings():
     """The value that each setting takes when params.yaml lacks it."""
     least = Settings(labeled={"path": "labeled"}, pool={"path": "pool"}, demo={})
     return dict(leaves(least.model_dump(mode="json")))
-
-
-def arithmetic():
-    """A hash that is the same on two machines if Keras rounds alike on both."""
-    import keras
-
-    keras.utils.set_random_seed(0)
-    layers = [keras.Input((8, 8)), keras.layers.LSTM(16), keras.layers.Dense(3, "softmax")]
-    model = keras.Sequential(layers)
-    model.compile("adam", "sparse_categorical_crossentropy")
-    model.train_on_batch(np.random.default_rng(0).random((96, 8, 8)), np.arange(96) % 3)
-    return hashlib.sha256(b"".join(w.tobytes() for w in model.get_weights())).hexdigest()

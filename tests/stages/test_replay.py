@@ -1,8 +1,7 @@
 import pandas as pd
 import pytest
 
-from deepstate._files import write_json
-from deepstate.stages.replay import _same
+from deepstate.stages.replay import _same_table
 
 PICKS = pd.DataFrame({"id": ["a", "b"], "score": [0.2, float("nan")]})
 
@@ -20,13 +19,4 @@ PICKS = pd.DataFrame({"id": ["a", "b"], "score": [0.2, float("nan")]})
 def test_only_the_last_digits_of_a_score_may_differ(tmp_path, rebuilt, same):
     PICKS.to_parquet(tmp_path / "old.parquet")
     rebuilt.to_parquet(tmp_path / "new.parquet")
-    assert _same(tmp_path / "old.parquet", tmp_path / "new.parquet", newer=True) == same
-
-
-def test_a_newer_release_may_reword_an_explanation_and_nothing_else(tmp_path):
-    old, new = tmp_path / "old.json", tmp_path / "new.json"
-    write_json(old, {"strategy": "gini", "explanation": "so"})
-    write_json(new, {"strategy": "gini", "explanation": "thus"})
-    assert _same(old, new, newer=True) and not _same(old, new, newer=False)
-    write_json(new, {"strategy": "margin", "explanation": "so"})
-    assert not _same(old, new, newer=True)
+    assert _same_table(tmp_path / "old.parquet", tmp_path / "new.parquet") == same

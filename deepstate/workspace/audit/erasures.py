@@ -7,7 +7,8 @@ content is blank, and the entry lists each file that was rewritten, with its has
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from deepstate.labeling.entries import Entry
+from deepstate.labeling.entries import GIVEN, Entry
+from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.layout import Base
 
@@ -19,7 +20,7 @@ def erasures(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.kind == "erase"]
 
 
-def vouched_hashes(erased: Iterable[Entry], name: str, digest: str) -> list[str]:
+def hashes_since(erased: Iterable[Entry], name: str, digest: str) -> list[str]:
     """The SHA-256 that a file once had, and those that erasures have given it since."""
     hashes = [digest]
     for entry in erased:
@@ -34,6 +35,12 @@ def own_folders(root: Path) -> list[Path]:
     return [Base(root).folder, root / layout.ROUNDS, root / layout.LEDGER]
 
 
+def set_of(root: Path, path: Path) -> str:
+    """The set that the ids in a stored file belong to."""
+    pool = (root / layout.ROUNDS, Base(root).reference)
+    return "pool" if any(map(path.is_relative_to, pool)) else "labeled"
+
+
 def stored_shards(*homes: Path) -> Iterator[Path]:
     """The table of every shard of rows, variants or features in these folders."""
     for home in homes:
@@ -46,12 +53,18 @@ def returned_content(root: Path, erased: list[Entry]) -> Iterator[Path]:
     import numpy as np
     import pandas as pd
 
-    digests = {digest for entry in erased for digest in entry.body["digests"]}
+    from deepstate.workspace.fingerprints import erased_content
+
+    known = resolve(erased)
     for shard in stored_shards(*own_folders(root)):
         table, array = pd.read_parquet(shard), shard.with_suffix(".npy")
         # What later rounds work out from a blank row is not blank, and is no content.
-        if "source" not in table or not (found := table["digest"].isin(digests).to_numpy()).any():
+        if "source" not in table:
             continue
+        keys = table["id"] if set_of(root, shard) == "pool" else GIVEN + table["id"]
+        found = keys.isin(known.erased)
+        # A variant of another row may be the same as an erased one, and tells nothing of it.
+        found = (found if "parent" in table else found | erased_content(known, table)).to_numpy()
         if "text" in table and (table["text"][found] != BLANK_TEXT).any():
             yield shard
         if array.is_file() and np.load(array, mmap_mode="r")[found].any():

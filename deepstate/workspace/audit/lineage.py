@@ -40,7 +40,7 @@ def inherited_from(where: Base | Round) -> int | None:
     return None
 
 
-def lessons(where: Base | Round) -> pd.DataFrame:
+def trained_rows(where: Base | Round) -> pd.DataFrame:
     """What a model was itself trained on: `id`, `label`, and the `set` and `origin` of each row.
 
     Ids are unique only within a set. A variant's `origin` is its parent's id. A row that was taught
@@ -74,7 +74,7 @@ def key_of(kind: str, row: str) -> str:
     return row if kind == "pool" else GIVEN + row
 
 
-def teachers(resolution: Resolution, row: str, label: str) -> dict[str, Answer]:
+def labelers_of(resolution: Resolution, row: str, label: str) -> dict[str, Answer]:
     """The people whose standing answer to the row is this label."""
     return {answer.labeler: answer for answer in resolution.standing(row) if answer.label == label}
 
@@ -126,7 +126,7 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
         "seed": settings.seed,
         "device": training.device,
         "backend": training.backend,
-        "environment": provenance.environments[ran.environment].to_json(),
+        "environment": provenance.environment_of(stage).to_json(),
         "code": [{"path": name, "md5": md5} for name, md5 in code_hashes(where).items()],
         "sources": [*_base_files(workspace.base), *pool_files, *answer_files],
         "labels": dict(Counter(row["label"] for row in rows).most_common()),
@@ -138,11 +138,25 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
     }
 
 
+def own_training(workspace: WorkspaceFolder, round_: Round) -> tuple[int, int, list[str]]:
+    """How many labeled and guessed rows a round's model trained on, and who gave those labels.
+
+    The people are those whose answers stood at the time, the busiest first.
+    """
+    table = trained_rows(round_).drop_duplicates(["set", "origin"])
+    labeled = table.dropna(subset="label")
+    then = resolve(workspace.ledger.entries(Cutoff.read(round_.cutoff).entries))
+    people: Counter[str] = Counter()
+    for kind, row, label in labeled[["set", "origin", "label"]].itertuples(index=False):
+        people.update(list(labelers_of(then, key_of(kind, row), label)))
+    return len(labeled), len(table) - len(labeled), [name for name, _ in people.most_common()]
+
+
 def _guesses(chain: list[Base | Round]) -> list[dict[str, Any]]:
     """The unlabeled rows that these models were taught with a teacher's guess."""
     guesses: list[dict[str, Any]] = []
     for where in reversed(chain):
-        table = lessons(where)
+        table = trained_rows(where)
         table = table[table["label"].isna()].drop_duplicates("origin")
         pairs = zip(table["origin"], table["guess"], strict=True)
         guesses += ({"id": row, "guess": guess, "model": where.number} for row, guess in pairs)
@@ -164,7 +178,7 @@ def _rows(
             cutoff = Cutoff.read(where.cutoff).entries
             for entry in workspace.ledger.entries(cutoff)[resolution.count :]:
                 resolution.add(entry)
-        table = lessons(where).dropna(subset="label")
+        table = trained_rows(where).dropna(subset="label")
         columns = (table[name].tolist() for name in ("set", "origin", "label", "id"))
         for kind, origin, label, own in zip(*columns, strict=True):
             blank = {"id": origin, "set": kind, "label": label, "labelers": {}}
@@ -172,7 +186,7 @@ def _rows(
             row["models"][where.number] = None
             if own != origin:
                 row["variants"][own] = None
-            answers = teachers(resolution, key_of(kind, origin), label)
+            answers = labelers_of(resolution, key_of(kind, origin), label)
             row["labelers"].update(answers)
             files.update({a.sha256: a.source for a in answers.values() if a.sha256})
     erased = workspace.resolution().erased

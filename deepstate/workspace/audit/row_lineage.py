@@ -17,9 +17,10 @@ from deepstate.workspace.audit.lineage import (
     given_folders,
     inherited_from,
     key_of,
-    lessons,
+    trained_rows,
 )
 from deepstate.workspace.batches import current_batch
+from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import SPLITS, Round, pipeline
@@ -37,6 +38,7 @@ def row_lineage(workspace: WorkspaceFolder, row: str) -> Record:
     # A run may be remaking the files of an open round that has no batch out.
     rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
     known = workspace.resolution()
+    row = current_id(known, row)
     found = [*_in_pool(workspace, rounds, row), *_in_labeled(workspace, row)]
     found += _left_out(rounds, row)
     if not found and row.startswith(GIVEN):
@@ -57,7 +59,7 @@ def row_lineage(workspace: WorkspaceFolder, row: str) -> Record:
         key = key_of("labeled" if record["set"] == "labeled" else "pool", record["id"])
         record["changes"] = list(_changes(workspace, key, record.get("first_label")))
         if key in known.erased and record["set"] != "left out":
-            record |= {"state": "erased", "label": None, "text": None}
+            record |= {"state": "erased", "label": None, "text": None, "digest": None}
             record["variants"] = [variant | {"text": None} for variant in record["variants"]]
     return {"format": FORMAT, "id": row, "rows": found}
 
@@ -198,7 +200,7 @@ def learners(workspace: WorkspaceFolder, kind: str, rows: Collection[str]) -> li
     found: dict[int, Record] = {}
     for number in history.trained_models(workspace) if rows else ():
         where = pipeline(workspace.root, number)
-        table = lessons(where)
+        table = trained_rows(where)
         own = table[(table["set"] == kind) & table["origin"].isin(rows)]
         if len(own):
             first = own.sort_values("label").iloc[0]

@@ -1,7 +1,7 @@
 """Rehash the workspace, and follow each chain of hashes. Nothing is changed.
 
-A round's record vouches for its `dvc.lock`, its place in the ledger and the record before it.
-Each `dvc.lock` vouches for the data, and each entry of the ledger for the entries before it.
+A round's record has the hashes of its `dvc.lock`, its place in the ledger and the record before
+it. Each `dvc.lock` has those of the data, and each entry of the ledger that of the entry before.
 """
 
 from pathlib import Path
@@ -11,7 +11,7 @@ from deepstate.errors import some
 from deepstate.labeling.entries import Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
-from deepstate.workspace.audit.erasures import erasures, returned_content, vouched_hashes
+from deepstate.workspace.audit.erasures import erasures, hashes_since, returned_content
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
@@ -79,11 +79,11 @@ def marker_damage(folder: Path) -> list[str]:
 def _rounds(workspace: WorkspaceFolder) -> list[Round]:
     """Unlike `WorkspaceFolder.rounds`, this also finds a last round that has lost its opening."""
     homes = (workspace.root / layout.ROUNDS).glob("[0-9]*")
-    signs = ("opening.json", "dvc.lock", "record.json")
+    names = ("opening.json", "dvc.lock", "record.json")
     numbers = [
         int(home.name)
         for home in homes
-        if home.name.isdecimal() and any((home / sign).exists() for sign in signs)
+        if home.name.isdecimal() and any((home / name).exists() for name in names)
     ]
     return [Round(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
 
@@ -114,7 +114,7 @@ def _check_record(findings: Findings, round_: Round, erased: list[Entry]) -> lis
             path = findings.root / name
             if not path.is_file():
                 findings.add(name, "is missing")
-            elif not findings.matches(path, "sha256", *vouched_hashes(erased, name, digest)):
+            elif not findings.matches(path, "sha256", *hashes_since(erased, name, digest)):
                 findings.add(name, f"was changed after {round_} closed")
         return record.rollbacks
     return []

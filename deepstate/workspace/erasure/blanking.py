@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.store import write_table
 from deepstate.labeling.resolve import resolve
-from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, stored_shards
+from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, set_of, stored_shards
 from deepstate.workspace.catalog import Catalog, has_catalog
-from deepstate.workspace.erasure.targets import Targets, set_of
+from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Round
@@ -33,10 +33,11 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
     for shard in stored_shards(*own_folders(workspace.root), workspace.spares):
         table = pd.read_parquet(shard)
         found = targets.among(table, set_of(workspace.root, shard))
-        if "text" in table and (table["text"][found] != BLANK_TEXT).any():
-            yield shard, partial(_blank_text, shard, found)
+        yield from _texts(shard, table, found)
         yield from _array(shard.with_suffix(".npy"), found)
     for round_ in workspace.rounds():
+        if round_.changed.is_file() and len(table := pd.read_parquet(round_.changed)):
+            yield from _texts(round_.changed, table, targets.among(table, "pool"))
         for folder, found in _traces(workspace, round_, targets):
             for name in TELLING_TRACES:
                 yield from _array(folder / name, found)
@@ -62,6 +63,11 @@ def _traces(
         for lengths in sorted(round_.candidate_traces.glob("*/lengths.npy")):
             own, found = np.split(found, [len(np.load(lengths, mmap_mode="r"))])
             yield lengths.parent, own
+
+
+def _texts(path: Path, table: pd.DataFrame, found: Mask) -> Iterator[Rewrite]:
+    if "text" in table and (table["text"][found].dropna() != BLANK_TEXT).any():
+        yield path, partial(_blank_text, path, found)
 
 
 def _array(path: Path, found: Mask) -> Iterator[Rewrite]:

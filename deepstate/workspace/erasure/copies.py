@@ -11,15 +11,17 @@ import pandas as pd
 from deepstate._files import PARTIAL_SUFFIX, file_hash
 from deepstate.errors import InputError, some
 from deepstate.labeling.channels import WRITTEN, edited_files
+from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import own_folders
 from deepstate.workspace.erasure.blanking import TELLING_TRACES
+from deepstate.workspace.erasure.redaction import Redaction
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.cache import Cache
 
 _SEARCHABLE = (".csv", ".json", ".jsonl", ".tsv", ".txt", ".xlsx")
 # The local folders that hold no content, or that an erasure sees to in another way.
-_KEPT = ("ledgers", "locks", "prefect", "told")
+_KEPT = ("ledgers", "locks", "outbox", "prefect", "told")
 
 
 def may_name(path: Path, suffix: str, ids: Collection[str]) -> bool:
@@ -70,9 +72,11 @@ def handoff_files(workspace: WorkspaceFolder, targets: Targets) -> list[Path]:
     for path in sorted(path for path in home.rglob("*") if path.is_file()):
         batch, *within = path.relative_to(home).parts
         if batch in batches and path not in edited and (len(within) == 1 or path.suffix == ".png"):
-            ours += [path] * (batch in holding)
+            ours += [path] if batch in holding else []
         elif batch in holding or may_name(path, path.suffix, targets.ids()):
             theirs.append(path)
+    waiting = (path for path in (workspace.root / layout.INBOX).rglob("*") if path.is_file())
+    theirs += (path for path in waiting if may_name(path, path.suffix, targets.ids()))
     imported = {entry.body.get("sha256") for entry in workspace.ledger.entries()}
     if pending := [workspace.relative(p) for p in theirs if file_hash(p) not in imported]:
         raise InputError(
@@ -94,8 +98,10 @@ def remade_files(workspace: WorkspaceFolder) -> list[Path]:
     return [path for path in found if path.is_file()]
 
 
-def cached_objects(cache: Cache, targets: Targets, copies: Collection[str]) -> Iterator[str]:
-    """The md5 of each object that holds a row, in any version of any folder in DVC's cache.
+def cached_objects(
+    cache: Cache, targets: Targets, redaction: Redaction, copies: Collection[str]
+) -> Iterator[str]:
+    """The md5 of each object that tells of a row, in any version of any folder in DVC's cache.
 
     `copies` are the names of the ledger's raw copies that go.
     """
@@ -114,6 +120,8 @@ def cached_objects(cache: Cache, targets: Targets, copies: Collection[str]) -> I
             elif file.parent.name == "sources" and "entries/000000001.jsonl" in listing:
                 if file.name in copies or may_name(stored, file.suffix, targets.ids()):
                     yield md5
+            elif file.parent.name == "entries" and redaction.changes(stored, file.suffix):
+                yield md5
             elif (
                 file.suffix == ".parquet"
                 and file.stem.isdecimal()
@@ -121,3 +129,9 @@ def cached_objects(cache: Cache, targets: Targets, copies: Collection[str]) -> I
                 and targets.among(pd.read_parquet(stored)).any()
             ):
                 yield from filter(None, (md5, array))
+    for md5, path in cache.tables():
+        # Such as a manifest, which is in no folder. A user's table has no digests or derived ids.
+        table = pd.read_parquet(path)
+        is_ours = {"id", "digest"}.issubset(table.columns)
+        if (is_ours and targets.among(table).any()) or redaction.changes(path, ".parquet"):
+            yield md5

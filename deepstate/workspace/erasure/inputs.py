@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from deepstate._files import read_json
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError
@@ -24,13 +25,14 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
 
     One that does not, as a recording does not, is left to the user like any source file.
     """
+    contents = {*targets.digests, *targets.rows["content"].dropna()}
     for name in Marker.read(workspace.root / layout.MARKER).stored_inputs:
         path = workspace.root / name
         if not path.is_file():
             continue
         with tempfile.TemporaryDirectory() as folder:
             rows, trial = _read(workspace, path), Path(folder, path.name)
-            if not (found := targets.among(rows)).any():
+            if not (found := rows["content"].isin(contents).to_numpy()).any():
                 continue
             write = partial(_write_without, path, rows, found)
             write(trial)
@@ -40,9 +42,10 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
 
 def _read(workspace: WorkspaceFolder, path: Path) -> pd.DataFrame:
     like, options = Schema.from_json(read_json(workspace.base.schema)), workspace.settings.data
-    columns = ["id", "digest", "line"]
+    columns = ["id", "digest", "content", "line"]
     try:
-        tables = [c.rows.table[columns] for c in read_rows(path, options, labeled=False, like=like)]
+        read = (chunk.rows.table for chunk in read_rows(path, options, labeled=False, like=like))
+        tables = [table.assign(content=content_keys(table))[columns] for table in read]
     except DeepStateError:
         tables = []
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)

@@ -30,7 +30,12 @@ def relock(
         for stage in lock["stages"].values():
             for item in (*stage.get("deps", ()), *stage.get("outs", ())):
                 folder = workspace.root / item["path"]
-                if folder in touched and item["md5"] == lockfiles.listing_md5(_in(folder, before)):
+                if folder in changed and item["md5"] == before[folder]:
+                    item["md5"], is_new = changed[folder], True
+                    item["size"] = journal.staged[folder].stat().st_size
+                elif folder in touched and item["md5"] == lockfiles.listing_md5(
+                    _in(folder, before)
+                ):
                     listing, is_new = _in(folder, after), True
                     files = (journal.staged.get(folder / name, folder / name) for name in listing)
                     item["md5"] = lockfiles.listing_md5(listing)

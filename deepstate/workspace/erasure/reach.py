@@ -1,6 +1,7 @@
 """Where a row's content may live on, out of an erasure's reach."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
@@ -11,13 +12,16 @@ from deepstate.workspace.audit.row_lineage import learners
 from deepstate.workspace.erasure.copies import batches_with
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.exporting import exports_of
 from deepstate.workspace.versioning import dvc
+from deepstate.workspace.versioning.cache import Cache
 
 
-def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]) -> Iterator[str]:
-    """`reached` has the names of the files that the erasure rewrites."""
+def out_of_reach(
+    workspace: WorkspaceFolder, targets: Targets, cache: Cache, rewritten: list[Path]
+) -> Iterator[str]:
     rows = targets.rows.dropna(subset="source")
-    rows = rows[~rows["source"].isin(reached)]
+    rows = rows[~rows["source"].isin({path.name for path in rewritten})]
     rows = rows.sort_values(["source", "line"])
     # All of them, since the user has to remove each one.
     if places := "; ".join(map(place, rows["source"], rows["line"])):
@@ -28,6 +32,16 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
     yield (
         f"DVC remotes ({some(remotes) or 'none is set here'}), and other clones of this workspace."
     )
+    if cache.is_shared:
+        yield (
+            f"The shared DVC cache {cache.home}, since other projects may need the same objects. "
+            "`dvc gc --workspace --projects PATH...` clears it; name every project that uses it."
+        )
+    rounds = {round_.folder for round_ in workspace.rounds()}
+    if noted := [
+        workspace.relative(p) for p in rewritten if p.parent in rounds and p.suffix == ".json"
+    ]:
+        yield f"Git's history of {some(noted)}, which has a hash of the content."
     batches = batches_with(workspace, targets)
     pushes = (e.body for e in workspace.ledger.entries() if e.kind == "push")
     if projects := {f"{p['project']} at {p['url']}" for p in pushes if _holds(p, batches)}:
@@ -47,9 +61,12 @@ def out_of_reach(workspace: WorkspaceFolder, targets: Targets, reached: set[str]
     if models:
         yield (
             f"The weights of the models that trained on it ({some(sorted(models), 30)}). Their "
-            "exports and their copies in MLflow, whose vocabulary may keep a text's words."
+            "exports outside the workspace and their copies in MLflow, whose vocabulary may "
+            "keep a text's words."
         )
-    yield "Reports and exported data that you saved under a name of your own."
+    if exports := [name for name in exports_of(workspace) if Path(name).exists()]:
+        yield f"Exported data: {some(exports, 30)}."
+    yield "Reports, data and models that you saved or copied elsewhere."
 
 
 def _holds(push: dict[str, object], batches: dict[str, list[str]]) -> bool:

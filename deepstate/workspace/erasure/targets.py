@@ -1,35 +1,39 @@
 """Which rows an erasure is about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepstate.datasets.content import content_keys, folded
 from deepstate.errors import InputError, some
+from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.entries import GIVEN
 from deepstate.workspace import layout
-from deepstate.workspace.audit.erasures import stored_shards
-from deepstate.workspace.batches import handed_out
+from deepstate.workspace.audit.erasures import BLANK_TEXT, set_of, stored_shards
+from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 
 POOL = "pool:"
-_COLUMNS = ["id", "digest", "source", "line", "text", "recording"]
+_COLUMNS = ["id", "digest", "content", "source", "line", "text", "recording"]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """`rows` has `id`, `set` (labeled or pool), `digest`, `source`, `line`, `text` and `recording`.
+    """`rows` has `id`, `set` (labeled or pool), and the other `_COLUMNS` where they are known.
 
-    All but the first two may be missing: a row that was left out has no stored content.
+    `content` is the same for texts that differ only in letter case or spacing. `former_ids` are
+    those that rows had before an earlier erasure, and may still have in old files.
     """
 
     rows: pd.DataFrame
+    former_ids: frozenset[str] = frozenset()
 
     def ids(self, kind: str | None = None) -> set[str]:
-        return set(self.rows["id"][self.rows["set"] == kind] if kind else self.rows["id"])
+        own = self.rows["id"][self.rows["set"] == kind] if kind else self.rows["id"]
+        return {*own, *self.former_ids}
 
     @property
     def digests(self) -> set[str]:
@@ -38,7 +42,8 @@ class Targets:
     @property
     def keys(self) -> list[str]:
         """The rows as the ledger names them."""
-        return sorted([*self.ids("pool"), *(GIVEN + row for row in self.ids("labeled"))])
+        ids = self.rows["id"]
+        return sorted(ids.where(self.rows["set"] == "pool", GIVEN + ids))
 
     def among(self, table: pd.DataFrame, kind: str | None = None) -> NDArray[np.bool_]:
         """Marks these rows and their variants in a table of the set `kind`, or of either."""
@@ -47,33 +52,52 @@ class Targets:
         found = table["digest"].isin(self.digests)
         if "parent" in table:
             found |= table["parent"].isin(self.ids(kind))
+        elif kind is None:
+            found |= table["id"].isin(self.ids())
         return found.to_numpy()
 
 
-def set_of(root: Path, path: Path) -> str:
-    """The set that the ids in a stored file belong to."""
-    pool = (root / layout.ROUNDS, layout.Base(root).reference)
-    return "pool" if any(map(path.is_relative_to, pool)) else "labeled"
-
-
-def find_targets(workspace: WorkspaceFolder, names: Sequence[str]) -> Targets:
-    """The rows with these ids, and every other row with the same content.
+def find_targets(workspace: WorkspaceFolder, names: Sequence[str], matching: str | None) -> Targets:
+    """The rows with these ids or with this in their text, and all others with the same content.
 
     Where the pool and the labeled data use one id for two rows, a prefix says which is meant.
     """
+    if not names and matching is None:
+        raise InputError("Name the rows to erase: their ids, or --matching TEXT.")
+    known = workspace.resolution()
+    current = {name: current_id(known, name) for name in names}
+    parts = _named(workspace, list(current.values()))
+    if matching is not None:
+        parts.append(_holding(workspace, matching))
+    asked = pd.concat(parts)
+    alike = _search(
+        workspace,
+        lambda table: (
+            table["digest"].isin(asked["digest"].dropna())
+            | table["content"].isin(asked["content"].dropna())
+        ),
+    )
+    # A row is stored with more facts than the ledger has of it.
+    rows = pd.concat([alike, asked]).drop_duplicates(["id", "set"], ignore_index=True)
+    former = {_bare(name) for name, now in current.items() if now != name}
+    return Targets(rows, frozenset(former))
+
+
+def _bare(name: str) -> str:
+    return name.removeprefix(GIVEN).removeprefix(POOL)
+
+
+def _named(workspace: WorkspaceFolder, names: list[str]) -> list[pd.DataFrame]:
     if not names:
-        raise InputError("Name the id of at least one row to erase.")
-    bare = {*names, *(name.removeprefix(prefix) for name in names for prefix in (GIVEN, POOL))}
-    found = _search(workspace, "id", bare)
+        return []
+    found = _search(workspace, lambda table: table["id"].isin({*names, *map(_bare, names)}))
     named = [_meant(found, name) for name in names]
     if unknown := [f'"{name}"' for name, rows in zip(names, named, strict=True) if rows.empty]:
         raise InputError(
             f"No row has the id {some(unknown)}, so nothing was erased. `deepstate lineage ID` "
             "finds the row that a variant comes from."
         )
-    asked = pd.concat(named)
-    rows = pd.concat([asked, _search(workspace, "digest", set(asked["digest"].dropna()))])
-    return Targets(rows.drop_duplicates(["id", "set"], ignore_index=True))
+    return named
 
 
 def _meant(found: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -88,13 +112,32 @@ def _meant(found: pd.DataFrame, name: str) -> pd.DataFrame:
     return rows
 
 
-def _search(workspace: WorkspaceFolder, column: str, values: set[str]) -> pd.DataFrame:
-    parts = [
-        table[table[column].isin(values)].reindex(columns=_COLUMNS).assign(set=kind).astype(object)
-        for kind, table in _tables(workspace)
-        if column in table
-    ]
-    return pd.concat(parts) if parts else pd.DataFrame(columns=[*_COLUMNS, "set"], dtype=object)
+def _holding(workspace: WorkspaceFolder, text: str) -> pd.DataFrame:
+    if not (wanted := folded(text)):
+        raise InputError("--matching needs some text. An empty one would match every row.")
+
+    def holds(table: pd.DataFrame) -> "pd.Series[bool]":
+        texts = table["text"].astype("str").fillna("").replace(BLANK_TEXT, "")
+        return texts.map(lambda own: wanted in folded(own)).astype(bool)
+
+    if (found := _search(workspace, holds)).empty:
+        raise InputError(
+            "No stored row holds that text, so nothing was erased. What `data.mask` replaces was "
+            "never stored, and a file that no round has read is yours to edit."
+        )
+    return found
+
+
+def _search(
+    workspace: WorkspaceFolder, wanted: Callable[[pd.DataFrame], "pd.Series[bool]"]
+) -> pd.DataFrame:
+    parts = [pd.DataFrame(columns=[*_COLUMNS, "set"], dtype=object)]
+    for kind, stored in _tables(workspace):
+        table = stored.reindex(columns=_COLUMNS)
+        if "digest" in stored and "text" in stored:
+            table["content"] = content_keys(stored).mask(stored["text"] == BLANK_TEXT)
+        parts.append(table[wanted(table)].assign(set=kind).astype(object))
+    return pd.concat(parts)
 
 
 def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -105,8 +148,27 @@ def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
         if "parent" not in (table := pd.read_parquet(shard)):
             yield set_of(root, shard), table
     for round_ in rounds:
-        # A row of a withdrawn batch may have left the pool, and still be in the batch's files.
-        yield "pool", pd.DataFrame(handed_out(round_).items(), columns=["id", "digest"])
         if (left_out := round_.pool / "left-out.parquet").is_file():
             table = pd.read_parquet(left_out)
             yield "pool", table[table["id"] != ""]
+    # A row of a withdrawn batch may have left the pool, and still be in the batch's files.
+    known = workspace.resolution()
+    for name in sorted(known.withdrawn):
+        ids = pd.Series(known.batches[name].ids, dtype="str")
+        table = pd.DataFrame({"id": ids, "digest": ids.map(known.digests)})
+        if texts := _shown_texts(workspace, name):
+            table["text"] = ids.map(texts).astype("str")
+        yield "pool", table
+
+
+def _shown_texts(workspace: WorkspaceFolder, batch: str) -> dict[str, str]:
+    from deepstate.datasets.formulas import unescaped
+    from deepstate.datasets.readers.formats.tables import read_table
+
+    if not (path := handoff_path(workspace.handoff, batch)).is_file():
+        return {}
+    table = read_table(path, expect=("id", "label"))
+    id_at, text_at = table.find("id"), table.find("text")
+    if id_at is None or text_at is None:
+        return {}
+    return {unescaped(cells[id_at]): unescaped(cells[text_at]) for cells in table.rows}

@@ -1,5 +1,6 @@
 """The words that models took from the rows and from no other, such as a name or a number."""
 
+import re
 from collections.abc import Iterator, Set
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,17 @@ import pandas as pd
 
 from deepstate._files import file_hash, read_json, write_json
 from deepstate.models.preprocessing import splitter
-from deepstate.workspace.audit.erasures import BLANK_TEXT, erasures, own_folders, stored_shards
+from deepstate.workspace import layout
+from deepstate.workspace.audit.erasures import (
+    BLANK_TEXT,
+    erasures,
+    own_folders,
+    set_of,
+    stored_shards,
+)
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.erasure.blanking import Rewrite
-from deepstate.workspace.erasure.targets import Targets, set_of
+from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.cache import Cache
 
@@ -37,8 +45,22 @@ def own_words(workspace: WorkspaceFolder, targets: Targets) -> set[str]:
 def rewrites(workspace: WorkspaceFolder, words: Set[str]) -> Iterator[Rewrite]:
     """The other words keep their numbers, so each model reads every other row as it did."""
     for where in (workspace.base, *workspace.rounds()):
-        if (path := where.model / _RECIPE).is_file() and _knows(path, words):
-            yield path, partial(_write_without, path, words)
+        stored = where.model / _RECIPE
+        if not (ids := _ids(stored)).keys().isdisjoint(words):
+            yield stored, partial(_write_without, stored, words)
+        for exported in _exported(workspace, where.number):
+            # An export may still have words that an erasure in another clone took from the model.
+            own = _ids(exported)
+            gone = own.keys() - ids.keys() if ids and ids.items() <= own.items() else set()
+            if gone := gone | (own.keys() & words):
+                yield exported, partial(_write_without, exported, gone)
+
+
+def model_cards(workspace: WorkspaceFolder, words: Set[str]) -> Iterator[Path]:
+    """The cards of exports that name one of the words, as in the description of a slice."""
+    for path in (workspace.root / layout.EXPORTS).rglob("MODEL_CARD.md"):
+        if not words.isdisjoint(re.findall(r"\w+", path.read_text("utf-8").lower())):
+            yield path
 
 
 def cached_objects(workspace: WorkspaceFolder, cache: Cache, words: Set[str]) -> Iterator[str]:
@@ -50,12 +72,17 @@ def cached_objects(workspace: WorkspaceFolder, cache: Cache, words: Set[str]) ->
     replaced = {before for entry in entries for before, _ in entry.body["rewritten"].values()}
     for md5 in filter(None, {cache.listing(folder).get(_RECIPE) for folder in cache.folders()}):
         path = cache.path(md5)
-        if path.is_file() and (_knows(path, words) or file_hash(path) in replaced):
+        if path.is_file() and (_ids(path).keys() & words or file_hash(path) in replaced):
             yield md5
 
 
-def _knows(recipe: Path, words: Set[str]) -> bool:
-    return not words.isdisjoint(read_json(recipe).get("ids", ()))
+def _exported(workspace: WorkspaceFolder, model: int) -> Iterator[Path]:
+    for name in (f"model-{model}", f"model-{model}-*"):
+        yield from (workspace.root / layout.EXPORTS).glob(f"{name}/**/{_RECIPE}")
+
+
+def _ids(recipe: Path) -> dict[str, int]:
+    return dict(read_json(recipe).get("ids", {})) if recipe.is_file() else {}
 
 
 def _write_without(source: Path, words: Set[str], to: Path) -> None:

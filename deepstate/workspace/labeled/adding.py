@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from deepstate._files import file_hash, read_json
 from deepstate.augment.variants import augment
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
@@ -20,11 +21,13 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS, assign_splits, tied_units
 from deepstate.datasets.store import StoredRows, write_rows
+from deepstate.datasets.windows import overlapping
 from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling import copies
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.ledger import Ledger
-from deepstate.workspace.catalog import has_catalog
+from deepstate.workspace.catalog import has_catalog, held_out_rows
+from deepstate.workspace.fingerprints import erased_content, require_keys
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.params import read_settings
@@ -32,7 +35,7 @@ from deepstate.workspace.stamps import json_hash
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = ["id", "digest", "group", "label", "split"]
+_COLUMNS = ["id", "content", "group", "label", "split"]
 
 
 @dataclass
@@ -63,11 +66,12 @@ def add_rows(
     rows = concat([chunk.rows for chunk in chunks])
     rows = rows.assign(label=rows.table["label"].map(lambda name: known.former.get(name, name)))
     _check_classes(rows.table, classes, path)
-    erased = rows.table["digest"].isin(known.erased_digests)
+    require_keys(known)
+    erased = erased_content(known, rows.table)
     rows, summary.erased = rows.take(~erased), int(erased.sum())
 
-    given = curated.given(arrays=False).table.reindex(columns=_COLUMNS)
-    pool = _related_pool_rows(workspace, rows.table)
+    given = _keyed(curated.given(arrays=False).table)
+    pool = _related_pool_rows(workspace, _keyed(rows.table))
     pool["label"] = pool["id"].map(known.labels)
     rows = _without_known(rows, pd.concat([pool.dropna(subset="label"), given]), summary)
     retired = {key.removeprefix(GIVEN) for key in known.erased}
@@ -87,13 +91,21 @@ def add_rows(
 
     # The pool may be trained on, so whatever is tied to it must not be held out.
     neighbours = pd.concat([given, pool.assign(split="train")])
-    rows = rows.assign(split=_splits(workspace, rows.table, neighbours))
-    keys = dict(zip(rows.table["digest"], GIVEN + rows.table["id"], strict=True))
-    covers = {row: keys[d] for row, d in zip(pool["id"], pool["digest"], strict=True) if d in keys}
+    rows = rows.assign(split=_splits(workspace, _keyed(rows.table), neighbours))
+    rows = _without_leaks(curated, rows)
+    if not len(rows):
+        return summary
+    keys = dict(zip(content_keys(rows.table), GIVEN + rows.table["id"], strict=True))
+    covers = {row: keys[c] for row, c in pool[["id", "content"]].to_numpy() if c in keys}
     summary.splits, summary.from_pool = dict(Counter(rows.table["split"])), len(covers)
     about = {"source": path.name, "splits": summary.splits, "ids": rows.table["id"].tolist()}
     _store(workspace, rows, schema, about | {"covers": covers, "by": by, "reason": reason})
     return summary
+
+
+def _keyed(table: pd.DataFrame) -> pd.DataFrame:
+    """`content` is the same for rows that differ only in letter case or spacing."""
+    return table.assign(content=content_keys(table)).reindex(columns=_COLUMNS)
 
 
 def _check_classes(table: pd.DataFrame, classes: list[str], path: Path) -> None:
@@ -115,7 +127,7 @@ def _related_pool_rows(workspace: WorkspaceFolder, new: pd.DataFrame) -> pd.Data
     found = [pd.DataFrame(columns=_COLUMNS)]
     for round_ in filter(has_catalog, workspace.rounds()):
         for rows in StoredRows(round_.pool):
-            table = rows.table.reindex(columns=_COLUMNS)
+            table = _keyed(rows.table)
             shared = [table[name].isin(values) for name, values in wanted.items()]
             found.append(table[np.logical_or.reduce(shared)])
     return pd.concat(found, ignore_index=True)
@@ -123,26 +135,26 @@ def _related_pool_rows(workspace: WorkspaceFolder, new: pd.DataFrame) -> pd.Data
 
 def _without_known(rows: Rows, labeled: pd.DataFrame, summary: Added) -> Rows:
     """Leave out the content that is labeled already. A correction is made by a review."""
-    table = rows.table
-    known = table["digest"].isin(labeled["digest"])
-    same = set(zip(labeled["digest"], labeled["label"], strict=True))
+    table = _keyed(rows.table)
+    known = table["content"].isin(labeled["content"])
+    same = set(zip(labeled["content"], labeled["label"], strict=True))
     differing = [
-        d for d, label in table[known][["digest", "label"]].to_numpy() if (d, label) not in same
+        d for d, label in table[known][["content", "label"]].to_numpy() if (d, label) not in same
     ]
     summary.known = int(known.sum())
-    summary.disputed = labeled["id"][labeled["digest"].isin(differing)].unique().tolist()
-    return rows.take(~known & ~table.duplicated(["id", "digest", "label"]))
+    summary.disputed = labeled["id"][labeled["content"].isin(differing)].unique().tolist()
+    return rows.take(~known & ~table.duplicated(["id", "content", "label"]))
 
 
 def _without_clashes(
     rows: Rows, others: pd.DataFrame, retired: set[str]
 ) -> tuple[Rows, list[Problem]]:
     """An id names one row for ever, so that answers and corrections cannot go astray."""
-    content = {(row, digest) for row, digest in others[["id", "digest"]].to_numpy()}
+    same = {(row, content) for row, content in others[["id", "content"]].to_numpy()}
     taken = set(others["id"]) | retired
     table, faults = rows.table, {}
-    for number, (row, digest) in enumerate(table[["id", "digest"]].to_numpy()):
-        if row in taken and ((row, digest) not in content or row in retired):
+    for number, (row, content) in enumerate(_keyed(table)[["id", "content"]].to_numpy()):
+        if row in taken and ((row, content) not in same or row in retired):
             faults[number] = (
                 f'the id "{row}" is taken by a row with other content; give this one a new id, '
                 'or pass --set data.id_column="" for ids from the content'
@@ -155,7 +167,7 @@ def _without_clashes(
 
 def _splits(workspace: WorkspaceFolder, new: pd.DataFrame, old: pd.DataFrame) -> NDArray[Any]:
     """Each new row's split: that of the rows it is tied to, else its own, else a drawn one."""
-    table = pd.concat([new.reindex(columns=_COLUMNS), old], ignore_index=True)
+    table = pd.concat([new, old], ignore_index=True).rename(columns={"content": "digest"})
     named = pd.Index(SPLITS).get_indexer(pd.Index(table["split"]))
     table = table.assign(unit=tied_units(table), rank=named)
     own, others = table[: len(new)], table[len(new) :]
@@ -181,6 +193,32 @@ def _splits(workspace: WorkspaceFolder, new: pd.DataFrame, old: pd.DataFrame) ->
         chosen = [name for name in SPLITS if any(name in set(column) for column in first)]
         splits[free & np.isin(splits, chosen)] = "train"
     return splits
+
+
+def _without_leaks(curated: Curated, rows: Rows) -> Rows:
+    """Hold out each copy of a held-out row or of its variant, and leave out overlapping windows.
+
+    The rows that rounds drew to judge by count as test rows, whether or not they have an answer.
+    """
+    drawn = curated.pool_rows(list(held_out_rows(curated.workspace.rounds())))
+    held_out = {"validation": [curated.split("validation", variants=True)]}
+    held_out["test"] = [curated.split("test", variants=True), *drawn]
+    keys, splits = content_keys(rows.table), rows.table["split"]
+    for name, parts in held_out.items():
+        splits = splits.mask(keys.isin(content_keys(concat(parts).table)), name)
+    rows = rows.assign(split=splits)
+    if rows.kind != "series":
+        return rows
+    old = {name: [curated.split(name)] for name in SPLITS}
+    old["test"] += held_out["test"][1:]
+    leaking = np.zeros(len(rows), bool)
+    for name, parts in old.items():
+        leaking |= overlapping(rows, concat(parts)) & (splits != name).to_numpy()
+    trains = (splits == "train").to_numpy()
+    leaking |= trains & overlapping(rows, rows.take(~trains & ~leaking))
+    if leaking.any():
+        log.warning("%d windows are left out: they overlap those of another split.", leaking.sum())
+    return rows.take(~leaking)
 
 
 def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[str, Any]) -> None:

@@ -16,9 +16,10 @@ from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.filled import Stored
-from deepstate.labeling.resolve import Resolution
+from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import Catalog, fetch, has_catalog, held_out_rows
+from deepstate.workspace.fingerprints import current_id, erased_content
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Cutoff
 
@@ -115,6 +116,19 @@ class Curated:
         order = pd.Index(rows.table["id"]).get_indexer(pd.Index(list(keys), dtype="str"))
         return self._named(rows.take(order[order >= 0]))
 
+    def kept_in_review(self) -> set[str]:
+        """The keys of the rows that were put up for review, and whose label the review upheld."""
+        known, kept = self.known, set()
+        reviews = {key: known.review(key) for key in known.listed}
+        done = {key: r for key, r in reviews.items() if r and not known.awaits_review(key)}
+        for number in {known.listed[key].number for key in done}:
+            then = resolve(self.workspace.ledger.entries(number), self.workspace.settings.labeling)
+            keys = [key for key in done if known.listed[key].number == number]
+            table, names = Curated(self.workspace, then).rows(keys).table, known.renames(number)
+            pairs = table[["id", "label"]].to_numpy()
+            kept |= {key for key, label in pairs if names.get(label, label) == done[key].label}
+        return kept
+
     def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:
         """These rows of the pool, in parts. The batches hold nearly all, and are quick to read."""
         wanted, rounds = set(ids) - self.known.erased, self.workspace.rounds()
@@ -139,7 +153,8 @@ class Curated:
             texts = dict(zip(table["key"].tolist(), table["text"].tolist(), strict=True))
             for rows in self.pool_rows(list(self.known.batch_of)):
                 texts.update(zip(rows.table["id"], rows.table["text"], strict=True))
-        return Stored(dict(zip(table["key"].tolist(), labels.tolist(), strict=True)), texts)
+        given = dict(zip(table["key"].tolist(), labels.tolist(), strict=True))
+        return Stored(given, texts, partial(current_id, self.known))
 
     def renames(self, model: Path) -> dict[str, str]:
         """Today's name for those classes of the model in this folder that have a new one."""
@@ -194,7 +209,7 @@ class Curated:
 
     def _is_erased(self, rows: Rows) -> "pd.Series[bool]":
         table, known = rows.table, self.known
-        return (GIVEN + table["id"]).isin(known.erased) | table["digest"].isin(known.erased_digests)
+        return (GIVEN + table["id"]).isin(known.erased) | erased_content(known, table)
 
     def _named(self, rows: Rows) -> Rows:
         return replace(rows, channels=tuple(read_json(self.workspace.base.schema)["channels"]))

@@ -1,25 +1,27 @@
 """The curated rows as a table, with their arrays and pictures beside it."""
 
-import logging
+import shlex
 import shutil
-import zipfile
+from collections.abc import Container
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 from PIL import Image
 
-from deepstate._files import atomic
+from deepstate._files import atomic, file_hash
+from deepstate.datasets.formulas import escaped
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.records import Exports
 
-log = logging.getLogger(__name__)
-
-_SUFFIXES = (".csv", ".parquet", ".jsonl")
+_SUFFIXES = (".csv", ".xlsx", ".parquet", ".jsonl")
+_WRITTEN = "exports.json"
+_CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
 
 
 def table_of(rows: Rows) -> pd.DataFrame:
@@ -27,16 +29,36 @@ def table_of(rows: Rows) -> pd.DataFrame:
     return rows.table[[name for name in names if name in rows.table]].astype("str")
 
 
-def check_target(workspace: WorkspaceFolder, path: Path) -> None:
-    """An export replaces nothing but an earlier export, and must not be read back as data."""
+def export_rows(workspace: WorkspaceFolder, rows: Rows, path: Path) -> pd.DataFrame:
+    """Write the rows, over nothing but an earlier export whose every edit is in the ledger."""
+    _check_place(workspace, path)
+    written = exports_of(workspace)
+    files = [path] if rows.values is None else [path, path.with_suffix(".npz")]
+    imported = {entry.body.get("sha256") for entry in workspace.ledger.entries()}
+    for file in files:
+        _require_free(file, written.get(str(file)), imported)
+    table = write_export(rows, path)
+    # A workspace that can only be read still exports. Its files are then never overwritten.
+    with suppress(OSError):
+        hashes = {str(file): file_hash(file) for file in files}
+        Exports(files=written | hashes).write(workspace.local / _WRITTEN)
+    return table
+
+
+def exports_of(workspace: WorkspaceFolder) -> dict[str, str]:
+    """The SHA-256 with which each export on this machine was written, by its path."""
+    return (Exports.find(workspace.local / _WRITTEN) or Exports()).files
+
+
+def _check_place(workspace: WorkspaceFolder, path: Path) -> None:
+    """An export must not be read back as data."""
     if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"Name a .csv, .parquet or .jsonl file, such as {path.stem}.csv.")
+        raise InputError(f"Name a .csv, .xlsx, .parquet or .jsonl file, such as {path.stem}.csv.")
     settings = workspace.settings
     inputs = filter(None, (settings.labeled.path, settings.pool.path))
     for name in (*inputs, layout.LEDGER, layout.ROUNDS, str(workspace.base.folder), layout.HANDOFF):
         if path.is_relative_to((workspace.root / Path(name).expanduser()).resolve()):
             raise InputError(f"{path} is among the workspace's own files. Name another place.")
-    _require_free(path)
 
 
 def write_export(rows: Rows, path: Path) -> pd.DataFrame:
@@ -46,7 +68,6 @@ def write_export(rows: Rows, path: Path) -> pd.DataFrame:
     table = table_of(rows)
     if rows.values is not None:
         arrays, pictures = path.with_suffix(".npz"), path.with_name(f"{path.stem}-pictures")
-        _require_free(arrays)
         channels = rows.values.shape[3:] or (1,)
         if rows.kind == "image" and channels[0] <= 4:
             table["picture"] = _write_pictures(rows.values, pictures, replace=arrays.exists())
@@ -58,36 +79,52 @@ def write_export(rows: Rows, path: Path) -> pd.DataFrame:
             table.to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
             table.to_json(temporary, orient="records", lines=True)
+        elif suffix == ".xlsx":
+            _write_workbook(table, temporary)
         else:
+            cells = table.map(escaped, na_action="ignore")
             # With these line ends, a lone carriage return in a text is quoted too.
-            table.to_csv(temporary, index=False, lineterminator="\r\n")
-    if suffix == ".csv" and table.apply(lambda c: c.str.match(r"\s*[=+@-]\D")).any(axis=None):
-        log.warning(
-            "Texts are written exactly, and some start as a formula does. In a spreadsheet, "
-            "import the file with its columns as text, and do not just open it."
-        )
+            cells.to_csv(temporary, index=False, lineterminator="\r\n")
     return table
 
 
-def _require_free(path: Path) -> None:
-    if path.exists() and (path.is_dir() or (path.stat().st_size and not _is_export(path))):
-        raise InputError(f"{path} holds something other than an export. Name another file.")
+def _require_free(path: Path, written: str | None, imported: Container[object]) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if not path.exists() or not path.stat().st_size:
+        return
+    if written is None:
+        raise InputError(
+            f"{path} exists, and is not known as an export of this workspace. Name another file, "
+            "or delete it."
+        )
+    if (digest := file_hash(path)) != written and digest not in imported:
+        raise InputError(
+            f"{path} was edited since it was exported. Take in its labels with `deepstate labels "
+            f"import {shlex.quote(str(path))} --review`, or name another file."
+        )
 
 
-def _is_export(path: Path) -> bool:
-    try:
-        if path.suffix == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                return "origin.npy" in archive.namelist()
-        if path.suffix.lower() == ".parquet":
-            return "origin" in pq.read_schema(path).names
-    except (ValueError, zipfile.BadZipFile):
-        return False
-    with path.open("rb") as stream:
-        first = stream.readline(1_000_000)
-    return b",label,split,origin" in first or (
-        first.startswith(b'{"id":') and b'"origin":' in first
-    )
+def _write_workbook(table: pd.DataFrame, path: Path) -> None:
+    import xlsxwriter
+
+    longest = table.map(len, na_action="ignore").max(axis=None)
+    if len(table) > _SHEET_ROWS or longest > _CELL_CHARACTERS:
+        raise InputError(
+            f"A sheet holds {_SHEET_ROWS:,} rows, and a cell {_CELL_CHARACTERS:,} characters. "
+            "These rows need more: export them as .csv or .parquet."
+        )
+    with path.open("wb") as stream, xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
+        sheet, as_text = book.add_worksheet("labels"), book.add_format({"num_format": "@"})
+        sheet.freeze_panes(1, 0)
+        for column, name in enumerate(table.columns):
+            sheet.set_column(column, column, 80 if name == "text" else 20, as_text)
+            for row, cell in enumerate([name, *table[name].fillna("")]):
+                if cell.startswith("<r>"):
+                    # Whole, XlsxWriter would take it for ready-made XML.
+                    sheet.write_rich_string(row, column, cell[:1], cell[1:2], cell[2:])
+                else:
+                    sheet.write_string(row, column, cell)
 
 
 def _write_arrays(rows: Rows, table: pd.DataFrame, path: Path) -> None:

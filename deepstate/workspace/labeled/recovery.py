@@ -16,7 +16,7 @@ from deepstate.labeling.entries import BOOKKEEPING, ORIGIN, Entry
 from deepstate.labeling.joining import Pin
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
-from deepstate.workspace import layout, records
+from deepstate.workspace import layout, migration, params, records
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import LedgerHead, Marker
 from deepstate.workspace.versioning.dvc import version_ledger
@@ -53,7 +53,8 @@ def revive(folder: Path) -> None:
     if not (root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
         if not (root / layout.PARAMS).exists():
             copies.mirror(kept, root, [layout.PARAMS])
-        Marker(format=layout.FORMAT).write(root / layout.MARKER)
+        stored = migration.format_of(params.read_values(root / layout.PARAMS))
+        Marker(format=stored).write(root / layout.MARKER)
 
 
 def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:

@@ -15,7 +15,7 @@ from typing import Any
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import BOOKKEEPING
-from deepstate.workspace import layout
+from deepstate.workspace import layout, migration, params
 from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.layout import Pipeline
@@ -65,6 +65,8 @@ class Versions:
         pipelines.forget(where, name)
         self._write_lock(where, stages)
         shutil.rmtree(folder, ignore_errors=True)
+        if self._cache.is_shared:
+            return
         # Equal files share one object in the cache.
         for other in self._workspace.rounds():
             objects -= self._objects(lockfiles.folders_in(other))
@@ -128,6 +130,7 @@ class Versions:
         with self._repo.scm_context(quiet=True):
             stage.save(run_cache=False)
             stage.commit(relink=False)
+        self._cache.announce_use()
         for out in stage.outs:
             folder = Path(out.fs_path)
             if folder.is_dir() and (out.meta.nfiles or 0) < _count_files(folder):
@@ -178,6 +181,11 @@ def versions(workspace: WorkspaceFolder) -> Iterator[Versions]:
             (Path(repo.tmp_dir) / "rwlock").unlink(missing_ok=True)
             dvc = Versions(workspace, repo)
             dvc.recover()
+            if migration.is_due(workspace.root):
+                # Else `dvc repro` would take the changed settings for a reason to pick again.
+                freeze_if_begun(workspace)
+                values = params.read_values(workspace.root / layout.PARAMS)
+                migration.migrate(workspace.root, values, workspace.ledger)
             yield dvc
         except LockError:
             raise BusyError(

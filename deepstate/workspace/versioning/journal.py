@@ -26,7 +26,7 @@ class Journal:
         self._folder.mkdir(parents=True, exist_ok=True)
         return self.staged.setdefault(target, self._folder / f"{len(self.staged)}{target.suffix}")
 
-    def seal(self, deletions: Iterable[Path]) -> str:
+    def write_plan(self, deletions: Iterable[Path]) -> str:
         """Returns the token for the ledger's entry."""
         name, token = self._workspace.relative, secrets.token_hex(8)
         for path in self.staged.values():

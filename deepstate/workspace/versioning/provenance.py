@@ -1,15 +1,13 @@
 """When each stage ran, and on what code. A package upgrade makes no stage stale, so it is noted."""
 
-import hashlib
 import platform
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
 import deepstate
 from deepstate.workspace.layout import Pipeline
 from deepstate.workspace.records import Environment, Provenance, StageRun
-from deepstate.workspace.stamps import json_hash, now
+from deepstate.workspace.stamps import json_hash, now, source_hash
 
 _PACKAGES = (
     "dvc",
@@ -32,13 +30,9 @@ _PACKAGES = (
 
 @cache
 def environment() -> Environment:
-    package = Path(deepstate.__file__).parent
-    # In a checkout, flows and tasks are links, which a recursive search does not follow.
-    files = {*package.rglob("*.py"), *package.glob("flows/*.py"), *package.glob("tasks/*.py")}
-    source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files)))
     return Environment(
         deepstate=deepstate.__version__,
-        source_sha256=source.hexdigest(),
+        source_sha256=source_hash(),
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
         packages={name: version for name in _PACKAGES if (version := _version(name))},

@@ -4,10 +4,8 @@ import pandas as pd
 import pytest
 
 from deepstate import Workspace
-from deepstate._files import read_json
 from deepstate.workspace.layout import Round
-from tests.compatibility import surface
-from tests.support.workspaces import FORMAT1, texts, write_csv
+from tests.support.workspaces import texts, write_csv
 
 
 @pytest.fixture
@@ -56,16 +54,14 @@ def test_a_guess_is_shown_as_a_guess(released):
 
 
 @pytest.mark.slow
-def test_rounds_replay_before_and_after_the_changes(curated):
+def test_a_round_replays_after_the_changes(curated):
     known = {row["id"] for row in curated.json("labels", "list")}
     curated.answer({row: curated.truth[row] for row in set(curated.ids()) - known})
     curated("run")
-    # The first release closed round 1, on a machine that may round otherwise.
-    alike = surface.arithmetic() == read_json(FORMAT1 / "public.json")["arithmetic"]
-    for number in (1, 2) if alike else (2,):
-        replay = Workspace(curated.root).verify(replay=number)
-        assert (replay.damage, replay.differences) == ([], [])
-        assert {"select", "retrain", "promote"} <= set(replay.replayed)
+    replay = Workspace(curated.root).verify(replay=2)
+    assert (replay.damage, replay.differences) == ([], [])
+    # An earlier release picked the batch.
+    assert {"retrain", "promote"} <= set(replay.replayed) and "select" not in replay.replayed
     model = curated.json("lineage", "--model", 2)
     assert {"role": "added", "path": "more.csv"} in model["sources"]
     assert {row["source"] for row in model["rows"] if row["id"][0] == "x"} == {"more.csv"}

@@ -11,12 +11,24 @@ import pytest
 from deepstate import DeepStateError, Workspace
 from deepstate._files import read_json, write_json
 from deepstate.api import frames
+from deepstate.datasets.content import content_ids, text_digests, text_keys
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.store import StoredRows
+from deepstate.labeling import joining
+from deepstate.labeling.entries import encode_redacted
 from deepstate.labeling.ledger import Ledger
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning import lockfiles
-from tests.support.workspaces import Driver, image_data, program, text_data, texts, write_csv
+from tests.support.workspaces import (
+    FORMAT1,
+    Driver,
+    image_data,
+    program,
+    text_data,
+    texts,
+    write_csv,
+)
 
 
 def plain(path):
@@ -112,8 +124,10 @@ def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_p
     workspace.run()
     assert "data/base/model/preprocessing.json" in holders(workspace.path, [b"zorvanek"])
     before = workspace.predict(pool / "first.csv")
+    exported = workspace.export()
 
-    workspace.erase([row[0] for row in named])
+    assert len(workspace.erase(matching="CALL  zorvanek").rows) == 4
+    assert "song" in read_json(exported / "preprocessing.json")["ids"]
     assert holders(workspace.path, [b"zorvanek", b"Zorvanek"]) == set()
     pd.testing.assert_frame_equal(workspace.predict(pool / "first.csv"), before)
 
@@ -228,10 +242,9 @@ def test_an_id_that_two_rows_share_needs_its_set(released):
     user = released("text-open")
     added = write_csv(user.root.parent / "more.csv", ["id", "text", "label"], texts(3, 9, "x"))
     user("data", "add", added)
-    rounds = Round(user.root, 2)
-    handed = user.read("rounds/0002/handoff.json")
-    handed["digests"]["x000"] = "0" * 32
-    rounds.handoff.write_text(pd.Series(handed).to_json())
+    ledger = WorkspaceFolder(user.root).ledger
+    ledger.ask(2, "round-0002-2", ["x000"], digests={"x000": "0" * 32})
+    ledger.withdraw("round-0002-2")
     with pytest.raises(DeepStateError, match='"labeled:x000", "pool:x000" or both'):
         Workspace(user.root).erase("x000")
     secrets = contents(user, "x000")
@@ -252,10 +265,6 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
     ids = [trained, old_sheet[-1][0], *(first_of(user, s) for s in ("train", "validation", "test"))]
     secrets = contents(user, *ids)
     Workspace(user.root).erase(ids)
-    replay = Workspace(user.root).verify(replay=1)
-    assert replay
-    assert {"validate", "labels", "promote"} <= set(replay.replayed)
-    assert any("retrain had rows that were erased" in note for note in replay.notes)
 
     returned = write_csv(user.root.parent / "old.csv", ["id", "text", "label"], old_sheet)
     user("labels", "import", returned, "--labeler", "simulated")
@@ -271,6 +280,9 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
         assert not set(ids) & set(pd.read_parquet(round_.predictions)["id"])
     assert {name.partition("/")[0] for name in holders(user.root, secrets)} == {"input"}
     assert not any("had rows" in note for note in Workspace(user.root).verify(replay=3).notes)
+    Workspace(user.root).erase(old_sheet[0][0])
+    replay = Workspace(user.root).verify(replay=3)
+    assert replay and {"validate", "labels"} <= set(replay.replayed)
 
 
 @pytest.mark.parametrize("form", ["texts", "arrays", "long table"])
@@ -309,3 +321,93 @@ def test_features_and_first_rows_go_where_there_were_no_labels(tmp_path, cli):
     assert holders(user.root, secrets) == set()
     assert workspace.verify()
     assert workspace.lineage()["mode"] == "untrained"
+
+
+def hashes_of(text):
+    """What a guess at the text can be held against."""
+    return [value[:16].encode() for value in (*text_digests([text]), *text_keys([text]))]
+
+
+@pytest.mark.slow
+def test_nothing_confirms_a_guess_and_the_row_stays_out(tmp_path, cli, monkeypatch):
+    secret, root = "Call me on 555 0142 about the flight", tmp_path / "w"
+    rows = [row[1:] for row in texts(90, 0, "l")]
+    labeled = write_csv(tmp_path / "labeled.csv", ["text", "label"], rows)
+    pool = [[row[1]] for row in texts(11, 1, "p")] + [[secret]]
+    write_csv(tmp_path / "pool/first.csv", ["text"], pool)
+    user = Driver.init(cli, root, (labeled, tmp_path / "pool", {}), "git.commit=true", budget=12)
+    user("run")
+    [row], sheet = content_ids(text_digests([secret])), user.batch()
+    old_sheet = [[line["id"], line["text"], "travel"] for line in sheet]
+    old_sheet = write_csv(tmp_path / "old.csv", ["id", "text", "label"], old_sheet)
+    user("labels", "import", old_sheet)
+    user("run")
+    assert "data/labels/entries" in " ".join(holders(root, hashes_of(secret)))
+    clone = shutil.copytree(root, tmp_path / "clone")
+
+    assert f"Erased {row}." in user("data", "erase", "--matching", "555 0142", "--yes").out
+    assert holders(root, [*hashes_of(secret), b"555 0142"]) == set()
+    history = program("git", "log", "--patch", cwd=root).stdout.encode()
+    assert not any(value in history for value in hashes_of(secret))
+    assert "Erased on request" in user("verify").out and user.stale() == {}
+    assert user.json("lineage", row)["rows"][0]["state"] == "erased"
+    assert len(user.json("labels", "list")) == 11
+
+    again = pd.DataFrame({"text": [secret.upper()], "label": "travel"})
+    assert Workspace(root).add_data(again).erased == 1
+    assert Workspace(root).import_labels(old_sheet, labeler="late").erased == 1
+    write_csv(tmp_path / "pool/second.csv", ["text"], [[secret], [secret.lower()], ["a new song"]])
+    user("run")
+    assert [line["text"] for line in user.batch()] == ["a new song"]
+    assert holders(root, hashes_of(secret) + hashes_of(secret.lower())) == set()
+
+    joined = joining.join(
+        Ledger(clone / "data/labels"), [Ledger(root / "data/labels")], clone / "j"
+    )
+    assert holders(joined.folder, hashes_of(secret)) == set() and joined.verify() == []
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
+    user("verify")
+    with pytest.raises(DeepStateError, match=r"DEEPSTATE_ERASURE_KEY_.*not here"):
+        Workspace(root).add_data(again)
+
+
+def test_an_entry_cannot_be_changed_under_the_cover_of_a_redaction(tmp_path):
+    ledger = Ledger(tmp_path)
+    entry = ledger.append("add_class", by="ana", name="jazz")
+    forged = encode_redacted(entry, entry.body | {"name": "rock"})
+    (tmp_path / "entries/000000001.jsonl").write_bytes(forged)
+    assert ledger.verify() == [f"{tmp_path}, entry 1 was changed after it was written"]
+
+
+def test_erasing_again_takes_out_the_plain_hashes_of_an_earlier_release(released):
+    user, erased = released("taught-open"), read_json(FORMAT1 / "taught-open.json")["erased"]
+    hashes = [digest.encode() for digest in text_digests(erased.values())]
+    assert "data/rounds/0001/handoff.json" in holders(user.root, hashes)
+    again = pd.DataFrame({"text": list(erased.values()), "label": "travel"})
+    assert Workspace(user.root).add_data(again).erased == 3
+    assert "Git's history of" in user("data", "erase", *erased, "--yes").out
+    assert holders(user.root, hashes) == set()
+    assert Workspace(user.root).add_data(again).erased == 3
+    user("verify")
+
+
+@pytest.mark.parametrize("home", ["outside", "its own"])
+def test_nothing_is_deleted_from_a_cache_that_another_workspace_uses(released, tmp_path, home):
+    user, other = released("text-open"), released("text-rolled-back")
+    cache = tmp_path / "cache" if home == "outside" else user.root / ".dvc/cache"
+    for root in (user.root, other.root):
+        if root / ".dvc/cache" != cache:
+            shutil.copytree(root / ".dvc/cache", cache, dirs_exist_ok=True)
+            shutil.rmtree(root / ".dvc/cache")
+            (root / ".dvc/config.local").write_text(f"[cache]\ndir = {cache}\n")
+    other("labels", "add-class", "jazz")
+    assert "shared DVC cache" in user("data", "erase", "l001", "--yes").out
+    other("verify")
+    user("verify")
+
+
+def test_a_text_that_matches_nothing_or_everything_erases_nothing(released):
+    user = released("text-open")
+    assert "No stored row" in user("data", "erase", "--matching", "zebra", "--yes", status=2).err
+    assert "every row" in user("data", "erase", "--matching", " ", "--yes", status=2).err

@@ -67,6 +67,18 @@ def test_a_pool_row_that_arrives_labeled_is_not_bought_or_held_out(unversioned):
     assert exported["label"][exported["id"] == waiting].tolist() == ["travel"]
 
 
+def test_no_copy_or_variant_of_a_held_out_row_trains(unversioned):
+    user, workspace = unversioned("taught-open")
+    picks = pd.read_parquet(user.root / "data/rounds/0004/selection/picks.parquet")
+    drawn = picks["id"][picks["held"] & ~picks["id"].isin(workspace.labels()["id"])].iloc[0]
+    test = curated(user).split("test", variants=True).table
+    variant = test["text"][~test["text"].isin(workspace.export_data()["text"])].iloc[0]
+    contents = [workspace.batch().set_index("id")["text"][drawn].title(), variant]
+    rows = pd.DataFrame({"text": [*contents, test["text"][0].upper()], "label": "travel"})
+    done = workspace.add_data(rows.assign(id=["x", "y", "z"]))
+    assert (done.splits, done.from_pool, done.known) == ({"test": 2}, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from deepstate.datasets.content import make_rows
+from deepstate.datasets.formulas import escaped, unescaped
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import concat
@@ -22,10 +25,12 @@ def read_back(path):
 def test_init_reads_every_kind_of_export_as_the_same_rows(unversioned, tmp_path, name):
     user, workspace = unversioned(name)
     if name == "text-open":
-        odd = ['=1+1, "so"\rto say', "@you ☔\nNA"]
-        workspace.add_data(pd.DataFrame({"id": ["007", "NA"], "text": odd, "label": "music"}))
+        odd = ['=1+1, "so"\rto say', "@you ☔\nNA", "'=2 _x0041_", "<r>a & b</r>"]
+        workspace.add_data(
+            pd.DataFrame({"id": ["007", "NA", "=x", "-4"], "text": odd, "label": "music"})
+        )
     rows = Curated(WorkspaceFolder(user.root)).labeled()
-    for suffix in (".csv", ".jsonl", ".parquet"):
+    for suffix in (".csv", ".xlsx", ".jsonl", ".parquet"):
         user("data", "export", tmp_path / f"set{suffix}")
     for path in tmp_path.glob("set.*"):
         assert read_back(path).table[COLUMNS].equals(rows.table[COLUMNS].astype("str")), path
@@ -44,17 +49,45 @@ def test_images_get_a_picture_each(tmp_path, scale):
     np.testing.assert_array_equal(read_back(tmp_path / "set.csv").values, rows.values)
 
 
-def test_an_edited_export_comes_back_as_corrections(unversioned, tmp_path):
+@given(st.text("'=+-@ \t1a", max_size=6))
+def test_no_cell_is_a_formula_and_each_reads_back(cell):
+    written = escaped(cell)
+    assert unescaped(written) == cell
+    assert not written.lstrip().startswith(tuple("=+-@")) or float(written) < 0
+
+
+def test_an_edited_export_is_kept_until_its_edits_alone_are_imported(unversioned, tmp_path):
     user, workspace = unversioned("text-open")
-    table = workspace.export_data(tmp_path / "set.csv")
+    path = tmp_path / "set.csv"
+    workspace.export_data(path)
+    table = workspace.export_data(path)
     table.loc[[0, len(table) - 1], "label"] = ["other", "music"]
-    table.to_csv(tmp_path / "set.csv", index=False)
-    user("labels", "import", tmp_path / "set.csv", "--review")
-    assert workspace.export_data(tmp_path / "set.csv").equals(table)
+    table.to_csv(path, index=False)
+    edited = path.read_bytes()
+    assert "was edited since" in user("data", "export", path, status=2).err
+    assert path.read_bytes() == edited
+
+    done = workspace.import_labels(path, review=True)
+    assert (done.new, done.corrected, done.unchanged) == (0, 2, len(table) - 2)
+    answers = WorkspaceFolder(user.root).ledger.entries()[-1].body["answers"]
+    assert [answer["label"] for answer in answers] == ["other", "music"]
+    assert workspace.export_data(path).equals(table)
+
+
+def test_only_a_label_that_was_put_up_and_kept_leaves_the_audit(unversioned):
+    _, workspace = unversioned("text-open")
+    table = workspace.export_data()
+    plain = table[table["text"].str.count("play|song|album|jazz|band|tune|radio|guitar") > 2]
+    kept, changed, never_put_up = plain["id"][:3]
+    workspace.label({kept: "travel", never_put_up: "travel"}, review=True)
+    workspace.request_review([kept, changed])
+    workspace.label({kept: "travel", changed: "weather"}, review=True)
+    listed = set(workspace.audit_labels()["id"])
+    assert [row in listed for row in (kept, changed, never_put_up)] == [False, True, True]
 
 
 @pytest.mark.parametrize(
-    "name", ["notes.csv", "set.xlsx", "input/pool/set.csv", "data/labels/x.csv"]
+    "name", ["notes.csv", "set.ods", "input/pool/set.csv", "data/labels/x.csv"]
 )
 def test_an_export_replaces_and_pollutes_nothing(unversioned, name):
     user, _ = unversioned("text-open")

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from deepstate.datasets import limits
 from deepstate.datasets.files import TABLE_FORMATS
+from deepstate.datasets.formulas import is_export, unescaped
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers import formats
@@ -100,6 +101,7 @@ def stream_table(file: TableFile, within: str = "") -> TableStream:
     added = {key: unquote(value) for key, sign, value in parts if sign and key not in columns}
     more = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in added.values()]
     columns += added
+    escapes = file.dialect.delimiter is not None and is_export(columns)
 
     def body(all_records: Iterable[Record | Problem]) -> Records:
         for record in all_records:
@@ -109,6 +111,7 @@ def stream_table(file: TableFile, within: str = "") -> TableStream:
             # Files that were joined repeat their header.
             elif record[0] >= line and not (header and record[1] == names):
                 cells = record[1] if len(record[1]) == width else _fit(record[1], width)
+                cells = list(map(unescaped, cells)) if escapes else cells
                 yield record[0], cells + more if more else cells
 
     table = _table(columns, body(top), header)
