@@ -19,7 +19,7 @@ def listening(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(
-            f"Port {port} of {host} cannot be used: {error}. --port 0 takes a free one."
+            f"Port {port} of {host} cannot be used: {error}. Give another --port."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -9,6 +9,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from deepstate._files import write_text
+from deepstate._servers import wait_until_stopped
 from deepstate.datasets.classes import match_label
 from deepstate.errors import InputError, some
 from deepstate.labeling import people
@@ -35,13 +36,12 @@ class Page:
 
     def __init__(self, workspace: WorkspaceFolder, port: int, host: str = LOOPBACK) -> None:
         self._stack = ExitStack()
-        self._server = self._stack.enter_context(_served(workspace, port, host))
-        self.address = self._server.address
+        self.address = self._stack.enter_context(_served(workspace, port, host)).address
         _running.add(self)
 
     def wait(self) -> None:
         """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
-        self._server.serve_until_stopped()
+        wait_until_stopped()
 
     def stop(self) -> None:
         """End the serving, and have DVC version the answers."""

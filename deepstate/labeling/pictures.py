@@ -129,8 +129,7 @@ def _plot(series: Series, names: list[str]) -> Image.Image:
     def write(x: float, y: float, text: str, anchor: str, color: str = "#64748b") -> None:
         draw.text((x, y), text, fill=color, anchor=anchor, font=font)
 
-    def x_of(step: Any) -> Any:
-        return left + step * (right - left) / max(len(series.values) - 1, 1)
+    step_width = (right - left) / max(len(series.values) - 1, 1)
 
     at, values = series.thinned(right - left)
     for channel, name in enumerate(shown):
@@ -138,7 +137,7 @@ def _plot(series: Series, names: list[str]) -> Image.Image:
         color, own = COLORS[channel % len(COLORS)], values[:, channel]
         draw.rectangle((left, top, right, bottom), fill="#f8fafc")
         if series.window:
-            first, last = map(x_of, series.window)
+            first, last = (left + step * step_width for step in series.window)
             draw.rectangle((first, top, last, bottom), fill="#dcdafb")
         write(left, top - 4, " ".join(name.split()), "ld", color)
         ticks = series.ticks(channel)
@@ -147,13 +146,14 @@ def _plot(series: Series, names: list[str]) -> Image.Image:
             write(left - 12, y, tick, "rm")
         low, high = np.nanmin(own), np.nanmax(own)
         shares = (own - low) / (high - low) if high > low else own * 0 + 0.5
-        points = np.column_stack([x_of(at), bottom - shares * (bottom - top)])
+        points = np.column_stack([left + at * step_width, bottom - shares * (bottom - top)])
         # A line for each stretch between gaps.
         for start, stop in np.flatnonzero(np.diff(np.r_[0, np.isfinite(own), 0])).reshape(-1, 2):
             draw.line(points[start:stop].ravel().tolist(), fill=color, width=3)
     # Where there is room, a time stands outside the window, so that two long ones do not meet.
     for (step, text), room in zip(series.marks, (0.25, 0.75), strict=False):
-        write(x_of(step), end + 8, text, "rt" if step > room * (len(series.values) - 1) else "lt")
+        anchor = "rt" if step > room * (len(series.values) - 1) else "lt"
+        write(left + step * step_width, end + 8, text, anchor)
     if len(names) > len(shown):
         write(right, 4, f"the first {len(shown)} of {len(names)} channels", "rt")
     return picture.reduce(2)

@@ -50,9 +50,10 @@ for step in itertools.count():
 """
 SERVE = """
 from deepstate.labeling.page.server import serving
+from deepstate._servers import wait_until_stopped
 with serving(office.desk(), 0) as server:
     print(server.address, flush=True)
-    server.serve_until_stopped()
+    wait_until_stopped()
 """
 PROJECT = Path(__file__).parents[2]
 

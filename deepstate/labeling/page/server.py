@@ -10,12 +10,9 @@ import ipaddress
 import json
 import logging
 import secrets
-import signal
 import socket
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Annotated, Literal, NamedTuple
 
@@ -30,6 +27,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from deepstate._servers import in_background, listening
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.page import browsing
 from deepstate.labeling.page.assignments import Assignments, StaleError
@@ -131,16 +129,6 @@ class PageServer:
             timeout_graceful_shutdown=10,
         )
 
-    def serve_until_stopped(self) -> None:
-        """Wait for Ctrl-C, SIGTERM or, unless under `nohup`, the closing of the terminal."""
-        ends = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-        before = {number: signal.signal(number, signal.default_int_handler) for number in ends}
-        with suppress(KeyboardInterrupt):
-            while True:
-                time.sleep(0.2)  # Another thread may get the signal, which then wakes nobody.
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
     def _get(self, request: Request) -> Response:
         access = self._access(request, request.query_params.get("token", ""))
         if access is None:
@@ -226,25 +214,10 @@ def serving(assignments: Assignments, port: int, host: str = LOOPBACK) -> Iterat
             "The page of this workspace is being served already. Several people can use the "
             "address that it printed."
         ) from None
-    with held:
-        try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            listener = socket.create_server((host, port), family=family)
-        except (OSError, OverflowError) as error:
-            raise InputError(
-                f"Port {port} of {host} cannot be used: {error}. Give another --port or --host."
-            ) from None
-        with listener:
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            page = PageServer(assignments, *listener.getsockname()[:2])
-            server = uvicorn.Server(page.config)
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            try:
-                yield page
-            finally:
-                server.should_exit = True
-                thread.join()
+    with held, listening(host, port) as listener:
+        page = PageServer(assignments, *listener.getsockname()[:2])
+        with in_background(page.config, listener):
+            yield page
 
 
 def _page() -> tuple[str, str]:

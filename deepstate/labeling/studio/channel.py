@@ -3,9 +3,9 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TypedDict, cast
 
 from deepstate.errors import DeepStateError, some
 from deepstate.labeling.batch import Batch
@@ -27,7 +27,25 @@ _CHUNK_BYTES = 8_000_000
 _RECENT_BATCHES = 2
 _IMPORT_SECONDS = 600
 
-Json = dict[str, Any]
+
+class _Settings(TypedDict):
+    """Of a project."""
+
+    id: int
+    title: str | None
+    description: str | None
+    label_config: str
+    maximum_annotations: int
+
+
+class _Task(TypedDict):
+    """Its `data` holds only the row's id. Its `annotations` are as Label Studio gives them."""
+
+    id: int
+    data: dict[str, str]
+    created_at: str
+    annotations: list[object]
+    draft_exists: bool
 
 
 def push(batch: Batch, ledger: Ledger, options: LabelingOptions) -> None:
@@ -93,23 +111,22 @@ def _is_unsettled(known: Resolution, batch: str) -> bool:
     return bool(progress.pending or progress.tied or progress.skipped)
 
 
-def _projects(client: api.Client) -> list[Json]:
-    fields = "id,title,description,label_config,maximum_annotations"
-    found = client.pages("/api/projects", "results", include=fields)
-    return sorted(found, key=lambda project: project["id"])
+def _projects(client: api.Client) -> list[_Settings]:
+    found = client.pages("/api/projects", "results", include=",".join(_Settings.__annotations__))
+    return sorted(cast("Iterator[_Settings]", found), key=lambda project: project["id"])
 
 
-def _marked(projects: list[Json], key: str) -> list[Json]:
+def _marked(projects: list[_Settings], key: str) -> list[_Settings]:
     return [p for p in projects if key in f"{p.get('title')} {p.get('description')}"]
 
 
-def _find(projects: list[Json], key: str) -> Json | None:
+def _find(projects: list[_Settings], key: str) -> _Settings | None:
     return next(iter(_marked(projects, key)), None)
 
 
 def _create(
     client: api.Client, batch: Batch, key: str, options: LabelingOptions, notes: bool
-) -> Json:
+) -> _Settings:
     ending = f" round {batch.round} ({key})"
     settings = {
         "title": options.label_studio.title[: _TITLE_LENGTH - len(ending)] + ending,
@@ -117,14 +134,13 @@ def _create(
         "label_config": labeling_config(batch, options, notes=notes),
         "maximum_annotations": options.answers_per_row,
     }
-    project: Json = _find(_projects(client), key) or client.send(
+    project: _Settings = _find(_projects(client), key) or client.send(
         "POST", "/api/projects/", json=settings
     )
     return project
 
 
-def _tasks(client: api.Client, project: int) -> list[Json]:
-    """A project's tasks, with nothing of their data but the row's id."""
+def _tasks(client: api.Client, project: int) -> list[_Task]:
     listed = partial(client.pages, "/api/tasks", "tasks", project=project, fields="all")
     found = list(listed(omit="data"))
     # A task that people added has the id in its data alone, if at all.
@@ -146,11 +162,11 @@ def _tasks(client: api.Client, project: int) -> list[Json]:
     ]
 
 
-def _row(task: Json) -> str:
-    return str(task["data"][ID_KEY])
+def _row(task: _Task) -> str:
+    return task["data"][ID_KEY]
 
 
-def _started(task: Json) -> bool:
+def _started(task: _Task) -> bool:
     return bool(task["annotations"] or task["draft_exists"])
 
 
@@ -164,7 +180,7 @@ class _Project:
     def __init__(
         self,
         client: api.Client,
-        project: Json,
+        project: _Settings,
         batch: str,
         ledger: Ledger,
         options: LabelingOptions,
@@ -187,8 +203,8 @@ class _Project:
         """A choice from before a rename stays, since annotations hold it, and counts as the new."""
         known, config = self._known, self._project["label_config"]
         wanted = list(dict.fromkeys([*known.added_classes, *known.former.values()]))
-        if config := with_classes(config, self._control, wanted, self._options):
-            self._change(label_config=config)
+        if longer := with_classes(config, self._control, wanted, self._options):
+            self._change(label_config=longer)
 
     def offer(self, batch: Batch) -> None:
         if self._project["maximum_annotations"] != self._options.answers_per_row:
@@ -233,8 +249,8 @@ class _Project:
             offered.add(_row(task))
         return set(self._known.pending(self._batch)) - offered
 
-    def _chunks(self, items: Iterator[Json]) -> Iterator[list[Json]]:
-        chunk: list[Json] = []
+    def _chunks(self, items: Iterable[object]) -> Iterator[list[object]]:
+        chunk: list[object] = []
         size = 0
         for item in items:
             length = len(json.dumps(item))
@@ -246,14 +262,14 @@ class _Project:
         if chunk:
             yield chunk
 
-    def _import(self, chunk: list[Json]) -> None:
+    def _import(self, chunk: list[object]) -> None:
         try:
             reply = self._client.send("POST", f"{self._path}import", json=chunk)
         except api.TooLargeError:
             if len(chunk) == 1:
                 raise
             self._chunk_bytes = len(json.dumps(chunk)) // 2
-            for smaller in self._chunks(iter(chunk)):
+            for smaller in self._chunks(chunk):
                 self._import(smaller)
         else:
             if "import" in reply:
@@ -286,7 +302,7 @@ class _Project:
             answer.id, answer.labeler
         )
 
-    def _is_open(self, task: Json) -> bool:
+    def _is_open(self, task: _Task) -> bool:
         """Label Studio never offers a task again to those whose answers were set aside."""
         if len(self._counting(task)) < len(task["annotations"]):
             return False
@@ -294,7 +310,7 @@ class _Project:
         authors = (self._known.labeler(item.labeler) for item in from_tasks([task]))
         return self._known.distrusted.keys().isdisjoint(authors)
 
-    def _counting(self, task: Json) -> list[Json]:
+    def _counting(self, task: _Task) -> list[object]:
         """The task's annotations, without those that `labels reopen` has set aside."""
         row, aside = _row(task), dict[str, str]()
         for answer in self._known.answers(row):
@@ -304,7 +320,7 @@ class _Project:
         read = zip(task["annotations"], from_tasks([task]), strict=True)
         return [raw for raw, item in read if ledger_time(item.time) > aside.get(item.labeler, "")]
 
-    def record(self, found: list[Json]) -> int:
+    def record(self, found: list[_Task]) -> int:
         """Record how these tasks differ from the ledger. Returns the count of new answers."""
         known, ids = self._known, set(self._known.rows(self._batch))
         with self._ledger.locked():

@@ -119,11 +119,11 @@ def _note(row: str, known: Resolution) -> str:
     return f"A second opinion. Skip it if you are {' or '.join(names)}." if names else ""
 
 
-def _columns(series: Series) -> dict[str, list[float]]:
+def _columns(series: Series) -> dict[str, Sequence[float]]:
     """Label Studio refuses NaN, so steps that are not known are left out."""
     steps = np.flatnonzero(np.isfinite(series.values).all(axis=1))
     first, last = series.window or (0, 0)
-    columns: dict[str, list[float]] = {"step": (steps - first + 1).tolist()}
+    columns: dict[str, Sequence[float]] = {"step": (steps - first + 1).tolist()}
     if series.window:
         columns["window"] = [int(first <= step <= last) for step in steps]
     for number, values in enumerate(series.values[steps].T):
