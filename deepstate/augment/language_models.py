@@ -5,6 +5,7 @@ variant's own seed. So answers can be batched and cached without changing the va
 """
 
 import importlib.util
+import logging
 import random
 import re
 import warnings
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from deepstate.augment.model_cache import cached_answers
@@ -19,6 +21,8 @@ from deepstate.augment.options import TextOptions
 from deepstate.augment.words import NEGATIONS
 from deepstate.datasets.languages import ENGLISH
 from deepstate.errors import DeepStateError
+
+log = logging.getLogger(__name__)
 
 MODEL_SETTINGS = {
     "insert": "insert_model",
@@ -163,7 +167,7 @@ def _replaced(texts: Sequence[str], asked: Sequence[str], answers: Sequence[str]
 def _masked_model(name: str, device: str) -> Any:
     from nlpaug.augmenter.word import ContextualWordEmbsAug
 
-    with _loading(name, "insert_model"):
+    with _loading("insert_model", name):
         # Its custom API crashes under transformers 5. The type only matters to methods not used.
         return ContextualWordEmbsAug(
             name,
@@ -180,7 +184,7 @@ def _masked_model(name: str, device: str) -> Any:
 def _translators(there: str, back: str, batch_size: int, device: str) -> Any:
     from nlpaug.augmenter.word import BackTranslationAug
 
-    with _loading(f"{there} or {back}", "translation_model and back_translation_model"):
+    with _loading("translation_model and back_translation_model", there, back):
         return BackTranslationAug(there, back, device=device, batch_size=batch_size)
 
 
@@ -188,7 +192,7 @@ def _translators(there: str, back: str, batch_size: int, device: str) -> Any:
 def _summarizer(name: str, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    with _loading(name, "summary_model"):
+    with _loading("summary_model", name):
         model = AutoModelForSeq2SeqLM.from_pretrained(name).to(device)
         return AutoTokenizer.from_pretrained(name), model.eval()
 
@@ -200,29 +204,34 @@ def _device() -> str:
 
 
 @contextmanager
-def _loading(name: str, setting: str) -> Iterator[None]:
+def _loading(setting: str, *names: str) -> Iterator[None]:
+    from huggingface_hub import try_to_load_from_cache
+
     try:
+        for name in names:
+            if not Path(name).is_dir() and not try_to_load_from_cache(name, "config.json"):
+                log.warning("Downloading the language model %s from Hugging Face, once.", name)
         with _quiet():
             yield
     except (OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise DeepStateError(
-            f"The model {name} cannot be loaded: {reason} "
+            f"The model {' or '.join(names)} cannot be loaded: {reason} "
             f"Name a Hugging Face model or a folder in augment.text.{setting}."
         ) from error
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    from transformers.utils import logging
+    from transformers.utils import logging as theirs
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    verbosity, bars = theirs.get_verbosity(), theirs.is_progress_bar_enabled()
+    theirs.set_verbosity_error()
+    theirs.disable_progress_bar()
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.set_verbosity(verbosity)
+        theirs.set_verbosity(verbosity)
         if bars:
-            logging.enable_progress_bar()
+            theirs.enable_progress_bar()

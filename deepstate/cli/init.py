@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Make a workspace on your data, and check your model against it.
 
-    For English text this downloads a sentence encoder. --set teacher.encoder=null stops that.
+    For text this downloads a sentence encoder. --set teacher.encoder=null stops that.
     """
 
     own = {"trust": trust, "preprocess": preprocess, "custom_objects": custom_objects, **files}

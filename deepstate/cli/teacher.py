@@ -11,7 +11,7 @@ from deepstate.cli.common import workspace_option
 @click.option("--no-download", is_flag=True, help="For text, use character n-grams alone.")
 @workspace_option
 def command(workspace: Workspace, encoder: str | None, no_download: bool) -> None:
-    """Turn the teacher on. For English text this downloads a sentence encoder, once."""
+    """Turn the teacher on. For text this downloads a sentence encoder, once."""
 
     if encoder and no_download:
         raise click.UsageError("Give --encoder or --no-download, not both.")

@@ -58,8 +58,6 @@ def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> 
     if format == "keras":
         _export_keras(model, folder)
         return
-    with needing("onnx"):
-        import onnx  # noqa: F401 - asked for before the work begins
     if format == "onnx":
         _export_onnx(model, folder, rows, [])
         return

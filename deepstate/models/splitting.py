@@ -27,7 +27,7 @@ def _pattern(token: str, deleted: str = "") -> Recipe:
 
 
 # Where the evidence is equal, the earlier one is taken.
-_RULES = [
+_RULES: list[Recipe] = [
     {"split": "separator", "separator": " ", "filters": TOKENIZER_FILTERS},  # Keras's Tokenizer
     {"split": "separator", "separator": None, "filters": string.punctuation},  # TextVectorization
     _pattern(r"\w+"),

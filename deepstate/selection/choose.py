@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from deepstate.errors import InputError
+from deepstate.selection.built_in import BUILT_IN
 from deepstate.selection.options import UNTRACED, Aim, check_strategy
 from deepstate.selection.reasons import reasons
 from deepstate.selection.request import (
@@ -19,7 +20,7 @@ from deepstate.selection.request import (
     Scores,
     Strategy,
 )
-from deepstate.selection.strategies import BUILT_IN, own
+from deepstate.selection.strategies import own
 
 __all__ = ["Candidates", "Labeled", "Selection", "choose", "find_strategy"]
 

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from deepstate._options import Options
 from deepstate.errors import InputError, did_you_mean
-from deepstate.selection.strategies import BUILT_IN
+from deepstate.selection.built_in import BUILT_IN
 
 Aim = Literal["improve_model", "find_errors"]
 

@@ -1,5 +1,6 @@
 """Series as the answers of random dilated convolutions (ROCKET, Dempster et al. 2020)."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def series_features(reference: Rows, seed: int) -> Callable[[Rows], Array]:
     Channels are scaled, and the kernels' thresholds drawn, on the `reference` rows.
     """
     rng = np.random.default_rng(seed)
-    pace = -(-int(np.median(reference.table["length"])) // _MOST_STEPS)
+    pace = math.ceil(int(np.median(reference.table["length"])) / _MOST_STEPS)
     values, real = _thinned(reference, pace)
     mean, spread = values[real].mean(axis=0), values[real].std(axis=0) + 1e-12
     channels, widest = values.shape[2], max((np.median(real.sum(axis=1)) - 1) / (_TAPS - 1), 1)
@@ -45,7 +46,7 @@ def series_features(reference: Rows, seed: int) -> Callable[[Rows], Array]:
             parts.append(windows.reshape(-1, channels * _TAPS) @ bank.reshape(-1, count))
         return np.hstack(parts).reshape(*real.shape, -1)
 
-    few = slice(None, None, -(-values[..., 0].size // _BATCH_STEPS))
+    few = slice(None, None, math.ceil(values[..., 0].size / _BATCH_STEPS))
     seen = answers(values[few], real[few])[real[few]]
     thresholds = seen[rng.integers(len(seen), size=seen.shape[1]), np.arange(seen.shape[1])]
 

@@ -21,7 +21,7 @@ Featurizer = Callable[[Rows], Array]
 
 _REFERENCE_ROWS = 512
 _SKETCH_WIDTH, _MOST_CHARACTERS = 384, 1000
-_SHARPNESS, _SHARE_OF_GRAMS = 0.35, 0.25
+_GAMMA, _SHARE_OF_GRAMS = 0.35, 0.25
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Features:
             result -= np.square(self.points).sum(axis=1, keepdims=True) / 2
             result -= np.square(other.points).sum(axis=1) / 2
             # Far pairs would give subnormal numbers, with which processors are very slow.
-            np.exp((2 * _SHARPNESS * result).clip(-20, 0), out=result)
+            np.exp((2 * _GAMMA * result).clip(-20, 0), out=result)
             result *= 1 - self.share_of_grams
         if self.share_of_grams:
             cosines = (self.grams @ other.grams.T).toarray()

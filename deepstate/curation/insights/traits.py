@@ -93,7 +93,7 @@ def _quantities(rows: Rows) -> Iterator[tuple[str, Floats]]:
         texts = rows.table["text"]
         size = texts.str.len().clip(lower=1)
         if texts.iloc[:1000].map(is_unspaced).mean() > 0.5:
-            yield "a count of characters", size.to_numpy(float)
+            yield "a count of characters", np.asarray(size, float)
         else:
             yield "a count of words", np.array([len(text.split()) for text in texts], float)
         for name, pattern in (("digits", r"\d"), ("capitals", "[A-Z]"), ("non-ASCII", r"[^ -~\s]")):

@@ -44,7 +44,8 @@ def real_steps(inputs: Inputs) -> Array | None:
     """(rows, steps) by the mask among the inputs, whichever way round, or else by the token ids."""
     for name, x in zip(inputs.names, inputs.arrays, strict=True):
         if role_of(name) in ("mask", "padding") and x.shape == main_input(inputs).shape[:2]:
-            mask, filled = x != 0, filled_steps(inputs)
+            mask: Array = x != 0
+            filled = filled_steps(inputs)
             if filled.all():  # Every row has a real step, and the longest has no other.
                 return mask if mask.any(axis=1).mean() >= (~mask).any(axis=1).mean() else ~mask
             return mask if np.mean(mask == filled) >= 0.5 else ~mask

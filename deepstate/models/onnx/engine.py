@@ -91,10 +91,9 @@ def embedding(graph: Graph, layout: Layout) -> Array | None:
 
 
 def _recurrence(node: Any, values: dict[str, Array]) -> Recurrence:
-    x, kernel, recurrent, bias, lengths, first_h, first_c = (
-        values.get(name) for name in [*node.input, *[""] * 4][:7]
-    )
-    assert x is not None and kernel is not None and recurrent is not None
+    given = {place: values[name] for place, name in enumerate(node.input) if name}
+    x, kernel, recurrent = given[0], given[1], given[2]
+    bias, lengths, first_h, first_c = map(given.get, range(3, 7))
     settings, order = attributes(node), GATES[node.op_type]
 
     def gates(weights: Array) -> Array:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deepstate.errors import InputError, some
-from deepstate.models.errors import gist
+from deepstate.models.errors import gist, not_a_classifier
 from deepstate.models.generic.engine import Batch
-from deepstate.models.generic.outputs import find_scores, not_a_classifier
+from deepstate.models.generic.outputs import find_scores
 from deepstate.models.generic.padding import role_of
 from deepstate.models.generic.probing import require_rows_alone, rows_mix
 from deepstate.models.inputs import Array

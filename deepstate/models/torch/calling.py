@@ -18,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 
 from deepstate.errors import InputError
 from deepstate.models.batches import is_out_of_memory
-from deepstate.models.errors import gist
+from deepstate.models.errors import gist, not_a_classifier
 from deepstate.models.generic.engine import Batch
-from deepstate.models.generic.outputs import find_scores, not_a_classifier
+from deepstate.models.generic.outputs import find_scores
 from deepstate.models.generic.probing import require_rows_alone, rows_mix
 from deepstate.models.inputs import Array
 

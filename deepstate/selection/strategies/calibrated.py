@@ -44,8 +44,8 @@ def with_advice(request: Request, chances: Scores) -> Scores:
     places = np.full(parents.max() + 1, -1)
     places[parents[advice.rows]] = np.arange(len(advice.rows))
     rows = np.flatnonzero(places[parents] >= 0)
-    guesses = candidates.scores(lambda traces: traces.probabilities.argmax(axis=1)).astype(int)
-    support = advice.probabilities[places[parents[rows]], guesses[rows]]
+    predicted = candidates.scores(lambda traces: traces.probabilities.argmax(axis=1)).astype(int)
+    support = advice.probabilities[places[parents[rows]], predicted[rows]]
     logits = logit(np.clip([1 - support, chances[rows]], 1e-6, 1 - 1e-6))
     joined = chances.copy()
     joined[rows] = expit(_TEACHER_WEIGHT * logits[0] + (1 - _TEACHER_WEIGHT) * logits[1])

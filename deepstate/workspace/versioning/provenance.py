@@ -20,6 +20,7 @@ _PACKAGES = (
     "onnxruntime",
     "pandas",
     "prefect",
+    "py3langid",
     "scikit-learn",
     "tensorflow",
     "tokenizers",
