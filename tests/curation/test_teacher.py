@@ -1,28 +1,28 @@
-"""The teacher, its picks and its lessons, around a model that only answers."""
+"""The teacher, its picks and its training sets, around a model that only answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score, recall_score
 
-from deepstate._plugins import importable
-from deepstate.benchmark.field.rounds import answered, begin
+from deepstate._plugins import importable, load_object
+from deepstate.benchmark.field.rounds import HeldPool, answered, begin, one_labeler
 from deepstate.curation.features.space import Features, features_of, featurizer
-from deepstate.curation.learn import prepare_lesson
 from deepstate.curation.metrics import score_guesses
 from deepstate.curation.options import MetricOptions
-from deepstate.curation.study import study
+from deepstate.curation.plugged import GuessCache
+from deepstate.curation.round import Round
 from deepstate.curation.teacher import fit_teacher
 from deepstate.datasets.content import make_rows
 from deepstate.errors import InputError
 from deepstate.selection.request import Advice, Candidates, Request
 from deepstate.selection.strategies.teacher import pick as pick_by_teacher
 from deepstate.workspace.params import parse_settings
-from deepstate.workspace.settings import with_teacher
 from tests.support.workspaces import WORDS, texts
 
 
@@ -110,49 +110,107 @@ def start(knows_all=False, labeled=None, **values):
     model = Answering({text: label for _, text, label in first + pool} if knows_all else {})
     model.classes = list(WORDS)
     paths = {"labeled": {"path": "."}, "pool": {"path": "."}, "augment": {"variants": 0}}
-    settings = parse_settings(with_teacher(paths | values), "test")
+    settings = parse_settings(paths | values, "test")
     (ids, content, truth), (_, known, labels) = zip(*pool, strict=True), zip(*first, strict=True)
     rows = make_rows("text", known, label=labels), make_rows("text", content, id=ids)
-    data = begin(*rows, settings, model=model)[1]
-    return model, data, settings, data.pool.ids.map(dict(zip(ids, truth, strict=True))).to_numpy()
+    begun = begin(*rows, settings, model=model)
+    return begun, settings, begun.data.pool.ids.map(dict(zip(ids, truth, strict=True))).to_numpy()
 
 
-def test_a_stronger_model_is_not_dragged_down_to_the_teacher():
+def round_after(begun, settings, labels=None, purpose="strategy"):
+    """Round 1, once these pool rows have their labels."""
+    batch = pd.DataFrame({"id": list(labels or {}), "purpose": purpose})
+    return Round(1, begun.served, answered(begun, batch, one_labeler(labels or {})), settings)
+
+
+@pytest.mark.parametrize("has_validation", [True, False])
+def test_a_stronger_model_is_not_dragged_down_to_the_teacher(has_validation):
     noisy = [
         (row, text if n % 2 else f"note {n}", label)
         for n, (row, text, label) in enumerate(texts(150, 0, "l"))
     ]
-    model, data, settings, truth = start(knows_all=True, labeled=noisy)
-    view = study(model, data, settings)
+    begun, settings, truth = start(knows_all=True, labeled=noisy)
+    labels, split = {}, begun.data.split
+    if not has_validation:
+        only_train = lambda name, **_: split(name).take([] if name != "train" else range(100))  # noqa: E731
+        begun = replace(begun, data=replace(begun.data, split=only_train))
+        labels = dict(zip(begun.data.pool.ids[:40], truth, strict=False))
+    view = round_after(begun, settings, labels).view
     right = [
-        np.mean(np.array(view.classes)[p.argmax(axis=1)] == truth)
+        np.mean(np.array(view.classes)[p.argmax(axis=1)] == truth[view.numbers])
         for p in (view.alone, view.probabilities)
     ]
     assert right[0] < 0.9 and right[1] > 0.98
 
 
 def test_a_large_pool_is_taught_from_a_sample_that_stays_put():
-    model, data, settings, truth = start(teacher={"pool_rows": 50}, select={"budget": 5})
-    rows = study(model, data, settings).rows
-    later = answered(data, {data.pool.ids[rows[0]]: truth[rows[0]]}, [])
-    assert len(rows) == 50 and set(rows[1:]) < set(study(model, later, settings).rows)
+    begun, settings, truth = start(teacher={"pool_rows": 50}, select={"budget": 5})
+    rows = round_after(begun, settings).view.numbers
+    later = round_after(begun, settings, {begun.data.pool.ids[rows[0]]: truth[rows[0]]})
+    assert len(rows) == 50 and set(rows[1:]) < set(later.view.numbers)
 
 
 def test_a_class_whose_recall_matters_is_drawn_more_often():
     def share(**values):
-        model, data, settings, _ = start(**values)
-        lesson = prepare_lesson(model, data, settings, seed=0, study=study(model, data, settings))
-        return np.average(lesson.targets[:, 0], weights=lesson.weights)
+        gathered = round_after(*start(**values)[:2]).training_set()
+        return np.average(gathered.targets[:, 0], weights=gathered.weights)
 
     assert share(metric={"name": "recall", "classes": ["music"]}) > share() + 0.15
     with pytest.raises(InputError, match='Did you mean "music"'):
         share(metric={"name": "recall", "classes": ["musik"]})
 
 
+def test_no_teacher_means_no_guesses_and_nothing_else():
+    begun, settings, truth = start(teacher={"enabled": False})
+    labels = dict(zip(begun.data.pool.ids[:20], truth, strict=False))
+    tables = [
+        round_after(begun, s, labels).training_set().rows.table for s in (settings, start()[1])
+    ]
+    assert tables[0]["id"].tolist() == tables[1]["id"][tables[1]["role"] != "guess"].tolist()
+
+
+def test_a_held_out_text_does_not_train_in_another_letter_case():
+    first = texts(150, 0, "l")
+    begun, settings, _ = start(labeled=first)
+    train = set(begun.data.split("train").table["text"])
+    text, label = next((text, label) for _, text, label in first if text not in train)
+    shouted = make_rows("text", [text.upper(), "play a tune"], id=["again", "other"])
+    begun = replace(begun, data=replace(begun.data, pool=HeldPool(shouted, 2)))
+    round_ = round_after(begun, settings, {"again": label, "other": "music"})
+    assert {"again", "other"} & set(round_.training_set().rows.table["id"]) == {"other"}
+
+
+def test_no_window_that_is_judged_on_overlaps_one_that_trains():
+    rng = np.random.default_rng(0)
+    starts, recording = np.arange(0, 4000, 4), rng.normal(size=(4016, 2)).astype(np.float32)
+    pool = make_rows(
+        "series", np.array([recording[n : n + 16] for n in starts]), id=starts.astype(str)
+    )
+    first = make_rows(
+        "series", rng.normal(size=(60, 16, 2)).astype(np.float32), label=[*WORDS] * 20
+    )
+    settings = start()[1]
+    model = Answering({})
+    model.classes, model.predict = list(WORDS), lambda rows, device: np.full((len(rows), 3), 1 / 3)
+    round_ = round_after(
+        begin(first, pool, settings, model=model), settings, {"400": "music"}, "random"
+    )
+    view, trained = round_.view, round_.training_set().rows.table
+    judged = starts[[*view.numbers[view.is_probe], 100]]
+    guessed = trained["id"][trained["role"] == "guess"].to_numpy(int)
+    assert len(judged) > 40 and len(guessed) > 600
+    assert np.abs(judged[:, None] - guessed).min() >= 16
+
+
 OWN = """
 import numpy as np
+asked = []
 def last(labeled, labels, rows, classes):
+    asked.extend(rows)
     return np.eye(len(classes))[[-1] * len(rows)]
+def learner(labeled, labels, rows, classes):
+    known = dict(zip(labeled, labels))
+    return np.eye(len(classes))[[classes.index(known.get(row, labels[-1])) for row in rows]]
 def counts(labeled, labels, rows, classes):
     return np.ones((len(rows), len(classes)))
 def size(texts):
@@ -160,14 +218,32 @@ def size(texts):
 """
 
 
-def test_a_users_own_teacher_and_features_take_our_place(tmp_path):
+@pytest.fixture
+def own_code(tmp_path):
     (tmp_path / "own_teacher.py").write_text(OWN)
     with importable(tmp_path):
-        own = {"function": "own_teacher:last", "features": "own_teacher:size"}
-        model, data, settings, _ = start(teacher=own)
-        view = study(model, data, settings)
-        lesson = prepare_lesson(model, data, settings, seed=0, study=view)
-        assert set(lesson.rows.table["guess"].dropna()) == {"weather"}
-        assert view.features.points.shape[1] == 2
-        with pytest.raises(InputError, match="probabilities that sum to 1"):
-            study(model, data, start(teacher={"function": "own_teacher:counts"})[2])
+        yield
+
+
+def test_a_users_own_teacher_and_features_take_our_place(own_code):
+    own = {"function": "own_teacher:last", "features": "own_teacher:size"}
+    round_ = round_after(*start(teacher=own)[:2])
+    assert set(round_.training_set().rows.table["guess"].dropna()) == {"weather"}
+    assert round_.view.pool.features.points.shape[1] == 2
+    with pytest.raises(InputError, match="probabilities that sum to 1"):
+        round_after(*start(teacher={"function": "own_teacher:counts"})[:2]).training_set()
+
+
+def test_a_users_own_teacher_is_asked_once_a_row_unless_it_learns(own_code, tmp_path):
+    def guesses(function, labels):
+        begun, settings, _ = start(teacher={"function": f"own_teacher:{function}"})
+        data = replace(begun.data, cache=GuessCache(tmp_path / f"{function}.npz"))
+        return set(
+            round_after(replace(begun, data=data), settings, labels).view.alone.argmax(axis=1)
+        )
+
+    asked, labels = load_object("own_teacher:asked"), {f"p{n:03d}": "music" for n in range(20)}
+    asked.clear()
+    guesses("last", {}), guesses("last", labels), guesses("last", labels)
+    assert len(asked) == len(set(asked)) + 8
+    assert guesses("learner", {}) != guesses("learner", labels) == {0}

@@ -26,8 +26,8 @@ Array = NDArray[Any]
 
 # No guess is taken to be surer than these log-odds.
 _SUREST = 2.5
-# A model is better if it is likely to gain, and nine to one not to lose this much.
-_TOLERATED_LOSS, _RISK = 0.01, 0.1
+# A model is better if it is this likely to gain, and risks a loss of a point no more than this.
+_LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.1, 0.01
 # Guesses cannot help a model that labels alone give these odds of being worse.
 _DOUBT_OF_LABELS = 0.8
 _RULE = "It is better on rows that it did not train on"
@@ -56,9 +56,8 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
 
 
 def _is_better(gains: Array, gate: GateOptions) -> bool:
-    change = Change.of(gains, gate.confidence)
-    is_safe = np.mean(gains < -_TOLERATED_LOSS) <= _RISK
-    return bool(change.mean > 0 and is_safe and change.low >= gate.min_gain)
+    is_likely, is_safe = np.mean(gains > 0) >= _LIKELY, np.mean(gains < -_TOLERATED_LOSS) <= _RISK
+    return bool(is_likely and is_safe and Change.of(gains, gate.confidence).low >= gate.min_gain)
 
 
 @dataclass

@@ -1,0 +1,67 @@
+"""The gate and the labelers, through the commands."""
+
+import pandas as pd
+import pytest
+
+from tests.support.workspaces import WORDS, write_csv
+
+
+def test_a_model_that_passes_waits_for_approval_which_goes_on_the_record(waiting):
+    waiting.set("gate.approval", True)
+    waiting.answer()
+    said = waiting("run").out
+    assert "deepstate promote 1" in said and "Mends '" in said
+    assert waiting.status()["model"] == 0
+    waiting("promote", "1")
+    assert waiting.status()["model"] == 1
+    assert waiting.read("rollbacks.json")[-1]["kind"] == "approve"
+
+
+@pytest.mark.slow
+def test_an_undecided_model_is_judged_by_the_next_batch_and_no_label_is_wasted(waiting):
+    waiting.set("gate.min_gain", 0.99)
+    waiting.answer()
+    assert "The next batch helps to decide" in waiting("run").out
+    waiting.set("gate.min_gain", -0.1), waiting.set("train.learning_rate", 1e9)
+    waiting.round()
+    assert waiting.status()["model"] == 1
+    picks = pd.read_parquet(waiting.root / "data/rounds/0002/selection/picks.parquet")
+    judging = set(picks["id"][picks["purpose"] == "judging"])
+    assert len(picks) == 20 and judging
+    waiting.set("train.learning_rate", None)
+    waiting.round()
+    trained = [
+        set(pd.read_parquet(waiting.root / f"data/rounds/000{n}/manifest.parquet")["id"])
+        for n in (2, 3)
+    ]
+    assert judging.isdisjoint(trained[0]) and judging <= trained[1]
+    waiting("rollback"), waiting("verify"), waiting("lineage"), waiting("report")
+
+
+@pytest.mark.slow
+def test_a_careless_labeler_is_named_asked_after_and_breaks_no_row_that_must_pass(waiting):
+    waiting.set("select.budget", 80)
+    waiting("run")
+    names, ids = list(WORDS), waiting.ids()
+    wrong = {
+        row: names[names.index(waiting.truth[row]) - 1 - n % 2] for n, row in enumerate(ids[::3])
+    }
+    rows = [
+        (row, wrong.get(row, waiting.truth[row]), "Cy" if row in wrong else "Al") for row in ids
+    ]
+    waiting("labels", "import", write_csv(waiting.root / "a.csv", ["id", "label", "labeler"], rows))
+    people = {one["labeler"]: one for one in waiting.json("labels", "people")}
+    assert people["Cy"]["is_worse"] and people["Cy"]["high"] < people["Al"]["low"]
+
+    pool = waiting.root / "input/pool/first.csv"
+    before = pd.DataFrame(waiting.json("predict", pool))
+    must = pd.read_csv(pool).merge(before, on="id")[["text", "label"]]
+    must.to_csv(waiting.root / "must.csv", index=False)
+    waiting.set("gate.must_pass", "must.csv")
+    said = waiting("run").out
+    assert "Cy is right on about" in said and "rows that must pass" in said
+    assert waiting.status()["model"] == 0
+    waiting("run")
+    picks = pd.read_parquet(waiting.root / "data/rounds/0002/selection/picks.parquet")
+    again = set(picks["id"][picks["purpose"] == "second opinion"])
+    assert again and again <= set(wrong)
