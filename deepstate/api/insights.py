@@ -17,6 +17,7 @@ from deepstate.reports.findings import Findings
 from deepstate.reports.progress import advice_of
 from deepstate.reports.report import report_path, write_report
 from deepstate.selection.options import budget_count
+from deepstate.serving.copies import promise_of
 from deepstate.stages.insights import audit_labeled, find_insights, measured_now
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
@@ -86,7 +87,8 @@ def audit_labels(workspace: WorkspaceFolder, top: int | None, review: bool) -> p
 
 def report(workspace: WorkspaceFolder, out: str | Path | None) -> Path:
     path = report_path(workspace, Path(out).expanduser() if out else None)
-    write_report(workspace, path, _at_hand(workspace, history.current_model(workspace)))
+    findings, promise = _at_hand(workspace, history.current_model(workspace)), promise_of(workspace)
+    write_report(workspace, path, findings, promise.describe() if promise else None)
     return path
 
 

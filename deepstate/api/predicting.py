@@ -1,6 +1,7 @@
 """A workspace's model on any rows: `deepstate predict` and `deepstate evaluate`."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,16 +10,16 @@ from typing import Any, TextIO
 import pandas as pd
 
 from deepstate._files import atomic
-from deepstate.api.frames import as_file
-from deepstate.api.settings import for_other_rows
+from deepstate.api.settings import existing, for_other_rows
+from deepstate.datasets.readers.memory import Held, hold, options_for
 from deepstate.errors import InputError
 from deepstate.labeling.cells import id_as_text
-from deepstate.stages.predicting import Predictor
+from deepstate.serving.predicting import Predictor
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
 
 _TEXTS = ("id", "label", "recording")
-_HEADERS = (b"id,label,confidence", b"id,label,confidence,recording,start,end")
+_HEADER = re.compile(rb"id,label,confidence(,abstain)?(,recording,start,end)?")
 
 
 @contextmanager
@@ -28,8 +29,14 @@ def predictor(
     number = history.current_model(workspace) if model is None else model
     history.check_model(workspace, number)
     own = for_other_rows(workspace, settings)
-    with as_file(rows, own.data) as (path, data), workspace.entered():
-        yield Predictor(workspace, number, path, own.model_copy(update={"data": data}))
+    if isinstance(rows, str | os.PathLike):
+        source: Path | Held = existing(rows)
+    else:
+        own = own.model_copy(update={"data": options_for(rows, own.data)})
+        source = hold(rows, own.data)
+    workspace.settings = own
+    with workspace.entered():
+        yield Predictor(workspace, number, source)
 
 
 def as_table(shards: Iterator[pd.DataFrame], rows: Any) -> pd.DataFrame:
@@ -62,7 +69,7 @@ def opened(out: str | Path | TextIO) -> Iterator[TextIO]:
         raise InputError(f"Predictions are written as CSV. Name the file {path.stem}.csv.")
     if path.exists() and path.stat().st_size:
         with path.open("rb") as old:
-            if old.readline(200).strip() not in _HEADERS:
+            if not _HEADER.fullmatch(old.readline(200).strip()):
                 raise InputError(f"{path} holds something other than predictions. Name another.")
     with ExitStack() as stack:
         temporary = stack.enter_context(atomic(path))

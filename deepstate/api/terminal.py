@@ -10,6 +10,7 @@ from deepstate.curation.measure import Interval
 from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.labeling.resolve import Progress
 from deepstate.reports import answers, lineage, summary
+from deepstate.serving.cut import Promise
 from deepstate.workspace.folder import WorkspaceFolder
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 def how_good(workspace: Workspace) -> list[str]:
     return answers.how_good(WorkspaceFolder(workspace.path))
+
+
+def promise(serving: dict[str, Any]) -> str:
+    return Promise(**serving).describe()
 
 
 def closed_rounds(workspace: Workspace) -> int:

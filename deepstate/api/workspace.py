@@ -6,6 +6,7 @@ Each method imports its own code, so that a call loads only the libraries that i
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from datetime import timedelta
 from numbers import Integral
 from pathlib import Path
@@ -18,6 +19,7 @@ from deepstate.api.settings import merge
 from deepstate.errors import InputError
 from deepstate.flows.notify import deliver
 from deepstate.labeling.copies import describe
+from deepstate.serving.copies import promise_of
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled import recovery
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from deepstate.api.audit import Verification
     from deepstate.api.page import Page
     from deepstate.labeling.importing import Imported
+    from deepstate.serving.server import ModelServer
     from deepstate.workspace.erasure.erase import Erasure
     from deepstate.workspace.labeled.adding import Added
 
@@ -143,7 +146,8 @@ class Workspace:
     def status(self) -> Status:
         """Where the workspace stands. The attributes are the keys of `status --json`."""
         with self._opened() as workspace:
-            return status_of(workspace)
+            status, promise = status_of(workspace), promise_of(workspace)
+        return replace(status, serving=promise and asdict(promise))
 
     def schedule(
         self,
@@ -462,7 +466,8 @@ class Workspace:
         """The `id`, `label` and `confidence` of each row, in order, under the rows' own index.
 
         `model` names another model than the current one, and `settings` changes `data.*` for rows
-        that are laid out unlike the workspace's own.
+        that are laid out unlike the workspace's own. With `serving.precision`, the confidence is
+        calibrated, and `abstain` marks the rows on which the model is not sure.
         """
         from deepstate.api.predicting import as_table, predictor
 
@@ -504,12 +509,35 @@ class Workspace:
         Args:
             out: a new or empty folder. The default is export/model-N in the workspace.
             model: another model than the current one.
-            format: "onnx", or by default the model's own: "keras" or "torch".
+            format: "onnx", "mlflow", or by default the model's own: "keras" or "torch".
         """
         from deepstate.api.exporting import export
 
         with self._opened() as workspace:
             return export(workspace, out, model, format)
+
+    def serve_model(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        collect: bool = False,
+        token: str | None = None,
+    ) -> "ModelServer":
+        """Answer over HTTP from the current model, in the background, as `serve` does.
+
+        The server has an `address`, `wait()` and `stop()`, and also stops at the end of a `with`.
+
+        Args:
+            host: any but this machine's own needs a token.
+            port: 0 is a free one.
+            collect: add the rows of requests to the pool, with personal data masked.
+            token: what clients send as `Authorization: Bearer`. Default: DEEPSTATE_SERVE_TOKEN.
+        """
+        from deepstate.serving.server import ModelServer
+
+        with self._opened() as workspace:
+            return ModelServer(workspace, host, port, token, collect=collect)
 
     def insights(self, *, width: float = 0.05) -> dict[str, Any]:
         """How good the current model is on the pool, where it fails, and what more labels may add.

@@ -13,8 +13,9 @@ from deepstate.cli.common import model_option, workspace_option
 @click.argument("out", metavar="[DIR]", type=click.Path(path_type=Path), required=False)
 @click.option(
     "--format",
-    type=click.Choice(["keras", "torch", "onnx"]),
-    help="onnx serves with ONNX Runtime and NumPy alone. Default: the model's own.",
+    type=click.Choice(["keras", "torch", "onnx", "mlflow"]),
+    help="onnx serves with ONNX Runtime and NumPy alone, and mlflow is that as an MLflow model. "
+    "Default: the model's own.",
 )
 @model_option
 @workspace_option

@@ -25,6 +25,7 @@ COMMANDS = (
     "classes",
     "predict",
     "evaluate",
+    "serve",
     "insights",
     "select",
     "teacher",

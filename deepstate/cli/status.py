@@ -23,3 +23,5 @@ def command(workspace: Workspace, as_json: bool) -> None:
         click.echo(f"Labels so far: {status.labels:,}. Current model: {status.model}.")
     if status.labels:
         echo_lines(terminal.how_good(workspace))
+    if status.serving:
+        click.echo(terminal.promise(status.serving))

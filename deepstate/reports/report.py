@@ -39,8 +39,11 @@ def report_path(workspace: WorkspaceFolder, path: Path | None) -> Path:
     return path
 
 
-def write_report(workspace: WorkspaceFolder, path: Path, findings: Findings | str) -> None:
-    """`findings` is a sentence where the slices could not be searched for."""
+def write_report(
+    workspace: WorkspaceFolder, path: Path, findings: Findings | str, promise: str | None = None
+) -> None:
+    """`findings` is a sentence where the slices could not be searched for. `promise` says how much
+    of traffic the model answers, if it abstains."""
     templates = Environment(
         loader=PackageLoader("deepstate.reports"),
         autoescape=True,
@@ -50,7 +53,9 @@ def write_report(workspace: WorkspaceFolder, path: Path, findings: Findings | st
     )
     templates.filters.update(percent=percent, points=points, counted=counted, number="{:,}".format)
     templates.filters.update(ranged=ranged, with_code=_with_code)
-    page = templates.get_template("report.html").render(_content(workspace, findings))
+    content = _content(workspace, findings)
+    content["how_good"] += [promise] if promise else []
+    page = templates.get_template("report.html").render(content)
     # A file's name need not be valid Unicode.
     write_text(path, page.encode(errors="replace").decode())
 

@@ -3,11 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from deepstate._files import file_hash, write_json
+from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
@@ -21,6 +23,7 @@ from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require
 from deepstate.workspace.layout import SPLITS, Base, Round
 from deepstate.workspace.records import Sources
 from deepstate.workspace.settings import Settings
+from deepstate.workspace.sources import collected_path
 
 log = logging.getLogger(__name__)
 
@@ -67,20 +70,10 @@ def ingest_labeled(job: Job[Base]) -> None:
 
 def ingest_pool(job: Job[Round]) -> None:
     files = {job.root / name: h for name, h in Sources.read(job.where.sources).files.items()}
-    schema, options = job.schema(), job.settings.pool
-    chunks: Iterable[Chunk] = ()
     sieve = _Sieve(job)
     if files:
         sieve.recall()
-        chunks = read_rows(
-            job.root / Path(options.path).expanduser(),
-            job.settings.data,
-            labeled=False,
-            files=list(files),
-            like=schema,
-            shard_rows=options.shard_rows,
-        )
-    count = write_rows(job.where.pool, schema.kind, sieve.sift(chunks))
+    count = write_rows(job.where.pool, job.schema().kind, sieve.sift(_read_pool(job, list(files))))
     if changed := [path for path, digest in files.items() if file_hash(path) != digest]:
         raise DeepStateError(
             f"{some(changed)} changed after {job.where} listed it. Run `deepstate run` again."
@@ -91,6 +84,21 @@ def ingest_pool(job: Job[Round]) -> None:
     reasons = Counter(reason for _, _, _, reason in sieve.dropped)
     left_out = "".join(f"; {n:,} left out: {reason}" for reason, n in reasons.items())
     log.info("  %s new rows%s", f"{count:,}", left_out)
+
+
+def _read_pool(job: Job[Round], files: list[Path]) -> Iterator[Chunk]:
+    """The user's files as the settings say, then those of a server as it wrote them."""
+    settings, collected = job.settings, collected_path(job.workspace)
+    ours = [file for file in files if file.parent == collected]
+    read = partial(read_rows, labeled=False, like=job.schema(), shard_rows=settings.pool.shard_rows)
+    if theirs := [file for file in files if file.parent != collected]:
+        yield from read(
+            job.root / Path(settings.pool.path).expanduser(), settings.data, files=theirs
+        )
+    if ours:
+        kept = settings.data.model_dump(include={"mask", "max_text_length", "max_steps"})
+        options = DataOptions(text_column="text", values_key="x", channels_first=False, **kept)
+        yield from read(collected, options, files=ours)
 
 
 class _Sieve:

@@ -15,6 +15,7 @@ from deepstate.curation.insights.traits import Traits, traits_of
 from deepstate.curation.measure import Floats, Numbers, refitted, sigmoid
 from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
+from deepstate.labeling.entries import GIVEN
 from deepstate.reports.findings import Findings, Group
 from deepstate.stages.features import features_in
 from deepstate.stages.loading import round_now
@@ -38,7 +39,7 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
 
     labeled = curated.labeled()
     own = labeled.table
-    checked = pd.Index(stored.checked).get_indexer(pd.Index(own["key"].str.partition(":")[2]))
+    checked = pd.Index(stored.checked).get_indexer(pd.Index(own["key"].str.removeprefix(GIVEN)))
     checked[own["split"] != "validation"] = -1
     ranks = (
         pd.Series(stable_random(own["digest"])).groupby(own["label"]).rank().mask(checked >= 0, 0)

@@ -16,6 +16,12 @@ def pool_path(workspace: WorkspaceFolder) -> Path:
     return workspace.root / Path(workspace.settings.pool.path).expanduser()
 
 
+def collected_path(workspace: WorkspaceFolder) -> Path:
+    """Where a server puts the rows of requests: in the pool if that is a folder, else beside it."""
+    pool = pool_path(workspace)
+    return (pool if pool.is_dir() else workspace.root) / "collected"
+
+
 def lack_of_files(workspace: WorkspaceFolder) -> str | None:
     """What to tell the user of a pool folder that has nothing to read."""
     pool = pool_path(workspace)
@@ -40,6 +46,8 @@ def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
         if not closed:
             raise no_data(pool)
         log.warning("%s", no_data(pool))
+    if (collected := collected_path(workspace)).is_dir():
+        files = list(dict.fromkeys([*files, *list_files(collected)]))
     hashes = _hashes(workspace, files)
     read = {item for round_ in closed for item in Sources.read(round_.sources).files.items()}
     return {name: digest for name, digest in hashes.items() if (name, digest) not in read}

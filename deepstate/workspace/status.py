@@ -21,6 +21,9 @@ class Status:
 
     `field_error` is the current model's error on the pool: `model`, `estimate`, `low` and `high`
     at 95%, and the count of random `labels` behind it. It is None before any label.
+
+    `serving` is None unless `serving.precision` is set. It has that `precision`, the
+    `share_answered`, whether the promise is `shown` by the held-out `labels`, and `labels_needed`.
     """
 
     round: int
@@ -32,6 +35,7 @@ class Status:
     model_path: str | None
     message: str
     field_error: dict[str, Any] | None = None
+    serving: dict[str, Any] | None = None
 
 
 def status_of(workspace: WorkspaceFolder) -> Status:

@@ -1,4 +1,4 @@
-"""One of the workspace's models on a file from outside the rounds."""
+"""One of the workspace's models on rows from outside the rounds."""
 
 import logging
 from collections.abc import Iterator
@@ -13,17 +13,18 @@ import pandas as pd
 from deepstate._files import read_json
 from deepstate.curation.measure import wilson
 from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError, some
-from deepstate.models.protocol import Model
-from deepstate.stages.classifiers import classifier_in
+from deepstate.models import confidence
+from deepstate.serving.copies import borrowed
+from deepstate.serving.guessing import Guesser, listed
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import Round, pipeline
-from deepstate.workspace.settings import Settings
+from deepstate.workspace.layout import Round
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,8 @@ log = logging.getLogger(__name__)
 class Predictor:
     """The caller has entered the workspace, so that the user's own code can be imported."""
 
-    def __init__(
-        self, workspace: WorkspaceFolder, number: int, path: Path, settings: Settings
-    ) -> None:
-        self._workspace, self._number = workspace, number
-        self._path, self._settings = path, settings
+    def __init__(self, workspace: WorkspaceFolder, number: int, source: Path | Held) -> None:
+        self._workspace, self._number, self._source = workspace, number, source
         self._curated = Curated(workspace)
 
     def predictions(self) -> Iterator[pd.DataFrame]:
@@ -69,30 +67,33 @@ class Predictor:
         }
 
     @cached_property
-    def _model(self) -> Model:
+    def _model(self) -> Guesser:
         """Loaded once the first rows have been read, so that a wrong file is refused quickly."""
-        folder = pipeline(self._workspace.root, self._number).model
-        return self._curated.renamed(classifier_in(folder), folder)
+        with borrowed(self._workspace, self._number) as folder:
+            return Guesser(self._curated, self._number, folder)
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
-        chances = self._model.predict(rows, device=self._settings.device)
-        labels = np.array(self._model.classes, object)[chances.argmax(axis=1)]
-        table = rows.table[["id"]].assign(
-            label=pd.array(labels, dtype="str"), confidence=chances.max(axis=1).astype(float)
-        )
+        model = self._model
+        guesses, chances = model.guess(rows)
+        sure, abstain = confidence.assess(model.cut, listed(rows), guesses, chances)
+        labels = pd.array(np.array(model.classes, object)[guesses], dtype="str")
+        table = rows.table[["id"]].assign(label=labels, confidence=sure)
+        if model.cut is not None:
+            table = table.assign(abstain=abstain)
         # A window of a recording says which stretch it covers.
         if "recording" in rows.table:
             table = table.join(rows.table[["recording", "start", "end"]])
         return table.set_axis(rows.table["line"].to_numpy() - 1)
 
     def _shards(self, *, labeled: bool) -> Iterator[Rows]:
-        workspace, options = self._workspace, self._settings.data
+        workspace = self._workspace
+        options = workspace.settings.data
         schema = Schema.from_json(read_json(workspace.base.schema))
         like = replace(schema, classes=tuple(self._curated.known.accepted(workspace.classes())))
         problems: list[Problem] = []
         count, extremes = 0, []
-        size = self._settings.pool.shard_rows
-        for chunk in read_rows(self._path, options, labeled=labeled, like=like, shard_rows=size):
+        size = workspace.settings.pool.shard_rows
+        for chunk in read_rows(self._source, options, labeled=labeled, like=like, shard_rows=size):
             problems += chunk.problems
             if options.bad_rows == "stop":
                 stop_on(problems)
@@ -102,7 +103,7 @@ class Predictor:
                 yield rows
         if not count:
             stop_on(problems)
-            raise InputError(f"{self._path} has no rows. Check the path.")
+            raise InputError(f"There are no rows in {self._source}. Check the path.")
         if problems:
             log.warning("%d rows were set aside: %s", len(problems), some(problems, 5, "; "))
         if extremes:

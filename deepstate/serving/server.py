@@ -1,0 +1,108 @@
+"""Starting and stopping the model's server."""
+
+import ipaddress
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import uvicorn
+
+from deepstate._servers import in_background, listening, wait_until_stopped
+from deepstate.errors import InputError
+from deepstate.serving.about import ABOUT
+from deepstate.serving.app import Service
+from deepstate.serving.collecting import Collector
+from deepstate.serving.engine import Engine
+from deepstate.serving.following import Follower
+from deepstate.workspace import history
+from deepstate.workspace.folder import WorkspaceFolder
+
+TOKEN_VARIABLE = "DEEPSTATE_SERVE_TOKEN"
+_SHORTEST_TOKEN = 16
+
+# So that a server to which the caller keeps no reference is not collected, and thereby stopped.
+_running: set["ModelServer"] = set()
+
+
+class ModelServer:
+    """A model at `address`. It is served until `stop`, or the end of a `with` block.
+
+    `source` is a workspace, whose current model it follows, or the folder of an export.
+    """
+
+    def __init__(
+        self,
+        source: WorkspaceFolder | Path,
+        host: str,
+        port: int,
+        token: str | None,
+        *,
+        collect: bool = False,
+        trust: bool = False,
+    ) -> None:
+        token = _checked_token(host, token or os.environ.get(TOKEN_VARIABLE))
+        with ExitStack() as stack:
+            listener = stack.enter_context(listening(host, port))
+            current, collector = _current(source, trust, stack), None
+            if collect and isinstance(source, WorkspaceFolder):
+                collector = stack.enter_context(Collector(source, current().form).writing())
+            config = uvicorn.Config(
+                Service(current, token, collector).app(),
+                access_log=False,
+                log_config=None,
+                ws="none",
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=75,  # Longer than load balancers keep a connection idle.
+                timeout_graceful_shutdown=30,
+            )
+            name = f"[{host}]" if ":" in host else host
+            self.address = f"http://{name}:{listener.getsockname()[1]}"
+            stack.enter_context(in_background(config, listener))
+            self._stack = stack.pop_all()
+        _running.add(self)
+
+    def wait(self) -> None:
+        """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
+        wait_until_stopped()
+
+    def stop(self) -> None:
+        """Answer the requests that have begun, write what was collected, and end."""
+        _running.discard(self)
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"ModelServer({self.address!r})"
+
+
+def _current(source: WorkspaceFolder | Path, trust: bool, stack: ExitStack) -> Callable[[], Engine]:
+    if isinstance(source, Path):
+        # An export for Keras or for MLflow holds one in ONNX.
+        inner = [source / name for name in ("onnx", "data") if (source / name / ABOUT).is_file()]
+        engine = Engine(inner[0] if inner else source, trust=trust)
+        return lambda: engine
+    history.check_model(source, history.current_model(source))
+    follower = Follower(source.root)
+    stack.enter_context(follower.following())
+    return lambda: follower.engine
+
+
+def _checked_token(host: str, token: str | None) -> str | None:
+    try:
+        loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        loopback = host == "localhost"
+    if not loopback and len(token or "") < _SHORTEST_TOKEN:
+        raise InputError(
+            f'Other machines can reach "{host}", so the server needs a token of at least '
+            f"{_SHORTEST_TOKEN} characters. Put one in the variable {TOKEN_VARIABLE}."
+        )
+    return token or None
