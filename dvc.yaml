@@ -37,6 +37,7 @@ stages:
     - data/base/validation/input.json
     params:
     - split
+    - model.path
     - seed
     outs:
     - data/base/splits

@@ -20,8 +20,9 @@ metric:
 select:
   # Human labels a round: a count, or a share of the pool such as 0.05.
   budget: 100
-  # One of auto, calibrated, calibrated-diverse, gini, margin, entropy, badge, random, deepstate,
-  # nc-ctm, nc-cam, sc-ctm, sc-cam, hscov-cam, bscov-ctm, btcov-ctm, or your own as module:object.
+  # One of auto, teacher, calibrated, calibrated-diverse, gini, margin, entropy, badge, random,
+  # deepstate, nc-ctm, nc-cam, sc-ctm, sc-cam, hscov-cam, bscov-ctm, btcov-ctm, or your own as
+  # module:object.
   strategy: auto
 
 labeling:
@@ -56,19 +57,17 @@ model:
 teacher:
   # Learn from the unlabeled pool, through a teacher.
   enabled: true
+  # For text: the sentence encoder, as a Hugging Face name or a folder. auto suits the language, and
+  # empty uses character n-grams alone. After a change, run `deepstate teacher`.
+  encoder: null
 
 train:
   # Go on from the current weights, or start from new ones.
   mode: fine_tune
 
 gate:
-  # traffic judges on pool rows that training left out, with the test rows as a guard. test judges
-  # on the test rows alone.
-  evidence: traffic
-  # The level of the paired intervals.
+  # The level of the gate's intervals.
   confidence: 0.95
-  # The least that the lower end of the gain's interval may be. 0 demands a significant gain.
-  min_gain: -0.1
 
 notify:
   # Where notices go: $NAME, a variable with a Slack, Discord, Teams or other webhook's address.

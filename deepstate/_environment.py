@@ -1,5 +1,6 @@
 """What dependencies read and print as they are imported."""
 
+import gc
 import os
 import re
 import tempfile
@@ -30,6 +31,17 @@ def configure() -> None:
     """Set each variable that the user has not set."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+
+
+@contextmanager
+def few_full_collections() -> Iterator[None]:
+    """Else the garbage collector walks a framework's objects again and again as it loads."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 @contextmanager

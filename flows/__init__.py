@@ -1,1 +1,1 @@
-"""Prefect flows: a round, the schedule, the benchmark."""
+"""Prefect flows: a round, the schedule, the demo."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+from deepstate._environment import few_full_collections
 from deepstate.errors import DeepStateError
 from deepstate.flows.notify import deliver
 from deepstate.labeling.channels import collect, handoff_path
@@ -31,7 +32,7 @@ _ROOM_TO_START, _ROOM_AFTER_A_FAULT = 2**22, 2**25
 def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
     """Go on to the next handoff or the end of the round. False if there was nothing to do."""
     settings = workspace.settings
-    with workspace.locked(), workspace.entered():
+    with workspace.locked(), workspace.entered(), few_full_collections():
         secrets.clean(workspace.root / layout.PARAMS)
         workspace = WorkspaceFolder(workspace.root)  # Its settings may just have changed.
         try:

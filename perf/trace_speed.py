@@ -32,12 +32,12 @@ import trace_rivals
 from threadpoolctl import threadpool_limits
 
 from deepstate._files import write_json
-from deepstate.benchmark.subjects import IMAGES, TEXT_STEPS, TEXTS
 from deepstate.models.batches import cores
 from deepstate.models.keras import runtime
 from deepstate.models.keras.tracing.description import describe
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.selection.choose import Candidates, choose
+from perf.benchmark.paper.subjects import IMAGES, TEXT_STEPS, TEXTS
 
 ROUNDS, ROWS = 9, 4096
 CLASSES = {"mnist": 10, "fashion": 10, "snips": 7, "agnews": 4}

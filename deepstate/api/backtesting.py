@@ -13,7 +13,7 @@ from deepstate.api.select import Tracer
 from deepstate.api.select_files import trace_with_copies
 from deepstate.benchmark import plots
 from deepstate.benchmark.backtest import DEFAULT, Replay, mean_and_margin, replay, verdict
-from deepstate.benchmark.store import write_csv
+from deepstate.benchmark.summary import write_csv
 from deepstate.datasets.rows import Rows
 from deepstate.models.checks import class_numbers
 from deepstate.models.protocol import Model

@@ -1,11 +1,17 @@
 """Running rounds, once or on a schedule; one stage for DVC; and the benchmark."""
 
+import json
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from importlib import import_module
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from deepstate.errors import InputError
+from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.options import parse_duration
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.requests import requesting
@@ -85,20 +91,19 @@ def benchmark(
     seeds: int,
 ) -> Path:
     """Run the subjects in `names`, or the scenarios in `teams`. Returns the report."""
-    from deepstate.benchmark.field.arms import find_arms
-    from deepstate.benchmark.field.scenarios import find_teams
-    from deepstate.benchmark.store import Store
-    from deepstate.benchmark.subjects import find_subjects
-    from deepstate.flows.runtime import prefect_session
+    sys.path.append(str(_checkout()))
+    command = import_module("perf.benchmark.command")
+    return Path(command.run(out, data_dir, names, teams, arms, sets, seeds))
 
-    if (teams or arms) and (names or not (teams and data_dir and seeds)):
-        raise InputError("Scenarios need --scenario, --data-dir and a seed, and take no --subject.")
-    find_subjects(names)
-    chosen = find_teams(list(teams)), find_arms(list(arms))
-    Store(out, sets, seeds).claim()
-    with prefect_session():
-        from deepstate.flows.benchmark import benchmark, field_benchmark
 
-        if teams and data_dir:
-            return field_benchmark(out, data_dir, *chosen, seeds)
-        return benchmark(out, list(names), data_dir, sets, seeds)
+def _checkout() -> Path:
+    """The clone that this code runs from, or that pip installed it from."""
+    origin = json.loads(distribution("deepstate-rnn").read_text("direct_url.json") or "{}")
+    installed_from = Path(url2pathname(urlsplit(origin.get("url", "")).path))
+    for folder in (Path(__file__).parents[2], installed_from):
+        if folder.is_absolute() and (folder / "perf/benchmark").is_dir():
+            return folder
+    raise DeepStateError(
+        "The benchmark's code lies in DeepState's repository, and not in its wheel. Clone it, "
+        "and install from the clone with `pip install .`"
+    )

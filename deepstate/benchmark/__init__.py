@@ -1,1 +1,1 @@
-"""The paper's subjects and experiments."""
+"""Comparisons of strategies, for `deepstate compare` and for the benchmark in `perf/`."""

@@ -45,6 +45,8 @@ def redact(message: str, address: str) -> str:
 
 def move_out(text: str) -> str:
     """The text of `params.yaml` with a name in the place of each secret, which is stored."""
+    if "://" not in text:
+        return text
     for key, pattern in _SECRET_IF.items():
         found = params.locate(text, key)
         if found and re.search(pattern, found.value) and not _REFERENCE.search(found.value):

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.stats import binom
 
 from deepstate._files import read_json
-from deepstate.benchmark.field.scenarios import TEAMS
 from deepstate.curation.insights import forecast, wrong_labels
 from deepstate.curation.insights.by_class import mean_score
 from deepstate.curation.insights.neighbours import directions, nearest
@@ -20,6 +19,7 @@ from deepstate.curation.insights.traits import traits_of
 from deepstate.curation.measure import UNKNOWN, Sample, Z, draw_sample, measure, refitted, sigmoid
 from deepstate.curation.metrics import class_weights
 from deepstate.curation.options import MetricOptions
+from perf.benchmark.field.scenarios import TEAMS
 from perf.insights.scenarios import unsure
 
 LABELS, SEARCHED, MEASURED, SPOILT = 100, 3000, 200, 0.7

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from deepstate.benchmark import shifts, words
-from deepstate.benchmark.corpus import load_corpus, prepare_corpus
+from perf.benchmark.paper import shifts, words
+from perf.benchmark.paper.corpus import load_corpus, prepare_corpus
 
 
 def test_no_row_is_in_two_parts(tmp_path):

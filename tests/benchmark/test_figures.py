@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from deepstate.benchmark.backtest import Replay, replay, verdict
-from deepstate.benchmark.summary import interval, matching_budget, with_interval
+from deepstate.benchmark.summary import interval
 from deepstate.errors import InputError
 from deepstate.selection.request import with_variants
+from perf.benchmark.summary import matching_budget, with_interval
 from tests.selection.world import make_world
 
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from deepstate.benchmark.baselines import Baselines
 from deepstate.models.opening import adopt
 from deepstate.selection.choose import Candidates, choose
 from deepstate.selection.options import COVERAGE, STRATEGIES
 from deepstate.selection.request import Request
+from perf.benchmark.paper.baselines import Baselines
 from tests.selection.models import sentences
 
 

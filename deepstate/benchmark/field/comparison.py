@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 
 from deepstate.benchmark import plots
 from deepstate.benchmark.field.rounds import Played, begin, one_labeler, play, remembering
-from deepstate.benchmark.store import write_csv
-from deepstate.benchmark.summary import interval
+from deepstate.benchmark.summary import interval, write_csv
 from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.metrics import score_guesses

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate.benchmark.subjects import RETRAINED, RETRAINING_BUDGET, Subject
-from deepstate.benchmark.training import Trained
 from deepstate.models.keras.training.fit import fit
 from deepstate.models.opening import adopt
 from deepstate.selection.choose import choose
 from deepstate.selection.request import Candidates, Indices
+from perf.benchmark.paper.subjects import RETRAINED, RETRAINING_BUDGET, Subject
+from perf.benchmark.paper.training import Trained
 
 
 def accuracies(trained: Trained) -> dict[str, float]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepstate.benchmark.field import rivals
 from deepstate.benchmark.field.comparison import Scenario, curve, outcome, scores
 from deepstate.benchmark.field.rounds import (
     Picker,
@@ -20,13 +19,14 @@ from deepstate.benchmark.field.rounds import (
     one_labeler,
     play,
 )
-from deepstate.benchmark.field.scenarios import TEAMS
-from deepstate.benchmark.store import write_csv
+from deepstate.benchmark.summary import write_csv
 from deepstate.curation.features.space import Featurizer
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.opening import load_classifier
 from deepstate.workspace.params import parse_settings
 from deepstate.workspace.settings import Settings
+from perf.benchmark.field import rivals
+from perf.benchmark.field.scenarios import TEAMS
 
 ROUNDS = 3
 _CARELESS_SHARE = 0.4

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deepstate._files import write_text
-from deepstate.benchmark import plots
-from deepstate.benchmark.results import load_results
-from deepstate.benchmark.store import Store
-from deepstate.benchmark.subjects import Subject
-from deepstate.benchmark.tables import tables
+from deepstate.benchmark.plots import save
+from perf.benchmark.paper import plots
+from perf.benchmark.paper.results import load_results
+from perf.benchmark.paper.store import Store
+from perf.benchmark.paper.subjects import Subject
+from perf.benchmark.paper.tables import tables
 
 
 def write_report(store: Store, subjects: Sequence[Subject]) -> Path:
@@ -29,7 +30,7 @@ def write_report(store: Store, subjects: Sequence[Subject]) -> Path:
         drawings["retraining"] = plots.plot_retraining
     parts.append("## Plots")
     for name, draw in drawings.items():
-        plots.save(draw(results), store.root / f"{name}.png")
+        save(draw(results), store.root / f"{name}.png")
         parts.append(f"![{name.capitalize()} for each subject]({name}.png)")
     path = store.root / "results.md"
     write_text(path, "\n\n".join(parts) + "\n")

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from deepstate.benchmark.corpus import load_corpus, prepare_corpus
-from deepstate.benchmark.detection import measure_detection
-from deepstate.benchmark.guidance import accuracies, measure_guidance
-from deepstate.benchmark.store import Store, write_csv
-from deepstate.benchmark.subjects import Subject
-from deepstate.benchmark.training import Trained, open_subject, train_subject
+from deepstate.benchmark.summary import write_csv
+from perf.benchmark.paper.corpus import load_corpus, prepare_corpus
+from perf.benchmark.paper.detection import measure_detection
+from perf.benchmark.paper.guidance import accuracies, measure_guidance
+from perf.benchmark.paper.store import Store
+from perf.benchmark.paper.subjects import Subject
+from perf.benchmark.paper.training import Trained, open_subject, train_subject
 
 
 def _open(store: Store, subject: Subject) -> Trained:

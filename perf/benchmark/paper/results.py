@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate.benchmark.store import Store
-from deepstate.benchmark.subjects import RETRAINING_BUDGET, Subject
+from perf.benchmark.paper.store import Store
+from perf.benchmark.paper.subjects import RETRAINING_BUDGET, Subject
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
-
-from deepstate._files import read_json, write_json, write_text
-from deepstate.benchmark.subjects import Subject
+from deepstate._files import read_json, write_json
 from deepstate.errors import InputError
+from perf.benchmark.paper.subjects import Subject
 
 FORMAT = 1
 
@@ -48,7 +46,3 @@ class Store:
     def guidance(self, subject: Subject) -> list[Path]:
         folder = self.root / "results" / subject.name
         return [folder / f"retraining-seed-{seed}.csv" for seed in range(self.seeds)]
-
-
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, table.to_csv(index=False, float_format="%.5g", lineterminator="\n"))

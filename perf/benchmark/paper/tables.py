@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from deepstate.benchmark.published import PUBLISHED
-from deepstate.benchmark.results import Results
-from deepstate.benchmark.subjects import RETRAINED, RETRAINING_BUDGET
-from deepstate.benchmark.summary import figure, markdown, matching_budget, with_interval
 from deepstate.selection.options import COVERAGE
+from perf.benchmark.paper.published import PUBLISHED
+from perf.benchmark.paper.results import Results
+from perf.benchmark.paper.subjects import RETRAINED, RETRAINING_BUDGET
+from perf.benchmark.summary import figure, markdown, matching_budget, with_interval
 
 Columns = dict[str, Callable[[Results], str]]
 

@@ -10,18 +10,18 @@ from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from deepstate.benchmark import steps
-from deepstate.benchmark.field import report as field_report
-from deepstate.benchmark.field.arms import Trial
 from deepstate.benchmark.field.rounds import remembering
-from deepstate.benchmark.field.scenarios import TEAMS
-from deepstate.benchmark.report import write_report
-from deepstate.benchmark.store import Store
-from deepstate.benchmark.subjects import find_subjects
 from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.options import TeacherOptions
 from deepstate.errors import InputError
 from deepstate.stages.enabling import encoder_at_hand
+from perf.benchmark.field import report as field_report
+from perf.benchmark.field.arms import Trial
+from perf.benchmark.field.scenarios import TEAMS
+from perf.benchmark.paper import steps
+from perf.benchmark.paper.report import write_report
+from perf.benchmark.paper.store import Store
+from perf.benchmark.paper.subjects import find_subjects
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from deepstate._files import write_text
 from deepstate.benchmark import plots
-from deepstate.benchmark.field.arms import ARMS, ROUNDS
 from deepstate.benchmark.field.comparison import draw_curves
-from deepstate.benchmark.field.scenarios import TEAMS
-from deepstate.benchmark.summary import figure, markdown, with_interval
+from perf.benchmark.field.arms import ARMS, ROUNDS
+from perf.benchmark.field.scenarios import TEAMS
+from perf.benchmark.summary import figure, markdown, with_interval
 
 _POINT = 0.01
 

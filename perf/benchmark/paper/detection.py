@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepstate.benchmark.baselines import Baselines
-from deepstate.benchmark.training import Trained
 from deepstate.models.opening import adopt
 from deepstate.selection.choose import find_strategy
 from deepstate.selection.metrics import bug_detection_rate, inclusiveness
@@ -22,6 +20,8 @@ from deepstate.selection.request import (
     with_variants,
 )
 from deepstate.selection.traces import concat_traces
+from perf.benchmark.paper.baselines import Baselines
+from perf.benchmark.paper.training import Trained
 
 # What joins the original test rows in a candidate set.
 PROTOCOLS = ("augmented", "shifted", "clean")

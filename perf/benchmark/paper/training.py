@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate._files import atomic
-from deepstate.benchmark.corpus import Corpus
-from deepstate.benchmark.subjects import Subject
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.models.keras.training.fit import fit
 from deepstate.models.opening import adopt
 from deepstate.selection.request import Labeled, copies_for, with_variants
+from perf.benchmark.paper.corpus import Corpus
+from perf.benchmark.paper.subjects import Subject
 
 _LEARNING_RATE = 5e-3
 _DROPOUT = 0.2

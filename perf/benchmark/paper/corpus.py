@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from deepstate._files import atomic
 from deepstate.augment.options import PAPER, AugmentOptions, SeriesOptions, TextOptions
 from deepstate.augment.variants import augment_array
-from deepstate.benchmark import shifts, words
-from deepstate.benchmark.subjects import TEXT_STEPS
 from deepstate.datasets.public import load_public
 from deepstate.datasets.rows import Rows
+from perf.benchmark.paper import shifts, words
+from perf.benchmark.paper.subjects import TEXT_STEPS
 
 # Each of the two parts that are kept out of training.
 HELD_SHARE = 0.1

@@ -1,0 +1,1 @@
+"""What `deepstate benchmark` runs. It lies in the checkout, and is no part of the wheel."""

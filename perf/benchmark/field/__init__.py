@@ -1,0 +1,1 @@
+"""Whole rounds on scenarios of real traffic."""

@@ -1,0 +1,1 @@
+"""The DeepState paper's subjects and experiments."""
