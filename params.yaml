@@ -36,6 +36,9 @@ labeling:
 data:
   # What a row is: text, image or series. auto looks at the files.
   kind: auto
+  # Personal data that is replaced as texts come in: email, phone, card, account, and your own as
+  # {name: regular expression}. Empty turns it off.
+  mask: ["email", "phone", "card", "account"]
 
 split:
   # The share on which models are compared.
@@ -66,8 +69,13 @@ train:
   mode: fine_tune
 
 gate:
-  # The level of the gate's intervals.
-  confidence: 0.95
+  # A new model that passes waits for `deepstate promote N`.
+  approval: false
+
+serving:
+  # The share of its answers that the model must have right, such as 0.97. It abstains on the rest.
+  # Empty answers every row.
+  precision: null
 
 notify:
   # Where notices go: $NAME, a variable with a Slack, Discord, Teams or other webhook's address.

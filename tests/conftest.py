@@ -3,7 +3,7 @@ import json
 import os
 import shutil
 import tarfile
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,24 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from deepstate._environment import few_full_collections
 from deepstate.cli.main import main
 from deepstate.flows import advance
 from tests.support.workspaces import FORMAT1, Driver, image_data, run_steps, text_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Save the time that would go into walking the frameworks' objects, and waiting for the disk.
+
+    Only a power cut could tell the difference, and programs that tests start still flush.
+    """
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(few_full_collections())
+    stack.enter_context(pytest.MonkeyPatch.context()).setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(scope="session")

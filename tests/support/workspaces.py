@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -155,4 +156,7 @@ class Driver:
 
     def stale(self):
         """What `dvc status` reports."""
-        return json.loads(program("dvc", "status", "--json", cwd=self.root).stdout)
+        from dvc.repo import Repo
+
+        with chdir(self.root), Repo() as repo:
+            return repo.status()
