@@ -93,7 +93,7 @@ class Workspace:
     ) -> Self:
         """Make a workspace on your data, and check your model against it, as `init` does.
 
-        For English text this downloads a sentence encoder, unless `teacher.encoder` is None. Rows
+        For text this downloads a sentence encoder, unless `teacher.encoder` is None. Rows
         from memory are stored in the folder `input`. To grow such a pool, add to `input/pool`.
 
         Args:
@@ -165,7 +165,7 @@ class Workspace:
     def teacher(self, *, encoder: str | Path | None = None, download: bool = True) -> str | None:
         """Turn the teacher on. Returns the name of its encoder.
 
-        For English text this downloads a sentence encoder, once. `encoder` names another, as a
+        For text this downloads a sentence encoder, once. `encoder` names another, as a
         Hugging Face name or a folder. Without `download`, character n-grams serve.
         """
         from deepstate.api.teaching import turn_on

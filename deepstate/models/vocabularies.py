@@ -13,8 +13,8 @@ _PADDING = re.compile(r"|[<\[_]+(pad|padding|mask)[>\]_]*|PAD", re.IGNORECASE)
 _UNKNOWN = re.compile(r"(?i:[<\[_]+(unk|unknown|oov)[>\]_]*)|UNK|OOV")
 _SPECIAL = re.compile(r"[<\[].+[>\]]|PAD|UNK|OOV")
 _LAYOUTS = (
-    re.compile(r"(?P<word>.*?)(?:[,:] |[\t ,:])(?P<number>\d+)[\t ]*"),
-    re.compile(r" *(?P<number>\d+)(?:[,:] |[\t ,:])(?P<word>.*)"),
+    re.compile(r"(?P<word>.*?)(?:[,:] |[\t ,:;])(?P<number>\d+)[\t ]*"),
+    re.compile(r" *(?P<number>\d+)(?:[,:] |[\t ,:;])(?P<word>.*)"),
 )
 
 
@@ -81,15 +81,20 @@ def plain_words(ids: dict[str, int]) -> list[str]:
 
 def _from_lines(lines: list[str], size: int | None) -> dict[str, int] | list[str]:
     for layout in _LAYOUTS:
-        header, *rest = matches = [layout.fullmatch(line) for line in lines]
-        if all(rest) and (header or len(rest) > 2):
-            found = {_unquoted(x["word"]): int(x["number"]) for x in matches if x}
+        matches = [layout.fullmatch(line) for line in lines if line.strip()]
+        # The first line may be a header.
+        if matches and all(matches[1:]) and (matches[0] or len(matches) > 3):
+            found = {_unquoted(_stripped(x["word"])): int(x["number"]) for x in matches if x}
             numbers = list(found.values())
             falling = numbers == sorted(numbers, reverse=True)
             too_large = size is not None and max(numbers) >= size
             are_counts = len(set(numbers)) < len(numbers) or (falling and too_large)
             return list(found) if are_counts else found
-    return [line.rstrip(" \t") or line[:1] for line in lines]  # A space alone is a token.
+    return list(map(_stripped, lines))
+
+
+def _stripped(word: str) -> str:
+    return word.rstrip(" \t") or word[:1]  # A space alone is a token.
 
 
 def _unquoted(word: str) -> str:

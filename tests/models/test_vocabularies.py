@@ -66,6 +66,7 @@ def recipe_for(path, texts, size=None):
         ("0\t<pad>\n1\t<unk>\n2\tjazz\n3\tplay\n", 4, [0, 3, 1, 2]),
         ("id,word\n1,play\n2,jazz\n3,cool\n", 4, [0, 1, 3, 2]),
         ('play,1\njazz,2\n",",3\n!,4\n', 5, [0, 1, 2, 4]),
+        ("1;play\t\n\n2;jazz\n", 3, [0, 0, 1, 2]),
         ("play 90\njazz 70\n", 3, [0, 0, 1, 2]),
         ("     9 play\n     9 jazz\n", 3, [0, 0, 1, 2]),
         ('{"play": 1, "jazz": 5, "<OOV>": 2}', None, [0, 1, 2, 5]),
