@@ -203,7 +203,7 @@ def review(
 @click.option("--set-aside", is_flag=True, help="Keep the ledger as it is, and work on from here.")
 @folder_option
 def restore(folder: Path | None, set_aside: bool) -> None:
-    """Bring back answers that git or DVC took away, from the ledger's spare copy."""
+    """Bring back answers that git or DVC took away, from the ledger's backup."""
     back = revived(named_folder(folder)).restore_labels(set_aside=set_aside)
     if set_aside:
         click.echo("The ledger stays as it is. Rows that it does not know may be asked for again.")

@@ -41,18 +41,18 @@ _LOCK_SECONDS = 120
 class Ledger:
     """The ledger in `folder`. Its lock lies beside the folder, out of DVC's sight.
 
-    Every write is repeated in `spare`, and none is made while the spare holds work that the
+    Every write is repeated in `backup`, and none is made while the backup holds work that the
     ledger has lost.
     """
 
-    def __init__(self, folder: Path, spare: Path | None = None) -> None:
-        self.folder, self.spare = folder, spare
+    def __init__(self, folder: Path, backup: Path | None = None) -> None:
+        self.folder, self.backup = folder, backup
         self._parsed: dict[Path, tuple[tuple[int, ...], list[Entry | str]]] = {}
         # The chain as it was last seen whole, its newest segment, and the count before that.
         self._chain: list[Entry] = []
         self._newest: tuple[Path, int] | None = None
         self._threads = threading.RLock()
-        self._held = self._swept = self._spare_kept_up = False
+        self._held = self._swept = self._backup_kept_up = False
 
     def entries(self, upto: int | None = None) -> list[Entry]:
         """Every entry, or the first `upto`. Raises if the chain is broken."""
@@ -62,7 +62,7 @@ class Ledger:
         if damage:
             raise DeepStateError(
                 f"The label ledger is damaged: {some(damage, 3, '; ')}. `deepstate labels restore` "
-                "mends it from its spare copy. Without one, keep a copy of the folder and run "
+                "mends it from its backup. Without one, keep a copy of the folder and run "
                 "`dvc checkout --force data/labels` or `dvc pull`."
             )
         return entries[:upto]
@@ -110,11 +110,11 @@ class Ledger:
         return {name: digest for entry in self.read()[0] for name, digest in entry.files.items()}
 
     def lost(self) -> list[Entry]:
-        """The work of people that the spare has and the ledger lacks."""
-        if self.spare is None or self._spare_is_level():
+        """The work of people that the backup has and the ledger lacks."""
+        if self.backup is None or self._backup_is_level():
             return []
-        # The spare first: a writer reaches it last, so what it has then is in the ledger.
-        kept = Ledger(self.spare).read()[0]
+        # The backup first: a writer reaches it last, so what it has then is in the ledger.
+        kept = Ledger(self.backup).read()[0]
         here = {entry.identity for entry in self.read()[0]}
         return [e for e in kept if e.kind not in BOOKKEEPING and e.identity not in here]
 
@@ -123,7 +123,7 @@ class Ledger:
         if not (lost := self.lost()):
             return None
         return (
-            f"The ledger is behind its spare copy: it lacks {copies.describe(lost)}. "
+            f"The ledger is behind its backup: it lacks {copies.describe(lost)}. "
             "`deepstate labels restore` brings that back. If you went back on purpose, everything "
             "can be read, and `deepstate labels restore --set-aside` lets you work on from here."
         )
@@ -245,17 +245,17 @@ class Ledger:
             with atomic(path) as temporary:
                 temporary.write_bytes(before + line)
             entry = decode(line)
-            if self.spare:
-                # An erasure also removes files, and a spare that lags needs more than this entry.
-                whole = kind == "erase" or not self._spare_kept_up
-                self._keep_spare(None if whole else [*entry.files, f"entries/{path.name}"])
+            if self.backup:
+                # An erasure also removes files, and a backup that lags needs more than this entry.
+                whole = kind == "erase" or not self._backup_kept_up
+                self._keep_backup(None if whole else [*entry.files, f"entries/{path.name}"])
             return entry
 
     @contextmanager
     def locked(self, *, mending: bool = False) -> Iterator[None]:
         """Keep other writers out, for a read followed by a write. It can be nested.
 
-        Only whoever is `mending` gets in while the ledger is behind its spare.
+        Only whoever is `mending` gets in while the ledger is behind its backup.
         """
         from filelock import FileLock, Timeout  # Slow to import, and readers do without it.
 
@@ -285,36 +285,36 @@ class Ledger:
 
     def _prepare(self) -> None:
         if not self._swept:
-            for folder in filter(None, (self.folder, self.spare)):
+            for folder in filter(None, (self.folder, self.backup)):
                 for leftover in folder.glob(f"*/.*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             self._swept = True
-        if self.spare is None:
+        if self.backup is None:
             return
-        self._caught_up()  # A damaged ledger must not reach the spare.
-        self._spare_kept_up = self._spare_is_level()
-        if not self._spare_kept_up:
+        self._caught_up()  # A damaged ledger must not reach the backup.
+        self._backup_kept_up = self._backup_is_level()
+        if not self._backup_kept_up:
             if message := self.behind():
                 raise DeepStateError(message)
             if self._chain:
-                self._keep_spare(None)
+                self._keep_backup(None)
 
-    def _keep_spare(self, names: Sequence[str] | None) -> None:
+    def _keep_backup(self, names: Sequence[str] | None) -> None:
         """The ledger has the entry by now, so a failure here must not read as a failed write."""
         try:
-            if self.spare:
-                copies.mirror(self.folder, self.spare, names)
-            self._spare_kept_up = True
+            if self.backup:
+                copies.mirror(self.folder, self.backup, names)
+            self._backup_kept_up = True
         except OSError as error:
-            self._spare_kept_up = False
-            log.warning("The ledger's spare copy lags until the next write: %s", error)
+            self._backup_kept_up = False
+            log.warning("The ledger's backup lags until the next write: %s", error)
 
-    def _spare_is_level(self) -> bool:
-        """Whether the spare ends as the ledger does. Equal ends imply equal chains."""
+    def _backup_is_level(self) -> bool:
+        """Whether the backup ends as the ledger does. Equal ends imply equal chains."""
         with self._threads, suppress(OSError, DeepStateError):
             following = self._segment(len(self._caught_up()) + 1)
-            if self.spare and self._newest:
-                newest, kept = self._newest[0], self.spare / "entries"
+            if self.backup and self._newest:
+                newest, kept = self._newest[0], self.backup / "entries"
                 same = (kept / newest.name).read_bytes() == newest.read_bytes()
                 return same and not (kept / following.name).exists()
         return False

@@ -1,5 +1,6 @@
 """How good a model is on traffic, in the sentences that every command and page shares."""
 
+from deepstate._text import percent
 from deepstate.curation.measure import WIDTH, Interval
 from deepstate.curation.options import MetricOptions
 from deepstate.workspace import history
@@ -8,10 +9,6 @@ from deepstate.workspace.traffic.figures import Field, field_of
 
 # With fewer random labels than this, the estimate swings widely, so the interval comes first.
 _FEW = 30
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}%"
 
 
 def ranged(interval: Interval) -> str:

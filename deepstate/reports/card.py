@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from deepstate._files import read_json, write_text
+from deepstate._text import percent
 from deepstate.curation.measure import Interval, wilson
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
-from deepstate.reports.answers import how_good, percent, ranged
+from deepstate.reports.answers import how_good, ranged
 from deepstate.reports.findings import Findings
 from deepstate.reports.lineage import counted
 from deepstate.reports.summary import escape, markdown_table
@@ -82,9 +83,11 @@ def _data(workspace: WorkspaceFolder, lineage: Mapping[str, Any]) -> Iterator[st
         f"It trained on {counted(sets['labeled'], 'row')} that came labeled, and on "
         f"{counted(sets['pool'], 'pool row')} answered by "
         f"{counted(len(lineage['labelers']), 'labeler')}."
-        + f" A teacher's guess stood in for the label of {counted(guessed, 'row')}." * bool(guessed)
-        + " No row has two answers, so the labelers' agreement is not known." * (agreement is None)
     )
+    if guessed:
+        yield f"A teacher's guess stood in for the label of {counted(guessed, 'row')}."
+    if agreement is None:
+        yield "No row has two answers, so the labelers' agreement is not known."
     counts = _labels_by_class(workspace, lineage["rows"]).most_common()
     yield markdown_table([["Class", "Training labels"], *([c, f"{n:,}"] for c, n in counts)])
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from deepstate._text import percent
 from deepstate.curation.measure import Interval
 from deepstate.datasets.rows import Rows
 from deepstate.labeling.pictures import Painter
-from deepstate.reports.answers import percent, ranged
+from deepstate.reports.answers import ranged
 from deepstate.reports.lineage import counted
 
 

@@ -24,7 +24,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def model_text(lineage: Mapping[str, Any]) -> str:
-    title = f"Model {lineage['model']}" + " (current)" * lineage["current"]
+    title = f"Model {lineage['model']}" + (" (current)" if lineage["current"] else "")
     hint = "--json lists every row with its label and labelers, and every setting."
     return f"{_block(title, _model_facts(lineage))}\n{hint}"
 
@@ -98,7 +98,8 @@ def _row_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
         how = "" if pick["sampled"] else f", rank {pick['rank']} by {pick['strategy']}"
         through = f", through {pick['variant']}" if pick["variant"] else ""
         guess = f"Model {pick['model']} predicted {pick['guess']}."
-        guess += " It is held out, to judge models by." * pick["held"]
+        if pick["held"]:
+            guess += " It is held out, to judge models by."
         yield "Picked", f"round {pick['round']}{how}{through}: {pick['reason']}. {guess}"
     yield from (fact for _, fact in sorted(_events(row), key=lambda event: event[0]))
     yield "Label", row["label"] if row["label"] is not None else f"none ({row['state']})"
@@ -121,10 +122,13 @@ def _events(row: Mapping[str, Any]) -> Iterator[tuple[str, Fact]]:
         return item["time"], (name, f"{item['time'][:19]}, {text}{why}")
 
     for batch in row.get("batches", ()):
-        yield event(batch, "Asked", f"in {batch['name']}" + ", withdrawn" * batch["withdrawn"])
+        withdrawn = ", withdrawn" if batch["withdrawn"] else ""
+        yield event(batch, "Asked", f"in {batch['name']}{withdrawn}")
     for answer in row.get("answers", ()):
         said = answer["label"] if answer["verdict"] == "label" else f"({answer['verdict']})"
-        marks = ", as a review" * answer["review"] + ", no longer counts" * (not answer["stands"])
+        marks = ", as a review" if answer["review"] else ""
+        if not answer["stands"]:
+            marks += ", no longer counts"
         place = answer["source"] or answer["channel"]
         yield event(answer, "Answer", f"{answer['labeler']}: {said}, in {place}{marks}")
     for change in row["changes"]:

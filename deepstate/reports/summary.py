@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from deepstate.reports.answers import how_good, percent
+from deepstate._text import percent
+from deepstate.reports.answers import how_good
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import (

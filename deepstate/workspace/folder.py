@@ -61,7 +61,7 @@ class WorkspaceFolder:
         return read_settings(self.root / layout.PARAMS)
 
     @cached_property
-    def spares(self) -> Path:
+    def backups(self) -> Path:
         """Where copies of the ledger lie: inside git's own folder, which nothing cleans."""
         command = ["git", "-C", str(self.root), "rev-parse", "--absolute-git-dir", "--show-prefix"]
         with suppress(OSError, subprocess.CalledProcessError):
@@ -70,10 +70,14 @@ class WorkspaceFolder:
             return Path(home, "deepstate", prefix, ".ledgers")
         return self.local / "ledgers"
 
+    @property
+    def ledger_backup(self) -> Path:
+        return self.backups / "spare"
+
     @cached_property
     def unchecked_ledger(self) -> Ledger:
         """The ledger as it lies there, for whoever looks for damage or mends it."""
-        return Ledger(self.root / layout.LEDGER, self.spares / "spare")
+        return Ledger(self.root / layout.LEDGER, self.ledger_backup)
 
     @property
     def in_conflict(self) -> bool:

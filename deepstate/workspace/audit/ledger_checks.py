@@ -1,4 +1,4 @@
-"""Whether the ledger is whole, and is the one that the rounds, DVC, git and its spare know."""
+"""Whether the ledger is whole, and is the one that the rounds, DVC, git and its backup know."""
 
 import json
 from contextlib import suppress
@@ -39,7 +39,7 @@ def check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> lis
     for path, (count, digest) in pins.items():
         if hashes.get(count) != digest:
             fault = "lacks entries" if count > len(entries) else "has other entries than those"
-            findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} vouches for")
+            findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} has recorded")
     known = resolve(entries)
     for number in {ask.round for name, ask in known.batches.items() if name not in known.withdrawn}:
         if not (opening := Round(findings.root, number).opening).exists():

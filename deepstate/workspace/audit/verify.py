@@ -17,7 +17,7 @@ from deepstate.workspace.audit.ledger_checks import check_ledger, check_versione
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Pipeline, Round
 from deepstate.workspace.records import Marker, RoundRecord, Switch
-from deepstate.workspace.versioning import spare_locks
+from deepstate.workspace.versioning import lock_backups
 from deepstate.workspace.versioning.journal import Journal
 from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
 
@@ -43,9 +43,10 @@ def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
         rounds = closed
 
     for where in () if busy else (workspace.base, *rounds):
-        if spare_locks.is_lost(where):
-            spared = spare_locks.spare_of(where).is_file()
-            findings.add(where.dvc_lock, "is missing" + " (`deepstate run` restores it)" * spared)
+        if lock_backups.is_lost(where):
+            restorable = lock_backups.backup_of(where).is_file()
+            mend = " (`deepstate run` restores it)" if restorable else ""
+            findings.add(where.dvc_lock, f"is missing{mend}")
     erased = _erasures(findings, workspace.unchecked_ledger)
     pinned = [event for round_ in closed for event in _check_record(findings, round_, erased)]
     _check_rollbacks(findings, pinned)

@@ -30,7 +30,7 @@ TELLING_TRACES = ("tokens.npy", "states.npy")
 
 def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
     """Each stored file that holds some of the rows' content, in set-aside ledgers too."""
-    for shard in stored_shards(*own_folders(workspace.root), workspace.spares):
+    for shard in stored_shards(*own_folders(workspace.root), workspace.backups):
         table = pd.read_parquet(shard)
         found = targets.among(table, set_of(workspace.root, shard))
         yield from _texts(shard, table, found)

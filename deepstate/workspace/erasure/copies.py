@@ -58,7 +58,7 @@ def raw_copies(workspace: WorkspaceFolder, targets: Targets) -> list[Path]:
         if (path := ledger.source_path(entry))
         and near.intersection(answer["id"] for answer in entry.body.get("answers", ()))
     }
-    kept = [*ledger.folder.glob("sources/*"), *workspace.spares.glob("**/sources/*")]
+    kept = [*ledger.folder.glob("sources/*"), *workspace.backups.glob("**/sources/*")]
     return [path for path in kept if path.name in answering or may_name(path, path.suffix, ids)]
 
 

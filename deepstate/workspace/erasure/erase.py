@@ -131,7 +131,7 @@ class _Plan:
         # The chain itself covers the ledger's entries.
         staged = {p: to for p, to in journal.staged.items() if p.parent.name != "entries"}
         after: dict[Path, str | None] = {path: file_hash(to) for path, to in staged.items()}
-        own = [path for path in after if not path.is_relative_to(workspace.spares)]
+        own = [path for path in after if not path.is_relative_to(workspace.backups)]
         rewritten = {workspace.relative(path): [file_hash(path), after[path]] for path in own}
         files = {
             path.relative_to(ledger.folder).as_posix(): digest

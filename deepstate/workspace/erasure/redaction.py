@@ -39,7 +39,7 @@ class Redaction:
 
     def files(self) -> Iterator[Path]:
         """The tables, JSON files and ledger segments that have something to replace."""
-        for home in (*own_folders(self._workspace.root), self._workspace.spares):
+        for home in (*own_folders(self._workspace.root), self._workspace.backups):
             for path in sorted(home.rglob("*")):
                 kept = path.parent.name in _PASSED_OVER
                 if path.is_file() and not kept and self.changes(path, path.suffix):

@@ -40,8 +40,8 @@ def version_labels(workspace: WorkspaceFolder) -> None:
 
 
 def keep_settings(workspace: WorkspaceFolder) -> None:
-    """So that `revive` can make a workspace around the spare."""
-    copies.mirror(workspace.root, workspace.spares.parent, [layout.PARAMS])
+    """So that `revive` can make a workspace around the backup."""
+    copies.mirror(workspace.root, workspace.backups.parent, [layout.PARAMS])
 
 
 def revive(folder: Path) -> None:
@@ -49,7 +49,7 @@ def revive(folder: Path) -> None:
     root = folder.resolve()
     # In a larger repository, the folder itself is gone.
     left = next(path for path in (root, *root.parents) if path.is_dir())
-    kept = WorkspaceFolder(left).spares.parent / root.relative_to(left)
+    kept = WorkspaceFolder(left).backups.parent / root.relative_to(left)
     if not (root / layout.MARKER).exists() and (kept / layout.PARAMS).is_file():
         if not (root / layout.PARAMS).exists():
             copies.mirror(kept, root, [layout.PARAMS])
@@ -58,11 +58,11 @@ def revive(folder: Path) -> None:
 
 
 def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
-    """Stop holding the ledger to its spare. Returns where the spare went, if it had more."""
+    """Stop holding the ledger to its backup. Returns where the backup went, if it had more."""
     ledger = workspace.unchecked_ledger
-    if ledger.spare is None or not (lost := ledger.lost()):
+    if ledger.backup is None or not (lost := ledger.lost()):
         return None
-    place = ledger.spare.rename(_free_place(workspace, "set-aside"))
+    place = ledger.backup.rename(_free_place(workspace, "set-aside"))
     log.warning(
         "A ledger with %s that this one lacks is kept in %s. `deepstate labels join` with that "
         "path takes it in.",
@@ -73,7 +73,7 @@ def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
 
 
 def restore(workspace: WorkspaceFolder) -> list[Entry]:
-    """Bring back from the spare what the ledger has lost. Returns people's entries among that."""
+    """Bring back from the backup what the ledger has lost. Returns people's entries among that."""
     if workspace.in_conflict:
         return join(workspace, None)
     back = _replace(workspace, [])
@@ -147,19 +147,19 @@ def _withdraw_batches_of_lost_rounds(workspace: WorkspaceFolder) -> None:
 
 
 def _replace(workspace: WorkspaceFolder, others: Sequence[Ledger]) -> list[Entry]:
-    """Put in the ledger's place the join of it, its spare and these."""
+    """Put in the ledger's place the join of it, its backup and these."""
     ledger, conflict = workspace.unchecked_ledger, workspace.in_conflict
-    spare, scratch = Ledger(workspace.spares / "spare"), workspace.local / "joining"
+    backup, scratch = Ledger(workspace.ledger_backup), workspace.local / "joining"
     with workspace.locked(), ledger.locked(mending=True):
         before, damage = ledger.read()
-        ledgers, head = [*others, ledger, spare], _head(workspace)
+        ledgers, head = [*others, ledger, backup], _head(workspace)
         if not damage and not any(one.read()[0] for one in ledgers) and not head[0]:
             return []
         trunk = _trunk(workspace, ledgers, head)
         shutil.rmtree(scratch, ignore_errors=True)
         joined = joining.join(trunk, [o for o in ledgers if o is not trunk], scratch / "labels")
-        # The spare first: whatever happens next, `labels restore` then finishes the work.
-        copies.mirror(joined.folder, spare.folder)
+        # The backup first: whatever happens next, `labels restore` then finishes the work.
+        copies.mirror(joined.folder, backup.folder)
         changed = joined.entries() != before or bool(damage or ledger.verify())
         if changed:
             shutil.move(
@@ -249,4 +249,4 @@ def _git(workspace: WorkspaceFolder, *arguments: str) -> str:
 
 
 def _free_place(workspace: WorkspaceFolder, kind: str) -> Path:
-    return workspace.spares / f"{kind}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+    return workspace.backups / f"{kind}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"

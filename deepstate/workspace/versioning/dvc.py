@@ -20,7 +20,7 @@ from deepstate.workspace.batches import batch_is_fixed
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.layout import Pipeline
 from deepstate.workspace.records import LedgerHead
-from deepstate.workspace.versioning import git, lockfiles, own_files, pipelines, spare_locks
+from deepstate.workspace.versioning import git, lock_backups, lockfiles, own_files, pipelines
 from deepstate.workspace.versioning.cache import Cache
 from deepstate.workspace.versioning.journal import Journal
 
@@ -87,7 +87,7 @@ class Versions:
         text = lockfiles.dump_lock(stages)
         self._last_lock = text, json.dumps(stages)
         write_text(where.dvc_lock, text)
-        write_text(spare_locks.spare_of(where), text)
+        write_text(lock_backups.backup_of(where), text)
 
     def add_ledger(self) -> None:
         """`dvc add` the ledger, if it has grown."""
@@ -124,7 +124,7 @@ class Versions:
             self.add_ledger()
         journal.clear()
         for where in (self._workspace.base, *self._workspace.rounds()):
-            spare_locks.mend(where)
+            lock_backups.mend(where)
 
     def _store(self, stage: Any) -> None:
         with self._repo.scm_context(quiet=True):

@@ -54,8 +54,8 @@ class Journal:
                     sync((root / target).parent)
             for name in plan["delete"]:
                 (root / name).unlink(missing_ok=True)
-            if ledger.spare:
-                copies.mirror(ledger.folder, ledger.spare)
+            if ledger.backup:
+                copies.mirror(ledger.folder, ledger.backup)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -7,7 +7,7 @@ from deepstate._files import PARTIAL_SUFFIX, write_text
 from deepstate.workspace import layout
 
 _FOLDERS = ("data/base", layout.ROUNDS)
-# Hashes vouch for these, so git must give them back byte for byte.
+# These are hashed, so git must give them back byte for byte.
 HASHED = (
     "dvc.lock",
     "dvc.yaml",

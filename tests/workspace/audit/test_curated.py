@@ -1,9 +1,14 @@
 """Lineage, verify and replay after each kind of change to the labeled data."""
 
+import re
+
 import pandas as pd
 import pytest
 
 from deepstate import Workspace
+from deepstate.reports.card import write_card
+from deepstate.reports.graph import graph_lines
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from tests.support.workspaces import texts, write_csv
 
@@ -39,6 +44,29 @@ def test_a_row_shows_its_whole_history(curated):
     assert text.index("by first, from more.csv") < text.index("travel to trips")
     assert set(curated.json("lineage")["labels"]) == {"music", "travel", "weather"}
     curated("verify")
+
+
+def test_a_model_is_credited_only_with_what_it_trained_on_at_the_time(released):
+    user = released("taught-open")
+    manifest = pd.read_parquet(Round(user.root, 1).manifest)
+    answered = manifest[(manifest["role"] == "pool") & manifest["id"].isin(user.truth)]
+    row = answered["id"][answered["label"] == "travel"].iloc[0]
+    Workspace(user.root).label({row: "weather"}, review=True, labeler="latecomer")
+    assert "trained on as travel by models 1, 3" in user("lineage", row).out
+
+    workspace = WorkspaceFolder(user.root)
+    line = graph_lines(workspace, workspace.resolution())[1]
+    rows = manifest.drop_duplicates("origin")
+    labels, guesses = rows["label"].notna().sum(), rows["label"].isna().sum()
+    assert line.labels == (f"{labels} labels, {guesses} guesses", "labeled by simulated")
+
+
+def test_the_model_card_has_todays_classes(curated, tmp_path):
+    write_card(WorkspaceFolder(curated.root), 1, tmp_path, "No slices.")
+    table = (tmp_path / "MODEL_CARD.md").read_text().partition("Training labels")[2]
+    counts = dict(re.findall(r"\| (\w+) \| (\d+) \|", table))
+    assert set(counts) == {"music", "trips", "rest"}
+    assert sum(map(int, counts.values())) == len(curated.json("lineage", "--model", 1)["rows"])
 
 
 def test_a_guess_is_shown_as_a_guess(released):

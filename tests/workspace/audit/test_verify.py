@@ -115,7 +115,7 @@ def test_the_ledger(finished):
     first, last = sorted((finished.root / "data/labels/entries").iterdir())
     whole = last.read_bytes()
     last.write_bytes(whole.splitlines(keepends=True)[0])
-    assert f"data/labels lacks entries that {TWO}/cutoff.json vouches for" in damage(finished)
+    assert f"data/labels lacks entries that {TWO}/cutoff.json has recorded" in damage(finished)
     last.write_bytes(whole)
     pointer = finished.root / "data/labels.dvc"
     kept = pointer.read_text()

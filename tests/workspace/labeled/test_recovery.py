@@ -11,7 +11,7 @@ from deepstate.labeling import copies
 from deepstate.labeling.entries import Answer
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled import recovery
-from deepstate.workspace.versioning import spare_locks
+from deepstate.workspace.versioning import lock_backups
 from tests.support.workspaces import Driver, program, write_csv
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def git(user, *arguments, check=True):
 
 
 def dvc(user, *arguments):
-    """In this process, which spares each call a second."""
+    """In this process, which saves each call a second."""
     from dvc.cli import main
 
     with pytest.MonkeyPatch.context() as patch:
@@ -110,11 +110,11 @@ def test_the_batch_of_a_round_that_git_took_is_withdrawn_and_keeps_its_answers(u
 def test_an_older_commits_lock_is_not_taken_for_one_that_was_cut_short(user):
     round_ = WorkspaceFolder(user.root).rounds()[-1]
     whole = round_.dvc_lock.read_bytes()
-    spare_locks.spare_of(round_).write_bytes(whole + b"  labels:\n    cmd: of a later commit\n")
-    spare_locks.mend(round_)
+    lock_backups.backup_of(round_).write_bytes(whole + b"  labels:\n    cmd: of a later commit\n")
+    lock_backups.mend(round_)
     assert round_.dvc_lock.read_bytes() == whole
     round_.dvc_lock.write_bytes(whole[: whole.index(b"\n  select:\n") + 1])
-    spare_locks.mend(round_)
+    lock_backups.mend(round_)
     assert round_.dvc_lock.read_bytes() == whole
 
 
@@ -125,7 +125,7 @@ def test_working_on_from_an_old_commit_keeps_the_later_answers_within_reach(user
     dvc(user, "checkout", "--force", "data/labels.dvc")
     assert "labels join" in user("labels", "restore", "--set-aside").err
     assert not say(user, "bo", {second: "travel"}).err and first not in known(user).labels
-    (place,) = WorkspaceFolder(user.root).spares.glob("set-aside-*")
+    (place,) = WorkspaceFolder(user.root).backups.glob("set-aside-*")
     user("labels", "join", place)
     assert {first: "music", second: "travel"}.items() <= known(user).labels.items()
 
@@ -138,10 +138,10 @@ def test_a_torn_ledger_is_mended_and_kept(user):
     assert "labels restore" in user("status", status=2).err
     user("labels", "restore")
     assert known(user).labels == before
-    assert len(list(WorkspaceFolder(user.root).spares.glob("damaged-*"))) == 1
+    assert len(list(WorkspaceFolder(user.root).backups.glob("damaged-*"))) == 1
 
 
-def test_without_a_spare_nothing_is_replaced(user):
+def test_without_a_backup_nothing_is_replaced(user):
     shutil.rmtree(user.root / "data/labels")
     head = user.read("ledger.json")
     assert "dvc pull" in user("labels", "restore", status=2).err
