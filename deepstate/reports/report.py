@@ -9,10 +9,11 @@ from markupsafe import Markup, escape
 
 import deepstate
 from deepstate._files import read_json, write_text
+from deepstate._text import percent
 from deepstate.errors import InputError
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.reports import charts
-from deepstate.reports.answers import how_good, percent, ranged
+from deepstate.reports.answers import how_good, ranged
 from deepstate.reports.confusion import confusion_of
 from deepstate.reports.findings import Findings
 from deepstate.reports.graph import graph_lines

@@ -66,11 +66,12 @@ def status_of(workspace: WorkspaceFolder) -> Status:
             message = f"Round {round_.number} has {progress.describe()}. Run `deepstate run`."
         else:
             state = "waiting_for_labels"
-            begun = "Import what is filled in so far" * bool(edited_files(name, workspace.handoff))
+            begun = edited_files(name, workspace.handoff)
+            take = "Import what is filled in so far" if begun else "Import it"
             message = (
                 f"Round {round_.number} waits for labels: {progress.describe()}.\n"
                 f"The file to fill in is {handoff}\n"
-                f"{begun or 'Import it'} with `deepstate labels import FILE`, or label in the "
+                f"{take} with `deepstate labels import FILE`, or label in the "
                 "browser with `deepstate labels serve`."
             )
     elif round_ and round_.strategy.is_file() and not Strategy.read(round_.strategy).rows:
