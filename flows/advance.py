@@ -12,9 +12,10 @@ from pathlib import Path
 
 from deepstate._environment import few_full_collections
 from deepstate.errors import DeepStateError
-from deepstate.flows.notify import deliver
+from deepstate.flows.notify import deliver, tell_of_failure
 from deepstate.labeling.channels import collect, handoff_path
 from deepstate.reports.tracking import log_rounds
+from deepstate.serving.copies import keep_ready
 from deepstate.workspace import layout, notices, plan, secrets
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
@@ -41,8 +42,7 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
         except BusyError:
             raise
         except Exception as error:
-            notices.post(workspace, "run_failed", str(error))
-            deliver(workspace)
+            tell_of_failure(workspace, str(error))
             raise
         notices.withdraw(workspace, "run_failed")
         _announce_batch(workspace)
@@ -96,6 +96,7 @@ def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
         from deepstate.flows.round import round_flow
 
         round_flow(str(workspace.root), proceed)
+    keep_ready(workspace)
 
 
 def import_libraries() -> None:

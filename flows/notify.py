@@ -18,11 +18,22 @@ Send = Callable[[str, str, str], None]
 _LONGEST_CHAT_MESSAGE = 1_800
 
 
-def deliver(workspace: WorkspaceFolder) -> None:
+def tell_of_failure(workspace: WorkspaceFolder, message: str) -> None:
+    """Also when the failure is a full disk, where the outbox cannot take the notice."""
+    try:
+        notices.post(workspace, "run_failed", message)
+    except OSError:
+        deliver(workspace, {"run_failed": message})
+    else:
+        deliver(workspace)
+
+
+def deliver(workspace: WorkspaceFolder, unstored: dict[str, str] | None = None) -> None:
     """A notice that cannot be sent gives a warning, and waits for the next run."""
     for channel in notices.CHANNELS:
         target = getattr(workspace.settings.notify, channel)
-        if not target or not (waiting := notices.waiting(workspace, channel)):
+        waiting = notices.waiting(workspace, channel) | (unstored or {})
+        if not target or not waiting:
             continue
         try:
             send = _webhook(target) if channel == "webhook" else _block(workspace, target)

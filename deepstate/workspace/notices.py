@@ -1,5 +1,6 @@
 """Notices that wait to be sent. Any layer can post one, and the end of a run delivers them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -38,9 +39,10 @@ def waiting(workspace: WorkspaceFolder, channel: Channel) -> dict[str, str]:
 
 
 def mark_sent(workspace: WorkspaceFolder, channel: Channel, event: str, message: str) -> None:
-    # Only a hash is kept, since a message can quote a row.
-    write_text(_sent(workspace, channel) / event, stamps.json_hash(message))
     (_outbox(workspace, channel) / event).unlink(missing_ok=True)
+    # Only a hash is kept, since a message can quote a row. A full disk costs a repeated notice.
+    with suppress(OSError):
+        write_text(_sent(workspace, channel) / event, stamps.json_hash(message))
 
 
 def _outbox(workspace: WorkspaceFolder, channel: Channel) -> Path:

@@ -1,5 +1,6 @@
 """Notices, and the secret addresses that they go to."""
 
+import errno
 import json
 import os
 import socket
@@ -9,7 +10,7 @@ import sys
 import pytest
 import requests
 
-from deepstate.flows.notify import deliver
+from deepstate.flows.notify import deliver, tell_of_failure
 from deepstate.workspace import notices
 from deepstate.workspace.folder import WorkspaceFolder
 from tests.support.workspaces import program
@@ -46,6 +47,17 @@ def test_a_lost_notice_is_sent_again_and_then_no_more(team, webhook, monkeypatch
     assert received == [{"event": "batch_ready", "subject": subject, "text": text}] * 2
     assert "HTTP 500" in caplog.text
     assert "secret" not in caplog.text
+
+
+def test_a_failure_is_told_though_nothing_can_be_written(team, webhook, monkeypatch, caplog):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    workspace = team(webhook=webhook[0])
+    monkeypatch.setattr(notices, "write_text", fail)
+    tell_of_failure(workspace, "The disk is full")
+    assert [notice["event"] for notice in webhook[1]] == ["run_failed"]
+    assert "could not be told" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,9 @@ def test_a_new_budget_reruns_only_the_selection(waiting):
     content, old_ids = old.read_bytes(), waiting.ids()
     waiting.set("select.budget", 10)
     result = waiting("run")
-    assert stages_run(result) == ["round 1: picking the batch", "round 1: handing off the batch"]
+    # How many rows the teacher looks at follows the budget.
+    doing = ["describing the rows for the teacher", "picking the batch", "handing off the batch"]
+    assert stages_run(result) == [f"round 1: {own}" for own in doing]
     assert len(waiting.ids()) == 10
     assert old.read_bytes() == content
     assert waiting.stale() == {}
