@@ -47,7 +47,7 @@ def next_step(workspace: Workspace) -> Iterator[str]:
     if (name := known.newest_batch) is None:
         return
     yield f"Round {known.batches[name].round}: {known.progress(name).describe()}."
-    if known.ties:
+    if any(known.outcome(row).label is None for row in known.ties):
         yield "Ties stay out of training. Review them with `deepstate labels serve`."
     if any(round_.cutoff.exists() for round_ in folder.rounds()[-1:]):
         yield "This round has taken its labels. Later answers join the next one."

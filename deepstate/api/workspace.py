@@ -18,6 +18,7 @@ from deepstate.api.guard import guarded
 from deepstate.api.settings import merge
 from deepstate.errors import InputError
 from deepstate.flows.notify import deliver
+from deepstate.labeling import people
 from deepstate.labeling.copies import describe
 from deepstate.serving.copies import promise_of
 from deepstate.workspace import history
@@ -281,15 +282,42 @@ class Workspace:
             "agreement": known.agreement._asdict() if known.agreement else None,
         }
 
-    def serve(self, port: int = 0) -> "Page":
-        """Serve the labeling page in the background, as `labels serve`. Port 0 is a free one.
+    def serve(self, port: int = 0, *, host: str = "127.0.0.1") -> "Page":
+        """Serve the labeling page in the background, as `labels serve`.
 
+        Port 0 is that of the personal links, or else a free one. Off loopback, only they work.
         The page has an `address`, `wait()` and `stop()`, and also stops at the end of a `with`.
         """
         from deepstate.api.page import Page
 
         with self._opened() as workspace:
-            return Page(workspace, port)
+            return Page(workspace, port, host)
+
+    def invite(self, name: str, *, reviewer: bool = False, url: str | None = None) -> str:
+        """A personal link to the labeling page, in place of any that this person had.
+
+        Only a `reviewer` sees and corrects other people's answers. `url` is where people reach
+        the page, by default where it was last served.
+        """
+        from deepstate.api.page import invite
+
+        with self._amended() as workspace:
+            return invite(workspace, str(name), reviewer=reviewer, url=url)
+
+    def revoke(self, name: str) -> None:
+        """End this person's link at once. Their answers stay."""
+        with self._amended() as workspace:
+            people.revoke(workspace.ledger, str(name))
+
+    def distrust(self, name: str, reason: str) -> int:
+        """Set aside this person's answers, also future ones. Returns on how many rows."""
+        with self._amended() as workspace:
+            return people.distrust(workspace.ledger, str(name), reason)
+
+    def trust(self, name: str, reason: str = "") -> int:
+        """Let this person's answers count again. Returns on how many rows."""
+        with self._amended() as workspace:
+            return people.trust(workspace.ledger, str(name), reason)
 
     def pull_labels(self) -> int:
         """Pull from Label Studio, for every round so far. Returns how many answers were new."""

@@ -138,15 +138,69 @@ command.add_command(audit)
 
 
 @command.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="By default that of the personal links, or else a free one.",
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    help="The address to listen on, behind a TLS proxy. Off loopback, only personal links work.",
+)
 @workspace_option
-def serve(workspace: Workspace, port: int) -> None:
-    """Serve the labeling page on this machine, until Ctrl-C."""
-
-    with workspace.serve(port) as page:
+def serve(workspace: Workspace, port: int, host: str) -> None:
+    """Serve the labeling page, until Ctrl-C."""
+    with workspace.serve(port, host=host) as page:
         click.echo(page.address)
         log.info("Open this address in a browser. Each answer is saved at once; Ctrl-C ends.")
         page.wait()
+    echo_lines(terminal.next_step(workspace))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--reviewer", is_flag=True, help="Let them see and correct everybody's answers.")
+@click.option("--url", help="Where people reach the page. By default, where it was last served.")
+@workspace_option
+def invite(workspace: Workspace, name: str, reviewer: bool, url: str | None) -> None:
+    """Print a personal link to the labeling page. It replaces any that NAME had."""
+    click.echo(workspace.invite(name, reviewer=reviewer, url=url))
+    log.info("Send this link to %s alone. It cannot be shown again.", name)
+
+
+@command.command()
+@click.argument("name")
+@workspace_option
+def revoke(workspace: Workspace, name: str) -> None:
+    """End a personal link at once. The answers that came through it stay."""
+    workspace.revoke(name)
+    click.echo(f"The link of {name} no longer works.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--reason", required=True, help="Why, for the record.")
+@workspace_option
+def distrust(workspace: Workspace, name: str, reason: str) -> None:
+    """Set aside one person's answers, also future ones, until `labels trust`."""
+    count = workspace.distrust(name, reason)
+    click.echo(
+        f"Rows on which the answers of {name} are set aside: {count:,}. The next training does "
+        "without them, and others can label these rows."
+    )
+    echo_lines(terminal.next_step(workspace))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--reason", default="", help="Why, for the record.")
+@workspace_option
+def trust(workspace: Workspace, name: str, reason: str) -> None:
+    """Let the answers count again that `labels distrust` set aside."""
+    count = workspace.trust(name, reason)
+    click.echo(f"Rows on which the answers of {name} count again: {count:,}.")
     echo_lines(terminal.next_step(workspace))
 
 

@@ -15,10 +15,10 @@ from deepstate.labeling.voting import (
     Vote,
     decide,
     decide_keeping_label,
+    deciding_review,
     measure_agreement,
     standing_after,
 )
-from deepstate.labeling.voting import deciding_review as deciding_review
 
 
 class Ask(NamedTuple):

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
+from deepstate import Workspace
 from deepstate.labeling.page.server import serving
 from deepstate.labeling.people import invite, revoke
 from tests.support.studio import free_port
@@ -133,3 +134,26 @@ def test_a_team_labels_behind_nginx(office, serve, browser, expect, tmp_path):
         page.keyboard.press("2")
         expect(page.get_by_role("alert")).to_contain_text("This link does not work")
     assert office.known.votes == [("r0", "Ana", "GetWeather")]
+
+
+@pytest.mark.slow
+def test_the_commands_for_a_team(released):
+    user = released("text-open")
+    workspace = Workspace(user.root)
+    with workspace.serve(free_port()):
+        pass
+    base, _, token = workspace.invite("Ana").partition("?token=")
+    link = user("labels", "invite", "bo", "--url", "https://labels.example.org")
+    assert "https://labels.example.org/?token=" in link.stdout
+    # The page comes back where the links lead.
+    with workspace.serve():
+        view = post(base, token, "view").json()
+        row, label = view["row"]["id"], view["classes"][0]
+        post(base, token, "answer", id=row, label=label).raise_for_status()
+        user("labels", "revoke", "ana")
+        assert post(base, token, "view").status_code == 403
+    user("labels", "distrust", "ana", "--reason", "guesses")
+    assert row not in set(workspace.labels()["id"])
+    user("labels", "trust", "ana")
+    assert {"id": row, "label": label} in workspace.labels().to_dict("records")
+    user("verify")
