@@ -155,6 +155,15 @@ def test_a_round_through_the_page(cli, tmp_path, browser):
     project.run("done")
     assert project.learnt(1) == labels
 
+    project("labels", "distrust", "ana", "--reason", "made a wrong correction")
+    project.run("waiting_for_labels")
+    second = project.true_labels([row["id"] for row in read_csv(project.handoff)])
+    filled = [{"id": row, "label": label} for row, label in second.items()]
+    project("labels", "import", write_csv(tmp_path / "back.csv", filled), "--labeler", "bo")
+    project.run("done")
+    assert (project.learnt(1), project.learnt(2)) == (labels, second)
+    project("verify")
+
 
 @pytest.mark.xdist_group("label-studio")
 def test_a_round_through_label_studio(cli, tmp_path, label_studio, monkeypatch):

@@ -144,7 +144,7 @@ def test_the_commands_for_a_team(released):
         pass
     base, _, token = workspace.invite("Ana").partition("?token=")
     link = user("labels", "invite", "bo", "--url", "https://labels.example.org")
-    assert "https://labels.example.org/?token=" in link.stdout
+    assert "https://labels.example.org/?token=" in link.out
     # The page comes back where the links lead.
     with workspace.serve():
         view = post(base, token, "view").json()
