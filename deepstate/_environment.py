@@ -22,6 +22,8 @@ _DEFAULTS = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     # TensorFlow's start-up chatter is of no use to our users.
     "TF_CPP_MIN_LOG_LEVEL": "3",
+    # PyTorch's exporter warns of its own workings.
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
 }
 # No variable silences these, since they are written before TensorFlow has set its logging up.
 _CHATTER = re.compile(rb"(?m)^(WARNING: All log messages before absl|I0000 ).*\n")

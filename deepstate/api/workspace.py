@@ -148,7 +148,7 @@ class Workspace:
         """Where the workspace stands. The attributes are the keys of `status --json`."""
         with self._opened() as workspace:
             status, promise = status_of(workspace), promise_of(workspace)
-        return replace(status, serving=promise and asdict(promise))
+        return replace(status, serving=asdict(promise) if promise else None)
 
     def schedule(
         self,

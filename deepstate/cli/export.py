@@ -1,6 +1,5 @@
 """`deepstate export`."""
 
-import os
 from pathlib import Path
 
 import click
@@ -21,5 +20,4 @@ from deepstate.cli.common import model_option, workspace_option
 @workspace_option
 def command(workspace: Workspace, out: Path | None, format: str | None, model: int | None) -> None:
     """Write the current model to DIR (default: export/model-N), to be served without DeepState."""
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Its exporter warns of its own workings.
     click.echo(workspace.export(out, model=model, format=format))

@@ -182,4 +182,4 @@ def _check(model: Model, folder: Path, rows: Rows) -> None:
             f"Its graph's probabilities are off by up to {np.max(gaps):.2g}, so the model does "
             "something that the conversion does not keep."
         )
-    log.info("On %d rows, the export is within %.1g of the model.", len(rows), np.max(gaps))
+    log.debug("On %d rows, the export is within %.1g of the model.", len(rows), np.max(gaps))

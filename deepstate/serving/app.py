@@ -111,7 +111,7 @@ class Service:
         self._waiting += 1
         try:
             await self._receive(request, body)
-            job, done = Job(protocol, body, request.headers), asyncio.Event()
+            job, done = Job(protocol, bytes(body), request.headers), asyncio.Event()
             self._queue.put_nowait((job, done))
             await done.wait()
         finally:

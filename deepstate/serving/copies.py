@@ -33,14 +33,19 @@ _KEPT_COPIES = 6
 _CODE = [f"deepstate.models.{name}" for name in ("preprocessing", "confidence", "onnx.serving")]
 
 
-def copy_of(workspace: WorkspaceFolder, number: int, home: Path | None = None) -> Path:
+def copy_of(
+    workspace: WorkspaceFolder, number: int, home: Path | None = None, *, retry: bool = False
+) -> Path:
     """The folder of the model's copy, which has no graph if the model does not convert.
 
-    The caller has entered the workspace, so that the user's own code can be imported.
+    `retry` tries such a model again, since the cause may have been mended. The caller has
+    entered the workspace, so that the user's own code can be imported.
     """
     graph, inputs = _keys(workspace, history.check_model(workspace, number))
     home = home or workspace.local / "served"
     folder = home / f"model-{number}-{graph[:16]}"
+    if retry and not (folder / "model.onnx").is_file():
+        shutil.rmtree(folder, ignore_errors=True)
     if not _is_current(folder, inputs):
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / "lock"):
@@ -67,10 +72,9 @@ def borrowed(workspace: WorkspaceFolder, number: int) -> Iterator[Path]:
 
 
 def graph_of(workspace: WorkspaceFolder, number: int) -> Path:
-    """The copy of a model that must convert. A failure is not remembered, as it may be mended."""
-    folder = copy_of(workspace, number)
+    """The copy of a model that must convert."""
+    folder = copy_of(workspace, number, retry=True)
     if failure := About.read(folder / ABOUT).failure:
-        shutil.rmtree(folder)
         raise DeepStateError(failure)
     return folder
 
@@ -79,17 +83,27 @@ def promise_of(workspace: WorkspaceFolder) -> Promise | None:
     """That of the current model, if there is one and `serving.precision` is set."""
     if workspace.settings.serving.precision is None or not workspace.base.training.is_file():
         return None
-    with workspace.entered(), borrowed(workspace, history.current_model(workspace)) as folder:
-        return About.read(folder / ABOUT).promise
+    try:
+        with workspace.entered(), borrowed(workspace, history.current_model(workspace)) as folder:
+            return About.read(folder / ABOUT).promise
+    except DeepStateError as error:
+        log.warning("The model's cut cannot be chosen. %s", error)
+        return None
 
 
 def keep_ready(workspace: WorkspaceFolder) -> None:
-    """After a run, which has the model's framework loaded: spare `predict` and servers the wait."""
-    if workspace.base.training.is_file():
-        try:
-            copy_of(workspace, history.current_model(workspace))
-        except (DeepStateError, OSError) as error:
-            log.warning("The model is not ready to serve yet: %s", error)
+    """After a run, which has the model's framework loaded: spare `predict` and servers the wait.
+
+    The newest model is made ready too, since someone may promote it by hand.
+    """
+    if not workspace.base.training.is_file():
+        return
+    numbers = [history.current_model(workspace), history.trained_models(workspace)[-1]]
+    try:
+        for number in dict.fromkeys(numbers):
+            copy_of(workspace, number)
+    except (DeepStateError, OSError) as error:
+        log.warning("The model is not ready to serve yet: %s", error)
 
 
 def _keys(workspace: WorkspaceFolder, number: int) -> tuple[str, str]:

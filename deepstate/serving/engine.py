@@ -1,7 +1,7 @@
 """An ONNX export in memory, which classifies rows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,12 @@ _BATCH_ROWS, _BATCH_LENGTH = 256, 32_000
 
 
 class Engine:
-    """It runs DeepState's own code on the export's files, and the export's code only on `trust`."""
+    """It runs DeepState's own code on the export's files.
 
-    def __init__(self, folder: Path, *, trust: bool) -> None:
+    `code` is the folder that the user's own preprocessing may be imported from, if any is trusted.
+    """
+
+    def __init__(self, folder: Path, code: Path | None) -> None:
         export = read_export(folder)
         if export is None or not (folder / "model.onnx").is_file():
             raise InputError(
@@ -36,7 +39,8 @@ class Engine:
             )
         self.classes, self._recipe = export.classes, export.recipe
         self._feeding = json.loads((folder / "preprocessing.json").read_bytes())["onnx"]
-        self._mask, self._preprocess = export.mask, replace(export, mask=()).preprocessing(trust)
+        self._mask, unmasked = export.mask, replace(export, mask=(), folder=code or folder)
+        self._preprocess = unmasked.preprocessing(trust=code is not None)
         try:
             self._session = serving.open_session(folder)
             self._stored = confidence.load(folder)
@@ -93,6 +97,7 @@ class Engine:
             yield batch
 
     def _probabilities(self, rows: list[Any]) -> Array:
+        run: Callable[[Any], Array]
         run = partial(serving.run, self._session, self._feeding, count=len(rows))
         if self.form.kind != "series":
             return run(self._preprocess(rows if self.form.kind == "text" else np.stack(rows), None))

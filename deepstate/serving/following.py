@@ -1,6 +1,7 @@
 """Keeping a server on a workspace's current model."""
 
 import logging
+import math
 import subprocess
 import sys
 import threading
@@ -16,14 +17,16 @@ from deepstate.workspace.folder import WorkspaceFolder
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_TRIES = 0.25, 30
+_SECONDS_BETWEEN_LOOKS = 0.25
+# After a failure. Each further one doubles the wait.
+_LEAST_WAIT, _MOST_WAIT = 5, 1800
 
 
 class Follower:
     """`engine` is replaced only by a model that has loaded, so requests always have one."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._retry_at = root, float("inf")
+        self._root, self._wait, self._retry_at = root, _LEAST_WAIT, math.inf
         self._seen = self._state()
         self.engine = self._load(self._seen[0])
 
@@ -44,17 +47,19 @@ class Follower:
             thread.join()
 
     def _refresh(self) -> None:
-        before = self.engine.number
+        before, is_due = self.engine.number, time.monotonic() >= self._retry_at
         try:
-            state = self._state()
-            if state == self._seen and time.monotonic() < self._retry_at:
+            if (state := self._state()) == self._seen and not is_due:
                 return
-            self._seen, self._retry_at = state, float("inf")
+            self._seen, is_due = state, True
             self.engine = self._load(state[0])
-        except (DeepStateError, OSError) as error:
-            if not time.monotonic() < self._retry_at < float("inf"):
+        except Exception as error:  # noqa: BLE001 - whatever fails, the following must go on
+            if is_due or self._retry_at == math.inf:
                 log.warning("Model %s stays in service. %s", before, error)
-                self._retry_at = time.monotonic() + _SECONDS_BETWEEN_TRIES
+                self._retry_at = time.monotonic() + self._wait
+                self._wait = min(2 * self._wait, _MOST_WAIT)
+            return
+        self._wait, self._retry_at = _LEAST_WAIT, math.inf
         if self.engine.number != before:
             log.info("Model %s is now in service.", self.engine.number)
 
@@ -67,9 +72,9 @@ class Follower:
 
     def _load(self, number: int) -> Engine:
         # Converting takes TensorFlow or PyTorch, which would stay in memory for good.
-        command = [sys.executable, "-Pm", "deepstate.serving.copies", self._root, str(number)]
-        done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)  # type: ignore[arg-type]
+        command = [sys.executable, "-Pm", "deepstate.serving.copies", str(self._root), str(number)]
+        done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2]
             raise DeepStateError(f"Model {number} cannot be served. {cause}")
-        return Engine(Path(done.stdout.splitlines()[-1]), trust=True)
+        return Engine(Path(done.stdout.splitlines()[-1]), self._root)

@@ -17,7 +17,8 @@ class Guesser:
     def __init__(self, curated: Curated, number: int, folder: Path) -> None:
         self._device = curated.workspace.settings.device
         converted = About.read(folder / ABOUT).failure is None and self._device != "gpu"
-        self._model = Engine(folder, trust=True) if converted else curated.model(number)
+        root = curated.workspace.root
+        self._model = Engine(folder, root) if converted else curated.model(number)
         self.classes, self.cut = self._model.classes, confidence.load(folder)
 
     def guess(self, rows: Rows) -> tuple[Array, Array]:

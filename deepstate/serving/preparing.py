@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from deepstate._files import atomic, read_json
+from deepstate._files import atomic, read_json, sync
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import DeepStateError
 from deepstate.models import confidence
 from deepstate.models.confidence import Array, Stored
+from deepstate.models.errors import gist
 from deepstate.models.exporting import export_model
 from deepstate.models.exports import add_masking
 from deepstate.models.model import Model
@@ -68,9 +69,15 @@ def _convert(curated: Curated, number: int, folder: Path) -> None:
         built = Path(scratch, "copy")
         try:
             write_model(curated, model, built, "onnx")
-        except DeepStateError as error:
-            built, failure = Path(scratch, "none"), str(error)
+        except OSError:
+            raise
+        except Exception as error:  # noqa: BLE001 - `predict` then runs the model's own framework
+            cause = f"The model cannot be converted to ONNX ({gist(error)})."
+            built = Path(scratch, "none")
+            failure = str(error) if isinstance(error, DeepStateError) else cause
         About(model=number, rows=form, inputs="", failure=failure).write(built / ABOUT)
+        for path in built.rglob("*"):
+            sync(path)
         shutil.rmtree(folder, ignore_errors=True)
         built.replace(folder)
 

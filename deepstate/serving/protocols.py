@@ -155,7 +155,8 @@ def _tensor(tensor: dict[str, Any], binary: bytes) -> Any:
 
 def _strings(binary: bytes) -> list[str]:
     """Each has its length in front, in four bytes."""
-    texts, place = [], 0
+    texts: list[str] = []
+    place = 0
     while place < len(binary):
         start = place + 4
         place = start + int.from_bytes(binary[start - 4 : start], "little")

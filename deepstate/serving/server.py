@@ -87,7 +87,8 @@ def _current(source: WorkspaceFolder | Path, trust: bool, stack: ExitStack) -> C
     if isinstance(source, Path):
         # An export for Keras or for MLflow holds one in ONNX.
         inner = [source / name for name in ("onnx", "data") if (source / name / ABOUT).is_file()]
-        engine = Engine(inner[0] if inner else source, trust=trust)
+        folder = inner[0] if inner else source
+        engine = Engine(folder, folder if trust else None)
         return lambda: engine
     history.check_model(source, history.current_model(source))
     follower = Follower(source.root)

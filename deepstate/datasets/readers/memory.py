@@ -1,7 +1,7 @@
 """Rows that a caller holds in memory, as a table or as arrays that the readers take."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from deepstate.datasets.options import DataOptions
 from deepstate.errors import InputError
 
 # What a Parquet file would hold, or an .npz.
-Held = pa.Table | dict[str, NDArray[Any]]
+Held: TypeAlias = pa.Table | dict[str, NDArray[Any]]
 
 _FORMS = (
     "Give a path, a DataFrame, a list of texts, an array with one row an item, "
