@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _ROOM_TO_START, _ROOM_AFTER_A_FAULT = 2**22, 2**25
 
 
-def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
+def advance(workspace: WorkspaceFolder, *, proceed: bool = False, unattended: bool = False) -> bool:
     """Go on to the next handoff or the end of the round. False if there was nothing to do."""
     settings = workspace.settings
     with workspace.locked(), workspace.entered(), few_full_collections():
@@ -38,7 +38,7 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False) -> bool:
         workspace = WorkspaceFolder(workspace.root)  # Its settings may just have changed.
         try:
             with _blaming_a_full_disk(workspace.root):
-                worked = _advance(workspace, proceed)
+                worked = _advance(workspace, proceed, unattended)
         except BusyError:
             raise
         except Exception as error:
@@ -71,7 +71,7 @@ def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
         raise
 
 
-def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
+def _advance(workspace: WorkspaceFolder, proceed: bool, unattended: bool) -> bool:
     plan.warn_of_idle_settings(workspace)
     import_inbox(workspace)
     if workspace.ledger.entries():
@@ -79,15 +79,16 @@ def _advance(workspace: WorkspaceFolder, proceed: bool) -> bool:
         if count := collect(workspace.ledger, workspace.handoff, labeling, workspace.classes()):
             log.info("Collected %s new answers.", f"{count:,}")
     with versions(workspace) as dvc:
-        due = next(plan.steps(workspace, dvc, proceed=proceed), None) is not None
+        steps = plan.steps(workspace, dvc, proceed=proceed, unattended=unattended)
+        due = next(steps, None) is not None
         dvc.add_ledger()
     if due:
         _require_room(workspace.root, _ROOM_TO_START)
-        run_flow(workspace, proceed)
+        run_flow(workspace, proceed, unattended=unattended)
     return due
 
 
-def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
+def run_flow(workspace: WorkspaceFolder, proceed: bool, *, unattended: bool) -> None:
     from deepstate.flows.runtime import prefect_session
 
     if "great_expectations" not in sys.modules:
@@ -95,7 +96,7 @@ def run_flow(workspace: WorkspaceFolder, proceed: bool) -> None:
     with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
         from deepstate.flows.round import round_flow
 
-        round_flow(str(workspace.root), proceed)
+        round_flow(str(workspace.root), proceed, unattended)
     keep_ready(workspace)
 
 

@@ -15,10 +15,10 @@ from deepstate.workspace.versioning.dvc import versions
 
 
 @flow(name="deepstate-round", persist_result=False)
-def round_flow(folder: str, proceed: bool = False) -> Any:
+def round_flow(folder: str, proceed: bool = False, unattended: bool = False) -> Any:
     """Run every step that is due. The caller holds the workspace, and has entered it."""
     try:
-        _run_steps(WorkspaceFolder.find(Path(folder)), proceed)
+        _run_steps(WorkspaceFolder.find(Path(folder)), proceed, unattended)
     except Exception as error:
         # Prefect pickles an error that leaves a flow into the user's home folder, whatever
         # `persist_result` says, and never removes it. One in a state reaches the caller unstored.
@@ -28,9 +28,9 @@ def round_flow(folder: str, proceed: bool = False) -> Any:
     return None
 
 
-def _run_steps(workspace: WorkspaceFolder, proceed: bool) -> None:
+def _run_steps(workspace: WorkspaceFolder, proceed: bool, unattended: bool) -> None:
     dask = workspace.settings.dask
     with versions(workspace) as dvc, ExitStack() as stack:
         run_shards = dask_runner(dask, stack) if dask else shard_tasks
-        for step in plan.steps(workspace, dvc, proceed=proceed):
+        for step in plan.steps(workspace, dvc, proceed=proceed, unattended=unattended):
             perform(step, workspace, dvc, run_shards)

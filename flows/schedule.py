@@ -55,7 +55,7 @@ def tick(folder: str) -> Any:
     with showing_progress():
         try:
             workspace = WorkspaceFolder.find(Path(folder))
-            worked = advance(workspace)
+            worked = advance(workspace, unattended=True)
         except BusyError as error:
             return Completed(name="Skipped", message=str(error))
         except (DeepStateError, OSError) as error:

@@ -19,6 +19,7 @@ from deepstate.selection.options import check_budget
 from deepstate.stages.enabling import encoder_at_hand
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.intake import pool_on_disk
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.settings import Settings
 
@@ -96,8 +97,11 @@ def _play_rounds(
     if asked.seed is not None:
         settings = settings.model_copy(update={"seed": asked.seed})
     labeled = Path(settings.labeled.path).expanduser() if settings.labeled.path else None
-    pool = files.get("pool", Path(settings.pool.path).expanduser())
-    scenario = comparison.read_scenario(labeled, pool, files["truth"], files["future"], settings)
+    with ExitStack() as stack:
+        pool = files.get("pool") or stack.enter_context(pool_on_disk(Path(), settings))[0]
+        scenario = comparison.read_scenario(
+            labeled, pool, files["truth"], files["future"], settings
+        )
     with TemporaryDirectory() as scratch:
         encoder = encoder_at_hand(settings.teacher, scenario.pool, Path(scratch))
         result = comparison.compare_rounds(

@@ -1,6 +1,8 @@
 """Making a workspace: `deepstate init`."""
 
+import logging
 import os
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,7 +15,10 @@ from deepstate.models.exports import take_over
 from deepstate.models.options import names_code
 from deepstate.stages.enabling import settle_encoder
 from deepstate.stages.preflight import preflight
-from deepstate.workspace import creation, params
+from deepstate.workspace import creation, intake, params
+from deepstate.workspace.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # Where rows and models that were given as objects are stored. The pool is a folder, so it can grow.
 _INPUT = "input"
@@ -33,9 +38,10 @@ def create(root: Path, labeled: Any, pool: Any, model: Any, settings: Mapping[st
         creation.anchor_paths(values, root)
         parsed = params.parse_settings(values, "the options")
         parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
-        preview = preflight(root, parsed)
+        preview, dialects = preflight(root, parsed)
         parsed = parsed.model_copy(update={"teacher": settle_encoder(root, parsed)})
-        creation.create(root, parsed, stored)
+        creation.create(root, _without_password(parsed), stored)
+        intake.store_first_dialects(root, dialects)
         undo.pop_all()
     return preview
 
@@ -50,7 +56,9 @@ def _place(
             undo.callback(_remove_if_empty, folder)
     stored = []
     for name, given in inputs.items():
-        if name == "model" and isinstance(given, str) and names_code(given):
+        is_code = name == "model" and isinstance(given, str) and names_code(given)
+        is_address = isinstance(given, str) and ("://" in given or given.startswith("$"))
+        if is_code or (name == "pool" and is_address):
             path: str | Path = given
         elif isinstance(given, str | os.PathLike):
             path = existing(given)
@@ -64,6 +72,21 @@ def _place(
             path = file.parent if name == "pool" else file
         merge(values, {name: {"path": str(path)}})
     return stored
+
+
+def _without_password(settings: Settings) -> Settings:
+    """A database's password serves this one command, and is stored nowhere."""
+    address = settings.pool.path
+    if settings.pool.query is None or address.startswith("$"):
+        return settings
+    from deepstate.datasets.database import PASSWORD_VARIABLE, parse_url, without_password
+
+    url = parse_url(address)
+    bare = without_password(url)
+    if bare == url.render_as_string(hide_password=False) or re.search(r"[:=]\$\{", address):
+        return settings
+    log.warning("The database's password is not stored. For runs, set %s.", PASSWORD_VARIABLE)
+    return settings.model_copy(update={"pool": settings.pool.model_copy(update={"path": bare})})
 
 
 def _store_model(model: Any, path: Path) -> Path:

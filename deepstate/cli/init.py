@@ -15,7 +15,12 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.command("init")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--labeled", type=_EXISTING, help="Rows that have labels. With none, give --classes.")
-@click.option("--pool", type=_EXISTING, required=True, help="Rows without: a file or a folder.")
+@click.option(
+    "--pool",
+    metavar="PATH|URL",
+    required=True,
+    help="Rows without: a file, a folder, or a database's URL with --set pool.query=SQL.",
+)
 @click.option(
     "--model",
     metavar="MODEL",
@@ -33,7 +38,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 def command(
     folder: Path,
     labeled: Path | None,
-    pool: Path,
+    pool: str,
     model: str | None,
     budget: str | None,
     classes: str | None,

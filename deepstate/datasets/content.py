@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.masking import Mask, mask_texts
@@ -107,8 +107,8 @@ def make_rows(
     return Rows(kind, pd.DataFrame(typed), values)
 
 
-def mask_rows(rows: Rows, mask: Mask, unless: ArrayLike = False) -> Rows:
-    """The rows with personal data replaced in their texts, except those that `unless` marks.
+def mask_rows(rows: Rows, mask: Mask) -> Rows:
+    """The rows with personal data replaced in their texts.
 
     A digest, and an id that derives from it, follow the masked text: from those of the original,
     a phone number could be worked out by trying them all.
@@ -116,7 +116,7 @@ def mask_rows(rows: Rows, mask: Mask, unless: ArrayLike = False) -> Rows:
     if rows.kind != "text" or not mask:
         return rows
     texts = pd.Series(mask_texts(rows.table["text"].tolist(), mask), dtype="str")
-    changed = (texts != rows.table["text"]) & ~np.asarray(unless)
+    changed = texts != rows.table["text"]
     if not changed.any():
         return rows
     table, digests = rows.table.copy(), text_digests(texts[changed])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
-from deepstate.workspace import encoders
+from deepstate.workspace import encoders, intake
 from deepstate.workspace.layout import Base
 from deepstate.workspace.settings import Settings
 
@@ -91,10 +91,14 @@ def _texts(root: Path, settings: Settings) -> list[str]:
 
 
 def _read(root: Path, settings: Settings, *, labeled: bool) -> Iterator[Rows]:
-    path = root / Path(str(settings.labeled.path if labeled else settings.pool.path)).expanduser()
-    return (
-        chunk.rows for chunk in read_rows(path, settings.data, labeled=labeled, shard_rows=2000)
-    )
+    source: AbstractContextManager[tuple[Path, list[int]]]
+    if labeled:
+        source = nullcontext((root / Path(str(settings.labeled.path)).expanduser(), []))
+    else:
+        source = intake.pool_on_disk(root, settings, most_rows=20_000)
+    with source as (path, _):
+        for chunk in read_rows(path, settings.data, labeled=labeled, shard_rows=2000):
+            yield chunk.rows
 
 
 def _first_texts(shards: Iterable[Rows]) -> list[str]:

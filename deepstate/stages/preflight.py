@@ -6,18 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from deepstate.curation.metrics import check_metric
+from deepstate.datasets.dialects import Dialect, Dialects
 from deepstate.datasets.files import list_files, sort_of, unread_types
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.columns import NoLabelsError
 from deepstate.datasets.readers.formats.pictures import BrokenPictureError, opened
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
-from deepstate.datasets.schema import Schema
-from deepstate.datasets.splits import assign_splits
+from deepstate.datasets.schema import Schema, describe
+from deepstate.datasets.splits import split_rows
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.stages.ingest import read_labeled
-from deepstate.stages.preview import preview
+from deepstate.stages.preview import how_read, masked, preview
 from deepstate.stages.start import first_pool_rows
+from deepstate.workspace import intake
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import code_references, user_code
@@ -28,17 +30,17 @@ log = logging.getLogger(__name__)
 _POOL_ROWS, _POOL_VALUES = 100_000, 50_000_000
 
 
-def preflight(root: Path, settings: Settings) -> str:
+def preflight(root: Path, settings: Settings) -> tuple[str, Dialects]:
     """Read the labeled rows and the start of the pool, and try the model on the rows.
 
-    Returns a preview of what was read.
+    Returns a preview of what was read, and how the files are written.
     """
-    was_there, copies = root.exists(), []
+    was_there, copies, dialects = root.exists(), [], Dialects.under(settings.data)
     root.mkdir(parents=True, exist_ok=True)
     try:
         copies = _bring_code(root, settings)
         with WorkspaceFolder(root).entered():
-            shown = _check(settings)
+            shown = _check(root, settings, dialects)
     except DeepStateError as error:
         for copy in copies:
             copy.unlink()
@@ -49,7 +51,7 @@ def preflight(root: Path, settings: Settings) -> str:
         raise InputError(f"{error}\n{hint}") from error
     for copy in copies:
         log.info("Copied %s into the workspace. From now on, edit that copy.", copy.name)
-    return shown
+    return shown, dialects
 
 
 def _bring_code(root: Path, settings: Settings) -> list[Path]:
@@ -59,14 +61,24 @@ def _bring_code(root: Path, settings: Settings) -> list[Path]:
     return [Path(shutil.copyfile(name, root / name)) for name in wanted]
 
 
-def _check(settings: Settings) -> str:
+def _check(root: Path, settings: Settings, dialects: Dialects) -> str:
     user_code(settings)
     if settings.labeled.path is None:
-        first_pool_rows(settings)
-        return f"Labeled: none yet\n{_pool(settings, None, None)}"
-    rows, schema = _labeled(settings)
+        first_pool_rows(root, settings)
+        return f"Labeled: none yet\n{_pool(root, settings, dialects, None, None)}"
+    rows, schema = _labeled(settings, dialects)
     check_metric(settings.metric, [*schema.classes, *(settings.model.classes or ())])
-    shown = [preview("Labeled", rows, f"{len(rows):,}"), _pool(settings, schema, rows)]
+    shown = [
+        preview("Labeled", rows, f"{len(rows):,}"),
+        *how_read(intake.of_labeled(dialects, settings.labeled.path)),
+        *masked([rows], settings.data.mask),
+        _pool(root, settings, dialects, schema, rows),
+    ]
+    if not settings.may_draw_splits and "split" not in rows.table:
+        shown.append(
+            "No labeled row is held out, since your model may have trained on them. Give test rows "
+            "in split.test_path, or set model.trained_on_labeled to false."
+        )
     if settings.model.path:
         from deepstate.models.opening import open_checked
 
@@ -74,9 +86,9 @@ def _check(settings: Settings) -> str:
     return "\n".join(shown)
 
 
-def _labeled(settings: Settings) -> tuple[Rows, Schema]:
+def _labeled(settings: Settings, dialects: Dialects) -> tuple[Rows, Schema]:
     try:
-        rows, schema, problems = read_labeled(settings)
+        rows, problems = read_labeled(settings, dialects)
     except NoLabelsError as error:
         try:
             read_rows(Path(settings.pool.path), settings.data, labeled=True)
@@ -86,6 +98,7 @@ def _labeled(settings: Settings) -> tuple[Rows, Schema]:
             f"{Path(str(settings.labeled.path)).name} has no labels, and the pool has. "
             "Are --labeled and --pool swapped?"
         ) from None
+    schema = describe(rows)
     _report(problems)
     log.info("Labeled: %s %s rows, %d classes", f"{len(rows):,}", rows.kind, len(schema.classes))
     if len(schema.classes) < 2:
@@ -93,12 +106,22 @@ def _labeled(settings: Settings) -> tuple[Rows, Schema]:
             f'Every labeled row has the class "{schema.classes[0]}". '
             "Label rows of another class, or check data.label_column."
         )
+    named = settings.model.classes
+    if (
+        named
+        and not settings.model.path
+        and (others := [c for c in schema.classes if c not in named])
+    ):
+        raise InputError(
+            f"The labeled rows have the classes {some(others)}, which --classes does not list. "
+            "Write the labels as those names, or leave --classes out."
+        )
     labels = rows.table.groupby("digest")["label"].transform("nunique")
     if disputed := rows.table["id"][labels > 1].unique().tolist():
         log.warning("The same content has two labels in these rows: %s", some(disputed))
     if "group" in rows.table:
-        splits = assign_splits(rows.table, settings.split, settings.seed)
-        if unseen := sorted({*schema.classes} - {*rows.table["label"][splits == "train"]}):
+        table = split_rows(rows, settings.split, settings.seed, draw=settings.may_draw_splits).table
+        if unseen := sorted({*schema.classes} - {*table["label"][table["split"] == "train"]}):
             log.warning(
                 "Each group or recording stays in one split, which leaves none to train on for: "
                 "%s. Label these classes in more of them.",
@@ -112,12 +135,28 @@ def _report(problems: list[Problem]) -> None:
         log.warning("%d rows will be set aside: %s", len(problems), some(problems, 5, "; "))
 
 
-def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> str:
+def _pool(
+    root: Path, settings: Settings, dialects: Dialects, like: Schema | None, labeled: Rows | None
+) -> str:
     """The preview of the pool's first rows, if it has any yet."""
-    path, data = Path(settings.pool.path), settings.data
+    with intake.pool_on_disk(root, settings, most_rows=_POOL_ROWS + 1) as (path, keys):
+        if not (keys if settings.pool.query else list_files(path) or unread_types(path)):
+            log.warning("The pool is empty. Put unlabeled rows there before the first run.")
+            return "Pool: empty"
+        return _pool_rows(path, settings, intake.of_pool(dialects, settings), like, labeled)
+
+
+def _pool_rows(
+    path: Path,
+    settings: Settings,
+    dialects: dict[str, Dialect],
+    like: Schema | None,
+    labeled: Rows | None,
+) -> str:
+    data = settings.data
     files, parts, problems = list_files(path), list[Rows](), list[Problem]()
     count, size, whole = 0, 0, True
-    for chunk in read_rows(path, data, labeled=False, like=like):
+    for chunk in read_rows(path, data, labeled=False, like=like, dialects=dialects):
         rows = chunk.rows
         parts.append(rows)
         problems += chunk.problems
@@ -134,12 +173,9 @@ def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> str:
                 pass
         except BrokenPictureError as error:
             problems.append(Problem(file.name, 0, str(error)))
-    if data.bad_rows == "stop":
+    if data.bad_rows == "stop" and not settings.pool.query:
         stop_on(problems)
     _report(problems)
-    if not files:
-        log.warning("The pool %s is empty. Put unlabeled rows there before the first run.", path)
-        return "Pool: empty"
     if unread := unread_types(path):
         log.warning("In the pool, these are of a type that is not read: %s.", unread)
     if not (count := sum(map(len, parts))):
@@ -151,7 +187,8 @@ def _pool(settings: Settings, like: Schema | None, labeled: Rows | None) -> str:
     first = next(rows for rows in parts if len(rows))
     if labeled is not None and first.kind == "series":
         _check_steps(labeled, first)
-    return preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
+    shown = preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
+    return "\n".join([shown, *how_read(dialects), *masked(parts, data.mask)])
 
 
 def _check_steps(labeled: Rows, pool: Rows) -> None:
@@ -170,7 +207,7 @@ def _check_news(digests: set[str], labeled: Rows | None, settings: Settings) -> 
     new = digests - {*(labeled.table["digest"] if labeled else ())}
     if not new:
         raise InputError(
-            f"Every row of the pool {settings.pool.path} is in the labeled data too, so there is "
+            "Every row of the pool is in the labeled data too, so there is "
             "nothing to ask for. Give a pool of unlabeled rows."
         )
     budget = settings.select.budget

@@ -14,8 +14,9 @@ log = logging.getLogger(__name__)
 def split_labeled(job: Job[Base]) -> None:
     rows = StoredRows(job.where.labeled).load()
     rows = rows.take(~rows.table["id"].duplicated())
-    rows = split_rows(rows, job.settings.split, job.seed)
-    job.require("splits", validate_splits(rows.table))
+    draw = job.settings.may_draw_splits
+    rows = split_rows(rows, job.settings.split, job.seed, draw=draw)
+    job.require("splits", validate_splits(rows.table, drawn=draw))
     sizes = []
     for name in SPLITS:
         count = write_rows(

@@ -68,6 +68,9 @@ def anchor_paths(values: dict[str, Any], root: Path) -> None:
     """Make paths typed in the current folder hold in the workspace, even after it is moved."""
     for section, keys in _PATHS.items():
         own = values.get(section)
+        if isinstance(own, dict) and (own.get("query") or "://" in str(own.get("path"))):
+            own["path"] = _anchored_database(own["path"], root)
+            continue
         for key in keys:
             if isinstance(own, dict) and isinstance(own.get(key), str) and not _is_code(own, key):
                 own[key] = WorkspaceFolder(root).relative(Path(own[key]).expanduser().resolve())
@@ -81,3 +84,10 @@ def anchor_paths(values: dict[str, Any], root: Path) -> None:
                 f"{path} would hold the workspace's own files, which would then be read as data. "
                 f"Put the {section} rows in a folder of their own, or the workspace elsewhere."
             )
+
+
+def _anchored_database(address: str, root: Path) -> str:
+    scheme, _, place = address.partition(":///")
+    if not scheme.startswith("sqlite") or not place or "$" in place:
+        return address
+    return f"{scheme}:///{WorkspaceFolder(root).relative(Path(place).expanduser().resolve())}"

@@ -47,10 +47,13 @@ class Close:
 Step = RunStage | HandOff | Close
 
 
-def steps(workspace: WorkspaceFolder, dvc: Versions, *, proceed: bool) -> Iterator[Step]:
+def steps(
+    workspace: WorkspaceFolder, dvc: Versions, *, proceed: bool, unattended: bool = False
+) -> Iterator[Step]:
     """The work that takes the workspace to the next handoff, or to the end of the round.
 
     The caller does each step before it asks for the next. `proceed` stops the wait for labels.
+    A run that is `unattended` sets bad pool rows aside.
     """
     rounds = workspace.rounds()
     is_open = bool(rounds) and not rounds[-1].closed
@@ -78,7 +81,7 @@ def steps(workspace: WorkspaceFolder, dvc: Versions, *, proceed: bool) -> Iterat
         yield from _stale(dvc, workspace.base, _prepare_base(workspace))
 
     if not fixed and not batches.current_batch(round_):
-        went_out = yield from _pick(workspace, dvc, round_)
+        went_out = yield from _pick(workspace, dvc, round_, unattended)
         if went_out or not round_.opening.exists() or not _worth_training(workspace, round_):
             return
     elif not round_.cutoff.exists():
@@ -95,7 +98,9 @@ def offer(workspace: WorkspaceFolder, round_: Round) -> None:
         hand_off(batch, workspace.handoff, workspace.ledger, workspace.settings.labeling)
 
 
-def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator[Step, None, bool]:
+def _pick(
+    workspace: WorkspaceFolder, dvc: Versions, round_: Round, unattended: bool
+) -> Generator[Step, None, bool]:
     """Open the round and pick its batch. False when the pool has no row left to ask for."""
     # Once a batch has been out, the round keeps to its files unless it has to read them again.
     if not round_.handoff.exists() or any(
@@ -104,7 +109,8 @@ def _pick(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Generator
         files = sources.new_files(workspace)
         if not (files or round_.opening.exists() or _worth_opening(workspace, round_)):
             return False
-        Sources(files=files, entries=workspace.ledger.head()[0]).write(round_.sources)
+        entries = workspace.ledger.head()[0]
+        Sources(files=files, entries=entries, unattended=unattended).write(round_.sources)
     request = requests.pending(workspace) or round_.request
     Opening(**_position(workspace), **request.to_json()).write(round_.opening)
     requests.clear(workspace)
@@ -183,7 +189,7 @@ def _has_lost_inputs(workspace: WorkspaceFolder, round_: Round) -> bool:
 
 def _cannot_read_again(workspace: WorkspaceFolder, round_: Round) -> bool:
     """Whether the round holds rows from a pool that is not there, as in a fresh clone."""
-    if not round_.handoff.exists() or sources.pool_path(workspace).exists():
+    if not round_.handoff.exists() or sources.pool_is_there(workspace):
         return False
     return bool(Sources.read(round_.sources).files)
 

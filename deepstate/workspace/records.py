@@ -66,11 +66,13 @@ class LedgerHead(Pin):
 class Sources(Record):
     """`sources.json`: the pool files that a round takes in, with their SHA-256.
 
-    Ingesting reads the ledger up to `entries`.
+    A database is listed by a hash of its new rows' keys. Ingesting reads the ledger up to
+    `entries`, and does not stop on bad rows if the run is `unattended`.
     """
 
     files: dict[str, str]
     entries: int = 0
+    unattended: bool = False
 
 
 class Request(Record):

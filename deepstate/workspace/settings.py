@@ -23,12 +23,21 @@ class LabeledOptions(Options):
 
 
 class PoolOptions(Options):
-    path: str = Field(description="The file or folder of unlabeled rows. It may grow.")
+    path: str = Field(
+        description="The unlabeled rows: a file, a folder that may grow, or a database's URL."
+    )
+    query: str | None = Field(None, description="For a database, the SELECT that gives the rows.")
     shard_rows: int = Field(20_000, ge=1, description="Rows held in memory at a time.")
     keep_traces: bool = Field(
         False,
         description="Keep the whole pool's traces when a round closes, not just the picks'.",
     )
+
+    @model_validator(mode="after")
+    def _a_database_has_a_query(self) -> Self:
+        if "://" in self.path and not self.query:
+            raise ValueError('a database needs pool.query, such as "SELECT id, text FROM messages"')
+        return self
 
 
 class TrackingOptions(Options):

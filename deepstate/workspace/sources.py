@@ -1,4 +1,4 @@
-"""Which pool files a round takes in: those that are new or changed, and whole."""
+"""What a round takes in: pool files that are new or changed, and whole, or a database's rows."""
 
 import logging
 from pathlib import Path
@@ -8,12 +8,17 @@ from deepstate.datasets.files import list_files, no_data, unread_types
 from deepstate.errors import InputError
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Sources
+from deepstate.workspace.stamps import json_hash
 
 log = logging.getLogger(__name__)
 
 
 def pool_path(workspace: WorkspaceFolder) -> Path:
     return workspace.root / Path(workspace.settings.pool.path).expanduser()
+
+
+def pool_is_there(workspace: WorkspaceFolder) -> bool:
+    return workspace.settings.pool.query is not None or pool_path(workspace).exists()
 
 
 def collected_path(workspace: WorkspaceFolder) -> Path:
@@ -33,24 +38,38 @@ def lack_of_files(workspace: WorkspaceFolder) -> str | None:
 
 
 def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
-    """The hash of each pool file that no closed round has read, by its stored name."""
-    closed = workspace.closed_rounds()
-    pool = pool_path(workspace)
-    if not pool.exists():
-        if not closed:
-            raise InputError(f"The pool {pool} does not exist. Correct pool.path in params.yaml.")
-        log.warning("The pool %s is not there, so only rows already taken in are used.", pool)
-        return {}
-    files = list_files(pool)
-    if not files and unread_types(pool):
-        if not closed:
-            raise no_data(pool)
-        log.warning("%s", no_data(pool))
+    """The hash of each pool file that no closed round has read, by its stored name.
+
+    A database is listed too if it has new rows, with a hash of their keys.
+    """
+    closed, is_database = workspace.closed_rounds(), workspace.settings.pool.query is not None
+    files = [] if is_database else _pool_files(pool_path(workspace), first=not closed)
     if (collected := collected_path(workspace)).is_dir():
         files = list(dict.fromkeys([*files, *list_files(collected)]))
     hashes = _hashes(workspace, files)
     read = {item for round_ in closed for item in Sources.read(round_.sources).files.items()}
-    return {name: digest for name, digest in hashes.items() if (name, digest) not in read}
+    new = {name: digest for name, digest in hashes.items() if (name, digest) not in read}
+    if is_database:
+        from deepstate.workspace import intake
+
+        with intake.open_database(workspace.root, workspace.settings) as query:
+            if keys := query.new_keys(intake.keys_read(closed)):
+                new[intake.DATABASE] = json_hash(sorted(keys))
+    return new
+
+
+def _pool_files(pool: Path, *, first: bool) -> list[Path]:
+    if not pool.exists():
+        if first:
+            raise InputError(f"The pool {pool} does not exist. Correct pool.path in params.yaml.")
+        log.warning("The pool %s is not there, so only rows already taken in are used.", pool)
+        return []
+    files = list_files(pool)
+    if not files and unread_types(pool):
+        if first:
+            raise no_data(pool)
+        log.warning("%s", no_data(pool))
+    return files
 
 
 def _stamp(path: Path) -> list[int]:

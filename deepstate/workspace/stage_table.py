@@ -44,7 +44,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "start:start_without_labels",
             "starting with no labels",
             deps=own_model,
-            params=["pool.path", "data", "model", "seed"],
+            params=["pool.path", "pool.query", "data", "model", "seed"],
             outs=[base.reference, base.labeled, base.splits, base.variants, base.model],
             notes=[base.schema, base.training],
             metrics=[base.metrics],
@@ -134,7 +134,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
             "ingest:ingest_pool",
             "reading new pool rows",
             deps=[round_.sources, base.splits, base.schema, *earlier],
-            params=["pool.path", "pool.shard_rows", "data"],
+            params=["pool.path", "pool.query", "pool.shard_rows", "data"],
             outs=[round_.pool],
         ),
         Stage(

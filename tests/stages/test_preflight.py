@@ -20,7 +20,7 @@ def check(tmp_path):
             paths[name] = {
                 "path": str(tmp_path / f"{name}.csv" if isinstance(given, str) else given)
             }
-        return module.preflight(tmp_path / "new", parse_settings(paths | settings, "test"))
+        return module.preflight(tmp_path / "new", parse_settings(paths | settings, "test"))[0]
 
     return run
 
@@ -32,6 +32,7 @@ def test_the_preview_shows_rows_shape_and_classes(check):
         "a (6), b (3)",
         "some text 8",
         "Pool: 4",
+        '.csv read as: commas; a header; text: "text"; label: "label"',
     ):
         assert part in shown
     assert "\x1b" not in shown
@@ -44,6 +45,7 @@ def test_the_preview_shows_rows_shape_and_classes(check):
         ({"pool": LABELED}, "in the labeled data too"),
         ({"pool": "id,text\n1,fine\n2,\n"}, "line 3: the text is empty"),
         ({"labeled": POOL, "pool": LABELED}, "swapped"),
+        ({"model": {"classes": ["yes", "no"]}}, "a, b, which --classes does not list"),
         ({"labeled": POOL}, "no column of labels"),
         ({"labeled": LABELED.replace(",b", ",a")}, 'Every labeled row has the class "a"'),
     ],
@@ -52,6 +54,12 @@ def test_what_would_fail_after_training_is_refused(check, tmp_path, files, messa
     with pytest.raises(InputError, match=message):
         check(**files)
     assert not (tmp_path / "new").exists()
+
+
+def test_the_preview_counts_personal_data_and_shows_none(check):
+    shown = check(pool=POOL + "mail a@example.org or b@example.org\ncard 4111111111111111\n")
+    assert "2 [EMAIL], 1 [CARD]" in shown
+    assert "4111" not in shown
 
 
 def test_a_budget_beyond_the_pool_gets_a_warning(check, caplog):

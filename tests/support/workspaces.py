@@ -74,10 +74,10 @@ def image_data(folder):
     return folder / "labeled.npz", folder / "pool.npz", truth
 
 
-def run_steps(workspace, proceed):
+def run_steps(workspace, proceed, **how):
     """What the round's flow does, without Prefect."""
     with versions(workspace) as dvc:
-        for step in plan.steps(workspace, dvc, proceed=proceed):
+        for step in plan.steps(workspace, dvc, proceed=proceed, **how):
             perform(step, workspace, dvc)
 
 

@@ -87,7 +87,7 @@ def begin(
         schema = replace(schema, classes=tuple(settings.model.classes or ()))
     else:
         labeled = labeled.take(~labeled.table["id"].duplicated())
-        labeled = split_rows(labeled, settings.split, seed)
+        labeled = split_rows(labeled, settings.split, seed, draw=settings.may_draw_splits)
         parts = {name: labeled.take(labeled.table["split"] == name) for name in SPLITS}
         pool = pool.take(~content_keys(pool.table).isin(content_keys(labeled.table)))
     pool = pool.take(~content_keys(pool.table).duplicated())

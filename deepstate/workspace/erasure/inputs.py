@@ -11,9 +11,11 @@ import pandas as pd
 from deepstate._files import read_json
 from deepstate.datasets.content import content_keys
 from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError
-from deepstate.workspace import layout
+from deepstate.workspace import intake, layout
+from deepstate.workspace.catalog import has_catalog
 from deepstate.workspace.erasure.blanking import Rewrite
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
@@ -31,21 +33,33 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
         if not path.is_file():
             continue
         with tempfile.TemporaryDirectory() as folder:
-            rows, trial = _read(workspace, path), Path(folder, path.name)
+            rows, trial = _read(workspace, path, contents), Path(folder, path.name)
             if not (found := rows["content"].isin(contents).to_numpy()).any():
                 continue
             write = partial(_write_without, path, rows, found)
             write(trial)
-            if _read(workspace, trial)["digest"].tolist() == rows["digest"][~found].tolist():
+            if (
+                _read(workspace, trial, contents)["digest"].tolist()
+                == rows["digest"][~found].tolist()
+            ):
                 yield path, write
 
 
-def _read(workspace: WorkspaceFolder, path: Path) -> pd.DataFrame:
+def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.DataFrame:
     like, options = Schema.from_json(read_json(workspace.base.schema)), workspace.settings.data
     columns = ["id", "digest", "content", "line"]
+    last = next(filter(has_catalog, reversed(workspace.rounds())), None)
+    masks = intake.former_masks(workspace.root, last)
+
+    def as_stored(raw: Rows) -> pd.DataFrame:
+        rows = intake.mask_new_rows(
+            raw, options.mask, masks, lambda t: content_keys(t).isin(contents)
+        )
+        return rows.table.assign(content=content_keys(rows.table))[columns]
+
     try:
-        read = (chunk.rows.table for chunk in read_rows(path, options, labeled=False, like=like))
-        tables = [table.assign(content=content_keys(table))[columns] for table in read]
+        chunks = read_rows(path, intake.unmasked(options), labeled=False, like=like)
+        tables = [as_stored(chunk.rows) for chunk in chunks]
     except DeepStateError:
         tables = []
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)

@@ -26,6 +26,7 @@ from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling import copies
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.ledger import Ledger
+from deepstate.workspace import intake
 from deepstate.workspace.catalog import has_catalog, held_out_rows
 from deepstate.workspace.fingerprints import erased_content, require_keys
 from deepstate.workspace.folder import WorkspaceFolder
@@ -62,15 +63,23 @@ def add_rows(
     known = curated.known
     classes, schema = curated.classes, Schema.from_json(read_json(workspace.base.schema))
     like = replace(schema, classes=tuple(known.accepted(classes)))
-    chunks = list(read_rows(path, options, labeled=True, like=like))
+    chunks = list(read_rows(path, intake.unmasked(options), labeled=True, like=like))
     rows = concat([chunk.rows for chunk in chunks])
     rows = rows.assign(label=rows.table["label"].map(lambda name: known.former.get(name, name)))
     _check_classes(rows.table, classes, path)
     require_keys(known)
+    given = _keyed(curated.given(arrays=False).table)
+
+    def is_known(table: pd.DataFrame) -> "pd.Series[bool]":
+        stored = pd.concat([given, _related_pool_rows(workspace, _keyed(table))])
+        return erased_content(known, table) | content_keys(table).isin(stored["content"])
+
+    last = next(filter(has_catalog, reversed(workspace.rounds())), None)
+    masks = intake.former_masks(workspace.root, last)
+    rows = intake.mask_new_rows(rows, options.mask, masks, is_known)
     erased = erased_content(known, rows.table)
     rows, summary.erased = rows.take(~erased), int(erased.sum())
 
-    given = _keyed(curated.given(arrays=False).table)
     pool = _related_pool_rows(workspace, _keyed(rows.table))
     pool["label"] = pool["id"].map(known.labels)
     rows = _without_known(rows, pd.concat([pool.dropna(subset="label"), given]), summary)
