@@ -5,7 +5,7 @@ labeled:
   path: data/sample/labeled.npz
 
 pool:
-  # The file or folder of unlabeled rows. It may grow.
+  # The unlabeled rows: a file, a folder that may grow, or a database's URL.
   path: data/sample/pool.npz
   # Keep the whole pool's traces when a round closes, not just the picks'.
   keep_traces: true
