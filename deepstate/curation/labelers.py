@@ -165,11 +165,12 @@ class _Votes:
         either = np.logaddexp(usual, logsumexp(odd, axis=1, keepdims=True))
         # What the others are like is the prior for each person.
         prior = _PRIOR_PEOPLE * _PRIOR + people.sum(axis=0) - people
-        joint = np.log(prior / prior.sum(axis=1, keepdims=True))
-        joint += _sums(either, self.person_of_round)
-        people = softmax(joint, axis=1)
-        as_usual = people[self.person_of_round] * np.exp(usual - either)
+        prior = np.log(prior / prior.sum(axis=1, keepdims=True))
+        joint = prior + _sums(either, self.person_of_round)
+        as_usual = softmax(joint, axis=1)[self.person_of_round] * np.exp(usual - either)
         rounds = as_usual + (1 - as_usual.sum(axis=1, keepdims=True)) * softmax(odd, axis=1)
+        # A person's own figure is over all their answers, those of odd rounds too.
+        people = softmax(prior + _sums(by_round, self.person_of_round), axis=1)
         return float(logsumexp(joint, axis=1).sum()), people, rounds
 
     def chance_of_being_worse(self, people: Array) -> Array:

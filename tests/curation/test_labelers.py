@@ -46,7 +46,9 @@ def test_one_shuffled_round_counts_for_little_and_the_others_in_full():
     answers, logits, _ = answers_of([1], 0)
     spoiled = answers["round"] == 1
     answers.loc[spoiled, "label"] = np.random.default_rng(0).permutation(answers["label"][spoiled])
-    trust = weigh_answers(answers, logits, CLASSES, 1).answers["trust"]
+    found = weigh_answers(answers, logits, CLASSES, 1)
+    trust = found.answers["trust"]
+    assert found.people[0].low < 0.7 < found.people[0].high < 0.9
     assert trust[spoiled].mean() < 0.25 and (trust[~spoiled] == 1).all()
 
 
