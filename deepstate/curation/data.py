@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,6 +71,7 @@ class Data:
         its chance of being drawn. Nothing trains on them.
     erased: the ids of pool rows whose content is gone.
     vectors: gives the teacher's featurizer, which may take time to set up.
+    encoder: the folder of the sentence encoder behind that featurizer, if there is one.
     cache: what the user's own teacher has answered so far.
     """
 
@@ -82,6 +84,7 @@ class Data:
     held_out: Mapping[str, float] = field(default_factory=dict)
     erased: Set[str] = frozenset()
     vectors: Callable[[], Featurizer | None] = lambda: None
+    encoder: Path | None = None
     cache: GuessCache = field(default_factory=GuessCache)
 
     @cached_property

@@ -15,11 +15,12 @@ from deepstate.curation.gate.verdict import Verdict, failure, paired_change
 from deepstate.curation.measure import UNKNOWN, Guesses, risks
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.pick import Batch, PoolTraces, drawn, picked
-from deepstate.curation.training import gather
+from deepstate.curation.training import gather, with_encoder
 from deepstate.curation.view import TeacherView, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.models.model import Model
+from deepstate.models.opening import to_retrain
 from deepstate.models.training import History, TrainingSet
 from deepstate.selection.choose import Selection, choose
 from deepstate.selection.options import LEARNING, budget_count
@@ -127,9 +128,13 @@ class Round:
         return gather(self.data, self.view, self.settings, np.random.default_rng(self.seed))
 
     def learn(self, training_set: TrainingSet) -> tuple[Trained, History]:
-        """Train a copy of the served model. Raises `Diverged` or `NotTrainableError`."""
-        model, history = self.served.model.trained(
-            training_set, self.settings.train, seed=self.seed, device=self.settings.device
+        """Train a candidate. Raises `Diverged` or `NotTrainableError`."""
+        settings, start = self.settings, self.served.model
+        if not settings.train.function:
+            training_set = with_encoder(training_set, self.data, self.view)
+            start = to_retrain(start, training_set, settings.model, self.seed)
+        model, history = start.trained(
+            training_set, settings.train, seed=self.seed, device=settings.device
         )
         return Trained.on(self.number, model, training_set.rows.table), history
 

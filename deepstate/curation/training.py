@@ -1,6 +1,7 @@
 """The training set of a round: every label so far, and the teacher's guesses on the pool."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.errors import some
+from deepstate.models.subwords import PretrainedSubwords
 from deepstate.models.training import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -79,6 +81,24 @@ def training_set(
         validation=validation.take([]) if trains_on_guesses(settings) else validation,
         max_vocabulary=settings.model.vocabulary_size,
     )
+
+
+def with_encoder(gathered: TrainingSet, data: Data, view: TeacherView) -> TrainingSet:
+    """With the sentence encoder's subwords, and its vector for each row that the teacher saw.
+
+    A variant has the vector of the row that it comes from.
+    """
+    table = gathered.rows.table
+    if data.encoder is None or gathered.rows.kind != "text":
+        return gathered
+    seen = concat([view.labeled.rows, view.pool.rows.assign(traffic=True)]).table
+    points = np.vstack([view.labeled.features.points, view.pool.features.points])
+    # A row of the first file and one of the pool may have the same id.
+    places = {key: n for n, key in enumerate(zip(seen["traffic"], seen["id"], strict=True))}
+    keys = zip(~table["role"].str.startswith("training"), _origins(table), strict=True)
+    points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9
+    vectors = np.pad(points, [(0, 1), (0, 0)])[[places.get(key, -1) for key in keys]]
+    return replace(gathered, vectors=vectors, pretrained=PretrainedSubwords(data.encoder))
 
 
 def held_out_rows(data: Data, view: TeacherView) -> Rows:

@@ -128,8 +128,8 @@ class Backend(ABC):
 
     # A backend that trains has all of the following.
 
-    def word_vectors(self) -> Array | None:
-        """(words, width), the network's one embedding, if it can learn."""
+    def word_vectors(self, *, frozen: bool) -> Array | None:
+        """(words, width), the network's one embedding, if it learns or a `frozen` one will do."""
         return None
 
     def copy_to_train(self, plan: Plan, word_vectors: Array | None, *, scratch: bool) -> "Backend":

@@ -11,7 +11,8 @@ from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
 from deepstate.models.options import ModelOptions
-from deepstate.models.preprocessing import encode_arrays, encode_texts, splitter, words
+from deepstate.models.preprocessing import encode_arrays, encode_texts, splitter, subword_splitter
+from deepstate.models.subwords import PretrainedSubwords, learnt_inventory, used_subwords
 
 _LONGEST_TEXT = 256
 
@@ -55,13 +56,15 @@ def _call_users(reference: str, rows: Rows) -> Any:
     return result
 
 
-def fit_encoder(rows: Rows, options: ModelOptions) -> Encoder:
+def fit_encoder(
+    rows: Rows, options: ModelOptions, pretrained: PretrainedSubwords | None = None
+) -> Encoder:
     """The built-in model's preprocessing, learnt from its training rows."""
     if options.preprocess:
         return Encoder({"kind": "function", "function": options.preprocess})
     sides = {"padding": "post", "truncating": "post"}
     if rows.values is None:
-        return Encoder(_fit_words(rows.table["text"].tolist(), options) | sides)
+        return Encoder(_fit_subwords(_original_texts(rows), options, pretrained) | sides)
     sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, 5000, dtype=int)))
     assert sample.values is not None
     values = sample.values.astype(np.float64)
@@ -79,29 +82,40 @@ def _standardize(values: Any) -> dict[str, Any]:
     return {"scale": scale.tolist(), "offset": (-values.mean(axis=0) * scale).tolist()}
 
 
-def _fit_words(texts: list[str], options: ModelOptions) -> dict[str, Any]:
-    tokens = [words(text) for text in texts]
-    counts = Counter(token for row in tokens for token in row)
-    # Words seen once teach the model what to do with unknown ones, where there are enough others.
-    least = 2 if len(texts) >= 1000 else 1
-    known = sorted((w for w in counts if counts[w] >= least), key=lambda w: (-counts[w], w))
-    usual = int(np.percentile([len(row) for row in tokens], 99)) + 2
+def _fit_subwords(
+    texts: list[str], options: ModelOptions, pretrained: PretrainedSubwords | None
+) -> dict[str, Any]:
+    if pretrained is None:
+        pieces = used_subwords(texts, learnt_inventory(texts))
+    else:
+        pieces = used_subwords(texts, pretrained.inventory) + pretrained.common(texts)
+    kept = list(dict.fromkeys(pieces))[: options.vocabulary_size - 2]
+    ids = {piece: number for number, piece in enumerate(kept, start=2)}
+    usual = int(np.percentile(list(map(len, map(subword_splitter(ids), texts))), 99)) + 2
     return {
         "kind": "text",
-        "split": "words",
-        "ids": {word: i for i, word in enumerate(known[: options.vocabulary_size - 2], start=2)},
+        "split": "subwords",
+        "encoder": pretrained and pretrained.name,
+        "ids": ids,
         "unknown": 1,
         "steps": options.max_length or min(usual, _LONGEST_TEXT),
     }
 
 
-def new_words(encoder: Encoder, rows: Rows) -> list[str]:
-    """The words of these rows that a text model lacks, commonest first. Variants add none."""
-    if encoder.recipe["kind"] != "text":
-        return []
-    table, split = rows.table, splitter(encoder.recipe)
-    texts = table["text"][table["parent"].isna()] if "parent" in table else table["text"]
-    counts = Counter(w for text in texts for w in split(text) if w not in encoder.recipe["ids"])
+def _original_texts(rows: Rows) -> list[str]:
+    """Variants hold misspellings, which belong in no vocabulary."""
+    table = rows.table
+    return list(table["text"][table["parent"].isna()] if "parent" in table else table["text"])
+
+
+def new_words(encoder: Encoder, rows: Rows, pretrained: PretrainedSubwords | None) -> list[str]:
+    """The words or subwords of these rows that a text model lacks, commonest first."""
+    texts, ids = _original_texts(rows), encoder.recipe["ids"]
+    if encoder.recipe["split"] == "subwords":
+        inventory = pretrained.inventory if pretrained else learnt_inventory(texts).union(ids)
+        return [piece for piece in used_subwords(texts, inventory) if piece not in ids]
+    split = splitter(encoder.recipe)
+    counts = Counter(word for text in texts for word in split(text) if word not in ids)
     return sorted(counts, key=lambda word: (-counts[word], word))
 
 
@@ -123,5 +137,6 @@ def word_dropout(encoder: Encoder, inputs: Any, seed: int) -> Callable[[Any], An
     if encoder.recipe["kind"] != "text" or unknown is None:
         return None
     chances, rng = 0.08 + 0.5 / (1 + np.bincount(inputs.ravel())), np.random.default_rng(seed)
-    chances[0] = 0
+    if encoder.recipe.get("encoder"):  # A rare subword's pretrained vector is as good as any.
+        chances[:] = 0.05
     return lambda ids: np.where(rng.random(ids.shape) < chances[ids], unknown, ids)

@@ -88,6 +88,7 @@ class Model:
             seed,
             self.backend.resolve_device(device),
             word_dropout(encoder, inputs.arrays[0], seed),
+            training_set.vectors,
         )
         scratch, taught = options.mode == "scratch", set(plan.labels.tolist())
         if scratch and (lost := [c for n, c in enumerate(model.classes) if n not in taught]):
@@ -136,15 +137,23 @@ class Model:
 
     def _with_new_words(self, training_set: TrainingSet) -> tuple[Encoder, Array | None]:
         """The preprocessing with the rows' new words, and their vectors behind the known ones."""
-        recipe, known = self.encoder.recipe, self.backend.word_vectors()
-        if known is None or len(known) >= training_set.max_vocabulary:
+        recipe, pretrained = self.encoder.recipe, training_set.pretrained
+        # Subwords from an encoder are frozen, so only that encoder can add to them.
+        source = recipe.get("encoder")
+        pretrained = pretrained if pretrained and pretrained.name == source else None
+        known = self.backend.word_vectors(frozen=pretrained is not None)
+        if recipe["kind"] != "text" or known is None:
             return self.encoder, None
-        room = training_set.max_vocabulary - len(known)
-        if not (words := new_words(self.encoder, training_set.rows)[:room]):
+        room = max(training_set.max_vocabulary - len(known), 0)
+        if not (words := new_words(self.encoder, training_set.rows, pretrained)[:room]):
             return self.encoder, None
+        if pretrained:
+            added = pretrained.more(words, recipe["ids"], known)
+        else:
+            start = known.mean(axis=0) if recipe["unknown"] is None else known[recipe["unknown"]]
+            added = np.tile(start, (len(words), 1))
         ids = recipe["ids"] | {word: n for n, word in enumerate(words, len(known))}
-        start = known.mean(axis=0) if recipe["unknown"] is None else known[recipe["unknown"]]
-        return Encoder(recipe | {"ids": ids}), np.vstack([known, np.tile(start, (len(words), 1))])
+        return Encoder(recipe | {"ids": ids}), np.vstack([known, added])
 
 
 def _train_their_way(backend: Backend, reference: str, plan: Plan, held: Labeled | None) -> None:

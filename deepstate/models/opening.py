@@ -25,6 +25,7 @@ from deepstate.models.model import Model
 from deepstate.models.options import ModelOptions, names_code
 from deepstate.models.records import ModelRecord, read_recipe
 from deepstate.models.setup import set_up
+from deepstate.models.training import TrainingSet
 
 log = logging.getLogger(__name__)
 
@@ -104,9 +105,27 @@ def train_first(
     train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
 ) -> Model:
     """The built-in model, trained on `train`; untrained if `validation` is empty."""
-    from deepstate.models.keras import first_model
+    from deepstate.models.keras import builtin
 
-    return first_model.train_first(train, validation, schema, options, seed, device)
+    return builtin.train_first(train, validation, schema, options, seed, device)
+
+
+def to_retrain(served: Model, training_set: TrainingSet, options: ModelOptions, seed: int) -> Model:
+    """The served model or, where a better built-in text model can now be had, that one, untrained.
+
+    So it is for a model that reads whole words, or that lacks the present encoder's subwords.
+    """
+    recipe, pretrained = served.encoder.recipe, training_set.pretrained
+    if options.path or recipe["kind"] != "text":
+        return served
+    if recipe["split"] == "subwords" and (not pretrained or pretrained.name == recipe["encoder"]):
+        return served
+    from deepstate.models.keras import builtin
+
+    log.info(
+        "  building the model anew, on %s subwords", "the encoder's" if pretrained else "learnt"
+    )
+    return builtin.untrained(training_set.rows, training_set.classes, options, seed, pretrained)
 
 
 def placement(model: Model, device: str) -> dict[str, str]:

@@ -67,9 +67,13 @@ class ModelOptions(Options):
     )
     offset: float = Field(0.0, description="Added to each value after `scale`.")
 
-    architecture: Architecture = Field("lstm", description="The built-in model's recurrent layer.")
+    architecture: Architecture = Field(
+        "lstm", description="The built-in model's recurrent layer. Texts are read both ways."
+    )
     units: int = Field(128, ge=1, description="The built-in model's hidden width.")
-    vocabulary_size: int = Field(20_000, ge=3, description="Most words the built-in model knows.")
+    vocabulary_size: int = Field(
+        20_000, ge=3, description="Most words or subwords that a model comes to know."
+    )
     epochs: int | None = Field(
         None, ge=1, description="Most epochs for the built-in model. Empty suits the data's size."
     )
@@ -113,12 +117,8 @@ class TrainOptions(Options):
     patience: int = Field(
         5, ge=1, description="Stop after this many epochs with no gain on validation data."
     )
-    batch_size: int | None = Field(
-        None, ge=1, description="Rows a step. Empty suits the data's size."
-    )
-    learning_rate: float | None = Field(
-        None, gt=0, description="Adam's peak rate. Empty is 0.002 to fine-tune, 0.005 from scratch."
-    )
+    batch_size: int | None = Field(None, ge=1, description="Rows a step. Empty is 64.")
+    learning_rate: float | None = Field(None, gt=0, description="Adam's peak rate. Empty is 0.008.")
     function: str | None = Field(
         None,
         description="`module:function` that trains in our place: "

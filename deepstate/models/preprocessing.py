@@ -3,9 +3,10 @@
 This file needs only NumPy, since an exported model takes a copy of it along.
 """
 
+import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,47 @@ UNSPACED = rf"{_CHARACTER_WORDS}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 WORD = rf"(?:[^\W{_CHARACTER_WORDS}]|[{_MARKS}])+|\S"
 _WORD = re.compile(WORD)
+_RUN = re.compile(rf"[{UNSPACED}]+|(?:[^\W{UNSPACED}]|[{_MARKS}])+|\S")
+_SPACED_WORD = re.compile(rf"[^\W{UNSPACED}]|[{_MARKS}]")
+LONGEST_SUBWORD = 20
 
 
 def words(text: str) -> list[str]:
-    """The built-in model's tokens: words and single other characters, in lower case."""
+    """Words and single other characters, in lower case."""
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def runs(text: str) -> list[str]:
+    """As `words`, but a script without spaces stays in one piece."""
+    return _RUN.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def joint(run: str) -> str:
+    """What marks a subword as lying inside this run. Only a word has a beginning to tell apart."""
+    return "##" if _SPACED_WORD.match(run) else ""
+
+
+def subword_splitter(known: Container[str]) -> Callable[[str], list[str]]:
+    """Takes the longest known subword off a word, again and again.
+
+    Where none is known, the rest of a word is one token, and so is a letter of an unspaced script.
+    """
+
+    @functools.cache
+    def split(run: str) -> list[str]:
+        pieces, start, inside = [], 0, joint(run)
+        while start < len(run):
+            mark, end = inside if start else "", min(start + LONGEST_SUBWORD, len(run))
+            while end > start + 1 and mark + run[start:end] not in known:
+                end -= 1
+            if inside and mark + run[start:end] not in known:
+                end = len(run)
+            pieces.append(mark + run[start:end])
+            start = end
+        return pieces
+
+    # A mean over no steps would be NaN, so an empty text is one unknown subword.
+    return lambda text: [piece for run in runs(text) for piece in split(run)] or [""]
 
 
 def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
@@ -51,6 +88,8 @@ def splitter(recipe: Recipe) -> Any:
         return lambda text: [
             x.decode() for x in text.encode().lower().translate(None, marks).split()
         ]
+    if recipe["split"] == "subwords":
+        return subword_splitter(recipe["ids"])
     if recipe["split"] == "pattern":
         return _pattern_splitter(recipe)
     return words if recipe["split"] == "words" else _keras_splitter(recipe)

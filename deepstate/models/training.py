@@ -16,6 +16,7 @@ from deepstate.models.errors import Diverged
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.options import TrainOptions
 from deepstate.models.preprocessing import words
+from deepstate.models.subwords import PretrainedSubwords
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class TrainingSet:
         weights: (rows,), how often each row is drawn, relative to the others.
         validation: labeled rows that are never trained on. With any, the best epoch is kept.
         max_vocabulary: the size to which a text model's vocabulary may grow; 0 leaves it as it is.
+        vectors: (rows, width), what a sentence encoder makes of each row; zeros where unknown.
+        pretrained: that encoder's subwords.
     """
 
     rows: Rows
@@ -52,6 +55,8 @@ class TrainingSet:
     weights: NDArray[np.float32]
     validation: Rows
     max_vocabulary: int = 0
+    vectors: NDArray[np.float32] | None = None
+    pretrained: PretrainedSubwords | None = None
 
     def steps(self, options: TrainOptions, seed: int) -> list[Step]:
         size, lengths = options.batch_size or BATCH_SIZE, self._lengths()
@@ -96,7 +101,12 @@ def draw_steps(
 
 @dataclass(frozen=True)
 class Plan:
-    """A training set as a network reads it. `noise` changes a batch of the first input."""
+    """A training set as a network reads it.
+
+    Attributes:
+        noise: changes a batch of the first input.
+        vectors: (rows, width), of length 1 or 0: a second target for what the head reads.
+    """
 
     inputs: Inputs
     targets: NDArray[np.float32]
@@ -104,6 +114,7 @@ class Plan:
     seed: int
     device: str
     noise: Callable[[Array], Array] | None = None
+    vectors: Array | None = None
 
     @property
     def labels(self) -> NDArray[np.int32]:
@@ -167,7 +178,7 @@ def train(
                 noticed, done = time.monotonic(), start + len(losses)
                 log.info("Training: step %d of %d, loss %.3f", done, len(plan.steps), losses[-1])
         weights = trainer.get_weights()
-        if not all(np.isfinite(values).all() for values in (losses, *weights)):
+        if not all(np.isfinite(values).all() for values in [np.array(losses), *weights]):
             raise Diverged(
                 f"Training diverged in step {start + len(losses)}: the loss is not finite. Lower "
                 "the learning rate (train.learning_rate), or check how the inputs are scaled."

@@ -19,6 +19,7 @@ from deepstate.stages.shards import fingerprint
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.catalog import Catalog, held_out_rows
+from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
 from deepstate.workspace.records import Position
@@ -108,6 +109,7 @@ def data_of(job: Job[Round]) -> Data:
         # A row that arrived labeled trains as an added row, so it is neither guessed nor probed.
         erased=known.erased | known.covered.keys(),
         vectors=cache(lambda: FeatureCache(job.workspace, job.settings, rounds).vectors()),
+        encoder=encoder_folder(job.root, job.settings.teacher),
     )
     if function := job.settings.teacher.function:
         name = json_hash([function, fingerprint([], [function])])[:16]

@@ -74,7 +74,8 @@ def field_benchmark(
                     f"{team} needs the sentence encoder, which `deepstate init` fetches for "
                     "English text. Without it, give --arm no-download."
                 )
-            for trial in (Trial(out, data_dir, team, seed, vectors) for seed in range(seeds)):
+            for seed in range(seeds):
+                trial = Trial(out, data_dir, team, seed, vectors, encoder)
                 for arm in own:
                     title = f"{team}: {arm}, seed {trial.seed + 1} of {seeds}"
                     _make(trial.path(arm), title, trial.run, arm)

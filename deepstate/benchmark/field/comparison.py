@@ -166,6 +166,7 @@ def compare_rounds(
         seeded = settings.model_copy(update={"seed": seed})
         log.info("Seed %d: model 0", seed)
         start = begin(scenario.labeled, scenario.pool, seeded, vectors)
+        start = replace(start, data=replace(start.data, encoder=encoder))
         for name in strategies:
             log.info("Seed %d: %s", seed, name)
             select = seeded.select.model_copy(update={"strategy": name})

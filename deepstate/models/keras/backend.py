@@ -84,10 +84,10 @@ class KerasBackend(Backend):
         members = np.eye(max(groups) + 1, dtype=np.float32)[list(groups)]
         return self._with(copying.with_merged_classes(self.model, members, output_form(self.model)))
 
-    def word_vectors(self) -> Array | None:
+    def word_vectors(self, *, frozen: bool) -> Array | None:
         found = all_layers(self.model, layers.Embedding)
-        learns = len(found) == 1 and found[0].trainable
-        return np.asarray(found[0].get_weights()[0]) if learns else None
+        fits = len(found) == 1 and (found[0].trainable or frozen)
+        return np.asarray(found[0].get_weights()[0]) if fits else None
 
     def copy_to_train(
         self, plan: Plan, word_vectors: Array | None, *, scratch: bool

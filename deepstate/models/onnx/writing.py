@@ -81,7 +81,10 @@ def network_graph(network: Network, expected: Expectations) -> onnx.ModelProto |
     """The network on ONNX's own recurrent nodes; None if it does more than those can."""
     layers = network.layers
     head = [part for part in network.head if isinstance(part, Dense)]
-    plain = network.reads == "state" and network.softmax and len(head) == len(network.head)
+    pooled = network.reads == "mean" and layers[0].masked and not network.reads_padding
+    plain = (
+        (network.reads == "state" or pooled) and network.softmax and len(head) == len(network.head)
+    )
     if not plain or len({layer.masked for layer in layers}) > 1 or not all(map(_fits, layers)):
         return None
     if not {dense.activation for dense in head} <= {"linear", *_FUNCTIONS}:
@@ -93,6 +96,9 @@ def network_graph(network: Network, expected: Expectations) -> onnx.ModelProto |
         y, state = _recurrent(add, layer, x, lengths)
         if layer is not layers[-1]:
             x = add("Reshape", add("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
+    if pooled:  # Behind a row's end the outputs are zeros.
+        counts = add("Unsqueeze", add("Cast", lengths, to=TensorProto.FLOAT), [1])
+        state = add("Div", add("ReduceSum", y, [0], keepdims=0), counts)
     x = add("Reshape", add("Transpose", state, perm=[1, 0, 2]), [0, -1])
     for dense in head:
         x = add("Gemm", x, dense.kernel, *([] if dense.bias is None else [dense.bias]))

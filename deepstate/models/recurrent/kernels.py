@@ -258,6 +258,20 @@ def _gru(squash: int, gate: int, after: bool, z: Array, held: Array, r: int, h: 
 
 
 @_kernel
+def pool_prefixes(x: Array, counts: Array, maximum: bool, mean: bool) -> None:
+    """Rows' steps follow one another in `x`. Each becomes the sum, maximum or mean up to it."""
+    first = 0
+    for count in counts:
+        for k in range(1, count):
+            before, here = x[first + k - 1], x[first + k]
+            new = numba.float32(1 / (k + 1) if mean else 1)
+            old = numba.float32(1 - new if mean else 1)
+            for j in range(len(here)):
+                here[j] = max(here[j], before[j]) if maximum else old * before[j] + new * here[j]
+        first += count
+
+
+@_kernel
 def answer(
     x: Array, places: Array, weights: Array, bias: Array, room: Array, summary: Summary
 ) -> None:

@@ -66,9 +66,14 @@ class Runner:
                     for x, lane in zip(outputs, lanes, strict=True)
                 ]
                 return self._answer(_merge(parts, layer), shown, traced)
-            if layer.masked and not layer.holds:
-                outputs = [replace(x, places=np.where(real, x.places, 0)) for x in outputs]
-            steps = _merge(outputs, layer)
+            if layer.masked and not layer.holds:  # All padding shares the first line, of zeros.
+                packed = [replace(x, places=np.r_[0, x.places[real]]) for x in outputs]
+                steps = _merge(packed, layer)
+                steps = replace(
+                    steps, places=steps.places[real.cumsum().reshape(real.shape) * real]
+                )
+            else:
+                steps = _merge(outputs, layer)
         pooled = self._pool(steps, real)
         pooled = replace(pooled, places=_answering(pooled.places, shown, traced))
         return self._answer(pooled, shown, traced)
@@ -90,15 +95,12 @@ class Runner:
         counted = np.ones_like(real) if self._network.reads_padding else real
         if reads == "last":
             latest = np.maximum.accumulate(counted * np.arange(real.shape[1]), axis=1)
-            steps = replace(steps, places=np.take_along_axis(steps.places, latest, axis=1))
-        else:
-            x, counts = steps.values(), np.cumsum(counted, axis=1, dtype=np.float32)[..., None]
-            join, x[~counted] = (np.maximum, -np.inf) if reads == "max" else (np.add, 0)
-            for step in range(1, x.shape[1]):  # NumPy's `accumulate` is far slower on this axis.
-                join(x[:, step - 1], x[:, step], out=x[:, step])
-            x[counts[..., 0] == 0] = 0
-            steps = _as_steps(x / np.maximum(counts, 1) if reads == "mean" else x)
-        return steps
+            return replace(steps, places=np.take_along_axis(steps.places, latest, axis=1))
+        pooled = np.take(steps.table, np.r_[0, steps.places[counted]], axis=0)
+        pooled[0] = 0  # For a prefix in which no step counts.
+        kernels.pool_prefixes(pooled[1:], counted.sum(axis=1), reads == "max", reads == "mean")
+        places = counted.cumsum().reshape(real.shape) * np.logical_or.accumulate(counted, axis=1)
+        return Steps(pooled, places, steps.width)
 
     def _answer(self, states: Steps, real: Array, traced: bool) -> Fields:
         lengths, softmax = np.maximum(real.sum(axis=1) * traced, 1), self._network.softmax

@@ -71,7 +71,7 @@ class TorchBackend(EngineBackend):
                     return tracer
             raise
 
-    def word_vectors(self) -> Array | None:
+    def word_vectors(self, *, frozen: bool) -> Array | None:
         embedding = word_embedding(self.module)
         return None if embedding is None else embedding.weight.detach().float().cpu().numpy()
 

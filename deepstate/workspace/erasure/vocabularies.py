@@ -31,14 +31,24 @@ def own_words(workspace: WorkspaceFolder, targets: Targets) -> set[str]:
     first = workspace.base.model / _RECIPE
     if not first.is_file() or (recipe := read_json(first))["kind"] != "text":
         return set()
+    # Each model splits a word into the subwords that it knows.
+    later = (where.model / _RECIPE for where in workspace.rounds())
+    recipes = [read_json(path) for path in later if path.is_file()]
+    splitters = [splitter(x) for x in recipes if x.get("split") == "subwords"]
     split = splitter(recipe)
-    words = {w for text in targets.rows["text"].dropna() if text != BLANK_TEXT for w in split(text)}
+
+    def tokens(texts: "pd.Series[str]") -> set[str]:
+        texts = texts[texts != BLANK_TEXT].dropna()
+        distinct = " ".join({word for text in texts for word in text.split()})
+        return set().union(*map(split, texts), *(other(distinct) for other in splitters))
+
+    words = tokens(targets.rows["text"])
     if settings_of(workspace.base).model.path:
         words.difference_update(recipe["ids"])
     for shard in stored_shards(*own_folders(workspace.root)):
         if words and "text" in (table := pd.read_parquet(shard)):
             others = table["text"][~targets.among(table, set_of(workspace.root, shard))]
-            words.difference_update(*map(split, others[others != BLANK_TEXT]))
+            words -= tokens(others)
     return words
 
 

@@ -69,7 +69,7 @@ def find_arms(names: list[str]) -> list[str]:
 class Trial:
     """One scenario under one seed. All its arms start from the same model 0, which is kept.
 
-    `vectors` is the sentence encoder, which only texts use.
+    `vectors` come from the sentence encoder in the folder `encoder`, which only texts use.
     """
 
     out: Path
@@ -77,6 +77,7 @@ class Trial:
     team: str
     seed: int
     vectors: Featurizer | None
+    encoder: Path | None = None
 
     def path(self, arm: str) -> Path:
         return self.out / "field" / self.team / f"{arm}-seed-{self.seed}.csv"
@@ -86,7 +87,7 @@ class Trial:
         scenario, settings, start = self._scenario, self._settings(arm), self._start
         votes = one_labeler(scenario.truth)
         if arm == "no-download":
-            start = replace(start, data=replace(start.data, vectors=lambda: None))
+            start = replace(start, data=replace(start.data, vectors=lambda: None, encoder=None))
         lines: Iterable[dict[str, Any]]
         if arm == "whole-pool":
             batch = pd.DataFrame({"id": start.data.pool.ids, "purpose": "request"})
@@ -147,4 +148,4 @@ class Trial:
         vectors = self.vectors if scenario.pool.kind == "text" else None
         start = begin(scenario.labeled, scenario.pool, self._settings("default"), vectors, kept)
         start.served.model.save(folder)
-        return start
+        return replace(start, data=replace(start.data, encoder=self.encoder))

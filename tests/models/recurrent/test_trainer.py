@@ -56,6 +56,23 @@ def test_three_steps_give_the_weights_that_keras_gives(x, build):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
+def test_the_second_target_shapes_the_states():
+    """The classes are alike, so only the vectors can pull the two kinds of rows apart."""
+    x = RANDOM.normal(size=(64, 2, 3)).astype(np.float32)
+    model = build_model(input_shape=(2, 3), classes=2, units=4)
+    side, alike = np.sign(x[:, 0, :1]), np.full((64, 2), 0.5, np.float32)
+    states = keras.Model(model.input, model.layers[1].output)
+    untrained, errors = model.get_weights(), []
+    for vectors in (None, side):
+        plan = Plan(Inputs([x], [x.dtype]), alike, [], 0, "cpu", vectors=vectors)
+        with on_kernels(shape_of(model, "softmax"), untrained, plan) as trainer:
+            for _ in range(150):
+                trainer.step(np.arange(64), 0.03)
+        model.set_weights(trainer.get_weights())
+        errors.append(np.linalg.lstsq(keras.ops.convert_to_numpy(states(x)), side)[1])
+    assert errors[1] < errors[0] / 3
+
+
 @pytest.mark.parametrize(
     "middle",
     [

@@ -23,6 +23,7 @@ def build_model(
     vocabulary_size: int | None = None,
     embedding_width: int = 64,
     embeddings: NDArray[Any] | None = None,
+    pooled: bool = False,
     mask: bool = True,
     mask_value: float | None = None,
     seed: int = 0,
@@ -34,6 +35,7 @@ def build_model(
         dense: width of a ReLU layer before the softmax; 0 for none.
         vocabulary_size: count of token ids, for an embedding that is learnt.
         embeddings: (tokens, width), a frozen embedding in its place.
+        pooled: read the steps in both directions, and give the head the mean of the outputs.
         mask: whether token 0 is masked as padding.
         mask_value: for features, the value that fills a padded step.
     """
@@ -49,6 +51,7 @@ def build_model(
             kernel_initializer=glorot(),
             recurrent_initializer=initializers.Orthogonal(seed=next(seeds)),
             go_backwards=go_backwards,
+            return_sequences=pooled,
             name=name,
         )
 
@@ -66,16 +69,19 @@ def build_model(
         x = embedding(x)
         if embeddings is not None:
             embedding.set_weights([embeddings])
-        elif dropout:
+        if dropout and (pooled or embeddings is None):
             x = layers.Dropout(dropout, seed=next(seeds), name="embedding_dropout")(x)
     elif mask_value is not None:
         x = layers.Masking(mask_value, name="masking")(x)
 
-    if architecture == "bilstm":
+    if architecture == "bilstm" or pooled:
         backward = recurrent("backward", go_backwards=True)
-        x = layers.Bidirectional(recurrent("lstm"), backward_layer=backward, name="bilstm")(x)
+        x = layers.Bidirectional(recurrent("forward"), backward_layer=backward, name="both")(x)
     else:
         x = recurrent(architecture)(x)
+    if pooled:  # Keras drops the mask behind a recurrent layer.
+        real = keras.ops.not_equal(inputs, 0) if tokens and mask else None
+        x = layers.GlobalAveragePooling1D(name="mean")(x, mask=real)
 
     if dense:
         x = layers.Dense(dense, activation="relu", kernel_initializer=glorot(), name="dense")(x)

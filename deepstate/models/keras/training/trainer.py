@@ -32,7 +32,9 @@ def training(model: keras.Model, plan: Plan) -> Iterator[Trainer]:
     """The model is left with the trainer's weights."""
     with runtime.running_on(plan.device), seeded(plan.seed):
         form = KerasTracer(model, plan.inputs, plan.device).form
-        if plan.device == "cpu" and (shape := shape_of(model, form)):
+        # Only the kernels know the second target, which is worth more than a GPU's speed.
+        on_cpu = plan.device == "cpu" or plan.vectors is not None
+        if on_cpu and (shape := shape_of(model, form)):
             with on_kernels(shape, model.get_weights(), plan) as trainer:
                 yield trainer
             model.set_weights(trainer.get_weights())

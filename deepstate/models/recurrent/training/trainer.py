@@ -22,6 +22,8 @@ from deepstate.models.recurrent.weights import empty, pack, padded, widen
 from deepstate.models.training import Plan
 
 _PREDICTED_ROWS = 64
+# Of the second target's loss, against the cross-entropy.
+_WEIGHT_OF_VECTORS = 8.0
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,14 @@ def on_kernels(shape: Shape, weights: list[Array], plan: Plan) -> Iterator["Kern
 
 
 class _Pass(NamedTuple):
-    """The way back from a forward pass takes the logits' gradient, and gives the weights'.
-
-    That of a learning embedding has a line for each of `tokens`.
+    """The way back from a forward pass takes the gradients of the logits and of the `states`
+    that the head read, and gives the weights'. A learning embedding's has a line a token.
     """
 
     logits: Array
+    states: Array
     tokens: Array
-    backward: Callable[[Array], list[Array]]
+    backward: Callable[[Array, Array], list[Array]]
 
 
 class KernelTrainer:
@@ -72,9 +74,13 @@ class KernelTrainer:
     ) -> None:
         self._shape, self._plan, self._thread, self._steps = shape, plan, thread, 0
         fixed, learning = weights[: shape.frozen], weights[shape.frozen :]
+        # The linear map to the second target is dropped afterwards.
+        width = 0 if plan.vectors is None else plan.vectors.shape[1]
+        states = shape.directions * len(weights[shape.embedding + 1])
+        learning = [*learning, np.zeros((states, width))]
         self._flat = np.concatenate([w.ravel() for w in learning]).astype(np.float32)
         self._gradient, self._mean, self._square = np.zeros((3, len(self._flat)), np.float32)
-        self._weights = fixed + _views(self._flat, learning)
+        *self._weights, self._to_vectors = fixed + _views(self._flat, learning)
         self._gradients = _views(self._gradient, learning)
         self._random = np.random.default_rng(plan.seed).spawn(2)
 
@@ -96,10 +102,18 @@ class KernelTrainer:
 
         def half(side: int) -> tuple[float, Array, list[Array]]:
             targets = self._plan.targets[rows[side::2]] / np.float32(len(rows))
-            logits, tokens, backward = self._forward(directions, x[side::2], self._random[side])
+            logits, states, tokens, backward = self._forward(
+                directions, x[side::2], self._random[side]
+            )
             logs = log_softmax(logits, axis=1)
             gradient = np.exp(logs) * targets.sum(axis=1, keepdims=True) - targets
-            return -float((targets * logs).sum()), tokens, backward(gradient)
+            errors = states @ self._to_vectors
+            if self._plan.vectors is not None:
+                wanted = self._plan.vectors[rows[side::2]]
+                errors = (errors - wanted) * wanted.any(axis=1, keepdims=True)
+                errors *= _WEIGHT_OF_VECTORS / len(rows)
+            gradients = [*backward(gradient, errors @ self._to_vectors.T), states.T @ errors]
+            return -float((targets * logs).sum()), tokens, gradients
 
         other = self._thread.submit(half, 1) if len(rows) > 1 else None
         loss, sparse = 0.0, int(self._shape.embedding and not self._shape.frozen)
@@ -146,19 +160,19 @@ class KernelTrainer:
         ]
 
         dense = self._weights[shape.embedding + 3 * len(directions) :]
-        top = np.hstack([output for output, _ in runs])[np.argsort(order)]
+        top = states = np.hstack([output for output, _ in runs])[np.argsort(order)]
         layers: list[tuple[Array, ...]] = []
         for kernel, bias, rate in zip(dense[::2], dense[1::2], shape.dropouts[1:], strict=True):
             passed = dropout(top, rate) * (top > 0 if layers else 1)
             layers.append((kernel, passed, top * passed))
             top = layers[-1][2] @ kernel + bias
 
-        def backward(gradient: Array) -> list[Array]:
+        def backward(gradient: Array, of_states: Array) -> list[Array]:
             of_head: list[Array] = []
             for kernel, passed, below in reversed(layers):
                 of_head = [below.T @ gradient, gradient.sum(axis=0), *of_head]
                 gradient = gradient @ kernel.T * passed
-            parts = np.hsplit(gradient[order], len(runs))
+            parts = np.hsplit((gradient + of_states)[order], len(runs))
             found = [back(part) for (_, back), part in zip(runs, parts, strict=True)]
             of_cells = [own for _, of_cell in found for own in of_cell]
             if shape.frozen or not shape.embedding:
@@ -168,7 +182,7 @@ class KernelTrainer:
                 of_tokens[at] += of_gates @ direction.kernel.T
             return [of_tokens * kept, *of_cells, *of_head]
 
-        return _Pass(top, read, backward)
+        return _Pass(top, states, read, backward)
 
 
 def _views(flat: Array, like: list[Array]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The built-in first model of a workspace."""
+"""The built-in model, made to suit a workspace's rows."""
 
 import math
 from typing import Any
@@ -14,33 +14,38 @@ from deepstate.models.keras.backend import KerasBackend
 from deepstate.models.keras.training.builtin import build_model
 from deepstate.models.model import Model
 from deepstate.models.options import ModelOptions, TrainOptions
+from deepstate.models.subwords import PretrainedSubwords
 from deepstate.models.training import TrainingSet
 
 
-def train_first(
-    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
+def untrained(
+    rows: Rows,
+    classes: list[str],
+    options: ModelOptions,
+    seed: int,
+    pretrained: PretrainedSubwords | None = None,
 ) -> Model:
-    """Train a built-in model, and its preprocessing, on the labeled rows.
-
-    With no `validation` rows there are no labels yet, and the model stays untrained.
-    """
-    classes = list(options.classes or schema.classes)
-    encoder = fit_encoder(train, options)
-    inputs = np.asarray(encoder(train))
+    """Its preprocessing is learnt from `rows`."""
+    encoder = fit_encoder(rows, options, pretrained)
+    inputs, ids = np.asarray(encoder(rows)), encoder.recipe.get("ids")
     shape: list[int | None] = list(inputs.shape[1:])
     settings: dict[str, Any] = {}
-    if inputs.ndim == 2 and inputs.dtype.kind in "iu":
-        known = encoder.recipe.get("ids")
-        size = len(known) + 2 if known is not None else options.vocabulary_size
-        settings = {"vocabulary_size": max(size, int(inputs.max()) + 1), "dropout": 0.4}
+    if ids is not None and pretrained is not None:
+        vectors = np.pad(pretrained.embedding(list(ids)), [(2, 0), (0, 0)])
+        settings = {"embeddings": vectors, "pooled": True, "dropout": 0.2}
+    elif ids is not None:
+        settings = {"vocabulary_size": len(ids) + 2, "pooled": True, "dropout": 0.4}
+    elif inputs.ndim == 2 and inputs.dtype.kind in "iu":
+        size = max(options.vocabulary_size, int(inputs.max()) + 1)
+        settings = {"vocabulary_size": size, "dropout": 0.4}
     elif inputs.ndim != 3:
         raise InputError(
             f"model.preprocess gives rows of shape {inputs.shape[1:]}. The built-in model reads "
             "(steps, features), or (steps,) of whole numbers."
         )
-    elif train.kind == "series":
+    elif rows.kind == "series":
         shape[0], settings = None, {"mask_value": 0.0}
-    model = build_model(
+    network = build_model(
         input_shape=shape,
         classes=max(len(classes), 2),
         architecture=options.architecture,
@@ -48,13 +53,21 @@ def train_first(
         seed=seed,
         **settings,
     )
-    untrained = Model(KerasBackend(model), encoder, classes)
+    return Model(KerasBackend(network), encoder, classes)
+
+
+def train_first(
+    train: Rows, validation: Rows, schema: Schema, options: ModelOptions, seed: int, device: str
+) -> Model:
+    """With no `validation` rows there are no labels yet, and the model stays untrained."""
+    classes = list(options.classes or schema.classes)
+    model = untrained(train, classes, options, seed)
     if not len(validation):
-        return untrained
+        return model
     targets = np.eye(max(len(classes), 2), dtype=np.float32)[class_numbers(classes, train)]
     training_set = TrainingSet(train, classes, targets, np.ones(len(train), np.float32), validation)
     effort = _effort(options, len(train))
-    return untrained.trained(training_set, effort, seed=seed, device=device)[0]
+    return model.trained(training_set, effort, seed=seed, device=device)[0]
 
 
 def _effort(options: ModelOptions, rows: int) -> TrainOptions:
