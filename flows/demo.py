@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from deepstate._text import columns, percent
 from deepstate.errors import InputError
 from deepstate.flows.advance import advance, import_libraries
 from deepstate.flows.runtime import prefect_session
 from deepstate.labeling.importing import import_file
-from deepstate.reports.answers import percent
-from deepstate.reports.summary import columns
 from deepstate.stages.job import Job, settings_for
 from deepstate.stages.loading import load_round, stored_traces
 from deepstate.workspace import creation, layout

@@ -29,10 +29,9 @@ from deepstate._files import write_text
 from deepstate._progress import showing_progress
 from deepstate.errors import DeepStateError, InputError
 from deepstate.flows.advance import advance
-from deepstate.flows.notify import deliver
+from deepstate.flows.notify import tell_of_failure
 from deepstate.flows.runtime import QUIET_CHILDREN, connected, own_server, variables
 from deepstate.flows.server import LocalServer
-from deepstate.workspace import notices
 from deepstate.workspace.folder import BusyError, WorkspaceFolder
 from deepstate.workspace.stamps import now
 from deepstate.workspace.status import status_of
@@ -45,8 +44,7 @@ _POLL_SECONDS = 2
 
 def _on_crash(flow: Any, flow_run: Any, state: Any) -> None:
     workspace = WorkspaceFolder.find(Path(flow_run.parameters["folder"]))
-    notices.post(workspace, "run_failed", f"A tick crashed: {state.message}")
-    deliver(workspace)
+    tell_of_failure(workspace, f"A tick crashed: {state.message}")
 
 
 @flow(name="deepstate-tick", persist_result=False, on_crashed=[_on_crash])

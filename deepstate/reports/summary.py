@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from deepstate._text import percent
+from deepstate._text import columns, percent
 from deepstate.reports.answers import how_good
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
@@ -23,15 +23,6 @@ from deepstate.workspace.traffic.measurement import PEOPLE, People
 
 _EXAMPLES = 2
 _SETS = ("clean", "augmented", "mixed")
-
-
-def columns(lines: Sequence[Sequence[str]]) -> str:
-    """A plain table, with its first column to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
-        for line in lines
-    )
 
 
 def round_text(round_: Round) -> str:

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from ipaddress import ip_address
-from pathlib import Path
 
 import pytest
 
@@ -36,13 +35,14 @@ def test_a_whole_round_connects_to_nothing_but_loopback(tmp_path):
     # None of the switches that the tests or their user have set, and no proxy to hide behind.
     environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     environment["HOME"] = str(home)
-    environment["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
     watch = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "calls", "-e", "trace=connect,sendto"]
     done = subprocess.run(
         [*watch, sys.executable, "-c", ROUND], cwd=tmp_path, env=environment, capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()
 
+    # ONNX Runtime sends its events later, but stores an id for them at once.
+    assert not list(home.rglob("deviceid"))
     calls = re.findall(r'port=htons\((\d+)\)[^"]*"([^"]+)"', (tmp_path / "calls").read_text())
     assert calls, "not even the calls to Prefect's server were seen"
     # A question to a name server counts, also where that is on loopback.
