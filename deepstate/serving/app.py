@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 4 * 2**20
 # The backlog: requests that are being sent or wait for the model, and the bytes of their bodies.
-MOST_WAITING, MOST_WAITING_BYTES = 512, 32 * 2**20
+MOST_WAITING, MOST_WAITING_BYTES = 512, 16 * 2**20
 _SECONDS_TO_SEND = 30
 _BUSY = "Too many requests wait for the model. Try again shortly."
 
@@ -111,7 +111,7 @@ class Service:
         self._waiting += 1
         try:
             await self._receive(request, body)
-            job, done = Job(protocol, bytes(body), request.headers), asyncio.Event()
+            job, done = Job(protocol, body, request.headers), asyncio.Event()
             self._queue.put_nowait((job, done))
             await done.wait()
         finally:

@@ -19,7 +19,7 @@ class Job:
     """A request. `result` is its reply's body, or why it gets none."""
 
     protocol: Protocol
-    body: bytes
+    body: bytearray
     headers: Mapping[str, str]
     result: bytes | RefusalError = b""
 

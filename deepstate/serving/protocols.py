@@ -19,7 +19,7 @@ from deepstate.serving.rows import MOST_ROWS, Form, RefusalError
 MOST_LISTS = 300_000
 
 Reply = Callable[[list[Prediction]], dict[str, Any]]
-Protocol = Callable[[bytes, Mapping[str, str], Engine], tuple[Any, Reply]]
+Protocol = Callable[[bytearray, Mapping[str, str], Engine], tuple[Any, Reply]]
 
 # A server has one model, so it answers to any name.
 _NAME = "deepstate"
@@ -31,14 +31,18 @@ _TYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"} | {
 _OUTPUTS = {"label": "BYTES", "confidence": "FP32", "abstain": "BOOL"}
 
 
-def own(body: bytes, headers: Mapping[str, str], engine: Engine) -> tuple[Any, Reply]:
+def own(body: bytearray, headers: Mapping[str, str], engine: Engine) -> tuple[Any, Reply]:
     return _field(_parsed(body), "rows"), _listed(engine)
 
 
-def mlflow(body: bytes, headers: Mapping[str, str], engine: Engine) -> tuple[Any, Reply]:
+def mlflow(body: bytearray, headers: Mapping[str, str], engine: Engine) -> tuple[Any, Reply]:
     """The bodies that `mlflow models serve` takes at /invocations."""
     if headers.get("content-type", "").startswith("text/csv"):
-        return _cells(*_table(body), engine.form), _listed(engine)
+        columns, lines = _table(body)
+        # Else a table with another delimiter would pass for one column of texts.
+        if engine.form.kind == "text" and "text" not in columns:
+            raise RefusalError(400, 'The CSV needs commas, and a header with the column "text".')
+        return _cells(columns, lines, engine.form), _listed(engine)
     match _parsed(body):
         case {"dataframe_split": {"data": list(lines)} as table}:
             rows = _cells(table.get("columns"), lines, engine.form)
@@ -54,7 +58,9 @@ def mlflow(body: bytes, headers: Mapping[str, str], engine: Engine) -> tuple[Any
     return [rows] if isinstance(rows, str) else rows, _listed(engine)
 
 
-def open_inference(body: bytes, headers: Mapping[str, str], engine: Engine) -> tuple[Any, Reply]:
+def open_inference(
+    body: bytearray, headers: Mapping[str, str], engine: Engine
+) -> tuple[Any, Reply]:
     """One input tensor, in JSON or, as Triton's client sends it by default, in bytes after it."""
     length = headers.get("inference-header-content-length", str(len(body)))
     if not length.isdecimal() or len(length) > 20:
@@ -103,7 +109,7 @@ def _listed(engine: Engine) -> Reply:
     return lambda predictions: {"model": engine.number, "predictions": predictions}
 
 
-def _parsed(body: bytes) -> Any:
+def _parsed(body: bytearray) -> Any:
     if body.count(b"[") + body.count(b"{") > MOST_LISTS:
         raise RefusalError(413, f"The body has over {MOST_LISTS:,} lists. Send fewer rows at once.")
     try:
@@ -118,12 +124,16 @@ def _field(request: Any, name: str) -> Any:
     return request[name]
 
 
-def _table(body: bytes) -> tuple[list[str], list[list[str]]]:
+def _table(body: bytearray) -> tuple[list[str], list[list[str]]]:
     try:
-        lines = csv.reader(io.StringIO(body.decode("utf-8-sig"), newline=""))
-        return next(lines, []), list(islice(lines, MOST_ROWS + 1))
+        lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
+        columns, rows = next(lines, []), list(islice(lines, MOST_ROWS + 1))
     except (UnicodeDecodeError, csv.Error) as error:
         raise RefusalError(400, f"The body is not CSV in UTF-8: {error}.") from None
+    for number, row in enumerate(rows):
+        if len(row) != len(columns):
+            raise RefusalError(400, f"Row {number}: it has {len(row)} cells, not {len(columns)}.")
+    return columns, rows
 
 
 def _cells(columns: Any, lines: list[Any], form: Form) -> list[Any]:
@@ -143,7 +153,7 @@ def _content(line: Any, form: Form) -> Any:
     return line[0] if alone and (isinstance(line[0], str) or form.kind == "image") else line
 
 
-def _tensor(tensor: dict[str, Any], binary: bytes) -> Any:
+def _tensor(tensor: dict[str, Any], binary: bytearray) -> Any:
     shape = tensor["shape"]
     if tensor["datatype"] == "BYTES":
         texts = _strings(binary) if binary else tensor["data"]
@@ -153,7 +163,7 @@ def _tensor(tensor: dict[str, Any], binary: bytes) -> Any:
     return np.atleast_1d(values.reshape(shape))
 
 
-def _strings(binary: bytes) -> list[str]:
+def _strings(binary: bytearray) -> list[str]:
     """Each has its length in front, in four bytes."""
     texts: list[str] = []
     place = 0

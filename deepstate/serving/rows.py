@@ -15,8 +15,8 @@ from deepstate.errors import DeepStateError, InputError
 MOST_ROWS = 10_000
 MOST_VALUES = 4_000_000
 MOST_PIXELS = 4_000_000
-# Characters of a text or steps of a series, for a model that reads every one of them.
-LONGEST_ROW = 20_000
+# Characters of a text or steps of a series: for a model that reads them all, and for any other.
+LONGEST_READ, LONGEST_ROW = 20_000, 100_000
 
 Row = str | NDArray[Any]
 
@@ -46,7 +46,7 @@ class Form:
 
 
 def checked(given: Any, form: Form, *, cut: bool) -> list[Row]:
-    """`cut` says that the model reads only so many steps, so that a row may be of any length."""
+    """`cut` says that the model reads only so many steps, so that a row may be longer."""
     if not isinstance(given, list | np.ndarray):
         raise RefusalError(400, "The rows must be a list, even if there is only one.")
     if len(given) > MOST_ROWS:
@@ -55,13 +55,14 @@ def checked(given: Any, form: Form, *, cut: bool) -> list[Row]:
         most = MOST_VALUES // math.prod(form.shape)
         raise RefusalError(413, f"There are {len(given):,} images. The most is {most:,}.")
     read, rows = {"text": _text, "series": _series, "image": _image}[form.kind], []
+    longest = LONGEST_ROW if cut else LONGEST_READ
     for number, row in enumerate(given):
         try:
             rows.append(read(row, form))
         except InputError as error:
             raise RefusalError(400, f"Row {number}: {error}.") from None
-        if not cut and len(rows[-1]) > LONGEST_ROW:
-            length = f"{len(rows[-1]):,}, and the most is {LONGEST_ROW:,}"
+        if len(rows[-1]) > longest:
+            length = f"{len(rows[-1]):,}, and the most is {longest:,}"
             raise RefusalError(413, f"Row {number}: its length is {length}.")
     return rows
 

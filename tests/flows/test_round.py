@@ -47,6 +47,7 @@ def test_a_text_round_waits_takes_labels_and_closes(waiting, prefect_server):
     assert (status["state"], status["labels"], status["handoff"]) == ("done", 20, None)
     assert "Errors found by deepstate" in result.out
     assert waiting.stale() == {}
+    assert list(waiting.root.glob(".deepstate/served/model-1-*/model.onnx"))
     listed = {row["id"]: row["label"] for row in waiting.json("labels", "list")}
     assert listed == {row["id"]: waiting.truth[row["id"]] for row in batch}
     trained = manifest(waiting, 1).query("role == 'pool'")

@@ -76,13 +76,14 @@ def test_status_and_the_report_give_the_promise(unsure):
     assert "abstain" not in Workspace(unsure.root).predict(ROWS)
 
 
-def test_predict_loads_no_framework_after_a_run(finished, tmp_path):
+def test_predict_loads_no_framework(converted, tmp_path):
+    root = converted("text-rolled-back").root
     (tmp_path / "one.csv").write_text("text\nplay jazz\n")
     code = (
         "import sys; from deepstate.cli.main import main; main(['predict', sys.argv[1]])\n"
         "print({'tensorflow', 'keras', 'numba', 'sklearn', 'prefect', 'dvc'} & set(sys.modules))"
     )
-    lines = program(sys.executable, "-c", code, tmp_path / "one.csv", cwd=finished.root).stdout
+    lines = program(sys.executable, "-c", code, tmp_path / "one.csv", cwd=root).stdout
     assert lines.splitlines()[::2] == ["id,label,confidence", "set()"]
 
 

@@ -21,6 +21,8 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from deepstate import DeepStateError, Workspace
+from deepstate.datasets.options import DataOptions
+from deepstate.datasets.readers.read import read_rows
 from deepstate.serving import app
 from tests.support.workspaces import texts
 
@@ -75,6 +77,8 @@ def test_mlflows_client(text_server):
     for request in (csv, {"json": {"dataframe_records": table.to_dict("records")}}):
         reply = CLIENT.post(f"{address}/invocations", **request)
         assert_same(reply.json()["predictions"], expected)
+    for table in ("id;text\n1;rain\n", "text\nrain, or sun\n"):
+        assert CLIENT.post(f"{address}/invocations", **csv | {"content": table}).status_code == 400
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -105,10 +109,11 @@ def test_tritons_client_of_the_open_inference_protocol(text_server, binary):
         (b"[" * 100_000 + b"]" * 100_000, 400, "nested"),
         (b"[" + b"[]," * 400_000 + b"[]]", 413, "300,000 lists"),
         (json.dumps({"rows": ["a"] * 10_001}).encode(), 413, "10,000"),
+        (json.dumps({"rows": ["a " * 50_001]}).encode(), 413, "length"),
         (b" " * (app.MOST_BYTES + 1), 413, "bytes"),
         ([b" " * 2**20] * 5, 413, "bytes"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_request_is_told_the_cause(text_server, body, status, cause):
     reply = CLIENT.post(f"{text_server[0]}/predict", content=body)
@@ -242,11 +247,19 @@ def test_images_as_numbers_and_as_pictures(finished_images):
     assert np.array_equal(np.concatenate(collected), np.tile(images, (3, 1, 1)))
 
 
-def test_series_of_unequal_length(converted):
-    workspace, rng = Workspace(converted("series-open").root), np.random.default_rng(0)
-    with workspace.serve_model() as server:
+def test_series_of_unequal_length_with_a_cut(converted):
+    user, rng = converted("series-open"), np.random.default_rng(0)
+    user.set("serving.precision", 0.5)
+    workspace = Workspace(user.root)
+    with workspace.serve_model(collect=True) as server:
         channels = CLIENT.get(f"{server.address}/v2/models/m").json()["inputs"][0]["shape"][-1]
         series = [rng.normal(size=(steps, channels)) for steps in (12, 5, 9)]
-        reply = ask(server.address, [row.tolist() for row in series])
-        assert_same(reply.json()["predictions"], workspace.predict(series))
+        series.append(np.full((7, channels), 1e4))
+        found = ask(server.address, [row.tolist() for row in series]).json()["predictions"]
         assert "missing" in ask(server.address, [[[None] * channels]]).json()["error"]
+    assert_same(found, workspace.predict(series))
+    assert found[-1]["abstain"]
+    # The last is in another scale, for which the pool would be refused.
+    collected = next(user.root.rglob("collected"))
+    chunks = read_rows(collected, DataOptions(values_key="x", kind="series"), labeled=False)
+    assert sorted(n for chunk in chunks for n in chunk.rows.table["length"]) == [5, 9, 12]
