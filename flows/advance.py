@@ -13,6 +13,7 @@ from pathlib import Path
 from deepstate._environment import few_full_collections
 from deepstate.errors import DeepStateError
 from deepstate.flows.notify import deliver, tell_of_failure
+from deepstate.flows.watching import watch
 from deepstate.labeling.channels import collect, handoff_path
 from deepstate.reports.tracking import log_rounds
 from deepstate.serving.copies import keep_ready
@@ -46,6 +47,7 @@ def advance(workspace: WorkspaceFolder, *, proceed: bool = False, unattended: bo
             raise
         notices.withdraw(workspace, "run_failed")
         _announce_batch(workspace)
+        watch(workspace)
         deliver(workspace)
         log_rounds(workspace)
         if settings.git.commit:

@@ -23,5 +23,7 @@ def command(workspace: Workspace, as_json: bool) -> None:
         click.echo(f"Labels so far: {status.labels:,}. Current model: {status.model}.")
     if status.labels:
         echo_lines(terminal.how_good(workspace))
+    if status.drift and status.drift["alarm"]:
+        click.echo(status.drift["description"])
     if status.serving:
         click.echo(terminal.promise(status.serving))

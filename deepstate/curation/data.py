@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from deepstate.curation.features.space import Featurizer
 from deepstate.curation.plugged import GuessCache
+from deepstate.curation.traffic import ATTENTION_TO_EARLIER, Traffic
 from deepstate.datasets.rows import Rows
 from deepstate.models.model import Model
 
@@ -73,6 +74,7 @@ class Data:
     vectors: gives the teacher's featurizer, which may take time to set up.
     encoder: the folder of the sentence encoder behind that featurizer, if there is one.
     cache: what the user's own teacher has answered so far.
+    occurrences: how often and when the rows occurred. By default each did once, just now.
     """
 
     split: Splits
@@ -86,6 +88,27 @@ class Data:
     vectors: Callable[[], Featurizer | None] = lambda: None
     encoder: Path | None = None
     cache: GuessCache = field(default_factory=GuessCache)
+    occurrences: Traffic | None = None
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return self.occurrences or Traffic.each_once(len(self.pool.ids))
+
+    @cached_property
+    def counts(self) -> NDArray[np.float64]:
+        """For each pool row, how often it occurs. A retired one has 0."""
+        return self.traffic.counts[: self.traffic.size]
+
+    @cached_property
+    def priorities(self) -> NDArray[np.float64]:
+        """For each pool row, its claim to be among those that the teacher looks at."""
+        return self.traffic.weights(earlier=ATTENTION_TO_EARLIER)[: self.traffic.size]
+
+    @cached_property
+    def lots(self) -> NDArray[np.float64]:
+        """The teacher sees the rows with the lowest (priority sampling, Duffield et al. 2007)."""
+        with np.errstate(divide="ignore"):
+            return stable_random(self.pool.ids) / self.priorities
 
     @cached_property
     def pool_labels(self) -> "pd.Series[str]":

@@ -51,13 +51,19 @@ class Sample:
     `labels` holds class numbers, `UNKNOWN` or `UNANSWERED`. `drawn` marks the rows that were
     drawn at random and that the model has not trained on; other labels speak for their own row
     alone. `inclusion` is the chance that each row had of being drawn, and `accuracy` the chance
-    that its label is right, going by who gave it.
+    that its label is right, going by who gave it. `counts` is how much traffic each row is.
     """
 
     labels: Numbers
     drawn: Mask
     inclusion: Floats
     accuracy: Floats | float = 1.0
+    counts: Floats | float = 1.0
+
+    @property
+    def traffic(self) -> Floats:
+        """`counts`, with an entry for each row."""
+        return np.broadcast_to(self.counts, len(self.labels)).astype(float)
 
     @property
     def weights(self) -> Floats:
@@ -93,24 +99,37 @@ def risks(
 
 
 def draw_sample(
-    guesses: Guesses, free: Mask, count: int, rng: np.random.Generator, *, by_class: bool = False
+    guesses: Guesses,
+    free: Mask,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    by_class: bool = False,
+    counts: Floats | float = 1.0,
 ) -> tuple[Numbers, Floats]:
     """`count` of the free rows, and each pool row's chance of being among them.
 
-    The chance follows the spread of a row's outcome (Neyman's allocation). `by_class` gives each
-    predicted class an even part of half the sample, for a metric in which rare classes count.
+    The chance follows the spread of a row's outcome (Neyman's allocation) and how much traffic the
+    row is. `by_class` gives each predicted class an even part of half the sample, for a metric in
+    which rare classes count.
     """
-    sizes = _spreads(guesses.risk)
+    sizes = _spreads(guesses.risk) * counts
     if by_class:
         totals = np.bincount(guesses.classes, sizes)
-        sizes = sizes / sizes.sum() + sizes / totals[guesses.classes] / np.count_nonzero(totals)
+        own = totals[guesses.classes].clip(1e-12)
+        sizes = sizes / sizes.sum() + sizes / own / np.count_nonzero(totals)
     count = min(count, int(free.sum()))
-    inclusion = _chances(sizes, free, count)
+    inclusion = proportional_chances(sizes, free, count)
     # Even steps through the rows in rough order of risk, so that no sample is lopsided.
     order = np.flatnonzero(free)
     order = order[np.argsort(logit(guesses.risk[order]) + rng.normal(0, 0.5, len(order)))]
+    return systematic(order, inclusion, count, rng), inclusion
+
+
+def systematic(order: Numbers, inclusion: Floats, count: int, rng: np.random.Generator) -> Numbers:
+    """`count` of these rows, each with its own chance, in even steps through their order."""
     places = np.searchsorted(np.cumsum(inclusion[order]), rng.random() + np.arange(count))
-    return rng.permutation(order[places.clip(max=len(order) - 1)]), inclusion
+    return rng.permutation(order[places.clip(max=len(order) - 1)])
 
 
 def joint_inclusion(draws: Sequence[Floats], rows: int) -> Floats:
@@ -122,12 +141,13 @@ def joint_inclusion(draws: Sequence[Floats], rows: int) -> Floats:
 
 
 def measure(guesses: Guesses, sample: Sample) -> Interval:
-    """The share of the pool that the model has wrong.
+    """The share of traffic that the model has wrong.
 
     Rows without an answer count as right for the interval's low end and as wrong for its high
-    end, and so do rows that no draw could reach.
+    end, and so do rows that no draw could reach, or that have become frequent since the draws.
     """
-    labels, drawn, rows = sample.labels, sample.drawn, len(sample.labels)
+    counts = sample.traffic
+    labels, drawn, rows = sample.labels, sample.drawn & (counts > 0), float(counts.sum())
     wrong, answered = (labels >= 0) & (labels != guesses.classes), labels >= 0
     logits = refitted(guesses, sample)
     risk, weights = sigmoid(logits), sample.weights
@@ -138,20 +158,25 @@ def measure(guesses: Guesses, sample: Sample) -> Interval:
     signal = 1 - loss * clear_slips
     corrections = weights * signal * (wrong - clear_slips - signal * risk)
     scale = np.where(drawn, np.mean(np.square(signal[drawn])) if drawn.any() else 1, 1).clip(0.05)
-    estimate = float(risk.sum() + (corrections / scale)[answered].sum()) / rows
+    estimate = float(counts @ (risk + answered * corrections / scale)) / rows
 
     covered = drawn | ((labels == UNKNOWN) & (sample.inclusion > 0) & drawn.any())
-    errors, unsure = int((wrong & ~covered).sum()), int((~answered & ~covered).sum())
+    if drawn.any():
+        # The sample cannot speak for a row that is more traffic than a drawn row stands for.
+        covered &= drawn | (counts <= (counts * weights)[drawn].mean())
+    errors, unsure = counts[wrong & ~covered].sum(), counts[~answered & ~covered].sum()
     low, high = float(errors), float(errors + unsure)
     if drawn.any():
-        rest = _thinned(logits[covered & ~drawn])
+        rest = covered & ~drawn
 
         def total(outcomes: Mask, side: int) -> float:
             # How often people slip is itself an estimate, so each end takes the cautious one.
             own = (_DOUBT_OF_SLIPS * slips if side < 0 else clear_slips / _DOUBT_OF_SLIPS)[drawn]
-            shift = _score_bound(logits[drawn], outcomes, weights[drawn], side, own, 1 - loss * own)
-            others = sigmoid(rest + shift).mean() * (covered & ~drawn).sum() if len(rest) else 0
-            return float((outcomes * (1 - own * (side < 0))).sum() + others)
+            shift = _score_bound(
+                logits[drawn], outcomes, weights[drawn], counts[drawn], side, own, 1 - loss * own
+            )
+            others = counts[rest] @ sigmoid(logits[rest] + shift)
+            return float(counts[drawn] @ (outcomes * (1 - own * (side < 0))) + others)
 
         low, high = low + total(wrong[drawn], -1), high + total((wrong | ~answered)[drawn], 1)
     low, high = low / rows, high / rows
@@ -160,21 +185,23 @@ def measure(guesses: Guesses, sample: Sample) -> Interval:
 
 def labels_needed(guesses: Guesses, sample: Sample, width: float = WIDTH) -> int:
     """About how many more labels, drawn by `draw_sample`, narrow the interval to `width`."""
-    free = np.flatnonzero(sample.labels == UNKNOWN)
+    traffic = sample.traffic
+    free = np.flatnonzero((sample.labels == UNKNOWN) & (traffic > 0))
     if not len(free):
         return 0
     kept = free[_thinned(np.argsort(guesses.risk[free]))]
-    risk, sizes = sigmoid(refitted(guesses, sample)[kept]), _spreads(guesses.risk[kept])
+    counts = traffic[kept]
+    risk, sizes = sigmoid(refitted(guesses, sample)[kept]), counts * _spreads(guesses.risk[kept])
     scale, everyone = len(free) / len(kept), np.ones(len(kept), bool)
 
     def is_enough(count: int) -> bool:
-        chance = joint_inclusion(
-            [sample.inclusion[kept], _chances(sizes, everyone, count / scale)], len(kept)
-        ).clip(1e-9)
-        variance = scale * (risk * (1 - risk) * (1 / chance - 1)).sum()
+        more = proportional_chances(sizes, everyone, count / scale)
+        chance = joint_inclusion([sample.inclusion[kept], more], len(kept)).clip(1e-9)
+        variance = scale * (counts**2 * risk * (1 - risk) * (1 / chance - 1)).sum()
         # The second term is the width that Wilson's interval has even with no error in sight.
         reach = Z**2 * len(free) * max(1 / (scale * chance.sum()) - 1 / len(free), 0)
-        return bool(np.hypot(2 * Z * variance**0.5, reach) <= width * len(sample.labels))
+        reach *= (counts * (chance < 1)).mean()
+        return bool(np.hypot(2 * Z * variance**0.5, reach) <= width * traffic.sum())
 
     return bisect_left(range(len(free)), True, key=is_enough)
 
@@ -220,14 +247,14 @@ def _spreads(risk: Floats) -> Floats:
     return np.sqrt(risk * (1 - risk))
 
 
-def _chances(sizes: Floats, free: Mask, count: float) -> Floats:
+def proportional_chances(sizes: Floats, free: Mask, count: float) -> Floats:
     """Chances in proportion to the sizes and at most 1, which add up to `count` on the free rows.
 
     Other rows get the chance that they would have had.
     """
     ranked = np.sort(sizes[free])[::-1]
     if count >= len(ranked):
-        return np.ones(len(sizes))
+        return (sizes > 0).astype(float)
     scales = (count - np.arange(len(ranked))) / np.cumsum(ranked[::-1])[::-1]
     return np.asarray((sizes * scales[np.argmax(scales * ranked <= 1)]).clip(max=1))
 
@@ -249,7 +276,13 @@ def refitted(guesses: Guesses, sample: Sample) -> Floats:
 
 
 def _score_bound(
-    logits: Floats, wrong: Mask, weights: Floats, side: int, slips: Floats, signal: Floats
+    logits: Floats,
+    wrong: Mask,
+    weights: Floats,
+    counts: Floats,
+    side: int,
+    slips: Floats,
+    signal: Floats,
 ) -> float:
     """The farthest shift of all log-odds, up or down, that the sample does not reject.
 
@@ -259,8 +292,8 @@ def _score_bound(
     signal = signal.clip(0)
     chances = (slips + signal * sigmoid(logits + _SHIFTS[:, None])).clip(0, 1)
     # The sample's own rows are known, so each stands for one row fewer.
-    excess = (chances - wrong) @ (signal * (weights - 1))
-    squares = np.square(signal) * weights * (weights - 1)
+    excess = (chances - wrong) @ (counts * signal * (weights - 1))
+    squares = np.square(counts * signal) * weights * (weights - 1)
     variance = (chances * (1 - chances)) @ squares
     # Where errors have turned up in rows that were thought safe, the risks understate the noise.
     fitted = np.abs(excess).argmin()

@@ -25,7 +25,7 @@ _REASONS = {
 class PoolTraces:
     """The served model's traces of the pool's candidates, and of the validation rows and variants.
 
-    `traced` is false for a model whose traces hold only its final output.
+    `traced` is false for a model whose traces hold only its final output. Retired rows have none.
     """
 
     shards: Sequence[Traces]
@@ -40,16 +40,25 @@ class Batch:
         `candidate`s, its `purpose`, `score` and `reason`, and for a random row its `inclusion`:
         the probability with which it was drawn.
     strategy, explanation: which strategy really picked, and how.
+    inclusion: each pool row's chance of being drawn at random, unless all had the same.
     """
 
     picks: pd.DataFrame
     strategy: str
     explanation: str
+    inclusion: Array | None = None
 
 
 def picked(chosen: Selection) -> pd.DataFrame:
     columns = {"candidate": chosen.indices, "score": chosen.scores, "reason": chosen.reasons}
     return pd.DataFrame(columns).assign(purpose="strategy", inclusion=np.nan)
+
+
+def frequent(candidates: Array, shares: Array) -> pd.DataFrame:
+    """Rows that are asked for because so much of traffic hangs on each."""
+    reasons = pd.array([f"it is {share:.1%} of recent traffic" for share in shares], dtype="str")
+    columns = {"candidate": candidates.astype(np.int64), "score": 1.0, "reason": reasons}
+    return pd.DataFrame(columns).assign(purpose="frequent", inclusion=np.nan)
 
 
 def drawn(candidates: Array, purpose: str, inclusion: Array | float = np.nan) -> pd.DataFrame:

@@ -1,20 +1,23 @@
 """A round, with no files: `pick` a batch, `learn` a candidate, `judge` it, and `measure` models."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate.curation.data import Data, Trained, stable_random
+from deepstate.curation.data import Data, Trained
 from deepstate.curation.gate.judge import Contest, predicted_classes
 from deepstate.curation.gate.verdict import Verdict, failure, paired_change
-from deepstate.curation.measure import UNKNOWN, Guesses, risks
+from deepstate.curation.measure import UNKNOWN, Guesses, proportional_chances, risks, systematic
 from deepstate.curation.options import LoopSettings
-from deepstate.curation.pick import Batch, PoolTraces, drawn, picked
+from deepstate.curation.pick import Batch, PoolTraces, drawn, frequent, picked
+from deepstate.curation.traffic import ATTENTION_TO_EARLIER
 from deepstate.curation.training import gather, with_encoder
 from deepstate.curation.view import TeacherView, view_of
 from deepstate.datasets.rows import Rows, concat
@@ -34,6 +37,10 @@ _JUDGING_SHARE, _SECOND_OPINION_SHARE = 0.25, 0.15
 # A second opinion also tells of the labelers, so it needs only this much of a new row's doubt.
 _DOUBT_OF_SECOND_OPINION = 0.6
 _MOST_ANSWERS = 3
+# The most of a batch that goes to frequent rows.
+_FREQUENT_SHARE = 0.5
+# The strategy picks among the newest rows, but among at least this many for each pick.
+_CHOICE = 5
 _CLEAR_LEAD = 0.02
 _ROWS_AT_ONCE = 20_000
 
@@ -69,28 +76,48 @@ class Round:
         asked_again: the ids for which a second opinion is still to come.
         """
         options, originals = self.settings.select, self.data.pool.originals
+        free = free & (self.data.counts > 0)
         budget, rng = (
             budget_count(options.budget, int(free.sum())),
             np.random.default_rng(self.seed),
         )
-        # Drawn first, from all free rows, or it would lack the hard ones.
-        sample = rng.choice(np.flatnonzero(free), round(options.random_share * budget), False)
+        drawing, recent = round(options.random_share * budget), self.view.recent
+        common = self.frequent(free, budget)[: budget - drawing]
+        free[common] = False
+        # Drawn before the picks, or it would lack the hard rows.
+        sample, inclusion = self._sample(free, drawing, rng)
         eligible = free.copy()
         eligible[sample] = False
-        most = min(round(_JUDGING_SHARE * budget), budget - len(sample))
-        judging = rng.permutation(self._disputed(waiting, eligible))[:most]
+        count = budget - len(common) - len(sample)
+        most = min(round(_JUDGING_SHARE * budget), count)
+        judging = rng.permutation(self._disputed(waiting, self._newest(eligible, budget)))[:most]
         eligible[judging] = False
-        count = budget - len(sample) - len(judging)
+        count -= len(judging)
         again = self._in_doubt(eligible, count, asked_again)[: int(_SECOND_OPINION_SHARE * count)]
         count -= len(again)
-        chosen = self.rank(traces, self._clear_of_held_out(eligible, free, count), count)
+        eligible = self._newest(self._clear_of_held_out(eligible, free, count), count)
+        chosen = self.rank(traces, eligible, count)
         parts = [
             picked(chosen),
+            frequent(originals[common], recent[common] / recent.sum()),
             drawn(originals[again], "second opinion"),
             drawn(originals[judging], "judging"),
-            drawn(originals[sample], "random", len(sample) / max(free.sum(), 1)),
+            drawn(originals[sample], "random", inclusion[sample]),
         ]
-        return Batch(pd.concat(parts, ignore_index=True), chosen.strategy, chosen.explanation)
+        picks, uneven = pd.concat(parts, ignore_index=True), self._is_uneven
+        return Batch(picks, chosen.strategy, chosen.explanation, inclusion if uneven else None)
+
+    def frequent(self, free: Mask, budget: int) -> Array:
+        """The numbers of the repeated rows that a sample of `budget` would be sure to meet.
+
+        These are asked for outright. A drawn row is held out, so no model could learn it.
+        """
+        recent = self.view.recent[: len(free)]
+        is_sure = proportional_chances(recent, free, budget) >= 1
+        numbers = np.flatnonzero(free & is_sure & (self.data.counts > 1))
+        return numbers[np.argsort(-recent[numbers], kind="stable")][
+            : ceil(_FREQUENT_SHARE * budget)
+        ]
 
     def rank(
         self, traces: PoolTraces, eligible: Mask, count: int, strategy: str | None = None
@@ -104,15 +131,16 @@ class Round:
             labels = pd.Index(classes).get_indexer(pd.Index(validation.table["label"]))
             parents = np.arange(len(validation)) % len(self.data.split("validation"))
             labeled = Labeled(traces.validation, labels, parents)
+        live = self.data.traffic.traced(pool.parents)
         candidates = Candidates(
             traces.shards,
-            pool.parents,
-            eligible[pool.parents],
-            hidden=lambda: self._hidden_states(self._pool_in_parts(np.arange(len(pool.parents)))),
+            pool.parents[live],
+            eligible[pool.parents[live]],
+            hidden=lambda: self._hidden_states(self._pool_in_parts(live)),
             training_hidden=lambda: self._hidden_states(iter([self.data.split("train")])),
         )
         is_advised = self.settings.teacher.enabled and strategy in LEARNING and eligible.any()
-        return choose(
+        chosen = choose(
             candidates,
             count,
             strategy=strategy,
@@ -120,9 +148,10 @@ class Round:
             seed=self.seed,
             classes=classes,
             traced=traces.traced,
-            advice=self._advice() if is_advised else None,
+            advice=self._advice(live) if is_advised else None,
             **options.model_dump(include={"aim", "confidence", "similarity", "weighted"}),
         )
+        return replace(chosen, indices=live[chosen.indices])
 
     def training_set(self) -> TrainingSet:
         return gather(self.data, self.view, self.settings, np.random.default_rng(self.seed))
@@ -165,14 +194,21 @@ class Round:
         return Verdict(own, earlier, approval, regression, remarks)
 
     def outputs(self, model: Model) -> tuple[Array, Array]:
-        """A model's class number and confidence, for the pool and then the validation rows."""
+        """A model's class number and confidence, for the pool and then the validation rows.
+
+        A retired row is not read, and gets 0 for both.
+        """
+        is_read = np.append(self.data.counts > 0, np.ones(len(self.view.validation), bool))
+        live = self.data.pool.originals[self.data.counts > 0]
         numbers, confidences = [np.zeros(0, int)], [np.zeros(0)]
-        for rows in (*self._pool_in_parts(self.data.pool.originals), self.view.validation.rows):
+        for rows in chain(self._pool_in_parts(live), [self.view.validation.rows]):
             if len(rows):
                 probabilities = model.predict(rows, device=self.settings.device)
                 numbers.append(probabilities.argmax(axis=1))
                 confidences.append(probabilities.max(axis=1))
-        return np.concatenate(numbers), np.concatenate(confidences)
+        outputs = np.zeros(len(is_read), int), np.zeros(len(is_read))
+        outputs[0][is_read], outputs[1][is_read] = map(np.concatenate, (numbers, confidences))
+        return outputs
 
     def measure(
         self, classes: list[str], guesses: Array, confidences: Array, asked: Mask
@@ -195,7 +231,7 @@ class Round:
             support[rows] = chances[np.arange(len(rows)), own[rows]] * (own[rows] >= 0)
         # Of a large pool the teacher sees a part, and every row with a label. To use more of the
         # sample's rows than of the rest would bias the estimate.
-        lots, unasked = stable_random(ids), view.numbers[~asked[view.numbers]]
+        lots, unasked = self.data.lots, view.numbers[~asked[view.numbers]]
         if len(unasked) >= self.settings.teacher.pool_rows // 2:
             unseen = np.flatnonzero(lots > lots[unasked].max(initial=0))
             support[unseen] = confidences[unseen]
@@ -208,6 +244,25 @@ class Round:
 
     def _contest(self, old: Trained, new: Trained) -> Contest:
         return Contest(old, new, self.view, self.data, self.settings, self.seed)
+
+    @cached_property
+    def _is_uneven(self) -> bool:
+        return bool(self.data.traffic.span > 1 or (self.data.counts != 1).any())
+
+    def _sample(self, free: Mask, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The numbers of `count` free rows, and each pool row's chance, which follows traffic."""
+        numbers = np.flatnonzero(free)
+        if not self._is_uneven:
+            return rng.choice(numbers, count, False), np.full(len(free), count / max(free.sum(), 1))
+        is_newest = self.data.traffic.last_seen < 1
+        sizes = (self.view.recent * np.where(is_newest, 1, ATTENTION_TO_EARLIER))[: len(free)]
+        inclusion = proportional_chances(sizes, free, count)
+        return systematic(rng.permutation(numbers), inclusion, count, rng), inclusion
+
+    def _newest(self, eligible: Mask, count: int) -> Mask:
+        ages = self.data.traffic.last_seen[: len(eligible)]
+        oldest = np.sort(ages[eligible])[: _CHOICE * count].max(initial=0)
+        return np.asarray(eligible & ((ages < 1) | (ages <= oldest)))
 
     def _disputed(self, waiting: Trained | None, eligible: Mask) -> Array:
         """The numbers of eligible rows that neither model trained on, and on which they differ."""
@@ -230,7 +285,8 @@ class Round:
         rows = rows[rows["max"] > _DOUBT_OF_SECOND_OPINION * new.min(initial=1)]
         ids = rows["max"].sort_values(ascending=False, kind="stable").index
         ids = ids[~ids.isin([*asked_again, *self.data.held_out])]
-        return pd.Index(self.data.pool.ids).get_indexer(ids)
+        numbers = pd.Index(self.data.pool.ids).get_indexer(ids)
+        return numbers[self.data.counts[numbers] > 0]
 
     def _clear_of_held_out(self, eligible: Mask, free: Mask, count: int) -> Mask:
         """A window that overlaps a held-out one cannot train, so its label would be wasted."""
@@ -242,13 +298,15 @@ class Round:
         clear[view.numbers[overlapping(view.pool.rows, held)]] = False
         return clear if clear.sum() >= count else eligible
 
-    def _advice(self) -> Advice:
+    def _advice(self, live: Array) -> Advice:
         view = self.view
+        places = np.flatnonzero(self.data.counts[view.numbers])
         return Advice(
-            self.data.pool.originals[view.numbers].astype(np.int64),
-            view.probabilities,
+            np.searchsorted(live, self.data.pool.originals[view.numbers[places]]),
+            view.probabilities[places],
             view.class_weights,
-            lambda rows: view.teacher.covariance(view.pool.features.take(rows)),
+            lambda rows: view.teacher.covariance(view.pool.features.take(places[rows])),
+            view.weights[places],
         )
 
     def _pool_in_parts(self, candidates: Array) -> Iterator[Rows]:

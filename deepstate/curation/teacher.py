@@ -2,10 +2,13 @@
 
 It is exact and has no iterations, and gives each labeled row's leave-one-out answer for free
 (Rasmussen and Williams 2006, section 5.4.2). Rows from traffic share a second process, so that a
-few bought labels can outweigh a large first file where traffic differs (Daumé 2007).
+few bought labels can outweigh a large first file where traffic differs (Daumé 2007). Two rows
+are the less alike the more time lies between them, at a rate that is learnt as well.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -16,6 +19,8 @@ from scipy import linalg, optimize, special
 from deepstate.curation.features.space import Features
 
 Array = NDArray[Any]
+# A shift, a noise and a rate of ageing.
+_Setting = tuple[float, float, float]
 
 # Time grows with the cube of the labeled rows, so callers give at most this many.
 MOST_ROWS = 5000
@@ -23,6 +28,9 @@ _NOISE = 0.08
 # A label that is as likely wrong as right is this much noisier.
 _NOISE_OF_DOUBT = 0.5
 _SHIFTS, _TRAFFIC_NOISES = (0.0, 0.03, 0.1, 0.3, 1.0), (_NOISE, 0.3, 1.5, 10.0)
+_AGEINGS = (0.5, 1.5, 4.0, 12.0)
+# Forgetting good labels costs much, so ageing must lower the error by so many standard errors.
+_CAUTION = 2
 _CHUNK = 2048
 
 
@@ -32,6 +40,8 @@ class Teacher:
     traffic: (labeled rows,), true for those from the pool.
     shift: the weight of the process that only traffic has; 0 where it is like the first file.
     noise: how far labels from traffic stray. It is high when they fit nothing else.
+    ages: (labeled rows,), from 0 for the newest traffic to 1 for the first file.
+    ageing: how fast labels go stale. One of age `a` holds today by `exp(-ageing * a)`.
     left_out: (labeled rows, classes), each row's scores had it not been labeled.
     inverse_temperature: turns scores into logits.
     """
@@ -40,13 +50,18 @@ class Teacher:
     traffic: NDArray[np.bool_]
     shift: float
     noise: float
+    ages: Array
+    ageing: float
     inverse_factor: Array
     coefficients: Array
     left_out: Array
     inverse_temperature: float
 
     def scores(self, features: Features, *, traffic: bool = True) -> Array:
-        """(rows, classes), near 1 for a row's class and near 0 for the others."""
+        """(rows, classes), near 1 for a row's class and near 0 for the others.
+
+        They are for today's traffic, or else for the time of the first file.
+        """
         chunks = (features.take(slice(n, n + _CHUNK)) for n in range(0, len(features), _CHUNK))
         parts = [self._against_labeled(chunk, traffic) @ self.coefficients for chunk in chunks]
         return np.vstack([self.coefficients[:0], *parts])
@@ -56,6 +71,10 @@ class Teacher:
         return np.asarray(
             special.softmax(self.inverse_temperature * self.scores(features, traffic=traffic), 1)
         )
+
+    def freshness(self, age: Any) -> Any:
+        """How far a label of this age, or each of these ages, holds today."""
+        return np.exp(-self.ageing * age)
 
     def out_of_fold(self) -> Array:
         """(labeled rows, classes): each row's probabilities, as learnt from all the others."""
@@ -68,6 +87,7 @@ class Teacher:
 
     def _against_labeled(self, features: Features, traffic: bool) -> Array:
         scale = 1 + np.float32(self.shift * traffic) * self.traffic
+        scale = scale * _holding(self.ageing, self.ages, 0 if traffic else 1)
         return np.asarray((features.similarity(self.features) + 1) * scale)
 
 
@@ -77,24 +97,39 @@ def fit_teacher(
     classes: int,
     traffic: NDArray[np.bool_] | None = None,
     trust: Array | None = None,
+    ages: Array | None = None,
 ) -> Teacher:
     """`labels` are class numbers, and `trust` has the chance that each is right.
 
-    `traffic` marks the rows that come from the pool.
+    `traffic` marks the rows that come from the pool, and `ages` are as in `Teacher`. Without
+    those, all traffic is of one time, and no label goes stale.
     """
     traffic = np.zeros(len(labels), bool) if traffic is None else traffic
     trust = np.ones(len(labels)) if trust is None else trust
     targets = np.eye(classes, dtype=np.float32)[labels]
     kernel = features.similarity(features) + 1
     doubt = (_NOISE_OF_DOUBT * (1 - trust) / (trust + 0.01)).astype(np.float32)
-    shift, noise = _tune(kernel, targets, traffic, doubt[traffic], trust[traffic])
+    ageings = () if ages is None else _AGEINGS
+    ages = (~traffic if ages is None else ages).astype(np.float32)
+    shift, noise, ageing = _tune(kernel, targets, traffic, doubt, trust, ages, ageings)
+    if ageing:
+        kernel *= _holding(ageing, ages, ages[:, None])
     kernel[np.ix_(traffic, traffic)] *= 1 + shift
     kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE) + doubt
     inverse = _inverse_factor(kernel)
     coefficients, left_out = _solve(inverse, targets)
     inverse_temperature = float(fit_blend([left_out], labels, np.array([8.0]))[0])
     return Teacher(
-        features, traffic, shift, noise, inverse, coefficients, left_out, inverse_temperature
+        features=features,
+        traffic=traffic,
+        shift=shift,
+        noise=noise,
+        ages=ages,
+        ageing=ageing,
+        inverse_factor=inverse,
+        coefficients=coefficients,
+        left_out=left_out,
+        inverse_temperature=inverse_temperature,
     )
 
 
@@ -117,25 +152,52 @@ def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
     return np.asarray(found.x.round(3))
 
 
+def _holding(ageing: float, ages: Array, at: Array | float) -> Array:
+    """How far what was true at these ages holds at another."""
+    return np.asarray(np.exp(-np.float32(ageing) * np.abs(ages - at)))
+
+
 def _tune(
-    kernel: Array, targets: Array, traffic: NDArray[np.bool_], doubt: Array, trust: Array
-) -> tuple[float, float]:
-    """The shift and noise with which the labels from traffic best foretell each other."""
-    if traffic.all() or traffic.sum() < 5:
-        return 0.0, _NOISE
+    kernel: Array,
+    targets: Array,
+    traffic: NDArray[np.bool_],
+    doubt: Array,
+    trust: Array,
+    ages: Array,
+    ageings: tuple[float, ...],
+) -> _Setting:
+    """The shift, noise and ageing with which the labels from traffic best foretell each other."""
+    if traffic.sum() < 5 or (traffic.all() and not ageings):
+        return 0.0, _NOISE, 0.0
+    doubt, trust, ages = doubt[traffic], trust[traffic], ages[traffic]
     first, own = kernel[np.ix_(~traffic, ~traffic)], kernel[np.ix_(traffic, traffic)]
     first[np.diag_indices(len(first))] += _NOISE
     factor = linalg.cholesky(first, lower=True, overwrite_a=True, check_finite=False)
     across = np.hstack([kernel[np.ix_(~traffic, traffic)], targets[~traffic]])
     known, told = np.hsplit(linalg.solve_triangular(factor, across, lower=True), [len(own)])
-    unknown, surprises = own - known.T @ known, targets[traffic] - known.T @ told
+    explained, foretold = known.T @ known, known.T @ told
 
-    def error(setting: tuple[float, float]) -> float:
-        shift, noise = setting
-        inverse = _inverse_factor(unknown + shift * own + np.diag(noise + doubt))
-        return float(trust @ np.square(surprises - _solve(inverse, surprises)[1]).sum(axis=1))
+    @cache
+    def errors(setting: _Setting) -> Array:
+        shift, noise, ageing = setting
+        since = _holding(ageing, ages[:, None], 1)
+        unknown = (1 + shift) * own * _holding(ageing, ages, ages[:, None])
+        inverse = _inverse_factor(unknown - since * explained * since.T + np.diag(noise + doubt))
+        surprises = targets[traffic] - since * foretold
+        return np.asarray(trust * np.square(surprises - _solve(inverse, surprises)[1]).sum(axis=1))
 
-    return min(product(_SHIFTS, _TRAFFIC_NOISES), key=error)
+    def best_of(settings: Iterable[_Setting]) -> _Setting:
+        return min(settings, key=lambda setting: errors(setting).sum())
+
+    timeless = best_of(product(_SHIFTS, _TRAFFIC_NOISES, [0.0]))
+
+    def cautious_change(setting: _Setting) -> float:
+        changes = errors(setting) - errors(timeless)
+        return float(changes.mean() + _CAUTION * changes.std() / np.sqrt(len(changes)))
+
+    noises = sorted({_NOISE, timeless[1]})
+    aged = [best_of(product(_SHIFTS[::2], noises, [ageing])) for ageing in ageings]
+    return min([timeless, *aged], key=cautious_change)
 
 
 def _inverse_factor(kernel: Array) -> Array:

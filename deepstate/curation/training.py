@@ -59,7 +59,8 @@ def gather(
     targets = _targets(rows.table, view)
     guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
     rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
-    return training_set(rows, view.classes, targets, _weights(rows, targets, view), data, settings)
+    weights = _weights(rows, targets, view, data)
+    return training_set(rows, view.classes, targets, weights, data, settings)
 
 
 def training_set(
@@ -156,17 +157,40 @@ def _targets(table: pd.DataFrame, view: TeacherView) -> Array:
     return np.asarray(targets / targets.sum(axis=1, keepdims=True))
 
 
-def _weights(rows: Rows, targets: Array, view: TeacherView) -> Array:
-    """How often each row is drawn. An answer counts as far as it is trusted."""
+def _weights(rows: Rows, targets: Array, view: TeacherView, data: Data) -> Array:
+    """How often each row is drawn. An answer counts as far as it is trusted and still holds."""
     table = rows.table
     first = table["role"].str.startswith("training").to_numpy(bool)
     answered = table["role"].str.startswith("pool").to_numpy(bool)
     variant = table["role"].str.endswith("variant").to_numpy(bool)
     trust = view.reliability.trust(table.assign(id=table["origin"]))
     weights = np.where(answered, _WEIGHT_OF_ANSWERED * trust + 1e-3, 1)
+    weights *= _by_traffic(table, view, data)
     weights[variant] *= _WEIGHT_OF_VARIANTS[rows.kind] * (~variant).sum() / max(variant.sum(), 1)
     if first.any() and not first.all():
         share = np.clip(weights[first].sum() / weights.sum(), *_SHARE_OF_FIRST)
         # A pool of a few rows must not drown out the first file.
         weights[~first] *= min((1 / share - 1) * weights[first].sum() / weights[~first].sum(), 10)
+        weights[first] *= view.teacher.freshness(1)
     return np.asarray(weights * (targets @ np.sqrt(view.class_weights)))
+
+
+def _by_traffic(table: pd.DataFrame, view: TeacherView, data: Data) -> Array:
+    """A factor for each row, from how often and how lately it occurred.
+
+    Repeats count by their root: a frequent text is soon learnt, and must leave room for the rest.
+    """
+    traffic, factors = data.traffic, np.ones(len(table))
+    role = table["role"].str.removesuffix(" variant")
+    if (guessed := (role == "guess").to_numpy()).any():
+        own = np.sqrt(view.weights[np.searchsorted(view.numbers, table["number"][guessed])])
+        factors[guessed] = own / own.mean()
+    if (answered := (role == "pool").to_numpy()).any():
+        numbers = table["number"][answered].to_numpy(int)
+        freshness = view.teacher.freshness(traffic.last_seen[numbers] / traffic.span)
+        factors[answered] = freshness * np.sqrt(traffic.counts[numbers].clip(1))
+    if traffic.labeled is not None:
+        first = (role == "training").to_numpy()
+        copies = dict(zip(traffic.labeled.table["id"], view.recent[traffic.size :], strict=True))
+        factors[first] = np.sqrt(table["origin"][first].map(copies).fillna(1).clip(lower=1))
+    return factors

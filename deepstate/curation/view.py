@@ -1,6 +1,6 @@
 """The teacher's view of a round: what it has learnt, and makes of the pool and the people."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ _WINDOWS_A_STRETCH = 4
 _HALVING_SHIFT = 0.1
 # The share of neighbours from the other side, doubled, at which two sets are apart, and alike.
 _APART, _ALIKE = 0.6, 0.9
+# The rows that tell the newest traffic from the earlier, and the least that the earlier counts.
+_ENOUGH_TO_COMPARE, _LEAST_OF_EARLIER = 150, 0.05
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,10 @@ class TeacherView:
     probabilities: the same, blended with the model's as far as the model has earned it.
     is_probe: (rows,), true for the unlabeled ones that training leaves out, to judge by.
     class_weights: (classes,), how much a row of each class counts toward the metric.
-    likeness: from 0 to 1, how far traffic looks like the first file.
+    likeness: from 0 to 1, how far traffic looks like the first file, and that file still holds.
+    recent: for each row of `Data.traffic`, how much of recent traffic it is. Earlier traffic counts
+        as far as it looks like the newest, and as its labels still hold.
+    weights: (rows,), how much of that each row of `pool` stands for. The unlabeled average 1.
     """
 
     classes: list[str]
@@ -74,6 +79,8 @@ class TeacherView:
     is_probe: NDArray[np.bool_]
     class_weights: Array
     likeness: float
+    recent: Array
+    weights: Array
     reliability: Reliability
 
 
@@ -89,7 +96,8 @@ def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray
         _some_of_each_class(data.split(name), _MOST_CHECKED) for name in ("validation", "test")
     ]
     is_open = data.pool_labels.isna() & ~data.pool.ids.isin(list(data.erased)) & ~data.is_held_out
-    sample = np.argsort(stable_random(data.pool.ids) + ~is_open.to_numpy(), kind="stable")
+    is_open &= data.counts > 0
+    sample = np.argsort(np.where(is_open, data.lots, np.inf), kind="stable")
     budget = budget_count(settings.select.budget, int(is_open.sum()))
     count = min(max(settings.teacher.pool_rows, 2 * budget), is_open.sum())
     numbers = np.union1d(sample[:count], np.flatnonzero(data.is_held_out))
@@ -109,7 +117,9 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
         tested,
         unlabeled,
     )
-    likeness = _likeness(labeled, pool)
+    is_first = ~labeled.rows.table["traffic"] & (labeled.rows.table["digest"] != "")
+    is_newest = data.traffic.last_seen[numbers] < 1
+    likeness = _likeness(labeled.take(is_first.to_numpy(bool)), pool)
     held_out = pool.take(unlabeled.table["label"].notna())
     labeled, teacher, reliability = _teach(labeled, held_out, data, classes, likeness)
     if function := settings.teacher.function:
@@ -123,7 +133,12 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
                 served.model.predict(unlabeled, device=settings.device), len(classes)
             )
             probabilities = softmax(blend[0] * scores + blend[1] * logits, axis=1)
-    shares = (probabilities.sum(axis=0) + 1e-3) / (len(pool) + 1e-3 * len(classes))
+    earlier = 1.0
+    if min(is_newest.sum(), (~is_newest).sum()) >= _ENOUGH_TO_COMPARE:
+        earlier = max(_likeness(pool.take(is_newest), pool.take(~is_newest)), _LEAST_OF_EARLIER)
+    recent = data.traffic.weights(teacher.ageing, earlier)
+    weights = _sampled_weights(data, numbers, recent)
+    shares = (weights @ probabilities + 1e-3) / (weights.sum() + 1e-3 * len(classes))
     return TeacherView(
         classes=classes,
         teacher=teacher,
@@ -136,7 +151,9 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
         probabilities=probabilities,
         is_probe=_probe(unlabeled, people) & ~data.is_held_out[numbers],
         class_weights=class_weights(shares, classes, settings.metric),
-        likeness=likeness,
+        likeness=likeness * teacher.freshness(1),
+        recent=recent,
+        weights=weights,
         reliability=reliability,
     )
 
@@ -146,11 +163,35 @@ def is_learnt_by(table: pd.DataFrame, trained: Trained) -> NDArray[np.bool_]:
     return (table["digest"].map(trained.labels.get) == table["label"]).to_numpy(bool)
 
 
+def label_ages(table: pd.DataFrame, data: Data) -> Array | None:
+    """The teacher's `ages` of labeled rows, or None where all traffic came at once.
+
+    A label is as old as the last occurrence of its row.
+    """
+    if data.traffic.span == 1:
+        return None
+    numbers = pd.Index(data.pool.ids).get_indexer(pd.Index(table["id"]))
+    return np.where(table["traffic"], data.traffic.last_seen[numbers] / data.traffic.span, 1)
+
+
 def log_probabilities(probabilities: Array, classes: int) -> Array:
     """A class that the model lacks gets what the model expects of the true one."""
     logs = np.log(probabilities + 1e-3)
     expected = (probabilities * logs).sum(axis=1, keepdims=True)
     return np.hstack([logs, np.repeat(expected, classes - logs.shape[1], axis=1)])
+
+
+def _sampled_weights(data: Data, numbers: Array, recent: Array) -> Array:
+    """Where the teacher sees a part of the pool, a row also stands for those that it does not."""
+    weights = recent[numbers]
+    sampled = numbers[~data.is_held_out[numbers]]
+    if not len(sampled):
+        return np.ones(len(numbers))
+    is_unseen = data.pool_labels.isna().to_numpy() & (data.lots > data.lots[sampled].max())
+    cut = data.lots[is_unseen].min(initial=np.inf)
+    chances = (cut * data.priorities[numbers].clip(1e-9)).clip(max=1)
+    weights = weights / chances
+    return np.asarray(weights / weights[~data.is_held_out[numbers]].mean())
 
 
 def _with_features(data: Data, *sets: Rows) -> list[Part]:
@@ -166,29 +207,49 @@ def _teach(
 
     In the labeled rows that come back, a disputed row has its likeliest answer.
     """
-    table = labeled.rows.table
+    table, numbers = labeled.rows.table, class_numbers(classes, labeled.rows)
     traffic = table["traffic"].to_numpy(bool)
-    numbers = class_numbers(classes, labeled.rows)
-    teacher = fit_teacher(labeled.features, numbers, len(classes), traffic)
+    ages = label_ages(table, data)
+    teacher = fit_teacher(labeled.features, numbers, len(classes), traffic, ages=ages)
+    likeness *= teacher.freshness(1)
     answered = pd.concat([table[traffic], held_out.rows.table])
-    logits = np.vstack([teacher.left_out[traffic], teacher.scores(held_out.features)])
-    logits *= teacher.inverse_temperature
-    is_reviewed = answered["id"].isin(data.reviewed).to_numpy()
-    logits[is_reviewed] = _CERTAIN * np.equal.outer(
-        answered["label"][is_reviewed].to_numpy(), classes
-    )
+    scores = np.vstack([teacher.left_out[traffic], teacher.scores(held_out.features)])
+    logits = teacher.inverse_temperature * scores
+    reliability = _weigh(data, answered, logits, classes, likeness)
+    is_doubted = reliability.answers["trust"] < 1
+    if not is_doubted.any():
+        return labeled, teacher, reliability
+    if anchor := likeness * np.mean(~traffic):
+        # A teacher learns the mistakes that people share. The first file knows nothing of them.
+        first = fit_teacher(labeled.features.take(~traffic), numbers[~traffic], len(classes))
+        scores = np.vstack(
+            [first.scores(one.features) for one in (labeled.take(traffic), held_out)]
+        )
+        logits = (1 - anchor) * logits + anchor * first.inverse_temperature * scores
+        anchored = _weigh(data, answered, logits, classes, likeness).answers["trust"]
+        answers = reliability.answers.assign(trust=anchored.where(is_doubted, 1))
+        reliability = replace(reliability, answers=answers)
+    rows = labeled.rows.assign(label=reliability.settled(table).where(traffic, table["label"]))
+    trust = np.where(traffic, reliability.trust(rows.table), 1)
+    numbers = class_numbers(classes, rows)
+    teacher = fit_teacher(labeled.features, numbers, len(classes), traffic, trust, ages)
+    return Part(rows, labeled.features), teacher, reliability
 
-    answers = data.answers[data.answers["label"].isin(classes)]
+
+def _weigh(
+    data: Data, answered: pd.DataFrame, logits: Array, classes: list[str], likeness: float
+) -> Reliability:
+    """`logits` have a line for each answered row. A review's label is certain, and stays."""
+    is_reviewed = answered["id"].isin(data.reviewed).to_numpy()[:, None]
+    certain = _CERTAIN * np.equal.outer(answered["label"].to_numpy(), classes)
+    answers = data.answers[
+        data.answers["label"].isin(classes) & data.answers["id"].isin(answered["id"])
+    ]
     places = pd.Index(answered["id"]).get_indexer(pd.Index(answers["id"]))
-    weighed = weigh_answers(answers[places >= 0], logits[places[places >= 0]], classes, likeness)
-    open_answers = weighed.answers[~weighed.answers["id"].isin(data.reviewed)]
-    reliability = Reliability(weighed.people, open_answers)
-    if (open_answers["trust"] < 1).any():
-        rows = labeled.rows.assign(label=reliability.settled(table).where(traffic, table["label"]))
-        trust = np.where(traffic, reliability.trust(rows.table), 1)
-        labeled, numbers = Part(rows, labeled.features), class_numbers(classes, rows)
-        teacher = fit_teacher(labeled.features, numbers, len(classes), traffic, trust)
-    return labeled, teacher, reliability
+    found = weigh_answers(
+        answers, np.where(is_reviewed, certain, logits)[places], classes, likeness
+    )
+    return replace(found, answers=found.answers[~answers["id"].isin(data.reviewed)])
 
 
 def _blend(
@@ -204,7 +265,7 @@ def _blend(
     if len(validation):
         rows, scores = validation.rows, teacher.scores(validation.features, traffic=False)
         # These speak for the model only as far as traffic is like them.
-        say = 1 / (1 + teacher.shift / _HALVING_SHIFT)
+        say = teacher.freshness(1) / (1 + teacher.shift / _HALVING_SHIFT)
     else:
         fresh = teacher.traffic & ~is_learnt_by(labeled.rows.table, served)
         rows, scores, say = labeled.rows.take(fresh), teacher.left_out[fresh], 1.0
@@ -215,10 +276,8 @@ def _blend(
     return np.asarray(usual + say * (fitted - usual))
 
 
-def _likeness(labeled: Part, pool: Part) -> float:
+def _likeness(first: Part, pool: Part) -> float:
     """By how often a row's nearest neighbours are from the other side (Schilling 1986)."""
-    table = labeled.rows.table
-    first = labeled.take(~table["traffic"].to_numpy(bool) & (table["digest"] != "").to_numpy())
     if (count := min(len(first), len(pool), 500)) < 10:
         return 0.0
     sides = [
@@ -232,15 +291,20 @@ def _likeness(labeled: Part, pool: Part) -> float:
     return float(np.clip((mixed - _APART) / (_ALIKE - _APART), 0, 1))
 
 
+def stretches(rows: Rows) -> "pd.Series[str]":
+    """For each row an id, which neighbouring windows share, since they are nearly the same row."""
+    ids = rows.table["id"]
+    if rows.kind != "series" or not len(rows):
+        return ids
+    places = locate(rows)
+    stretch = places["start"] // (_WINDOWS_A_STRETCH * rows.table["length"].max())
+    return ids.groupby([places["recording"], stretch]).transform("min")
+
+
 def _probe(pool: Rows, labeled: Rows) -> NDArray[np.bool_]:
-    """A tenth of the rows, by a hash. Windows go in stretches, as their neighbours go with them."""
-    keys = pool.table["id"]
-    if pool.kind == "series" and len(pool):
-        places = locate(pool)
-        stretch = places["start"] // (_WINDOWS_A_STRETCH * pool.table["length"].max())
-        keys = keys.groupby([places["recording"], stretch]).transform("min")
+    """A tenth of the rows, by a hash."""
     share = min(_PROBE_SHARE, _MOST_PROBED / max(len(pool), 1))
-    return (stable_random("probe " + keys) < share) & ~overlapping(pool, labeled)
+    return (stable_random("probe " + stretches(pool)) < share) & ~overlapping(pool, labeled)
 
 
 def _some_of_each_class(rows: Rows, most: int) -> Rows:

@@ -33,7 +33,9 @@ class DataOptions(Options):
         description="Rows that share this column's value (device, customer) stay in one split.",
     )
     time_column: str | None = Field(
-        default=None, description="The column that orders the steps of a series in a long table."
+        default=None,
+        description="The column that says when a pool row occurred, or that orders the steps of a "
+        "series in a long table.",
     )
     channel_columns: list[str] | None = Field(
         default=None, description="The columns of a series' values. Default: all that hold numbers."

@@ -22,6 +22,7 @@ class Rows:
     - text: `text`
     - series: `length`, the count of real steps; the steps behind them are zero
     - where known: `label`, `group`, `split`, all as text
+    - as a pool is read, where known: `time`, as the file writes it
     - windows: `recording`, `step` (the first one's, from 0), and the times `start` and `end` of the
       first and the last step, as the file writes them
     - variants: `parent` (an id), `operator`, `seed`

@@ -25,9 +25,8 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round, pipeline
 from deepstate.workspace.records import Cutoff, Metrics, Opening, Strategy
+from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import field_of
-
-_MOST_DRIFT_CLASSES = 10
 
 
 def report_path(workspace: WorkspaceFolder, path: Path | None) -> Path:
@@ -99,7 +98,7 @@ def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, 
         "traffic_chart": charts.traffic_chart(field_of(workspace, known, 0), outcomes, model),
         "errors_chart": charts.errors_chart(outcomes),
         "rollbacks": [event.to_json() for event in history.rollbacks(workspace)],
-        "drift": _drift(handed_out),
+        "drift": drift_of(workspace),
         "confusion": confusion_of(workspace, model),
         "latest": latest,
         "shown": shown,
@@ -127,22 +126,6 @@ def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> in
             before = {row: names.get(label or "", label) for row, label in before.items()}
             return sum(now.get(row) != before.get(row, "") for row in {*before, *known.corrections})
     return 0
-
-
-def _drift(rounds: list[Round]) -> dict[str, Any] | None:
-    """The drift of the last rows that came in, with the classes whose share moved most."""
-    for round_ in reversed(rounds):
-        drift: dict[str, Any] = read_json(round_.drift)
-        if drift["new_rows"] and "class_shares" in drift:
-            shares = sorted(drift["class_shares"].items(), key=lambda s: -abs(s[1][1] - s[1][0]))
-            moved = shares[:_MOST_DRIFT_CLASSES]
-            top = max(max(pair) for _, pair in moved) or 1
-            # Rows that drifted stay in the pool, whatever has come in since.
-            since = next((r.number for r in rounds if read_json(r.drift).get("drifted")), None)
-            model = Opening.read(round_.opening).model
-            own = {"round": round_.number, "model": model, "since": since}
-            return drift | own | {"moved": moved, "top": top}
-    return None
 
 
 def _with_code(sentence: str) -> Markup:

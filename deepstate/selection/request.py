@@ -133,12 +133,14 @@ class Advice:
         probabilities: (advised, classes), with the model's classes first.
         class_weights: (classes,), how much a row of each class counts.
         covariance: for places in `rows`, how far what is unknown of one holds for another.
+        counts: (advised,), how much traffic each row is.
     """
 
     rows: Indices
     probabilities: NDArray[Any]
     class_weights: NDArray[Any]
     covariance: Callable[[Indices], NDArray[np.float32]]
+    counts: NDArray[Any] | float = 1.0
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +20,11 @@ from deepstate.datasets.schema import Schema, describe
 from deepstate.datasets.store import write_rows, write_table
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.entries import GIVEN
+from deepstate.stages.counting import new_occurrences
 from deepstate.stages.job import Job
 from deepstate.stages.sieve import Dropped, Sieve
 from deepstate.workspace import intake, notices
+from deepstate.workspace.catalog import read_occurrences
 from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
 from deepstate.workspace.layout import Base, Round
 from deepstate.workspace.records import Sources
@@ -98,31 +101,49 @@ def ingest_labeled(job: Job[Base]) -> None:
     log.info("  %s %s rows, %d classes", f"{len(rows):,}", rows.kind, len(schema.classes))
 
 
+@dataclass(frozen=True)
+class Intake:
+    """What came of reading sources: the `count` of new rows, and what later rounds must know."""
+
+    count: int
+    occurrences: pd.DataFrame
+    problems: list[Problem] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    keys: list[int] = field(default_factory=list)
+
+
+def take_in(job: Job[Round], sources: Sources, dialects: Dialects, folder: Path) -> Intake:
+    """Store the rows that are new to the job's round in a folder."""
+    settings, kind = job.settings, job.schema().kind
+    if not sources.files:
+        return Intake(write_rows(folder, kind, []), read_occurrences([]))
+    # Nobody is there to correct a row, or it lies in a database that is not theirs to change.
+    lenient = settings.data.bad_rows != "stop" or sources.unattended or bool(settings.pool.query)
+    sieve = Sieve(job, intake.former_masks(job.root, job.where.previous), lenient=lenient)
+    keys: list[int] = []
+    chunks = _read_sources(job, sources, intake.of_pool(dialects, settings), keys)
+    count = write_rows(folder, kind, sieve.sift(chunks))
+    if not lenient:
+        stop_on(sieve.problems)
+    occurrences = new_occurrences(job, sources, sieve.lines())
+    return Intake(count, occurrences, sieve.problems, sieve.dropped, keys)
+
+
 def ingest_pool(job: Job[Round]) -> None:
     round_, settings, sources = job.where, job.settings, Sources.read(job.where.sources)
     dialects = intake.stored_dialects(job.root, settings, round_.previous)
-    masks = intake.former_masks(job.root, round_.previous)
-    # Nobody is there to correct a row, or it lies in a database that is not theirs to change.
-    lenient = settings.data.bad_rows != "stop" or sources.unattended or bool(settings.pool.query)
-    keys: list[int] = []
-    if sources.files:
-        sieve = Sieve(job, masks, lenient=lenient)
-        chunks = _read_sources(job, sources, intake.of_pool(dialects, settings), keys)
-        count = write_rows(round_.pool, job.schema().kind, sieve.sift(chunks))
-        problems, dropped = sieve.problems, sieve.dropped
-    else:
-        count, problems, dropped = write_rows(round_.pool, job.schema().kind, []), [], []
-    if not lenient:
-        stop_on(problems)
-    _record_left_out(round_.pool, problems, dropped)
-    intake.pass_on(round_, dialects, [*masks, settings.data.mask], keys)
+    taken = take_in(job, sources, dialects, round_.pool)
+    problems, masks = taken.problems, intake.former_masks(job.root, round_.previous)
+    write_table(round_.occurrences, taken.occurrences)
+    _record_left_out(round_.pool, problems, taken.dropped)
+    intake.pass_on(round_, dialects, [*masks, settings.data.mask], taken.keys)
     if problems and sources.unattended:
         listed = job.workspace.relative(round_.pool / LEFT_OUT)
         message = f"{len(problems):,} bad pool rows were set aside in {round_}. See {listed}."
         notices.post(job.workspace, "rows_set_aside", message)
-    reasons = Counter(reason for _, _, _, reason in dropped)
+    reasons = Counter(reason for _, _, _, reason in taken.dropped)
     left_out = "".join(f"; {n:,} left out: {reason}" for reason, n in reasons.items())
-    log.info("  %s new rows%s", f"{count:,}", left_out)
+    log.info("  %s new rows%s", f"{taken.count:,}", left_out)
 
 
 def _read_sources(

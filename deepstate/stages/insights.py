@@ -27,13 +27,17 @@ from deepstate.workspace.traffic.figures import interval_json
 from deepstate.workspace.traffic.measurement import Reading, reading_of
 
 _MOST_POOL, _MOST_LABELED, _EXAMPLES = 20_000, 10_000, 4
+# Times the mean.
+_FREQUENT = 10
 
 
 def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     """In a large pool, on the rows with labels and a fixed sample of the others."""
     curated, catalog, stored = Curated(workspace), Catalog(reading.round), reading.stored
-    lots = stable_random(catalog.ids) - (reading.sample.labels >= 0)
-    present = np.flatnonzero(~catalog.ids.isin(curated.known.erased))
+    size = len(catalog.ids)
+    counts = stored.counts[:size] if len(stored.counts) else np.ones(size)
+    lots = stable_random(catalog.ids) / counts.clip(1) - (reading.sample.labels[:size] >= 0)
+    present = np.flatnonzero(~catalog.ids.isin(curated.known.erased) & (counts > 0))
     places = np.sort(present[np.argsort(lots[present], kind="stable")[:_MOST_POOL]])
     pool = fetch(catalog.root, catalog.locate(catalog.originals[places]))
 
@@ -65,16 +69,18 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     pool = rows.take(np.arange(len(pool))).assign(
         guess=names[: len(pool)], label=[known.outcome(row)[1] for row in pool.table["id"]]
     )
-    scale = len(present) / len(pool)
+    # A row that was not searched is made up for by those that were.
+    sizes = counts[places] + (counts[present].sum() - counts[places].sum()) / len(places)
     slices = [
-        _group(f"slice-{n}", pool, found.rows, found.description, scale)
+        _group(f"slice-{n}", pool, found.rows, found.description, sizes)
         .having(error=interval_json(found.error), rest=round(found.rest, 6))
         .having(confirmed=found.confirmed)
         for n, found in enumerate(find_slices(evidence, traits, points[searched]), 1)
     ]
     free = np.flatnonzero(pool.table["label"].isna() & ~pool.table["id"].isin(known.covered))
-    new = _new_classes(reading.classes, pool, free, points, labels, traits, scale)
-    return Findings(reading.model, reading.round.number, len(present), len(pool), slices, new)
+    new = _new_classes(reading.classes, pool, free, points, labels, traits, sizes)
+    total, searched_rows = int(counts[present].sum()), int(counts[places].sum())
+    return Findings(reading.model, reading.round.number, total, searched_rows, slices, new)
 
 
 def measured_now(workspace: WorkspaceFolder, model: int) -> Reading:
@@ -99,7 +105,11 @@ def _evidence(
     risk = np.concatenate([risk, stored.checked_risk[checked]])
     # A row that the model trained on tells nothing of others, but its own outcome is known.
     risk = np.where((labels >= 0) & (origin < 0), np.where(wrong, 0.99, risk / 2), risk)
-    return Evidence(np.arange(len(labels)) < len(places), risk, origin, wrong)
+    weights = sample.traffic[places]
+    counts = np.append(weights / weights.mean(), np.ones(len(checked)))
+    # Nor is there any doubt of a frequent row with a label.
+    risk = np.where((labels >= 0) & (counts > _FREQUENT), np.where(wrong, 0.99, 0.01), risk)
+    return Evidence(np.arange(len(labels)) < len(places), risk, origin, wrong, counts)
 
 
 def _new_classes(
@@ -109,11 +119,11 @@ def _new_classes(
     points: Floats,
     labels: Numbers,
     traits: Traits,
-    scale: float,
+    sizes: Floats,
 ) -> list[Group]:
     own = replace(traits, table=traits.table[free])
     return [
-        _group(f"cluster-{n}", pool, free[found.rows], found.description, scale).having(
+        _group(f"cluster-{n}", pool, free[found.rows], found.description, sizes).having(
             nearest_class=classes[found.nearest], remoteness=round(found.remoteness, 2)
         )
         for n, found in enumerate(
@@ -122,9 +132,9 @@ def _new_classes(
     ]
 
 
-def _group(name: str, pool: Rows, rows: Numbers, description: str, scale: float) -> Group:
+def _group(name: str, pool: Rows, rows: Numbers, description: str, sizes: Floats) -> Group:
     ids = pool.table["id"].iloc[rows].tolist()
-    return Group(name, description, round(scale * len(ids)), ids, pool.take(rows[:_EXAMPLES]))
+    return Group(name, description, round(sizes[rows].sum()), ids, pool.take(rows[:_EXAMPLES]))
 
 
 def audit_labeled(workspace: WorkspaceFolder) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from deepstate.curation.data import ANSWER_COLUMNS, Data, Trained
 from deepstate.curation.pick import PoolTraces
 from deepstate.curation.plugged import GuessCache
 from deepstate.curation.round import Round as Loop
+from deepstate.datasets.rows import concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
 from deepstate.labeling.resolve import Resolution
@@ -21,7 +22,7 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.catalog import Catalog, held_out_rows
 from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.layout import SPLITS, Round, pipeline
 from deepstate.workspace.records import Position
 from deepstate.workspace.stamps import json_hash
 from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, read_traces
@@ -98,9 +99,10 @@ def data_of(job: Job[Round]) -> Data:
         picks = pd.read_parquet(round_.picks)
         judging = picks["id"][picks.get("purpose", picks["id"].str[:0]) == "judging"]
         held_out = held_out_rows(rounds) | dict.fromkeys(judging, 1.0)
+    catalog = Catalog(round_)
     data = Data(
         split=job.split,
-        pool=Catalog(round_),
+        pool=catalog,
         classes=job.curated.classes,
         labels=known.labels,
         answers=_answers(known),
@@ -109,6 +111,7 @@ def data_of(job: Job[Round]) -> Data:
         # A row that arrived labeled trains as an added row, so it is neither guessed nor probed.
         erased=known.erased | known.covered.keys(),
         vectors=cache(lambda: FeatureCache(job.workspace, job.settings, rounds).vectors()),
+        occurrences=catalog.traffic(lambda: concat([job.split(name) for name in SPLITS])),
         encoder=encoder_folder(job.root, job.settings.teacher),
     )
     if function := job.settings.teacher.function:

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import atomic, write_json
+from deepstate._files import write_json
 from deepstate.curation.data import stable_random
+from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.insights import forecast
 from deepstate.curation.measure import Guesses, draw_sample, joint_inclusion
+from deepstate.curation.pick import Batch, drawn, frequent
 from deepstate.curation.round import Round as Loop
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round
@@ -32,15 +34,25 @@ from deepstate.workspace.traffic.measurement import (
 Array = NDArray[Any]
 
 
-def draw_measuring_sample(job: Job[Round], free: Array, count: int) -> tuple[Array, Array]:
-    """The numbers of `count` free pool rows, and the chance that each had."""
+def measuring_batch(job: Job[Round], free: Array, count: int) -> Batch:
     view = _View(job, load_round(job), _handed_out(job.where.previous))
-    guesses = view.guesses(*view.traced())[0]
-    by_class = job.settings.metric.name != "accuracy"
-    rows, inclusion = draw_sample(guesses, free, count, job.rng(), by_class=by_class)
-    with atomic(job.where.selection / INCLUSION) as temporary, temporary.open("wb") as stream:
-        np.save(stream, inclusion.astype(np.float32), allow_pickle=False)
-    return rows, inclusion[rows]
+    guesses, originals = view.guesses(*view.traced())[0], view.catalog.originals
+    recent, common = view.loop.view.recent, view.loop.frequent(free, count)
+    free = free & ~np.isin(np.arange(len(free)), common)
+    rows, inclusion = draw_sample(
+        guesses,
+        free,
+        count - len(common),
+        job.rng(),
+        by_class=job.settings.metric.name != "accuracy",
+        counts=recent[: len(free)],
+    )
+    parts = [
+        frequent(originals[common], recent[common] / recent.sum()),
+        drawn(originals[rows], "random", inclusion[rows]),
+    ]
+    why = "The batch is drawn to measure the model."
+    return Batch(pd.concat(parts, ignore_index=True), "measure", why, inclusion)
 
 
 def record_picker(job: Job[Round]) -> None:
@@ -100,8 +112,8 @@ class _View:
 
     def traced(self) -> tuple[list[str], Array, Array]:
         """The picking model's classes, and each row's guess and confidence."""
-        traces, originals = StoredTraces(self.job.where), self.catalog.originals
-        guesses, confidences = (values[originals] for values in traces.outputs())
+        traces, catalog = StoredTraces(self.job.where), self.catalog
+        guesses, confidences = (catalog.spread(one)[catalog.originals] for one in traces.outputs())
         places = pd.Index(self.job.split("validation").table["id"])
         checked = read_array(self.job.where.traces / VALIDATION, "probabilities")
         checked = checked[places.get_indexer(pd.Index(self.loop.view.validation.rows.table["id"]))]
@@ -123,11 +135,11 @@ class _View:
         picks = self.picks[self.picks["id"].isin(self.ids)]
         trained = picks["id"].isin(self._trained_on(number))
         # A sample is random only as a whole, so one that the model has learnt from is not used.
-        drawn = picks["sampled"] & ~picks["round"].isin(picks["round"][trained & picks["sampled"]])
-        draws = [self._inclusion(Round(self.job.root, n)) for n in picks["round"][drawn].unique()]
+        random = picks["sampled"] & ~picks["round"].isin(picks["round"][trained & picks["sampled"]])
+        draws = [self._inclusion(Round(self.job.root, n)) for n in picks["round"][random].unique()]
         # A row that was handed out again keeps its place in the sample.
-        picks = picks.assign(origin=(2 * picks["round"] + drawn).mask(trained, TRAINED))
-        picks = picks.iloc[np.argsort(~drawn.to_numpy(), kind="stable")].drop_duplicates("id")
+        picks = picks.assign(origin=(2 * picks["round"] + random).mask(trained, TRAINED))
+        picks = picks.iloc[np.argsort(~random.to_numpy(), kind="stable")].drop_duplicates("id")
         return Measurement(
             classes=np.array(classes, str),
             guesses=pool.classes.astype(np.int16),
@@ -140,7 +152,20 @@ class _View:
             checked=self.loop.view.validation.rows.table["id"].to_numpy(str),
             checked_guesses=checked.classes.astype(np.int16),
             checked_risk=checked.risk,
+            **self._traffic(number, classes),
         )
+
+    def _traffic(self, number: int, classes: list[str]) -> dict[str, Array]:
+        traffic, weights = self.loop.data.traffic, self.loop.view.recent.astype(np.float32)
+        weights[: traffic.size] *= ~self.ids.isin(self.job.curated.known.erased)
+        about = {"counts": traffic.counts.astype(np.int64), "weights": weights}
+        if given := traffic.labeled:
+            model = self.job.model(pipeline(self.job.root, number).model)
+            guesses = predicted_classes(model, given, self.job.settings.device)
+            about["given"] = given.table["id"].to_numpy(str)
+            about["given_labels"] = given.table["label"].to_numpy(str)
+            about["given_guesses"] = pd.Index(classes).get_indexer(pd.Index(guesses))
+        return about
 
     def curve(self, labels: dict[str, str]) -> dict[str, Any]:
         view, picks = self.loop.view, self.picks.drop_duplicates("id")

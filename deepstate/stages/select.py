@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepstate._files import atomic
 from deepstate.curation.pick import Batch, drawn
 from deepstate.datasets.store import write_rows, write_table
 from deepstate.datasets.validation.checks import validate_selection
@@ -14,11 +15,12 @@ from deepstate.selection.options import budget_count
 from deepstate.selection.request import Candidates
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, stored_traces, trained
-from deepstate.stages.measure import draw_measuring_sample, record_picker
+from deepstate.stages.measure import measuring_batch, record_picker
 from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Strategy
 from deepstate.workspace.tracefiles import StoredTraces, write_traces
+from deepstate.workspace.traffic.measurement import INCLUSION
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +28,19 @@ log = logging.getLogger(__name__)
 def select_batch(job: Job[Round]) -> None:
     round_, options, catalog = job.where, job.settings.select, Catalog(job.where)
     asked = job.curated.known.asked
-    free = ~catalog.ids.isin(asked).to_numpy()
+    is_asked = catalog.ids.isin(asked).to_numpy()
+    free = ~is_asked & (catalog.traffic().counts > 0)
     left, batch, traces = int(free.sum()), _batch(job, catalog, free), StoredTraces(round_)
-    guesses = np.array(traces.classes)[traces.outputs()[0]]
+    guesses = np.array(traces.classes)[catalog.spread(traces.outputs()[0])]
     picks = _described(batch.picks, catalog, guesses)
     budget = len(picks) if round_.request else budget_count(options.budget, left)
     asked -= {*picks["id"][picks["purpose"] == "second opinion"]}
     report = validate_selection(picks, budget=budget, pool_ids=catalog.ids, asked_ids=asked)
     job.require("selection", report)
     write_table(round_.picks, picks)
+    if batch.inclusion is not None:
+        with atomic(round_.selection / INCLUSION) as temporary, temporary.open("wb") as stream:
+            np.save(stream, batch.inclusion.astype(np.float32), allow_pickle=False)
 
     picked = picks["candidate"].to_numpy()
     shown = job.rng().permutation(catalog.originals[catalog.parents[picked]])
@@ -47,11 +53,12 @@ def select_batch(job: Job[Round]) -> None:
         rows=len(picks),
         sampled=int(picks["sampled"].sum()),
         free_rows=left,
-        pool_rows=len(catalog.ids),
+        pool_rows=left + int(is_asked.sum()),
     ).write(round_.strategy)
     log.info("  %s of %s rows. %s", f"{len(picks):,}", f"{left:,}", batch.explanation)
     if budget:
-        write_traces(round_.pick_traces, Candidates(traces).take(picked))
+        places = np.searchsorted(catalog.traced, picked)
+        write_traces(round_.pick_traces, Candidates(traces).take(places))
         record_picker(job)
 
 
@@ -62,9 +69,7 @@ def _batch(job: Job[Round], catalog: Catalog, free: NDArray[np.bool_]) -> Batch:
         why = "The batch holds the rows that were asked for."
         return Batch(drawn(rows, "request"), "request", why)
     if request.measure is not None:
-        rows, inclusion = draw_measuring_sample(job, free, min(request.measure, int(free.sum())))
-        why = "The batch is drawn to measure the model."
-        return Batch(drawn(catalog.originals[rows], "random", inclusion), "measure", why)
+        return measuring_batch(job, free, min(request.measure, int(free.sum())))
     known, waiting = job.curated.known, position_of(job).waiting
     return load_round(job).pick(
         stored_traces(job.where),

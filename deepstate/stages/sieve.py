@@ -1,6 +1,7 @@
 """Which of the rows that were read join the pool."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
 from deepstate.datasets.windows import overlapping
 from deepstate.stages.job import Job
-from deepstate.workspace.catalog import read_parts
+from deepstate.workspace.catalog import places_of, read_parts
 from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
 from deepstate.workspace.intake import mask_new_rows
 from deepstate.workspace.layout import SPLITS, Round
@@ -20,6 +21,7 @@ from deepstate.workspace.layout import SPLITS, Round
 Dropped = tuple[str, str, int, str]
 
 _REPEAT = "the same content as another pool row"
+_LINE = ["id", "digest", "source", "time"]
 
 
 class Sieve:
@@ -34,15 +36,21 @@ class Sieve:
         self._mask, self._former_masks = job.settings.data.mask, former_masks
         self._lenient = lenient
         self._digest_of: dict[str, str] = {}
+        # That of each pool row, in their order.
+        self._digests: list[str] = []
         for part in read_parts(job.where.previous):
             table = StoredRows(job.root / part.pool).table(["id", "digest"])
             self._digest_of.update(zip(table["id"].tolist(), table["digest"].tolist(), strict=True))
+            self._digests += table["digest"].tolist()
         self._earlier = set(self._digest_of)
         self._reason_against = dict.fromkeys(self._digest_of.values(), _REPEAT)
         splits = {name: job.split(name) for name in SPLITS}
         for name, rows in splits.items():
             reason = f"already labeled, in the {name} split"
             self._reason_against.update(dict.fromkeys(rows.table["digest"].tolist(), reason))
+        given = pd.concat([rows.table for rows in splits.values()]).drop_duplicates("digest")
+        self._places = dict(zip(given["digest"], places_of(given), strict=True))
+        self._lines = [pd.DataFrame(columns=_LINE, dtype="str")]
         self._held_out = concat([splits["validation"], splits["test"]])
         self._held_keys = set(content_keys(self._held_out.table))
         self._held_groups = {g for g in self._held_out.table.get("group", ()) if pd.notna(g) and g}
@@ -54,10 +62,24 @@ class Sieve:
             self.problems += chunk.problems
             rows = mask_new_rows(chunk.rows, self._mask, self._former_masks, self._is_known)
             rows = self._without_erased(rows)
+            times = rows.table.get("time", rows.table.get("end", ""))
+            self._lines.append(rows.table.assign(time=times)[_LINE])
+            rows = replace(rows, table=rows.table.drop(columns="time", errors="ignore"))
             columns = (rows.table[name].tolist() for name in ("id", "digest", "source", "line"))
             described = zip(*columns, self._leaks(rows), strict=True)
             if kept := [number for number, row in enumerate(described) if self._new(*row)]:
                 yield rows.take(kept)
+
+    def lines(self) -> pd.DataFrame:
+        """All that was sifted and is, or repeats, a pool `row` or a `given` one.
+
+        `row` is the number or else -1, and `given` the place or else empty.
+        """
+        lines = pd.concat(self._lines, ignore_index=True)
+        numbers = {digest: number for number, digest in enumerate(self._digests)}
+        lines["row"] = lines["digest"].map(numbers).fillna(-1).astype(int)
+        lines["given"] = lines["digest"].map(self._places).fillna("").astype("str")
+        return lines[(lines["row"] >= 0) | (lines["given"] != "")]
 
     def _is_known(self, table: pd.DataFrame) -> "pd.Series[bool]":
         stored = table["digest"].map(self._reason_against.__contains__)
@@ -99,4 +121,5 @@ class Sieve:
             self.dropped.append((row, source, line, reason))
             return False
         self._digest_of[row], self._reason_against[digest] = digest, _REPEAT
+        self._digests.append(digest)
         return True

@@ -1,23 +1,22 @@
-"""Trace the current model on every candidate, and on the validation rows."""
+"""Trace the current model on every candidate that is not retired, and on the validation rows."""
 
 import logging
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from deepstate._files import read_json, write_json
 from deepstate._plugins import importable
-from deepstate.datasets.rows import concat
 from deepstate.models.errors import UntraceableError
-from deepstate.reports.statistics import drift
 from deepstate.stages.classifiers import classifier_in, model_key
 from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace import tracefiles
-from deepstate.workspace.catalog import Catalog, Piece, group_pieces
+from deepstate.workspace.catalog import Catalog, fetch
 from deepstate.workspace.layout import Round
-from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, has_traces, write_traces
+from deepstate.workspace.tracefiles import VALIDATION, has_traces, write_traces
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +37,9 @@ def trace_pool(job: Job[Round]) -> None:
 
     shard_rows = job.settings.pool.shard_rows
     inputs = fingerprint([round_.pool, round_.variants])
-    scratch = job.scratch("trace", [key, names, inputs, device, shard_rows, round_.number])
-    groups = group_pieces(catalog.pieces, shard_rows)
+    live, max_age = catalog.traced, job.settings.pool.max_age
+    scratch = job.scratch("trace", [key, names, inputs, device, shard_rows, max_age, round_.number])
+    groups = [catalog.locate(live[n : n + shard_rows]) for n in range(0, len(live), shard_rows)]
     shard_of = partial(_trace_shard, job.root, model, key, names, device, traced)
     folders = {scratch / f"{number:05d}": group for number, group in enumerate(groups)}
     job.run_shards(
@@ -55,8 +55,7 @@ def trace_pool(job: Job[Round]) -> None:
     }
     write_json(round_.traces / tracefiles.INDEX, about)
     publish(scratch, round_.candidate_traces)
-    _measure_drift(job, catalog, held_out.probabilities[: len(job.split("validation"))])
-    log.info("  %s candidates, on %s", f"{len(catalog.parents):,}", held_out.device)
+    log.info("  %s candidates, on %s", f"{len(live):,}", held_out.device)
 
 
 def _trace_shard(
@@ -67,24 +66,11 @@ def _trace_shard(
     device: str,
     traced: bool,
     folder: Path,
-    pieces: list[Piece],
+    places: pd.DataFrame,
 ) -> None:
     with importable(root):
         classifier = classifier_in(model, key)
         if names.keys() & classifier.classes:
             classifier = classifier.renamed(names)
         trace = classifier.trace if traced else classifier.single_step_traces
-        write_traces(folder, trace(concat([piece.load(root) for piece in pieces]), device=device))
-
-
-def _measure_drift(job: Job[Round], catalog: Catalog, validation: np.ndarray) -> None:
-    """Compare, under one model, the new pool rows with the earlier ones or the validation rows."""
-    traces = StoredTraces(job.where)
-    guesses, confidences = (values[catalog.originals] for values in traces.outputs())
-    old = sum(sum(part.sizes) for part in catalog.parts if part.round < job.where.number)
-    before = (guesses[:old], confidences[:old])
-    if not old:
-        before = (validation.argmax(axis=1), validation.max(axis=1))
-    new = slice(old, None if len(before[0]) else 0)
-    measured = drift(before, (guesses[new], confidences[new]), traces.classes)
-    write_json(job.where.drift, {"against": "earlier pool" if old else "validation", **measured})
+        write_traces(folder, trace(fetch(root, places), device=device))

@@ -4,7 +4,7 @@ Each round stores only the rows that are new to it, and their variants. Its cata
 that earlier rounds stored.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +15,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate._files import read_json, write_json
+from deepstate.curation.traffic import Traffic, ages_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
 from deepstate.workspace.layout import Round
+from deepstate.workspace.params import read_settings
+from deepstate.workspace.records import RoundRecord
 
 _FILE = "catalog.json"
+# A round's `occurrences` has a line for each that it counted. That is of the pool `row` with this
+# number or, where `given` is not empty, of the labeled row at that place. Its `time` is in
+# seconds, from a column if it `is_dated`. `round` first read it, and `key` tells it from others.
+_TYPES = {
+    "row": int,
+    "given": "str",
+    "key": "uint64",
+    "round": int,
+    "time": float,
+    "is_dated": bool,
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +60,6 @@ class Piece:
     is_variant: bool
     round: int
 
-    def load(self, root: Path) -> Rows:
-        return StoredRows(root / self.folder).shard(self.shard)
-
 
 def read_parts(round_: Round | None) -> list[Part]:
     return [Part(**part) for part in read_json(round_.variants / _FILE)] if round_ else []
@@ -62,11 +73,23 @@ def write_parts(folder: Path, parts: Iterable[Part]) -> None:
     write_json(folder / _FILE, [asdict(part) for part in parts])
 
 
+def read_occurrences(rounds: Iterable[Round], columns: Sequence[str] = (*_TYPES,)) -> pd.DataFrame:
+    files = [round_.occurrences for round_ in rounds if round_.occurrences.is_file()]
+    if not files:
+        return pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)[list(columns)]
+    return pd.read_parquet(files, columns=list(columns), partitioning=None)  # type: ignore[arg-type]
+
+
+def places_of(given: pd.DataFrame) -> "pd.Series[str]":
+    """Where each labeled row is stored. Unlike its id, that tells nothing of its content."""
+    return given["folder"] + "/" + given["shard"].astype("str") + "/" + given["row"].astype("str")
+
+
 class Catalog:
     """Pool rows are numbered in the order they came. Candidates are they and their variants."""
 
     def __init__(self, round_: Round) -> None:
-        self.root = round_.root
+        self.root, self._round = round_.root, round_
         self.parts = read_parts(round_)
         self.pieces = list(self._pieces())
 
@@ -96,6 +119,57 @@ class Catalog:
         """For each pool row, its position among the candidates."""
         kinds = np.array([piece.is_variant for piece in self.pieces], dtype=bool)
         return np.flatnonzero(~np.repeat(kinds, [piece.size for piece in self.pieces]))
+
+    @cached_property
+    def traced(self) -> NDArray[np.intp]:
+        """The positions of the candidates that are not retired, which a round's traces follow."""
+        return self.traffic().traced(self.parents)
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each `traced` candidate, one for each candidate: 0 if it is retired."""
+        spread = np.zeros(len(self.parents), values.dtype)
+        spread[self.traced] = values
+        return spread
+
+    def traffic(self, given: Callable[[], Rows] | None = None) -> Traffic:
+        """With the copies of labeled rows, if these are `given`."""
+        lines, size, labeled = self._occurrences, len(self.originals), None
+        is_copy = (lines["given"] != "").to_numpy()
+        rows = np.where(is_copy, -1, lines["row"])
+        if given and is_copy.any():
+            labeled = given()
+            labeled = labeled.take(places_of(labeled.table).isin(lines["given"]))
+            places = pd.Index(places_of(labeled.table)).get_indexer(pd.Index(lines["given"]))
+            rows = np.where(places >= 0, size + places, rows)
+        ages, is_live = (lines[name].to_numpy()[rows >= 0] for name in ("age", "is_live"))
+        return Traffic(size, rows[rows >= 0], ages, is_live, labeled)
+
+    @cached_property
+    def _occurrences(self) -> pd.DataFrame:
+        """With each one's `age`, and whether it `is_live`. A row with none has occurred once."""
+        lines = read_occurrences(Round(self.root, n + 1) for n in range(self._round.number))
+        newest = lines["time"].max()
+        rounds = np.repeat([p.round for p in self.parts], [sum(p.sizes) for p in self.parts])
+        uncounted = np.bincount(lines["row"][lines["given"] == ""], minlength=len(rounds)) == 0
+        if len(rows := np.flatnonzero(uncounted)):
+            times = {n: self._time_of(n) for n in np.unique(rounds[rows]).tolist()}
+            once = pd.DataFrame(
+                {"row": rows, "given": "", "round": rounds[rows], "is_dated": False}
+            )
+            lines = pd.concat([lines, once.assign(time=once["round"].map(times))])
+        is_dated = lines["is_dated"].sum() > len(lines) / 2
+        clock = lines["time"].fillna(newest) if is_dated else lines["round"]
+        oldest = newest - read_settings(self._round.params).pool.max_seconds
+        return lines.assign(
+            age=ages_of(lines["round"].to_numpy(), clock.to_numpy()),
+            is_live=~(lines["time"] < oldest),
+        )
+
+    def _time_of(self, number: int) -> float:
+        """When an earlier round closed; NaN for this one."""
+        if number == self._round.number:
+            return np.nan
+        return pd.Timestamp(RoundRecord.read(Round(self.root, number).record).closed).timestamp()
 
     def take(self, candidates: NDArray[Any]) -> Rows:
         """These candidates, each with the `folder`, `shard` and `row` at which it is stored."""
@@ -137,16 +211,3 @@ def held_out_rows(rounds: Iterable[Round]) -> dict[str, float]:
             weights = 1 / picks[picks["held"]].set_index("id")["inclusion"]
             held.update(zip(weights.index, weights / weights.mean(), strict=True))
     return held
-
-
-def group_pieces(pieces: Sequence[Piece], rows: int) -> list[list[Piece]]:
-    """Join neighbouring pieces into groups of up to `rows` rows, so that small ones cost little."""
-    groups: list[list[Piece]] = []
-    filled = rows
-    for piece in pieces:
-        if filled + piece.size > rows:
-            groups.append([])
-            filled = 0
-        groups[-1].append(piece)
-        filled += piece.size
-    return groups

@@ -70,10 +70,10 @@ class Round(Pipeline):
         self.record = folder / "record.json"
 
         self.pool = folder / "pool"
+        self.occurrences = self.pool / "occurrences.parquet"
         self.traces = folder / "traces"
         self.candidate_traces = folder / "candidate-traces"
         self.features = folder / "features"
-        self.drift = folder / "drift.json"
         self.selection = folder / "selection"
         self.picks = self.selection / "picks.parquet"
         self.pick_traces = self.selection / "traces"

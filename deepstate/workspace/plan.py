@@ -109,8 +109,8 @@ def _pick(
         files = sources.new_files(workspace)
         if not (files or round_.opening.exists() or _worth_opening(workspace, round_)):
             return False
-        entries = workspace.ledger.head()[0]
-        Sources(files=files, entries=entries, unattended=unattended).write(round_.sources)
+        files = sources.uncounted_files(workspace) | files
+        sources.listed(workspace, files, unattended=unattended).write(round_.sources)
     request = requests.pending(workspace) or round_.request
     Opening(**_position(workspace), **request.to_json()).write(round_.opening)
     requests.clear(workspace)

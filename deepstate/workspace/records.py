@@ -67,12 +67,14 @@ class Sources(Record):
     """`sources.json`: the pool files that a round takes in, with their SHA-256.
 
     A database is listed by a hash of its new rows' keys. Ingesting reads the ledger up to
-    `entries`, and does not stop on bad rows if the run is `unattended`.
+    `entries`, and does not stop on bad rows if the run is `unattended`. `arrived` has, by hash,
+    when each was last written, in seconds since 1970.
     """
 
     files: dict[str, str]
     entries: int = 0
     unattended: bool = False
+    arrived: dict[str, float] = {}
 
 
 class Request(Record):

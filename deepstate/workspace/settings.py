@@ -1,5 +1,6 @@
 """Every setting of `params.yaml`. Most sections are defined beside the code that reads them."""
 
+import math
 import re
 from typing import Literal, Self
 
@@ -14,6 +15,7 @@ from deepstate.models.options import Device, ModelOptions, TrainOptions
 from deepstate.selection.options import SelectOptions
 
 DemoData = Literal["digits", "mnist", "fashion", "snips"]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class LabeledOptions(Options):
@@ -27,11 +29,27 @@ class PoolOptions(Options):
         description="The unlabeled rows: a file, a folder that may grow, or a database's URL."
     )
     query: str | None = Field(None, description="For a database, the SELECT that gives the rows.")
+    max_age: str | None = Field(
+        None,
+        description="Such as 30d, 12h or 8w. Traffic that is older than the newest by more than "
+        "this is no longer picked, taught or measured. Its labels are kept.",
+    )
     shard_rows: int = Field(20_000, ge=1, description="Rows held in memory at a time.")
     keep_traces: bool = Field(
         False,
         description="Keep the whole pool's traces when a round closes, not just the picks'.",
     )
+
+    @field_validator("max_age", mode="before")
+    @classmethod
+    def _a_duration(cls, age: object) -> object:
+        if age is not None and not re.fullmatch(r"(?=.*[1-9])[0-9]+(\.[0-9]+)? ?[smhdw]", str(age)):
+            raise ValueError(f'"{age}" is no age such as 30d. The units are s, m, h, d and w')
+        return age
+
+    @property
+    def max_seconds(self) -> float:
+        return float(self.max_age[:-1]) * _SECONDS[self.max_age[-1]] if self.max_age else math.inf
 
     @model_validator(mode="after")
     def _a_database_has_a_query(self) -> Self:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from time import time
 
 from deepstate._files import being_written, file_hash, read_json, write_json
 from deepstate.datasets.files import list_files, no_data, unread_types
@@ -56,6 +57,24 @@ def new_files(workspace: WorkspaceFolder) -> dict[str, str]:
             if keys := query.new_keys(intake.keys_read(closed)):
                 new[intake.DATABASE] = json_hash(sorted(keys))
     return new
+
+
+def uncounted_files(workspace: WorkspaceFolder) -> dict[str, str]:
+    """Files that were read with no count of their repeats, as far as they are still the same."""
+    closed = workspace.closed_rounds()
+    if not closed or closed[-1].occurrences.is_file() or workspace.settings.pool.query:
+        return {}
+    read = (item for round_ in closed for item in Sources.read(round_.sources).files.items())
+    there = {workspace.relative(path) for path in _pool_files(pool_path(workspace), first=False)}
+    return {n: h for n, h in read if n in there and file_hash(workspace.root / n) == h}
+
+
+def listed(workspace: WorkspaceFolder, files: dict[str, str], *, unattended: bool) -> Sources:
+    """A database's rows arrive as they are read."""
+    paths = {digest: workspace.root / name for name, digest in files.items()}
+    arrived = {h: path.stat().st_mtime if path.is_file() else time() for h, path in paths.items()}
+    entries = workspace.ledger.head()[0]
+    return Sources(files=files, entries=entries, unattended=unattended, arrived=arrived)
 
 
 def _pool_files(pool: Path, *, first: bool) -> list[Path]:

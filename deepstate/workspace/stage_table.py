@@ -125,7 +125,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
         "describe:store_features",
         "describing the rows for the teacher",
         deps=[round_.opening, round_.pool, round_.variants, base.splits, *teacher],
-        params=["teacher", "select.budget", "seed"],
+        params=["teacher", "select.budget", "seed", "pool.max_age"],
         outs=[round_.features],
     )
     return [
@@ -172,9 +172,8 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 *_model_code(settings),
                 round_.opening,
             ],
-            params=["device", "pool.shard_rows"],
+            params=["device", "pool.shard_rows", "pool.max_age"],
             outs=[round_.traces, round_.candidate_traces],
-            notes=[round_.drift],
         ),
         features,
         Stage(
@@ -191,7 +190,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.features,
                 *teacher,
             ],
-            params=["select", "seed", "teacher", "metric"],
+            params=["select", "seed", "teacher", "metric", "pool.max_age"],
             outs=[round_.selection],
             notes=[round_.validation("selection")],
         ),

@@ -10,6 +10,7 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
 from deepstate.workspace.records import Strategy, VerdictRecord
 from deepstate.workspace.sources import lack_of_files
+from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import field_of
 
 State = Literal["ready", "running", "waiting_for_labels", "done"]
@@ -24,6 +25,9 @@ class Status:
 
     `serving` is None unless `serving.precision` is set. It has that `precision`, the
     `share_answered`, whether the promise is `shown` by the held-out `labels`, and `labels_needed`.
+
+    `drift` has the `share` of the newest traffic that is unlike what came before, whether that is
+    an `alarm`, and a `description` with examples. It is None until a run has had both to compare.
     """
 
     round: int
@@ -36,6 +40,7 @@ class Status:
     message: str
     field_error: dict[str, Any] | None = None
     serving: dict[str, Any] | None = None
+    drift: dict[str, Any] | None = None
 
 
 def status_of(workspace: WorkspaceFolder) -> Status:
@@ -80,6 +85,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
         message = lack_of_files(workspace) or message
     model = history.current_model(workspace) if workspace.base.training.is_file() else None
     field = None if model is None else field_of(workspace, resolution, model)
+    drift = drift_of(workspace)
     return Status(
         round=len(rounds),
         state=state,
@@ -90,6 +96,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
         model_path=None if model is None else str(pipeline(workspace.root, model).model),
         message=message,
         field_error=field.to_json() if field else None,
+        drift=drift.model_dump(include={"share", "alarm", "description"}) if drift else None,
     )
 
 

@@ -9,7 +9,9 @@ import pytest
 
 from deepstate import Workspace
 from deepstate.datasets.store import StoredRows
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
+from deepstate.workspace.traffic.drift import Drift, Watch, watch_file
 from tests.labeling.conftest import browser  # noqa: F401
 from tests.support.workspaces import Driver, program, text_data
 
@@ -65,14 +67,15 @@ def test_it_has_every_section_and_agrees_with_status(finished):
     assert html.count('class="strip"') == 8
 
 
-def test_it_tells_of_a_later_correction_and_of_an_old_drift(finished):
+def test_it_tells_of_a_later_correction_and_of_drift(finished):
     row = pd.read_parquet(Round(finished.root, 1).picks)["id"][0]
     Workspace(finished.root).label({row: "cannot tell"}, review=True)
-    update(Round(finished.root, 1).drift, drifted=True)
+    drift = Drift(share=0.6, alarm=True, description='Such as "<b>refund</b>".')
+    Watch(drift=drift).write(watch_file(WorkspaceFolder(finished.root)))
     text = words(page(finished))
     assert "1 label changed after the last training" in text
     assert "Labels so far 39 for 40 rows" in text and "19 labels, by" in text
-    assert "The pool drifted in round 1" in text
+    assert "of the newest traffic is of a new kind" in text and "<b>refund" not in page(finished)
 
 
 def test_it_loads_no_heavy_library(finished, tmp_path):

@@ -45,6 +45,7 @@ class Evidence:
         trust: how much the row's label counts, from 0 to 1.
         weights: how much traffic the row stands for; 0 if it was not drawn at random.
         guesses: the earlier teacher's log-odds of `after` against `before`. None with no teacher.
+        is_counted: marks the rows that stand for their own repeats, which no resample changes.
     """
 
     classes: list[str]
@@ -54,6 +55,7 @@ class Evidence:
     trust: Array
     weights: Array
     guesses: Array | None = None
+    is_counted: NDArray[np.bool_] | bool = False
 
     @property
     def mended(self) -> NDArray[np.bool_]:
@@ -70,6 +72,7 @@ class Evidence:
         """The new model's gain on traffic in each resample; 0 where no row bears on the metric."""
         rng = np.random.default_rng(seed)
         resamples = rng.exponential(size=(_RESAMPLES, len(self.labels)))
+        resamples = np.where(self.is_counted, 1, resamples)
         guesses = np.zeros(len(self.labels)) if self.guesses is None else self.guesses
         return np.nan_to_num(
             [

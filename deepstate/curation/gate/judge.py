@@ -15,7 +15,7 @@ from deepstate.curation.gate.verdict import Change, Check, Judgment, Outcome, pa
 from deepstate.curation.options import GateOptions, LoopSettings
 from deepstate.curation.teacher import fit_teacher
 from deepstate.curation.training import trains_on_guesses
-from deepstate.curation.view import Part, TeacherView, is_learnt_by
+from deepstate.curation.view import Part, TeacherView, is_learnt_by, label_ages
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.errors import some
@@ -30,6 +30,9 @@ _SUREST = 2.5
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.1, 0.01
 # Guesses cannot help a model that labels alone give these odds of being worse.
 _DOUBT_OF_LABELS = 0.8
+# A sample cannot speak for a row that is more of traffic than this. Its own label does.
+_MOST_OF_DRAWN = 0.02
+_MOST_REPEATED = 5000
 _RULE = "It is better on rows that it did not train on"
 _CHANGED = ["id", "digest", "text", "source", "label", "before", "after"]
 
@@ -76,16 +79,19 @@ class Contest:
         outcome, change = weigh(evidence, self.settings, self.seed)
         checks = [Check(_RULE, outcome == "better", self.describe(change))]
         table, changes = self.table, {"traffic": change}
-        if len(test := table[table["source"] == "test"]):
+        test = table[table["source"] == "test"]
+        if len(test := test[test["after"].isin(test["label"])]):
             gains = (test["after"] == test["label"]).astype(int) - (test["before"] == test["label"])
             changes["clean"] = paired_change(gains.to_numpy(), self.settings.gate.confidence)
             checks += self._against_forgetting(gains, test["label"], changes["clean"])
+        if not all(check.passed for check in checks[1:]) and outcome != "worse":
+            # Test rows that are unlike traffic can hold a model back, but not condemn it.
+            outcome = "worse" if self.view.likeness > 0.5 else "undecided"
         if must_pass is not None:
             rows = self._answered(must_pass).assign(source="must pass")
             checks.append(_must_pass(rows))
             table = pd.concat([rows, table], ignore_index=True)
-        if not all(check.passed for check in checks[1:]):
-            outcome = "worse"
+            outcome = outcome if checks[-1].passed else "worse"
         is_changed = (table["before"] == table["label"]) != (table["after"] == table["label"])
         return Judgment(
             self.new.number, outcome, checks, changes, table[is_changed].filter(_CHANGED)
@@ -103,12 +109,14 @@ class Contest:
         if "test" in counts:
             said += f" and {counts['test']:,} test rows"
             said += "" if self.view.likeness > 0.8 else ", which are only partly like it"
+        if repeats := int((self.table["source"] == "repeats").sum()):
+            said += f", and by the copies of {repeats:,} labeled rows that recur"
         return said
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A line for each row of `_parts`, with both models' answers."""
-        return self._answered(concat([part.rows for part in self._parts]))
+        """A line for each row of `_parts` and then of `_repeats`, with both models' answers."""
+        return self._answered(concat([*(part.rows for part in self._parts), self._repeats]))
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -125,6 +133,8 @@ class Contest:
         trust = np.where(
             is_test, view.likeness * is_fair, view.reliability.trust(table, "accuracy")
         )
+        is_counted = (table["source"] == "repeats").to_numpy()
+        trust = np.where(is_test, trust, trust * self._freshness(table["id"]) * ~is_counted)
         return Evidence(
             classes=classes.tolist(),
             before=before,
@@ -132,14 +142,41 @@ class Contest:
             labels=labels,
             trust=trust * table["label"].notna().to_numpy(),
             weights=table["weight"].to_numpy(float),
+            is_counted=is_counted,
         )
+
+    def _freshness(self, ids: "pd.Series[str]") -> Array:
+        traffic = self.data.traffic
+        ages = traffic.last_seen[pd.Index(self.data.pool.ids).get_indexer(pd.Index(ids))]
+        return np.asarray(self.view.teacher.freshness(ages / traffic.span))
+
+    @cached_property
+    def _repeats(self) -> Rows:
+        """Labeled rows that recur, each with the `weight` of its later copies.
+
+        A model may have learnt such a row. Its answer to the copies is no less the one that counts.
+        """
+        data, traffic, recent = self.data, self.data.traffic, self.view.recent
+        copies, size = recent * (1 - 1 / traffic.counts.clip(1)), traffic.size
+        copies[:size] *= data.pool_labels.notna().to_numpy()
+        copies[:size] *= ~data.is_held_out | (recent[:size] > _MOST_OF_DRAWN * recent.sum())
+        kept = np.argsort(-copies, kind="stable")[: min(np.count_nonzero(copies), _MOST_REPEATED)]
+        kept.sort()
+        rows = data.rows(kept[kept < size])
+        if traffic.labeled is not None:
+            rows = concat([rows, traffic.labeled.take(kept[kept >= size] - size)])
+        others = max(sum(part.rows.table["weight"].sum() for part in self._parts), 1)
+        weights = others * copies[kept] / max(recent.sum() - copies[kept].sum(), 1e-9)
+        return rows.assign(source="repeats", weight=weights)
 
     @cached_property
     def _parts(self) -> list[Part]:
         """Each row has its `source`, and a `weight`: how much traffic it stands for."""
         view, data = self.view, self.data
-        drawn = view.pool.take(view.is_probe | view.pool.rows.table["label"].notna().to_numpy())
+        is_drawn = view.is_probe | view.pool.rows.table["label"].notna().to_numpy()
+        drawn = view.pool.take(is_drawn)
         weights = drawn.rows.table["id"].map(data.held_out.get).astype(float).fillna(1)
+        weights *= view.weights[is_drawn].clip(max=max(_MOST_OF_DRAWN * view.weights.sum(), 1))
         # A picked row stands for no others, but its label tells which model tends to be right.
         digests = view.labeled.rows.table["digest"]
         learnt = digests.isin(self.old.labels.keys()) | digests.isin(self.new.labels.keys())
@@ -170,7 +207,8 @@ class Contest:
         labels, own = class_numbers(self.view.classes, earlier.rows), earlier.rows.table
         traffic = own["traffic"].to_numpy(bool)
         trust = np.where(traffic, self.view.reliability.trust(own, "accuracy"), 1)
-        teacher = fit_teacher(earlier.features, labels, len(self.evidence.classes), traffic, trust)
+        classes, ages = len(self.evidence.classes), label_ages(own, self.data)
+        teacher = fit_teacher(earlier.features, labels, classes, traffic, trust, ages)
         scores = np.vstack(
             [
                 teacher.scores(
@@ -179,6 +217,7 @@ class Contest:
                 for part in self._parts
             ]
         )
+        scores = np.pad(scores, [(0, len(self._repeats)), (0, 0)])
         rows, before, after = np.arange(len(scores)), self.evidence.before, self.evidence.after
         logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
         return np.asarray(logits.clip(-_SUREST, _SUREST) * np.isin(after, labels))
@@ -186,18 +225,19 @@ class Contest:
     def _against_forgetting(
         self, gains: "pd.Series[int]", labels: "pd.Series[str]", overall: Change
     ) -> Iterator[Check]:
-        """The less that traffic is like the test rows, the more these may fall."""
-        gate, scale = self.settings.gate, 1 / max(self.view.likeness, 0.1)
+        """The staler the test rows are, or the less like traffic, the more they may fall."""
+        gate = self.settings.gate
+        scale = 1 / max(self.view.likeness, 0.1 * self.view.teacher.freshness(1))
         # Only a gain that people's labels prove excuses a further fall.
         proven = max(self.change_by_labels().low, 0)
-        limit = scale * gate.max_clean_drop + proven
+        limit = min(scale * gate.max_clean_drop + proven, 1)
         yield Check(
             "The test rows do not clearly fall (gate.max_clean_drop)",
             overall.high >= -limit,
             f"accuracy on the test rows changes by {overall}, and may fall by "
             f"{100 * limit:.1f} points",
         )
-        limit = scale * gate.max_class_drop + proven
+        limit = min(scale * gate.max_class_drop + proven, 1)
         # Among many classes some fall by chance, so the level is shared between them (Bonferroni).
         level = 1 - (1 - gate.confidence) / labels.nunique()
         falls = [

@@ -22,7 +22,7 @@ class Score:
 
 
 def recall(guesses: Numbers, sample: Sample, number: int, width: float) -> Score:
-    """The share of this class's pool rows that the model gives this class."""
+    """The share of this class's traffic that the model gives this class."""
     return _scored(guesses, sample, [number], width, LEAST_LABELS, f1=False)
 
 
@@ -39,11 +39,14 @@ def mean_score(
 def _scored(
     guesses: Numbers, sample: Sample, numbers: Sequence[int], width: float, least: int, *, f1: bool
 ) -> Score:
-    asked = np.flatnonzero(sample.weights)
-    part = Sample(sample.labels[asked], sample.drawn[asked], sample.inclusion[asked])
+    counts = sample.traffic
+    asked = np.flatnonzero(sample.weights * counts)
+    part = Sample(
+        sample.labels[asked], sample.drawn[asked], sample.inclusion[asked], counts=counts[asked]
+    )
     own = np.array([_share(guesses[asked], part, number, f1=f1) for number in numbers])
     labels, drawn = int(np.isin(part.labels[part.drawn], numbers).sum()), int(part.drawn.sum())
-    left = len(guesses) - len(asked)
+    left = int(np.count_nonzero(counts)) - len(asked)
     if labels < least * len(numbers) and left:
         # Planned for a score of 80%, and for classes as common as the model thinks them.
         shares = np.array([max(np.mean(guesses == n), 1 / len(guesses)) for n in numbers])
@@ -80,13 +83,16 @@ def _share(guesses: Numbers, sample: Sample, number: int, *, f1: bool) -> list[f
 
 def _weighted(hits: Mask, counted: Mask, sample: Sample) -> tuple[float, float, float]:
     """Wilson's interval at the size of a plain sample that would say as much (after Kish)."""
-    weights = sample.weights[counted]
+    counts, drawn = sample.traffic, sample.drawn
+    weights = (counts * sample.weights)[counted]
     if not len(weights):
         return 0.5, 0.0, 1.0
     share = float(weights @ hits[counted] / weights.sum())
     # A class may hide among the rows that no draw happened to meet: one more is allowed for.
-    unmet = float(sample.weights[sample.drawn].mean()) if sample.drawn.any() else 1.0
-    noise = float(weights @ (weights - 1)) + unmet * (unmet - 1)
+    noise = float(weights @ (weights - counts[counted]))
+    if drawn.any():
+        unmet = float((counts * sample.weights)[drawn].mean())
+        noise += unmet * (unmet - float(counts[drawn].mean()))
     if noise < 1e-9:
         return share, share, share
     size = float(weights.sum()) ** 2 / noise

@@ -37,13 +37,15 @@ class Evidence:
     """One entry a row: pool rows, and labeled rows from elsewhere that the model never trained on.
 
     `origin` is negative where there is no such label. Otherwise it numbers the way in which the
-    row came by its label, since picked rows are wrong more often than random ones.
+    row came by its label, since picked rows are wrong more often than random ones. `counts` is
+    how much traffic each row is, with a mean of 1 over the pool.
     """
 
     in_pool: Mask
     risk: Floats
     origin: Numbers
     wrong: Mask
+    counts: Floats | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def _slice(
     evidence: Evidence, traits: Traits, members: Mask, name: str | None, rating: _Rating, n: int
 ) -> Slice:
     rows = np.flatnonzero(members & evidence.in_pool)
-    suspicion = np.where(evidence.origin >= 0, 2.0 * evidence.wrong, evidence.risk)[rows]
+    suspicion = np.where(evidence.origin >= 0, 2.0 * evidence.wrong, evidence.risk)
+    suspicion = (suspicion * evidence.counts)[rows]
     error, low, high = (float(values[n]) for values in (rating.error, rating.low, rating.high))
     return Slice(
         rows[np.argsort(-suspicion, kind="stable")],
@@ -153,7 +156,8 @@ def _rate(table: Any, plain: int, evidence: Evidence, counted: Mask) -> _Rating:
 
     The first `plain` are no pairs.
     """
-    pool, known = evidence.in_pool & counted, (evidence.origin >= 0) & counted
+    pool = (evidence.in_pool & counted) * evidence.counts
+    known = (evidence.origin >= 0) & counted
     # Rows are binned by their log-odds, so that a shift costs the same for any size of slice.
     bins = np.abs(logit(evidence.risk)[:, None] - _GRID).argmin(axis=1)
     binned = sparse.csr_array((np.ones(len(bins)), (np.arange(len(bins)), bins)), (len(bins), 37))
@@ -184,7 +188,7 @@ def _rate(table: Any, plain: int, evidence: Evidence, counted: Mask) -> _Rating:
         (in_pool * sigmoid(_GRID + moved[:, None])).sum(axis=1) / size.clip(1)
         for moved in (shift, shift - margin, shift + margin, 0 * shift)
     )
-    total = sigmoid(_GRID)[bins][pool].sum()
+    total = sigmoid(_GRID)[bins] @ pool
     rest = ((total - guessed * size) / (pool.sum() - size).clip(1)).clip(1e-3, 1 - 1e-3)
     surprise, foreseen = (
         size * (rel_entr(own, rest) + rel_entr(1 - own, 1 - rest)) * (own > rest)

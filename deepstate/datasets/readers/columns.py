@@ -142,6 +142,14 @@ class ColumnRoles:
         return {role: column for role, column in found.items() if column is not None}
 
     @cached_property
+    def row_meta(self) -> dict[str, int]:
+        """For a table with a line a row: `meta`, and in a pool the column of the rows' times."""
+        named = self._request.named("time")
+        found = self.usual(names.WHEN) if named is None else [self.lookup(named) if named else None]
+        time = next(iter(found), None)
+        return self.meta if time is None or self._request.labeled else self.meta | {"time": time}
+
+    @cached_property
     def free(self) -> list[int]:
         """The columns that have no known role."""
         labels = [name for name in names.LABEL if name != "y"]

@@ -15,6 +15,11 @@ LABEL = (
 ID = ("id", "ids", "row_id", "uid", "uuid")
 SERIES_ID = ("series_id", "series", "sequence_id", "sample_id", "recording_id", "instance_id")
 TIME = ("time", "timestamp", "datetime", "date_time", "t", "ts", "step", "time_step", "date")
+# What says when a row occurred.
+WHEN = (
+    *("time", "timestamp", "datetime", "date_time", "created_at", "received_at", "sent_at"),
+    *("logged_at", "event_time", "created", "ts", "date", "day", "times", "timestamps", "dates"),
+)
 GROUP = ("group", "groups", "group_id")
 SPLIT = ("split", "splits", "subset", "partition")
 PICTURE = ("image", "file", "filename", "path", "image_path", "file_path", "picture")

@@ -44,10 +44,10 @@ def pick(request: Request) -> Picks:
 
 
 def _uncertainty(advice: Advice) -> Scores:
-    """(advised rows,), higher where the answer is less sure and its classes count for more."""
+    """(advised rows,), higher where the answer is less sure and the row counts for more."""
     weighted = advice.probabilities * np.sqrt(advice.class_weights)
     top = np.sort(weighted / weighted.sum(axis=1, keepdims=True), axis=1)[:, -2:]
-    row_weights = np.sqrt(advice.probabilities @ advice.class_weights)
+    row_weights = advice.counts * np.sqrt(advice.probabilities @ advice.class_weights)
     return np.asarray((1 - top[:, -1] + top[:, 0]) ** 0.7 * row_weights + 1e-9, np.float64)
 
 

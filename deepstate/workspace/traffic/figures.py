@@ -28,18 +28,21 @@ class Field:
 
     @property
     def rows(self) -> int:
-        return len(self.reading.guesses.classes)
+        """Those that are not retired, with their repeats."""
+        stored = self.reading.stored
+        return int(stored.counts.sum()) if len(stored.counts) else len(stored.guesses)
 
     @property
     def unanswered(self) -> int:
         """Rows that were handed out and have no label."""
-        return int((self.reading.sample.labels == UNANSWERED).sum())
+        sample = self.reading.sample
+        return int(((sample.labels == UNANSWERED) & (sample.traffic > 0)).sum())
 
     @property
     def unreached(self) -> int:
         """Rows that have come in since the last random sample."""
         sample = self.reading.sample
-        return int(((sample.inclusion == 0) & (sample.weights == 0)).sum())
+        return int(((sample.inclusion == 0) & (sample.weights == 0) & (sample.traffic > 0)).sum())
 
     def needed(self, width: float = WIDTH) -> int:
         return labels_needed(self.reading.guesses, self.reading.sample, width)
@@ -76,7 +79,8 @@ def field_of(
     """
     partly = None
     for reading in readings(workspace, known, model):
-        if reading.round.number <= (until or np.inf) and (reading.sample.labels >= 0).any():
+        has_labels = (reading.sample.labels[reading.stored.places] >= 0).any()
+        if reading.round.number <= (until or np.inf) and has_labels:
             field = Field(reading, measure(reading.guesses, reading.sample))
             # Answers that are still to come would only widen the interval.
             if reading.round.cutoff.is_file() or not known.pending(current_batch(reading.round)):

@@ -16,6 +16,7 @@ from deepstate._files import atomic
 from deepstate.curation.measure import UNANSWERED, UNKNOWN, Guesses, Mask, Numbers, Sample
 from deepstate.curation.people import Labeler
 from deepstate.errors import DeepStateError
+from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
@@ -47,6 +48,10 @@ class Measurement:
         number of its round, plus 1 if it was drawn at random.
     accuracy: for each of those too, the chance that its label is right. Empty counts as 1.
     checked: the ids of validation rows, with their `checked_guesses` and `checked_risk`.
+    given: the ids of given labeled rows that recur in traffic, with `given_labels` as names and
+        `given_guesses` as numbers.
+    counts, weights: for each pool row and then each of those, how often it occurs, and how much
+        of recent traffic that is. Empty counts as 1.
     """
 
     classes: Array
@@ -60,6 +65,11 @@ class Measurement:
     checked_guesses: Array
     checked_risk: Array
     accuracy: Array = field(default_factory=lambda: np.ones(0))
+    given: Array = field(default_factory=lambda: np.empty(0, str))
+    given_labels: Array = field(default_factory=lambda: np.empty(0, str))
+    given_guesses: Array = field(default_factory=lambda: np.empty(0, int))
+    counts: Array = field(default_factory=lambda: np.ones(0))
+    weights: Array = field(default_factory=lambda: np.ones(0))
 
     @property
     def drawn(self) -> Mask:
@@ -83,7 +93,10 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Reading:
-    """A measurement of `round`'s pool, with today's labels and under today's `classes`."""
+    """A measurement of `round`'s pool, with today's labels and under today's `classes`.
+
+    In `guesses` and `sample`, the pool's rows are followed by those of `stored.given`.
+    """
 
     model: int
     round: Round
@@ -120,7 +133,7 @@ def reading_of(
     since: int,
 ) -> Reading:
     """`since` is the count of ledger entries when the classes had their stored names."""
-    renames, rows = known.renames(since), len(stored.guesses)
+    renames, rows = known.renames(since), len(stored.guesses) + len(stored.given)
     names = [renames.get(name, name) for name in stored.classes.tolist()]
     classes = list(dict.fromkeys([*known.classes(workspace.first_classes()), *names]))
     number = {name: n for n, name in enumerate(classes)}
@@ -129,12 +142,21 @@ def reading_of(
     answers = (known.outcome(row)[1] for row in stored.asked.tolist())
     labels[stored.places] = [number.get(label or "", UNANSWERED) for label in answers]
     drawn[stored.places] = stored.drawn
-    guesses = Guesses(numbers[stored.guesses], stored.risk.astype(float))
+    corrections, pool = known.corrections, len(stored.guesses)
+    given = zip(stored.given.tolist(), stored.given_labels.tolist(), strict=True)
+    answers = (corrections.get(GIVEN + row, renames.get(label, label)) for row, label in given)
+    labels[pool:] = [number.get(label or "", UNANSWERED) for label in answers]
+    after = (0, len(stored.given))
+    guesses = Guesses(
+        numbers[np.append(stored.guesses, stored.given_guesses)],
+        np.pad(stored.risk.astype(float), after, "mean"),
+    )
     accuracy = np.ones(rows)
     if len(stored.accuracy):
         is_reviewed = [known.review(row) is not None for row in stored.asked.tolist()]
         accuracy[stored.places] = np.where(is_reviewed, 1, stored.accuracy)
-    sample = Sample(labels, drawn, stored.inclusion.astype(float), accuracy)
+    weights = stored.weights.astype(float) if len(stored.weights) else 1.0
+    sample = Sample(labels, drawn, np.pad(stored.inclusion.astype(float), after), accuracy, weights)
     return Reading(model, round_, stored, classes, numbers, guesses, sample)
 
 

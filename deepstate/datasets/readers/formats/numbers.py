@@ -120,7 +120,7 @@ class Numbers:
             if not re.search(r"\d\.\d\d?\.\d", texts[0].as_py()):
                 return [self.read(texts, lines)]
         codes, distinct = pd.factorize(pd.Series(texts, dtype="str").str.strip())
-        ways = _dates(distinct, time_format)
+        ways = read_dates(distinct, time_format)
         if len(ways) == 2:
             ways = self._by_order_of_dates(*ways)
         return [np.asarray((way - way.min()).total_seconds(), np.float64)[codes] for way in ways]
@@ -146,7 +146,7 @@ def _parsed(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
     return np.asarray(pc.if_else(good, texts, "nan").cast(pa.float64()))
 
 
-def _dates(texts: "pd.Index[str]", time_format: str | None) -> list[Times]:
+def read_dates(texts: "pd.Index[str]", time_format: str | None) -> list[Times]:
     """One way to read them, or two: with the day first, and with the month first."""
     if time_format:
         try:

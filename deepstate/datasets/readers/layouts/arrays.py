@@ -47,6 +47,10 @@ def read_arrays(
         sides = side_arrays(arrays, key, request, alone=len(keys) == 1)
         listed = class_names(arrays, sides) if request.labeled else []
         columns, lengths = _columns(file, sides, count, request)
+        named = request.named("time")
+        for name in () if request.labeled else names.WHEN if named is None else [named]:
+            if name in arrays and arrays[name].shape == (count,) and name != key:
+                columns.setdefault("time", arrays[name].load().astype(str).tolist())
         name_of = {str(number): name for number, name in enumerate(listed)}
         numbered = {*columns.get("label", ())} <= {"", "-1", *name_of}
         if listed and numbered and takes_names(listed, request.classes):

@@ -17,7 +17,7 @@ from deepstate.datasets.readers.request import Request
 
 def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     """A series or an image in each row's cell; several such columns are a series' channels."""
-    source, meta = roles.source, dict(roles.meta)
+    source, meta = roles.source, dict(roles.row_meta)
     content = roles.decided("channels", roles.list_columns)
     if request.labeled:
         meta["label"] = roles.label_column(content)

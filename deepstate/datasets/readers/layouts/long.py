@@ -55,6 +55,8 @@ def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
     faults = steps.faults | {_too_long(limit): lengths[series] > limit} | faults
     starts = np.cumsum(lengths) - lengths
     firsts = np.minimum.reduceat(steps.lines, starts) * (not steps.whole_file)
+    if not request.labeled and "time" in steps.cells:
+        columns["time"] = steps.cells["time"].take(starts + lengths - 1).to_pylist()
     if request.labeled and "label" not in columns:
         path = Path(request.options.labels_path or "")
         columns = labels_from_file(path, range(len(ids)), ids, request) | columns | {"id": ids}

@@ -117,7 +117,7 @@ def _labeled_blocks(
     label: int | None = None,
 ) -> Iterator[tuple[Block, dict[str, list[str]]]]:
     """Each block with its columns by role. Labels come from a column, or from their own file."""
-    meta, parts = dict(roles.meta), blocks(table, roles.source, request.shard_rows)
+    meta, parts = dict(roles.row_meta), blocks(table, roles.source, request.shard_rows)
     apart = request.labeled and not roles.has_labels() and request.options.labels_path
     if request.labeled and not apart:
         meta["label"] = roles.label_column(content) if label is None else label
