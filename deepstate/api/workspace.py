@@ -357,12 +357,12 @@ class Workspace:
     def restore_labels(self, *, set_aside: bool = False) -> str | None:
         """Bring back what git or DVC took from the ledger. Returns what came back, in words.
 
-        With `set_aside`, the ledger stays as it is, and the spare copy is kept elsewhere.
+        With `set_aside`, the ledger stays as it is, and its backup is kept elsewhere.
         """
         with self._opened() as workspace:
             if set_aside:
                 with workspace.unchecked_ledger.locked(mending=True):
-                    recovery.set_aside_spare(workspace)
+                    recovery.set_aside_backup(workspace)
                 return None
             back = recovery.restore(workspace)
         return describe(back) if back else None

@@ -38,12 +38,14 @@ class Reading:
 class Stored:
     """What a workspace holds, by key: the label of each given row, and the text of any row.
 
-    `current_id` gives the id that an erasure has put in the place of one.
+    `current_id` gives the id that an erasure has put in the place of one. `as_exported` gives,
+    for the name of an export, the labels in it of the rows that have been answered since.
     """
 
     given: Mapping[str, str | None] = field(default_factory=dict)
     texts: Mapping[str, str] = field(default_factory=dict)
     current_id: Callable[[str], str] = str
+    as_exported: Callable[[str], Mapping[str, str]] = lambda name: {}
 
 
 class Answerable:

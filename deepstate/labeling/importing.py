@@ -146,11 +146,15 @@ def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored
             summary.counted_as = next((c["assumed"] for c in copies if "assumed" in c), None)
         taken: dict[str, list[Answer]] = {}
         labelers, assumed, strangers = set(), None, []
+        # A cell that was left as it was exported must not undo a later correction.
+        exported = stored.as_exported(path.name) if review else {}
         for given in (known.renamed(a) for a in reading.answers if a.id not in known.erased):
             stated = given.labeler or summary.counted_as or labeler
             name = known.labeler(stated or _unnamed(path, given.id, digest, known, review))
             answer = given._replace(labeler=name, review=review)
-            fresh = delivery.again or _is_fresh(answer, known, channel, path.name, name in senders)
+            untouched = answer.id in exported and exported[answer.id] == answer.label
+            fresh = not untouched and _is_fresh(answer, known, channel, path.name, name in senders)
+            fresh = fresh or delivery.again
             if fresh and not stated and _passes_for_a_second_person(answer, known):
                 strangers.append(answer)
                 continue

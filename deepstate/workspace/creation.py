@@ -9,7 +9,7 @@ from deepstate.errors import InputError
 from deepstate.models.options import names_code
 from deepstate.workspace import layout, params, secrets
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.labeled.recovery import set_aside_spare
+from deepstate.workspace.labeled.recovery import set_aside_backup
 from deepstate.workspace.records import Marker
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import base_stages
@@ -43,7 +43,7 @@ def create(root: Path, settings: Settings, stored: Sequence[Path] = ()) -> Works
     workspace = WorkspaceFolder(root)
     git.write_ignores(workspace.root)
     dvc.initialise(workspace.root)
-    set_aside_spare(workspace)
+    set_aside_backup(workspace)
     write_settings(root, settings)
     (root / layout.INBOX).mkdir(exist_ok=True)
     ours = [path.relative_to(root).as_posix() for path in stored]

@@ -17,7 +17,7 @@ from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import layout
 from deepstate.workspace.layout import Base, Round
 from deepstate.workspace.params import read_settings
-from deepstate.workspace.records import LedgerHead, Marker, Training
+from deepstate.workspace.records import Exports, LedgerHead, Marker, Training
 from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class WorkspaceFolder:
         self.base = Base(self.root)
         self.handoff = self.root / layout.HANDOFF
         self.local = self.root / layout.LOCAL
+        self.exports_file = self.local / "exports.json"
 
     @classmethod
     def find(cls, folder: Path) -> "WorkspaceFolder":
@@ -125,6 +126,9 @@ class WorkspaceFolder:
         if not self.base.training.is_file():
             raise DeepStateError("No batch has been handed out yet. Run `deepstate run` first.")
         return Training.read(self.base.training).classes
+
+    def exports(self) -> Exports:
+        return Exports.find(self.exports_file) or Exports()
 
     def relative(self, path: Path) -> str:
         """How stored files name a path, so that the workspace can be moved."""

@@ -1,7 +1,7 @@
 """Blank the rows wherever they are stored: as rows, variants, features or traces."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -19,10 +19,9 @@ from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import VALIDATION
+from deepstate.workspace.versioning.journal import Rewrite
 
 Mask = NDArray[np.bool_]
-# A file, and a function that writes its blanked version to the path that it is given.
-Rewrite = tuple[Path, Callable[[Path], None]]
 
 # The arrays of a trace from which a row could be read back. The others are the model's opinions.
 TELLING_TRACES = ("tokens.npy", "states.npy")

@@ -81,13 +81,14 @@ class _Plan:
             )
         self.targets = targets = find_targets(workspace, ids, matching)
         self.rewrites = dict(blanking.rewrites(workspace, targets))
-        self.rewrites.update(inputs.rewrites(workspace, targets))
+        shortened, emptied = inputs.changes(workspace, targets.contents)
+        self.rewrites.update(shortened)
         words = vocabularies.own_words(workspace, targets)
         self.rewrites.update(vocabularies.rewrites(workspace, words))
         self.redaction = Redaction(workspace, targets)
         self.redacted = list(self.redaction.files())
         raw = copies.raw_copies(workspace, targets)
-        self.deleted = raw + copies.handoff_files(workspace, targets)
+        self.deleted = raw + emptied + copies.handoff_files(workspace, targets)
         self.deleted += [
             *copies.remade_files(workspace),
             *vocabularies.model_cards(workspace, words),
@@ -112,7 +113,7 @@ class _Plan:
             [*map(workspace.relative, changed)],
             [*map(workspace.relative, self.deleted)],
             len(self.objects),
-            list(out_of_reach(workspace, targets, self.cache, changed)),
+            list(out_of_reach(workspace, targets, self.cache, changed + emptied)),
         )
 
     def record(self, by: str | None, reason: str) -> None:

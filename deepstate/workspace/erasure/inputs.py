@@ -1,4 +1,4 @@
-"""The files that `Workspace.create` wrote from rows in memory. They are ours, not the user's."""
+"""The input files that we wrote: from rows in memory, or from a server's requests."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,38 +16,51 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError
 from deepstate.workspace import intake, layout
 from deepstate.workspace.catalog import has_catalog
-from deepstate.workspace.erasure.blanking import Rewrite
-from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Marker
+from deepstate.workspace.sources import collected_path
+from deepstate.workspace.versioning.journal import Rewrite
 
 
-def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
-    """Each such file that reads the same without the rows' lines, but for the rows themselves.
+def changes(workspace: WorkspaceFolder, contents: set[str]) -> tuple[list[Rewrite], list[Path]]:
+    """The files to write without the rows of these contents, and those that would be left empty.
 
-    One that does not, as a recording does not, is left to the user like any source file.
+    A file that then reads otherwise, as a recording does, is left to the user like any source file.
     """
-    contents = {*targets.digests, *targets.rows["content"].dropna()}
-    for name in Marker.read(workspace.root / layout.MARKER).stored_inputs:
-        path = workspace.root / name
-        if not path.is_file():
+    stored = Marker.read(workspace.root / layout.MARKER).stored_inputs
+    paths = (workspace.root / name for name in stored)
+    rewrites: list[Rewrite] = []
+    emptied = []
+    for path in (*filter(Path.is_file, paths), *_collected(workspace)):
+        rows = _read(workspace, path, contents)
+        if not (found := rows["content"].isin(contents).to_numpy()).any():
             continue
+        if found.all():
+            emptied.append(path)
+            continue
+        write = partial(_write_without, path, rows, found)
         with tempfile.TemporaryDirectory() as folder:
-            rows, trial = _read(workspace, path, contents), Path(folder, path.name)
-            if not (found := rows["content"].isin(contents).to_numpy()).any():
-                continue
-            write = partial(_write_without, path, rows, found)
-            write(trial)
-            if (
-                _read(workspace, trial, contents)["digest"].tolist()
-                == rows["digest"][~found].tolist()
-            ):
-                yield path, write
+            write(trial := Path(folder, path.name))
+            left = _read(workspace, trial, contents)
+        if left["digest"].tolist() == rows["digest"][~found].tolist():
+            rewrites.append((path, write))
+    return rewrites, emptied
+
+
+def collected_rows(workspace: WorkspaceFolder) -> Iterator[pd.DataFrame]:
+    """What servers have collected, whether or not a round has read it yet."""
+    for path in _collected(workspace):
+        yield _read(workspace, path, set()).drop(columns="content")
+
+
+def _collected(workspace: WorkspaceFolder) -> list[Path]:
+    files = sorted(collected_path(workspace).glob("[0-9]*"))
+    return [path for path in files if path.suffix in (".jsonl", ".npz")]
 
 
 def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.DataFrame:
     like, options = Schema.from_json(read_json(workspace.base.schema)), workspace.settings.data
-    columns = ["id", "digest", "content", "line"]
+    columns = ["id", "digest", "content", "source", "line", "text"]
     last = next(filter(has_catalog, reversed(workspace.rounds())), None)
     masks = intake.former_masks(workspace.root, last)
 
@@ -55,7 +68,7 @@ def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.Data
         rows = intake.mask_new_rows(
             raw, options.mask, masks, lambda t: content_keys(t).isin(contents)
         )
-        return rows.table.assign(content=content_keys(rows.table))[columns]
+        return rows.table.assign(content=content_keys(rows.table)).filter(columns)
 
     try:
         chunks = read_rows(path, intake.unmasked(options), labeled=False, like=like)
@@ -67,6 +80,11 @@ def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.Data
 
 def _write_without(source: Path, rows: pd.DataFrame, found: np.ndarray, to: Path) -> None:
     lines = rows["line"].to_numpy() - 1
+    if source.suffix == ".jsonl":
+        erased = set(lines[found])
+        each = enumerate(source.read_bytes().splitlines(keepends=True))
+        to.write_bytes(b"".join(line for number, line in each if number not in erased))
+        return
     if source.suffix == ".npz":
         with np.load(source) as stored:
             count = max(len(array) for array in stored.values() if array.ndim)

@@ -12,7 +12,6 @@ from deepstate.workspace.audit.row_lineage import learners
 from deepstate.workspace.erasure.copies import batches_with
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.labeled.exporting import exports_of
 from deepstate.workspace.versioning import dvc
 from deepstate.workspace.versioning.cache import Cache
 
@@ -21,7 +20,7 @@ def out_of_reach(
     workspace: WorkspaceFolder, targets: Targets, cache: Cache, rewritten: list[Path]
 ) -> Iterator[str]:
     rows = targets.rows.dropna(subset="source")
-    rows = rows[~rows["source"].isin({path.name for path in rewritten})]
+    rows = rows[~rows["source"].map(lambda name: Path(name).name).isin({p.name for p in rewritten})]
     rows = rows.sort_values(["source", "line"])
     # All of them, since the user has to remove each one.
     if places := "; ".join(map(place, rows["source"], rows["line"])):
@@ -64,7 +63,7 @@ def out_of_reach(
             "exports outside the workspace and their copies in MLflow, whose vocabulary may "
             "keep a text's words."
         )
-    if exports := [name for name in exports_of(workspace) if Path(name).exists()]:
+    if exports := [name for name in workspace.exports().files if Path(name).exists()]:
         yield f"Exported data: {some(exports, 30)}."
     yield "Reports, data and models that you saved or copied elsewhere."
 

@@ -8,11 +8,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.datasets.content import content_keys, folded
+from deepstate.datasets.formulas import unescaped
+from deepstate.datasets.readers.formats.tables import read_table
 from deepstate.errors import InputError, some
 from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.entries import GIVEN
 from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import BLANK_TEXT, set_of, stored_shards
+from deepstate.workspace.erasure.inputs import collected_rows
 from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 
@@ -38,6 +41,10 @@ class Targets:
     @property
     def digests(self) -> set[str]:
         return set(self.rows["digest"].dropna())
+
+    @property
+    def contents(self) -> set[str]:
+        return {*self.digests, *self.rows["content"].dropna()}
 
     @property
     def keys(self) -> list[str]:
@@ -151,6 +158,7 @@ def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
         if (left_out := round_.pool / "left-out.parquet").is_file():
             table = pd.read_parquet(left_out)
             yield "pool", table[table["id"] != ""]
+    yield from (("pool", table) for table in collected_rows(workspace))
     # A row of a withdrawn batch may have left the pool, and still be in the batch's files.
     known = workspace.resolution()
     for name in sorted(known.withdrawn):
@@ -162,9 +170,6 @@ def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _shown_texts(workspace: WorkspaceFolder, batch: str) -> dict[str, str]:
-    from deepstate.datasets.formulas import unescaped
-    from deepstate.datasets.readers.formats.tables import read_table
-
     if not (path := handoff_path(workspace.handoff, batch)).is_file():
         return {}
     table = read_table(path, expect=("id", "label"))

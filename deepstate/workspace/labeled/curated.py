@@ -14,7 +14,7 @@ from deepstate._files import read_json
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
-from deepstate.labeling.entries import GIVEN
+from deepstate.labeling.entries import GIVEN, answers_in
 from deepstate.labeling.filled import Stored
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
@@ -122,12 +122,27 @@ class Curated:
         reviews = {key: known.review(key) for key in known.listed}
         done = {key: r for key, r in reviews.items() if r and not known.awaits_review(key)}
         for number in {known.listed[key].number for key in done}:
-            then = resolve(self.workspace.ledger.entries(number), self.workspace.settings.labeling)
             keys = [key for key in done if known.listed[key].number == number]
-            table, names = Curated(self.workspace, then).rows(keys).table, known.renames(number)
-            pairs = table[["id", "label"]].to_numpy()
-            kept |= {key for key, label in pairs if names.get(label, label) == done[key].label}
+            then = self._labels_at(number, keys)
+            kept |= {key for key in keys if then.get(key) == done[key].label}
         return kept
+
+    def _as_exported(self, name: str) -> dict[str, str]:
+        """The labels that an export of this name shows, of the rows that were answered since."""
+        known, count = self.known, self.workspace.exports().entries.get(name)
+        if count is None or count >= known.count:
+            return {}
+        since = self.workspace.ledger.entries(known.count)[count:]
+        answers = (a for entry in since if entry.kind == "answers" for a in answers_in(entry))
+        # What was changed from that very file may be changed back in it.
+        return self._labels_at(count, sorted({a.id for a in answers if a.source != name}))
+
+    def _labels_at(self, entries: int, keys: Sequence[str]) -> dict[str, str]:
+        """These rows' labels when the ledger had so many entries, under today's class names."""
+        then = resolve(self.workspace.ledger.entries(entries), self.workspace.settings.labeling)
+        table = Curated(self.workspace, then).rows(keys).table.dropna(subset="label")
+        names = self.known.renames(entries)
+        return {key: names.get(label, label) for key, label in table[["id", "label"]].to_numpy()}
 
     def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:
         """These rows of the pool, in parts. The batches hold nearly all, and are quick to read."""
@@ -154,7 +169,7 @@ class Curated:
             for rows in self.pool_rows(list(self.known.batch_of)):
                 texts.update(zip(rows.table["id"], rows.table["text"], strict=True))
         given = dict(zip(table["key"].tolist(), labels.tolist(), strict=True))
-        return Stored(given, texts, partial(current_id, self.known))
+        return Stored(given, texts, partial(current_id, self.known), self._as_exported)
 
     def renames(self, model: Path) -> dict[str, str]:
         """Today's name for those classes of the model in this folder that have a new one."""

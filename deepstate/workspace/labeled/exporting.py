@@ -20,7 +20,6 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Exports
 
 _SUFFIXES = (".csv", ".xlsx", ".parquet", ".jsonl")
-_WRITTEN = "exports.json"
 _CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
 
 
@@ -32,22 +31,18 @@ def table_of(rows: Rows) -> pd.DataFrame:
 def export_rows(workspace: WorkspaceFolder, rows: Rows, path: Path) -> pd.DataFrame:
     """Write the rows, over nothing but an earlier export whose every edit is in the ledger."""
     _check_place(workspace, path)
-    written = exports_of(workspace)
+    written = workspace.exports()
     files = [path] if rows.values is None else [path, path.with_suffix(".npz")]
     imported = {entry.body.get("sha256") for entry in workspace.ledger.entries()}
     for file in files:
-        _require_free(file, written.get(str(file)), imported)
+        _require_free(file, written.files.get(str(file)), imported)
     table = write_export(rows, path)
     # A workspace that can only be read still exports. Its files are then never overwritten.
     with suppress(OSError):
         hashes = {str(file): file_hash(file) for file in files}
-        Exports(files=written | hashes).write(workspace.local / _WRITTEN)
+        entries = written.entries | {path.name: workspace.ledger.head()[0]}
+        Exports(files=written.files | hashes, entries=entries).write(workspace.exports_file)
     return table
-
-
-def exports_of(workspace: WorkspaceFolder) -> dict[str, str]:
-    """The SHA-256 with which each export on this machine was written, by its path."""
-    return (Exports.find(workspace.local / _WRITTEN) or Exports()).files
 
 
 def _check_place(workspace: WorkspaceFolder, path: Path) -> None:

@@ -57,7 +57,7 @@ def revive(folder: Path) -> None:
         Marker(format=stored).write(root / layout.MARKER)
 
 
-def set_aside_spare(workspace: WorkspaceFolder) -> Path | None:
+def set_aside_backup(workspace: WorkspaceFolder) -> Path | None:
     """Stop holding the ledger to its backup. Returns where the backup went, if it had more."""
     ledger = workspace.unchecked_ledger
     if ledger.backup is None or not (lost := ledger.lost()):

@@ -6,12 +6,15 @@ token they are moved into place, by the next command if this one is cut off.
 
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from deepstate._files import read_json, sync, write_json
 from deepstate.labeling import copies
 from deepstate.workspace.folder import WorkspaceFolder
+
+# A file, and a function that writes its new version to the path that it is given.
+Rewrite = tuple[Path, Callable[[Path], None]]
 
 
 class Journal:

@@ -411,3 +411,16 @@ def test_a_text_that_matches_nothing_or_everything_erases_nothing(released):
     user = released("text-open")
     assert "No stored row" in user("data", "erase", "--matching", "zebra", "--yes", status=2).err
     assert "every row" in user("data", "erase", "--matching", " ", "--yes", status=2).err
+
+
+def test_what_a_server_collected_goes_before_any_round_has_read_it(released):
+    user = released("text-open")
+    folder = user.root / "input/pool/collected"
+    folder.mkdir()
+    for name, said in (("1", ["ask Zorvanek", "play jazz"]), ("2", ["ask  zorvanek"])):
+        rows = pd.DataFrame({"id": [f"served-{name}-{n}" for n in range(len(said))], "text": said})
+        rows.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
+    out = user("data", "erase", "--matching", "zorvanek", "--yes").out
+    assert holders(user.root, [b"orvanek"]) == set() and "Your source files" not in out
+    assert holders(folder, [b"play jazz"]) == {"1.jsonl"} and not (folder / "2.jsonl").exists()
+    user("verify")

@@ -67,8 +67,10 @@ def test_an_edited_export_is_kept_until_its_edits_alone_are_imported(unversioned
     assert "was edited since" in user("data", "export", path, status=2).err
     assert path.read_bytes() == edited
 
+    workspace.label({table["id"][1]: "other"}, review=True, labeler="meanwhile")
+    table.loc[1, "label"] = "other"
     done = workspace.import_labels(path, review=True)
-    assert (done.new, done.corrected, done.unchanged) == (0, 2, len(table) - 2)
+    assert (done.new, done.corrected, done.outdated, done.unchanged) == (0, 2, 1, len(table) - 3)
     answers = WorkspaceFolder(user.root).ledger.entries()[-1].body["answers"]
     assert [answer["label"] for answer in answers] == ["other", "music"]
     assert workspace.export_data(path).equals(table)
