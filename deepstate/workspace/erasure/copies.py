@@ -120,8 +120,9 @@ def cached_objects(
             elif file.parent.name == "sources" and "entries/000000001.jsonl" in listing:
                 if file.name in copies or may_name(stored, file.suffix, targets.ids()):
                     yield md5
-            elif file.parent.name == "entries" and redaction.changes(stored, file.suffix):
-                yield md5
+            elif file.parent.name in ("entries", "measurement"):
+                if redaction.changes(stored, file.suffix):
+                    yield md5
             elif (
                 file.suffix == ".parquet"
                 and file.stem.isdecimal()

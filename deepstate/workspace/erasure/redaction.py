@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from deepstate.datasets.content import content_ids
 from deepstate.datasets.store import write_table
@@ -38,7 +40,7 @@ class Redaction:
         return _DIGEST.sub(self._digest, DERIVED_ID.sub(self._id, text))
 
     def files(self) -> Iterator[Path]:
-        """The tables, JSON files and ledger segments that have something to replace."""
+        """The tables, lists of ids, JSON files and ledger segments that have something to replace."""
         for home in (*own_folders(self._workspace.root), self._workspace.backups):
             for path in sorted(home.rglob("*")):
                 kept = path.parent.name in _PASSED_OVER
@@ -49,6 +51,11 @@ class Redaction:
         if suffix == ".parquet":
             table = pd.read_parquet(path)
             return not self._table(table).equals(table)
+        if suffix == ".npz":
+            with np.load(path) as arrays:
+                return any(
+                    self._array(a).tolist() != a.tolist() for a in _texts_in(arrays).values()
+                )
         if suffix in (".json", ".jsonl"):
             text = path.read_text("utf-8", "surrogateescape")
             return self.text(text) != text
@@ -57,6 +64,10 @@ class Redaction:
     def write(self, source: Path, to: Path) -> None:
         if source.suffix == ".parquet":
             write_table(to, self._table(pd.read_parquet(source)))
+        elif source.suffix == ".npz":
+            with np.load(source) as stored:
+                arrays = {**stored} | {n: self._array(a) for n, a in _texts_in(stored).items()}
+            np.savez_compressed(to, allow_pickle=False, **arrays)
         elif source.suffix == ".json":
             to.write_bytes(self.text(source.read_text("utf-8")).encode())
         else:
@@ -86,11 +97,18 @@ class Redaction:
             table.loc[table["parent"].ne(stored["parent"]) & table["parent"].notna(), "seed"] = 0
         return table
 
+    def _array(self, ids: NDArray[np.str_]) -> NDArray[np.str_]:
+        return np.array([self.text(row) for row in ids.tolist()], str)
+
     def _digest(self, found: re.Match[str]) -> str:
         return self.key.fingerprint(found[0]) if found[0] in self._digests else found[0]
 
     def _id(self, found: re.Match[str]) -> str:
         return self.key.stand_in(found) if found[1] in self._ids else found[0]
+
+
+def _texts_in(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.str_]]:
+    return {name: a for name, a in arrays.items() if a.dtype.kind == "U" and a.ndim == 1}
 
 
 def _digests_of_variants(workspace: WorkspaceFolder, targets: Targets, own: set[str]) -> set[str]:

@@ -325,7 +325,8 @@ def test_features_and_first_rows_go_where_there_were_no_labels(tmp_path, cli):
 
 def hashes_of(text):
     """What a guess at the text can be held against."""
-    return [value[:16].encode() for value in (*text_digests([text]), *text_keys([text]))]
+    hashes = (*text_digests([text]), *text_keys([text]))
+    return [value[:16].encode(encoding) for value in hashes for encoding in ("ascii", "utf-32-le")]
 
 
 @pytest.mark.slow
