@@ -40,7 +40,7 @@ class Redaction:
         return _DIGEST.sub(self._digest, DERIVED_ID.sub(self._id, text))
 
     def files(self) -> Iterator[Path]:
-        """The tables, lists of ids, JSON files and ledger segments that have something to replace."""
+        """The tables, arrays, JSON files and ledger segments that have something to replace."""
         for home in (*own_folders(self._workspace.root), self._workspace.backups):
             for path in sorted(home.rglob("*")):
                 kept = path.parent.name in _PASSED_OVER
