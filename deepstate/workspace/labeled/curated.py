@@ -24,7 +24,7 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Cutoff
 
 if TYPE_CHECKING:
-    from deepstate.models.protocol import Model
+    from deepstate.models.model import Model
 
 log = logging.getLogger(__name__)
 
