@@ -279,9 +279,13 @@ class Switch(Record):
 
 
 class Exports(Record):
-    """`.deepstate/exports.json`: the SHA-256 that `data export` left each file with."""
+    """`.deepstate/exports.json`: the SHA-256 that `data export` left each file with.
+
+    `entries` has the length of the ledger at the last export, by the file's name.
+    """
 
     files: dict[str, str] = {}
+    entries: dict[str, int] = {}
 
 
 class Environment(Record):
