@@ -111,16 +111,17 @@ def _random_sample(curated: Curated, number: int) -> Rows:
     """
     workspace, known, weights = curated.workspace, curated.known, {}
     if reading := next((x for x in readings(workspace, known, number) if x.round.closed), None):
-        stored = reading.stored
+        stored, sample = reading.stored, reading.sample
+        counts = sample.traffic * sample.drawn
         for row, place in zip(stored.asked.tolist(), stored.places, strict=True):
-            if reading.sample.drawn[place] and known.outcome(row)[0] in ("labeled", "cannot_tell"):
-                weights[row] = 1 / reading.sample.inclusion[place]
+            if counts[place] and known.outcome(row)[0] in ("labeled", "cannot_tell"):
+                weights[row] = counts[place] / sample.inclusion[place]
     rows = curated.rows(list(weights))
     return rows.assign(weight=rows.table["id"].map(weights))
 
 
 def _pool(curated: Curated, number: int, sample: Rows) -> tuple[Rows, Rows]:
-    """Pool rows that the model has not trained on, and other pool rows. Both are drawn evenly."""
+    """Pool rows that the model has not trained on, and other pool rows. Each has its weight."""
     workspace, none = curated.workspace, sample.take([])
     rounds = list(filter(has_catalog, workspace.closed_rounds() or workspace.rounds()))
     if not rounds:
@@ -130,12 +131,14 @@ def _pool(curated: Curated, number: int, sample: Rows) -> tuple[Rows, Rows]:
         trained = pd.read_parquet(Round(workspace.root, number).manifest)["origin"]
     order = np.random.default_rng(0).permutation(len(catalog.ids))
     ids = catalog.ids.iloc[order]
-    usable = ~ids.isin(curated.known.erased).to_numpy()
+    counts = catalog.traffic().counts
+    usable = ~ids.isin(curated.known.erased).to_numpy() & (counts[order] > 0)
     unseen = order[usable & ~ids.isin(trained).to_numpy()][: min(_TRAFFIC_ROWS, len(order) // 2)]
     apart = np.isin(order, unseen) | ids.isin(sample.table["id"]).to_numpy()
 
     def take(numbers: Array) -> Rows:
-        return catalog.fetch(catalog.originals[numbers]) if len(numbers) else none
+        rows = catalog.fetch(catalog.originals[numbers]) if len(numbers) else none
+        return rows.assign(weight=counts[numbers])
 
     return take(unseen), take(order[usable & ~apart][:_KNOWN_ROWS])
 
