@@ -16,7 +16,7 @@ from deepstate.benchmark.backtest import DEFAULT, Replay, mean_and_margin, repla
 from deepstate.benchmark.summary import write_csv
 from deepstate.datasets.rows import Rows
 from deepstate.models.checks import class_numbers
-from deepstate.models.protocol import Model
+from deepstate.models.model import Model
 from deepstate.selection.choose import find_strategy
 from deepstate.selection.options import UNTRACED
 from deepstate.selection.request import with_variants

@@ -13,7 +13,7 @@ from deepstate.api.settings import from_flags
 from deepstate.benchmark.field import comparison
 from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
-from deepstate.models.protocol import Model
+from deepstate.models.model import Model
 from deepstate.selection.choose import find_strategy
 from deepstate.selection.options import check_budget
 from deepstate.stages.enabling import encoder_at_hand

@@ -13,8 +13,8 @@ from deepstate.errors import InputError, did_you_mean
 from deepstate.models.backend import Backend
 from deepstate.models.errors import NotAClassifierError, UntraceableError
 from deepstate.models.inputs import Inputs, refuse_non_finite, repeats_in
+from deepstate.models.model import Model
 from deepstate.models.opening import adopt
-from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Selection, choose, find_strategy
 from deepstate.selection.options import LEARNING, UNTRACED, Aim, budget_count, check_budget
 from deepstate.selection.request import Indices, copies_for, with_variants

@@ -24,9 +24,9 @@ from deepstate.errors import InputError, some
 from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.models.checks import class_numbers
 from deepstate.models.inputs import Inputs
+from deepstate.models.model import Model
 from deepstate.models.opening import open_checked, open_classifier
 from deepstate.models.options import ModelOptions
-from deepstate.models.protocol import Model
 from deepstate.selection.choose import Candidates, Labeled, Selection, choose, find_strategy
 from deepstate.selection.options import Aim, SelectOptions
 from deepstate.selection.request import copies_for, with_variants

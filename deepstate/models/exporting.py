@@ -15,7 +15,7 @@ from deepstate.errors import DeepStateError, InputError
 from deepstate.models.errors import gist
 from deepstate.models.exports import write_export
 from deepstate.models.generic.backend import EngineBackend
-from deepstate.models.generic.outputs import Reading
+from deepstate.models.generic.outputs import OutputActivation
 from deepstate.models.model import Model
 from deepstate.models.onnx import serving
 from deepstate.models.opening import needing
@@ -39,7 +39,7 @@ class _Converted:
 
     graph: bytes
     recipe: dict[str, Any]
-    reading: Reading
+    activation: OutputActivation
     keys: Mapping[str, int | str]
     several: bool
     roles: Mapping[str, str]
@@ -121,7 +121,7 @@ def _write(model: Model, converted: _Converted, folder: Path, modules: list[str 
     feeding = {"inputs": inputs, "rows": layout.rows, "several": converted.several}
     about = {"output": "softmax", "onnx": feeding | {"padding": converted.padding_id}} | recipe
     write_export(folder, model.classes, about, serving, [recipe.get("function"), *modules])
-    served = with_probabilities(opened.graph, layout, converted.reading)
+    served = with_probabilities(opened.graph, layout, converted.activation)
     (folder / FILE).write_bytes(served.SerializeToString())
 
 
@@ -130,10 +130,10 @@ def _from_engine(model: Model, rows: Rows) -> Iterator[_Converted]:
     assert isinstance(backend, EngineBackend)
     names, several = backend.prepare(given).names, backend.are_several(given)
     keys = {n: n if isinstance(given, Mapping) else backend.names.index(n) for n in names}
-    reading = backend.tracer(inputs, "cpu").reading
+    activation = backend.tracer(inputs, "cpu").activation
     for graph in backend.onnx_graphs(inputs):
         yield _Converted(
-            graph, model.encoder.recipe, reading, keys, several, backend.roles, inputs.padding_id
+            graph, model.encoder.recipe, activation, keys, several, backend.roles, inputs.padding_id
         )
 
 
@@ -157,11 +157,13 @@ def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
     # Our own graph has ONNX's recurrent nodes, where the converter often writes a slower loop.
     network = describe(backend.model, form)
     if graph := network and network_graph(network, backend.expectations):
-        yield _Converted(graph.SerializeToString(), recipe, Reading("logits"), named, several, {})
+        yield _Converted(
+            graph.SerializeToString(), recipe, OutputActivation("logits"), named, several, {}
+        )
     with needing("onnx"):
         converted = onnx_graph(backend.model, inputs, OPSET).SerializeToString()
-    reading = Reading("logits" if form in ("logits", "logit") else "probabilities")
-    yield _Converted(converted, recipe, reading, named, several, {})
+    activation = OutputActivation("logits" if form in ("logits", "logit") else "probabilities")
+    yield _Converted(converted, recipe, activation, named, several, {})
 
 
 def _check(model: Model, folder: Path, rows: Rows) -> None:

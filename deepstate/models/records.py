@@ -1,12 +1,13 @@
-"""The JSON files of a stored model, which only this module reads and writes."""
+"""The JSON files of a stored model."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from deepstate._files import read_json, write_json
 from deepstate.errors import DeepStateError
+from deepstate.models.options import Side
 
 FORMAT = 1
 MODEL_FILE, RECIPE_FILE = "classifier.json", "preprocessing.json"
@@ -41,14 +42,52 @@ class ModelRecord(_Record):
         write_json(folder / MODEL_FILE, self.model_dump(mode="json", exclude_none=True))
 
 
-class _RecipeRecord(_Record):
+class RecipeRecord(_Record):
+    """`preprocessing.json`. In memory it is a dict, since an export reads it with NumPy alone.
+
+    Attributes:
+        kind: "text" becomes ids, "strings" stay as they are, and "function" is the user's own.
+        steps: the length to pad and cut to. None takes it from the rows.
+        reads_padding: whether padding changes the network's answers.
+        split: how a text becomes tokens, with the six fields behind it. See `splitter`.
+        ids, unknown: each token's id, and that of any other. None leaves others out.
+        encoder: the sentence encoder whose subwords the `ids` are.
+        scale, offset: a value becomes value * scale + offset. A list has one a channel.
+        shape: what a row is reshaped to.
+        fill: the value of a padded step. With `protect`, a real step that has it is nudged.
+    """
+
     model_config = ConfigDict(extra="allow")
 
-    kind: str
+    kind: Literal["text", "strings", "image", "series", "array", "function"]
+    function: str | None = None
+    steps: int | None = None
+    padding: Side = "post"
+    truncating: Side = "post"
+    reads_padding: bool = False
+
+    split: Literal["subwords", "words", "pattern", "separator", "characters", "ascii"] = "words"
+    lower: bool = True
+    separator: str | None = None
+    filters: str = ""
+    lenient: bool = False
+    pattern: str | None = None
+    deleted: str = ""
+    ids: dict[str, int] = {}
+    unknown: int | None = None
+    padding_id: int = 0
+    encoder: str | None = None
+
+    scale: float | list[float] | None = None
+    offset: float | list[float] = 0.0
+    shape: list[int] | None = None
+    fill: float | list[Any] = 0.0
+    protect: bool = False
 
 
 def read_recipe(folder: Path) -> dict[str, Any]:
-    return _read(_RecipeRecord, folder / RECIPE_FILE).model_dump(exclude={"format"})
+    record = _read(RecipeRecord, folder / RECIPE_FILE)
+    return record.model_dump(exclude={"format"}, exclude_unset=True)
 
 
 def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:

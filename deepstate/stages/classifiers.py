@@ -3,20 +3,16 @@
 from functools import lru_cache
 from pathlib import Path
 
-from deepstate._files import read_json
+from deepstate.models.model import Model
 from deepstate.models.opening import load_classifier
-from deepstate.models.protocol import Model
+from deepstate.models.records import ModelRecord, read_recipe
 from deepstate.stages.shards import fingerprint
 
 
 def model_key(folder: Path) -> tuple[str, ...]:
     """Changes whenever the model, or the user's code that it runs, does."""
-    about = read_json(folder / "classifier.json")
-    code = (
-        about.get("custom_objects"),
-        about.get("function"),
-        read_json(folder / "preprocessing.json").get("function"),
-    )
+    record = ModelRecord.read(folder)
+    code = record.custom_objects, record.function, read_recipe(folder).get("function")
     return tuple(fingerprint([folder], code))
 
 

@@ -81,6 +81,9 @@ def test_a_model_of_words_moves_to_the_encoders_subwords_once(moved, training_se
     assert (model.predict(ROWS).argmax(axis=1) == training_set.targets.argmax(axis=1)).all()
     rows = make_rows("text", ["", "my lost card"])
     assert model.trace(rows).lengths.tolist() == [1, 3]
+    without = replace(training_set, vectors=None)
+    one, other = (model.trained(x, QUICK, seed=0)[0].predict(ROWS) for x in (training_set, without))
+    assert not np.array_equal(one, other)
     assert model.backend.tracer(model.encode(rows), "cpu").on_kernels(traced=True)
 
 

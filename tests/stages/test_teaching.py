@@ -153,3 +153,13 @@ def test_a_vocabulary_that_cannot_grow_is_reported(waiting):
     waiting.truth = waiting.truth | {row: "music" for row, _ in rows}
     waiting.set("select.strategy", "random")
     assert "of the words in traffic" in waiting.round().out
+
+
+@pytest.mark.slow
+def test_a_stored_model_of_words_is_succeeded_by_one_of_subwords(released):
+    user = released("taught-open")
+    user.answer(), user("run")
+    *earlier, last = sorted(user.root.glob("data/rounds/*/model/preprocessing.json"))
+    splits = [user.read(path)["split"] for path in ("base/model/preprocessing.json", *earlier)]
+    assert (set(splits), user.read(last)["split"]) == ({"words"}, "subwords")
+    assert (last.parent.parent / "verdict.json").is_file()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models.backend import Backend, Expectations
 from deepstate.models.errors import UntraceableError, gist
-from deepstate.models.generic.outputs import Reading, stand_in_states
+from deepstate.models.generic.outputs import OutputActivation, stand_in_states
 from deepstate.models.generic.padding import token_ids
 from deepstate.models.inputs import Array, Inputs, as_array, as_arrays
 from deepstate.models.records import ModelRecord
@@ -62,7 +62,7 @@ class FunctionBackend(Backend):
             return rows.arrays[0]
         parts = [self._call(rows, slice(n, n + size)) for n in range(0, len(rows), size)]
         found = read_probabilities(np.concatenate(parts), "The function's answers")
-        return Reading("probabilities", self.groups)(found)
+        return OutputActivation("probabilities", self.groups)(found)
 
     def single_step_traces(self, inputs: Any, *, device: str = "auto") -> Traces:
         rows = self.prepare(inputs)
@@ -124,7 +124,7 @@ def read_probabilities(given: Any, what: str) -> NDArray[np.float32]:
         raise InputError(f"{what} hold no rows.")
     if values.dtype.kind != "f" and values.size == len(values):
         raise InputError(f"{what} are classes. Give a probability for each class.")
-    found = Reading("probabilities")(values.reshape(len(values), -1))
+    found = OutputActivation("probabilities")(values.reshape(len(values), -1))
     sums = found.sum(axis=1, keepdims=True)
     good = (found.min(axis=1) >= -1e-6) & (np.abs(sums[:, 0] - 1) <= _ROUNDING)
     if not good.all():

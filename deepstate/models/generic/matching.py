@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from deepstate.models.generic.outputs import Reading
+from deepstate.models.generic.outputs import OutputActivation
 from deepstate.models.generic.prefixes import Prefixes
 from deepstate.models.inputs import Array
 from deepstate.models.recurrent.network import Activation, Dense, Layer, Network
@@ -22,13 +22,15 @@ _ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
 _DEEPEST_HEAD = 4
 
 
-def likely_networks(sample: Prefixes, main: Array, reading: Reading) -> Iterator[Network]:
+def likely_networks(
+    sample: Prefixes, main: Array, activation: OutputActivation
+) -> Iterator[Network]:
     """The networks whose every part gives what the model's did on the sample."""
     embedding, denses = sample.engine.weights(sample.batch)
     recurrences = sample.run.recurrences
     if not recurrences or len(sample.layers) < len(recurrences):
         return
-    if reading.groups or not 0 < len(denses) <= _DEEPEST_HEAD:
+    if activation.groups or not 0 < len(denses) <= _DEEPEST_HEAD:
         return
     places = np.arange(sample.steps)[:, None]
     real = ((sample.starts <= places) & (places < sample.ends))[..., None]
@@ -57,7 +59,7 @@ def likely_networks(sample: Prefixes, main: Array, reading: Reading) -> Iterator
         ("max", False): x.max(axis=0, where=real, initial=-np.inf),
     }
     for (reads, reads_padding), values in read.items():
-        if head := _head(denses, values, reading(sample.run.scores)):
+        if head := _head(denses, values, activation(sample.run.scores)):
             yield Network(layers, head, embedding, reads=reads, reads_padding=reads_padding)
 
 
@@ -72,7 +74,7 @@ def _head(denses: list[Dense], features: Array, probabilities: Array) -> list[De
                 return None
             x = x @ dense.kernel + (0 if dense.bias is None else dense.bias)
             x = _ACTIVATIONS[dense.activation](x)
-        if _agree(Reading("logits")(x), probabilities):
+        if _agree(OutputActivation("logits")(x), probabilities):
             return head
     return None
 

@@ -15,7 +15,7 @@ Form = Literal["logits", "probabilities"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputActivation:
     """How scores become probabilities. A single score stands for two classes.
 
     Attributes:

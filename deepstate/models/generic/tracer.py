@@ -13,7 +13,7 @@ from deepstate.models.errors import UntraceableError
 from deepstate.models.generic import padding
 from deepstate.models.generic.engine import Batch, Engine, Run
 from deepstate.models.generic.matching import likely_networks
-from deepstate.models.generic.outputs import Reading, form_of, stand_in_states
+from deepstate.models.generic.outputs import OutputActivation, form_of, stand_in_states
 from deepstate.models.generic.prefixes import Prefixes, View
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.recurrent.network import Network
@@ -49,7 +49,9 @@ class EngineTracer:
         if self.lengths and not self._are_lengths(self.lengths):
             self.lengths = None
             self._spans = self._find_spans()
-        self.reading = Reading(form_of(np.nan_to_num(scores), self.engine.squashed), groups)
+        self.activation = OutputActivation(
+            form_of(np.nan_to_num(scores), self.engine.squashed), groups
+        )
         self.outputs = scores.shape[1]
 
     def batch(self, rows: Index) -> Batch:
@@ -84,7 +86,7 @@ class EngineTracer:
             if len(self.inputs) * probe.steps * size < least:
                 return None
             main = next((x for x in probe.batch.values() if x.ndim > 1), self._main)
-            for network in likely_networks(probe, main, self.reading):
+            for network in likely_networks(probe, main, self.activation):
                 if method := self._kernel_method(network, traced):
                     log.debug("The model runs on the kernels.")
                     return method
@@ -112,7 +114,7 @@ class EngineTracer:
         return {"scores": self.engine.scores(self.batch(rows))}
 
     def _probabilities(self, rows: Index) -> Fields:
-        return {"probabilities": self.reading(self.engine.scores(self.batch(rows)))}
+        return {"probabilities": self.activation(self.engine.scores(self.batch(rows)))}
 
     def _hidden(self, rows: Index) -> Fields:
         prefixes = self._prefixes(rows)
@@ -120,7 +122,7 @@ class EngineTracer:
         return {"states": prefixes.hidden_states(), "lengths": lengths}
 
     def _answers(self, run: Run) -> Fields:
-        probabilities, states = self.reading(run.scores), run.features
+        probabilities, states = self.activation(run.scores), run.features
         if states is None and run.recurrences:
             states = np.hstack(list(run.recurrences[-1].result.h))
         if states is None or len(states) != len(probabilities):
@@ -130,7 +132,7 @@ class EngineTracer:
     def _trace(self, views: list[View], reads_cells: bool, rows: Index) -> Fields:
         prefixes = self._prefixes(rows)
         prefixes.reads_cells = reads_cells
-        steps = self.reading(prefixes.scores(views, skip_first=not self.engine.rows))
+        steps = self.activation(prefixes.scores(views, skip_first=not self.engine.rows))
         fields = summarize(np.nan_to_num(steps), prefixes.ends - prefixes.starts)
         return fields | self._answers(prefixes.run)
 

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from deepstate.models.backend import Expectations
-from deepstate.models.generic.outputs import Reading, membership
+from deepstate.models.generic.outputs import OutputActivation, membership
 from deepstate.models.inputs import Array
 from deepstate.models.onnx.engine import GATES
 from deepstate.models.onnx.graph import Graph
@@ -46,20 +46,22 @@ class _Nodes:
         return name
 
 
-def with_probabilities(graph: Graph, layout: Layout, reading: Reading) -> onnx.ModelProto:
+def with_probabilities(
+    graph: Graph, layout: Layout, activation: OutputActivation
+) -> onnx.ModelProto:
     """The graph with one output, `probabilities` (rows, classes), in place of its own."""
     add, outputs = _Nodes(f"served_{len(graph.nodes)}"), layout.outputs
     x = add("Reshape", add("Cast", layout.scores, to=TensorProto.FLOAT), [-1, outputs])
-    if reading.form == "logits":
+    if activation.form == "logits":
         x = add("Sigmoid", x) if outputs == 1 else add("Softmax", x, axis=1)
     if outputs == 1:
         x = add("Concat", add("Sub", 1.0, x), x, axis=1)
-    if reading.groups:
-        add("MatMul", x, membership(reading.groups))
+    if activation.groups:
+        add("MatMul", x, membership(activation.groups))
     model = onnx.load_from_string(graph.model.SerializeToString())
     name = "probabilities" if "probabilities" not in graph.makers else f"{x}/probabilities"
     add.nodes[-1].output[0] = name
-    classes = max(reading.groups) + 1 if reading.groups else max(outputs, 2)
+    classes = max(activation.groups) + 1 if activation.groups else max(outputs, 2)
     # What lies behind the scores goes, with any input that only it reads.
     for value in [x for x in model.graph.input if x.name not in layout.axes]:
         model.graph.input.remove(value)

@@ -11,9 +11,9 @@ from deepstate.errors import InputError
 from deepstate.models.batches import Fields, cores
 from deepstate.models.inputs import refuse_unknown_tokens
 from deepstate.models.recurrent import kernels
-from deepstate.models.recurrent.lanes import Lane, Steps
+from deepstate.models.recurrent.directions import Direction, Steps
 from deepstate.models.recurrent.network import Array, Dense, Layer, Network
-from deepstate.models.recurrent.weights import Room, empty, pack, padded, widen
+from deepstate.models.recurrent.weights import Buffer, empty, pack, padded, widen
 
 # Steps in a batch: enough to hide Python's share, few enough to stay in the cache. And of logits.
 _BATCH_STEPS, _ANSWERED_STEPS = 11_000, 96
@@ -33,8 +33,8 @@ class Runner:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._embedding = None if network.embedding is None else _floats(network.embedding)
-        self._lanes = [
-            [Lane(cell, None if depth else self._embedding) for cell in layer.cells]
+        self._directions = [
+            [Direction(cell, None if depth else self._embedding) for cell in layer.cells]
             for depth, layer in enumerate(network.layers)
         ]
         head, self._logits = list(network.head), None
@@ -44,7 +44,7 @@ class Runner:
         self._head = [_PackedDense(x) if isinstance(x, Dense) else _custom(x) for x in head]
 
     def batch_size(self, rows: int, steps: int) -> int:
-        units = sum(lane.units for lanes in self._lanes for lane in lanes)
+        units = sum(direction.units for directions in self._directions for direction in directions)
         most = max(_BATCH_STEPS // steps // kernels.BLOCK, 1) * kernels.BLOCK
         most = max(min(most, _LARGEST_BATCH_FLOATS // (steps * units)), 1)
         # Equally many equal batches for each core, so that none waits for another at the end.
@@ -58,12 +58,17 @@ class Runner:
         steps, shown = self._inputs(inputs, real), real
         if not (self._network.layers[-1].masked or real.all()):
             shown = np.logical_or.accumulate(real, axis=1) & _any_from_here(real)
-        for layer, lanes in zip(self._network.layers, self._lanes, strict=True):
-            outputs = [lane.run(steps, real, layer.masked) for lane in lanes]
-            if lanes is self._lanes[-1] and self._network.reads == "state":
+        for layer, directions in zip(self._network.layers, self._directions, strict=True):
+            outputs = [direction.run(steps, real, layer.masked) for direction in directions]
+            if directions is self._directions[-1] and self._network.reads == "state":
                 parts = [
-                    replace(x, places=_answering(x.places[:, lane.way], shown[:, lane.way], traced))
-                    for x, lane in zip(outputs, lanes, strict=True)
+                    replace(
+                        x,
+                        places=_answering(
+                            x.places[:, direction.way], shown[:, direction.way], traced
+                        ),
+                    )
+                    for x, direction in zip(outputs, directions, strict=True)
                 ]
                 return self._answer(_merge(parts, layer), shown, traced)
             if layer.masked and not layer.holds:  # All padding shares the first line, of zeros.
@@ -114,8 +119,8 @@ class Runner:
         ranks = -np.arange(columns, dtype=np.float32)[None]
         summary = kernels.Summary(lengths, ranks, labels, figures, empty(rows, columns))
         if logits:
-            room = logits.room.take(max(steps, _ANSWERED_STEPS), columns)
-            kernels.answer(x.table, x.places, logits.weights_for(x), logits.bias, room, summary)
+            buffer = logits.buffer.take(max(steps, _ANSWERED_STEPS), columns)
+            kernels.answer(x.table, x.places, logits.weights_for(x), logits.bias, buffer, summary)
         else:
             p = x.values()
             p = np.c_[0 * p if softmax else 1 - p, p] if x.width == 1 else p
@@ -169,7 +174,7 @@ def _merge(parts: list[Steps], layer: Layer) -> Steps:
 
 class _PackedDense:
     def __init__(self, layer: Dense) -> None:
-        self.units, self.room = layer.kernel.shape[1], Room()
+        self.units, self.buffer = layer.kernel.shape[1], Buffer()
         self._weights = pack(layer.kernel)
         self._activation = kernels.ACTIVATIONS.index(layer.activation)
         bias = np.zeros(self.units) if layer.bias is None else layer.bias
@@ -181,7 +186,7 @@ class _PackedDense:
         return self._weights
 
     def __call__(self, x: Steps) -> Steps:
-        y = self.room.take(len(x.places), self.bias.shape[1])
+        y = self.buffer.take(len(x.places), self.bias.shape[1])
         kernels.multiply(x.table, x.places, self.weights_for(x), self.bias, y)
         kernels.activate(self._activation, y)
         return Steps(y, np.arange(len(y)), self.units)

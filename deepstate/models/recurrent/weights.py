@@ -19,18 +19,18 @@ def padded(count: int) -> int:
 def empty(*shape: int) -> Array:
     """Floats that begin on a cache line, so that no vector lies across two."""
     size = math.prod(shape)
-    room = np.empty(size + 16, np.float32)
-    start = -room.ctypes.data % 64 // 4
-    return room[start : start + size].reshape(shape)
+    buffer = np.empty(size + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + size].reshape(shape)
 
 
-class Room(threading.local):
-    """Each thread's room for a large array. Fresh memory for each batch would cost a fifth more."""
+class Buffer(threading.local):
+    """Each thread's own large array. Fresh memory for each batch would cost a fifth more."""
 
     _floats = np.empty(0, np.float32)
 
     def take(self, rows: int, columns: int) -> Array:
-        """It holds until this thread takes the room again."""
+        """It holds until this thread takes the buffer again."""
         if self._floats.size < rows * columns:
             self._floats = empty(rows * columns * 9 // 8)
         return self._floats[: rows * columns].reshape(rows, columns)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from deepstate.models.errors import NotTrainableError
-from deepstate.models.generic.outputs import Form, Reading
+from deepstate.models.generic.outputs import Form, OutputActivation
 from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.inputs import Array
 from deepstate.models.torch.calling import Calling, Head, linear_calls, to_tensors
@@ -24,11 +24,11 @@ def add_classes(module: nn.Module, tracer: EngineTracer, count: int) -> Head | N
 
     Returns the layer at which the scores are to be read from now on, if not at the module's end.
     """
-    calling, form = calling_of(tracer), tracer.reading.form
+    calling, form = calling_of(tracer), tracer.activation.form
     first = tracer.longest_first(np.arange(len(tracer.inputs))[: calling.rows or 16])
     sample = to_tensors(tracer.batch(first), module)
     with torch.no_grad(), linear_calls(module) as calls:
-        before = Reading(form)(calling(module, sample).cpu().numpy())
+        before = OutputActivation(form)(calling(module, sample).cpu().numpy())
     if calls:
         layer, width = calls[-1][0], calls[-1][0].out_features
         name = next(name for name, part in module.named_modules() if part is layer)
@@ -66,7 +66,7 @@ def _ranks_alike(
             scores = calling(module, sample).cpu().numpy()
     except (RuntimeError, ValueError):
         return False
-    old = Reading("logits" if calling.head else form)(scores)[:, :-count]
+    old = OutputActivation("logits" if calling.head else form)(scores)[:, :-count]
     return old.shape == before.shape and np.allclose(old / old.sum(1)[:, None], before, 0, 1e-4)
 
 

@@ -39,7 +39,7 @@ class TorchTrainer:
     def __init__(self, module: nn.Module, plan: Plan, tracer_for: Tracers) -> None:
         self._module, self._plan, self._tracer_for = module, plan, tracer_for
         self._tracer = tracer_for(plan.inputs)
-        self._calling, self._reading = calling_of(self._tracer), self._tracer.reading
+        self._calling, self._activation = calling_of(self._tracer), self._tracer.activation
         self._learning = [weight for weight in module.parameters() if weight.requires_grad]
         if not self._learning:
             raise NotTrainableError("Every weight of the module is frozen. Let some learn.")
@@ -97,14 +97,14 @@ class TorchTrainer:
 
     def _log_probabilities(self, tensors: dict[str, Tensor]) -> Tensor:
         scores = self._calling(self._module, tensors)
-        if self._reading.form == "probabilities":
+        if self._activation.form == "probabilities":
             both = torch.cat([1 - scores, scores], dim=1) if scores.shape[1] == 1 else scores
             scores = both.clamp_min(1e-30).log()
         elif scores.shape[1] == 1:
             scores = torch.cat([torch.zeros_like(scores), scores], dim=1)
         logs = scores.log_softmax(dim=1)
-        if self._reading.groups:
-            members = torch.from_numpy(membership(self._reading.groups)).to(logs)
+        if self._activation.groups:
+            members = torch.from_numpy(membership(self._activation.groups)).to(logs)
             logs = (logs[:, :, None] + members.log()).logsumexp(dim=1)
         return logs
 

@@ -156,7 +156,7 @@ def plain(embedding=None):
 def test_an_embedding_too_large_to_fold(monkeypatch):
     network, ids = plain(np.random.default_rng(0).normal(size=(5, 2))), np.array([[0, 0, 4, 1]])
     folded = trace(network, ids, ids != 0)
-    monkeypatch.setattr("deepstate.models.recurrent.lanes._LARGEST_TABLE", 0)
+    monkeypatch.setattr("deepstate.models.recurrent.directions._LARGEST_TABLE", 0)
     np.testing.assert_array_equal(trace(network, ids, ids != 0).support, folded.support)
 
 

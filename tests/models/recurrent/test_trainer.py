@@ -26,32 +26,28 @@ def pooled(x, first, core):
     return keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), *parts])
 
 
-def frozen_words():
-    both = layers.Bidirectional(layers.LSTM(5, return_sequences=True))
-    return pooled(TOKENS, layers.Embedding(9, 3, trainable=False), both)
-
-
 @pytest.mark.parametrize(
     ("x", "build"),
     [
         (TOKENS, built(TOKENS, architecture="bilstm", vocabulary_size=9, embedding_width=3)),
         (SERIES, built(SERIES, architecture="gru", mask_value=0.0, dense=6)),
         (SERIES, built(SERIES)),
-        (TOKENS, frozen_words),
+        (TOKENS[3:], built(TOKENS, embeddings=np.zeros((9, 3)), pooled=True)),
         (SERIES, lambda: pooled(SERIES, layers.Dropout(0), layers.GRU(5, return_sequences=True))),
     ],
 )
 def test_three_steps_give_the_weights_that_keras_gives(x, build):
     model = build()
     model.set_weights([RANDOM.normal(0, 0.8, w.shape) for w in model.get_weights()])
-    plan = Plan(Inputs([x], [x.dtype]), TARGETS, [], 0, "cpu")
+    targets = TARGETS[: len(x)]
+    plan = Plan(Inputs([x], [x.dtype]), targets, [], 0, "cpu")
     optimizer = keras.optimizers.Adam(0.05, global_clipnorm=1.0)
     model.compile(optimizer, "categorical_crossentropy", run_eagerly=True)
     with on_kernels(shape_of(model, "softmax"), model.get_weights(), plan) as trainer:
         np.testing.assert_allclose(trainer.predict(plan.inputs), model(x), atol=1e-5)
         losses = [trainer.step(np.arange(len(x)), 0.05) for _ in range(3)]
-    assert losses[0] == pytest.approx(model.train_on_batch(x, TARGETS), rel=1e-4)
-    model.train_on_batch(x, TARGETS), model.train_on_batch(x, TARGETS)
+    assert losses[0] == pytest.approx(model.train_on_batch(x, targets), rel=1e-4)
+    model.train_on_batch(x, targets), model.train_on_batch(x, targets)
     for ours, theirs in zip(trainer.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
@@ -90,6 +86,11 @@ def test_the_second_target_shapes_the_states():
 def test_what_the_trainer_does_not_know_is_left_to_keras(middle):
     model = keras.Sequential([keras.Input((5, 3)), *middle(), layers.Dense(4, "softmax")])
     assert shape_of(model, "softmax") is None
+
+
+def test_the_built_in_text_model_is_trained_by_the_kernels():
+    model = build_model(input_shape=(5,), classes=4, vocabulary_size=9, pooled=True, dropout=0.5)
+    assert shape_of(copy_model(model), "softmax").dropouts == (0.5, 0.5)
 
 
 def test_an_operation_between_the_layers_is_left_to_keras():

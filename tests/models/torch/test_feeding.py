@@ -11,7 +11,7 @@ import pytest
 
 import deepstate
 from deepstate.errors import InputError
-from deepstate.models.generic.outputs import Reading
+from deepstate.models.generic.outputs import OutputActivation
 from deepstate.models.onnx.writing import with_probabilities
 from deepstate.models.torch.calling import Calling, arguments, to_tensors
 from tests.models.torch.modules import UNITS, Reader, own, pack, sentences, torch, unpack
@@ -149,7 +149,7 @@ def test_a_graph_with_a_threshold_gives_the_scores_before_it(end, threshold, tmp
     graph = graph_of(Deployed(ENDS[end]), tmp_path, threshold=threshold, text=IDS)
     expected = own(Deployed(lambda p, least: p.log()), threshold, IDS)
     np.testing.assert_allclose(deepstate.trace(graph, IDS).probabilities, expected, atol=1e-5)
-    served = with_probabilities(graph.graph, graph.layout, Reading("probabilities"))
+    served = with_probabilities(graph.graph, graph.layout, OutputActivation("probabilities"))
     session = onnxruntime.InferenceSession(served.SerializeToString())
     np.testing.assert_allclose(session.run(None, {"text": IDS})[0], expected, atol=1e-5)
 

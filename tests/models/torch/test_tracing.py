@@ -320,3 +320,14 @@ def test_a_module_with_no_steps_still_selects():
 def test_a_mistake_is_named(module, inputs, message):
     with pytest.raises(InputError, match=message):
         deepstate.trace(module, inputs)
+
+
+def test_the_batch_halves_when_memory_runs_out_on_a_prefix():
+    def greedy(y, state):
+        if len(y) > 20 and y.shape[1] < STEPS:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return y.mean(1)
+
+    module, x = Tagged(greedy), np.tile(X, (20, 1, 1))
+    expected = deepstate.trace(module, x, batch_size=8).confidences
+    np.testing.assert_allclose(deepstate.trace(module, x).confidences, expected, atol=1e-5)

@@ -6,7 +6,7 @@ from deepstate._plugins import importable
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import describe
 from deepstate.errors import InputError
-from deepstate.models.errors import Diverged
+from deepstate.models.errors import Diverged, NotTrainableError
 from deepstate.models.opening import load_classifier, open_checked, open_classifier, placement
 from deepstate.models.options import ModelOptions, TrainOptions
 from deepstate.models.training import TrainingSet
@@ -24,6 +24,14 @@ from tests.models.torch.modules import Reader, Sentiment
 def logits(): return Reader("attention", padding=1, is_sorted=True, classes=2)
 def logit(): return Reader(padding=1, classes=1)
 def sigmoid(): return Sentiment()
+
+class Fixed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.gru = torch.nn.Embedding(99, 3), torch.nn.GRU(3, 2, batch_first=True)
+
+    def forward(self, ids):
+        return self.gru(self.words(ids))[1][0]
 
 def train(model, inputs, labels, validation, seed):
     assert len(inputs) == 2 and len(validation[1]) == len(labels)
@@ -77,6 +85,11 @@ def test_a_head_grows_learns_and_is_stored(opened, name, tmp_path):
     again = load_classifier(tmp_path / "model")
     assert np.allclose(again.trace(THREE).probabilities, taught.predict(THREE), atol=1e-5)
     assert placement(again, "cpu") == {"backend": "torch", "device": "cpu"}
+
+
+def test_a_head_that_cannot_grow_is_not_trainable(opened):
+    with pytest.raises(NotTrainableError, match="cannot take a new class"):
+        opened("Fixed").trained(labeled_set(THREE, ["a", "b", "c"], TWO), QUICK, seed=0)
 
 
 def test_the_padding_is_the_vocabularys_own(opened):

@@ -1,4 +1,4 @@
-"""Which Keras models the kernels can train."""
+"""Which Keras models the kernels can train: some of those that they can trace."""
 
 from typing import Any
 
@@ -6,71 +6,58 @@ import keras
 from keras import layers
 
 from deepstate.models.keras.graph import flatten
-from deepstate.models.keras.internals import all_layers, as_functional
+from deepstate.models.keras.internals import all_layers
 from deepstate.models.keras.outputs import Form
-from deepstate.models.keras.partition import directions, mask_value_of
+from deepstate.models.keras.partition import directions, is_inert, is_recurrent, mask_value_of
 from deepstate.models.keras.tracing.description import describe
+from deepstate.models.recurrent.network import Dense, Network
 from deepstate.models.recurrent.training.trainer import Shape
 
 
 def shape_of(model: keras.Model, form: Form) -> Shape | None:
     """None for any other chain of layers, or with a setting that the trainer does not know."""
-    if form not in ("softmax", "logits") or as_functional(model) is None:
+    network = describe(model, form) if form in ("softmax", "logits") else None
+    if network is None or not _is_plain(network):
         return None
     graph = flatten(model)
-    slot, chain = graph.inputs[0], []
-    for node in graph.nodes:
-        # Keras's masks are branches of the graph, and follow from the layers' settings.
-        if isinstance(node.operation, keras.Layer) or node.operands != [slot]:
-            chain.append(node.operation)
-            if node.operands != [slot] or len(node.outputs) != 1:
-                return None
-            slot = node.outputs[0]
-    weights = [weight for layer in chain for weight in getattr(layer, "weights", ())]
-    in_order = list(map(id, weights)) == list(map(id, model.weights))
-    if graph.outputs != [slot] or not in_order:
+    chain, node = [], graph.outputs[0].source
+    while node is not None:
+        chain.insert(0, node)
+        node = node.operands[0].source
+    weights = [weight for node in chain for weight in getattr(node.operation, "weights", ())]
+    embedded = network.embedding is not None
+    frozen = embedded and not weights[0].trainable
+    if list(map(id, weights)) != list(map(id, model.weights)):
+        return None
+    if not all(map(_is_free, weights[frozen:])):
+        return None
+    if any(layer.activity_regularizer for layer in all_layers(model)):
         return None
 
-    first, padding = chain[0], None
-    frozen = type(first) is layers.Embedding and not first.trainable
-    if not all(map(_is_free, weights[1:] if frozen else weights)):
-        return None
-    if type(first) is layers.Masking:
-        padding = mask_value_of(chain.pop(0).mask_value)
-    elif type(first) is layers.Embedding:
-        padding = 0 if chain.pop(0).mask_zero else None
-    kept: list[Any] = []
-    dropouts = [0.0]
-    pooled = False
-    for layer in chain:
+    # Each rate is that of all dropout before a recurrent or a dense layer.
+    dropouts, padding = [0.0], None
+    for node in chain:
+        layer = node.operation
         if type(layer) is layers.Dropout and layer.noise_shape is None:
             dropouts[-1] = 1 - (1 - dropouts[-1]) * (1 - layer.rate)
-        elif _is_mean(layer) and len(kept) == 1 and not (pooled or dropouts[-1]):
-            pooled = True
-        else:
-            kept.append(layer)
+        elif is_recurrent(node):
+            cells = [direction.cell for direction in directions(layer)]
+            if any(cell.dropout or cell.recurrent_dropout for cell in cells):
+                return None
             dropouts.append(0.0)
-    if len(kept) < 2 or dropouts.pop() or not _is_plain_recurrent(kept[0]):
+        elif isinstance(layer, layers.Dense):
+            dropouts.append(0.0)
+        elif isinstance(layer, layers.Masking):
+            padding = mask_value_of(layer.mask_value)
+        elif getattr(layer, "mask_zero", False):
+            padding = 0
+        elif not isinstance(layer, layers.Embedding) and (is_inert(node) or dropouts[-1]):
+            return None  # Noise of another kind, or dropout before the mean.
+    (core,) = network.layers
+    if dropouts.pop() or core.masked != (padding is not None):
         return None
-    if kept[0].return_sequences != pooled:
-        return None
-    if pooled and padding is not None:  # Keras drops the mask unless it is passed by hand.
-        network = describe(model, form)
-        if network is None or network.reads_padding:
-            return None
-    core, *dense = kept
-    wanted = ["relu"] * (len(dense) - 1) + ["softmax" if form == "softmax" else "linear"]
-    found = [type(x) is layers.Dense and x.use_bias and x.activation.__name__ for x in dense]
-    if found != wanted or any(x.activity_regularizer for x in all_layers(model)):
-        return None
-    lanes = directions(core)
-    lstm, embedded = type(lanes[0]) is layers.LSTM, type(first) is layers.Embedding
-    return Shape(lstm, len(lanes), embedded, frozen, pooled, padding, tuple(dropouts))
-
-
-def _is_mean(layer: Any) -> bool:
-    kind = type(layer) is layers.GlobalAveragePooling1D
-    return kind and layer.data_format == "channels_last" and not layer.keepdims
+    lstm, pooled = core.cells[0].kind == "lstm", network.reads == "mean"
+    return Shape(lstm, len(core.cells), embedded, frozen, pooled, padding, tuple(dropouts))
 
 
 def _is_free(weight: Any) -> bool:
@@ -78,24 +65,23 @@ def _is_free(weight: Any) -> bool:
     return bool(weight.trainable and weight.dtype == "float32" and plain)
 
 
-def _is_plain_recurrent(layer: Any) -> bool:
-    lanes = directions(layer)
-    if len(lanes) == 2 and (
-        type(layer) is not layers.Bidirectional or layer.merge_mode != "concat"
-    ):
-        return False
-    usual = {
-        "activation": "tanh",
-        "recurrent_activation": "sigmoid",
-        "use_bias": True,
-        "reset_after": True,
-        "dropout": 0,
-        "recurrent_dropout": 0,
-    }
-    return all(
-        type(lane) is type(lanes[0]) in (layers.LSTM, layers.GRU)
-        and lane.go_backwards == bool(number)
-        and lane.units == lanes[0].units
-        and all(lane.get_config().get(key, value) == value for key, value in usual.items())
-        for number, lane in enumerate(lanes)
+def _is_plain(network: Network) -> bool:
+    core, first = network.layers[0], network.layers[0].cells[0]
+    usual_cells = all(
+        (cell.kind, cell.kernel.shape) == (first.kind, first.kernel.shape)
+        and (cell.activation, cell.gate_activation) == ("tanh", "sigmoid")
+        and cell.reset_after
+        and cell.bias is not None
+        and cell.backwards == bool(number)
+        for number, cell in enumerate(core.cells)
+    )
+    head = [x.activation for x in network.head if isinstance(x, Dense) and x.bias is not None]
+    mean_of_real_steps = network.reads == "mean" and not (core.masked and network.reads_padding)
+    return (
+        len(network.layers) == 1
+        and first.kind != "rnn"
+        and usual_cells
+        and core.merge == "concat"
+        and (network.reads == "state" or mean_of_real_steps)
+        and head == ["relu"] * (len(network.head) - 1) + ["linear"]
     )

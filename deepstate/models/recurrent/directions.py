@@ -6,7 +6,7 @@ import numpy as np
 
 from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.network import Array, Cell
-from deepstate.models.recurrent.weights import Room, empty, pack_cell, padded
+from deepstate.models.recurrent.weights import Buffer, empty, pack_cell, padded
 
 # Bytes of one folded table. A larger embedding is looked up as it is.
 _LARGEST_TABLE = 2**28
@@ -24,7 +24,7 @@ class Steps:
         return np.take(self.table, self.places, axis=0)[..., : self.width]
 
 
-class Lane:
+class Direction:
     """With an `embedding`, its inputs are token ids, and that is their table.
 
     The embedding is then folded into the input weights, a token at its first use, so that a step
@@ -35,7 +35,7 @@ class Lane:
         self.units = len(cell.recurrent_kernel)
         self.way = slice(None, None, -1 if cell.backwards else 1)
         self._cell, self._reads_tokens = pack_cell(cell), embedding is not None
-        self._room = Room()
+        self._buffer = Buffer()
         self._folded: Array | None = None
         self._after_padding: dict[tuple[int, int], Array] = {}
         columns = self._cell.bias.shape[1]
@@ -66,7 +66,7 @@ class Lane:
         before, done = 0 if masked else done, done if read.all() else np.cumsum(read, axis=1)
         counts, logged = done[:, -1], log.shape[1]
         firsts, order = np.cumsum(counts) - counts, np.argsort(-counts, kind="stable")
-        outputs = self._room.take(logged + int(counts.sum()), log.shape[2])
+        outputs = self._buffer.take(logged + int(counts.sum()), log.shape[2])
         outputs[:logged] = log[0]
         carry = empty(2, rows, log.shape[2])
         carry[:] = log[:, skipped[order]]

@@ -1,3 +1,0 @@
-from deepstate.models.model import Model
-
-__all__ = ["Model"]
