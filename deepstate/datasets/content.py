@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.masking import Mask, mask_texts
-from deepstate.datasets.rows import Rows
-
-Column = Sequence[str] | Sequence[int] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
+from deepstate.datasets.rows import Column, Rows
 
 _DIGEST_CHARACTERS = 32
 _ID_CHARACTERS = 16
@@ -53,7 +51,7 @@ def content_keys(table: pd.DataFrame) -> "pd.Series[str]":
     keys = table["digest"].astype("str")
     if "text" in table:
         worded = table["text"].notna() & (table["text"] != "")
-        keys[worded] = text_keys(table["text"][worded].tolist())
+        keys[worded] = np.array(text_keys(table["text"][worded].tolist()), object)
     return keys
 
 
@@ -101,7 +99,7 @@ def make_rows(
     typed = {
         name: np.asarray(column, dtype=np.int64)
         if name in ("line", "length", "step")
-        else pd.array(column, dtype="str")
+        else pd.Series(column, dtype="str").array
         for name, column in table.items()
     }
     return Rows(kind, pd.DataFrame(typed), values)

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from deepstate.datasets.kinds import Kind
 
+Column = Sequence[str | float | None] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -51,7 +53,7 @@ class Rows:
             self, table=table, values=None if self.values is None else self.values[index]
         )
 
-    def assign(self, **columns: object) -> "Rows":
+    def assign(self, **columns: Column | str | float) -> "Rows":
         """The same rows with columns added or replaced."""
         return replace(self, table=self.table.assign(**columns))
 

@@ -36,7 +36,8 @@ def split_rows(rows: Rows, options: SplitOptions, seed: int, *, draw: bool = Tru
     if rows.kind != "series":
         return rows.assign(split=assign_splits(rows.table, options, seed))
     table, places = rows.table, locate(rows)
-    groups_given = "group" in table and not table["group"].equals(table.get("recording"))
+    by_recording = "recording" in table and table["group"].equals(table["recording"])
+    groups_given = "group" in table and not by_recording
     if groups_given or not places["recording"].duplicated().any():
         rows = rows.assign(split=assign_splits(table, options, seed))
     elif (splits := _by_recording(table, places, options, seed)) is not None:

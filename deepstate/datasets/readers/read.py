@@ -1,16 +1,10 @@
 """The user's files as rows: the one way in, for labeled data and for pools."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from deepstate.datasets import limits
-from deepstate.datasets.classes import doubts, match_label, missing_marks, usual_spellings
 from deepstate.datasets.content import mask_rows
 from deepstate.datasets.dialects import Dialect, Layout
 from deepstate.datasets.files import (
@@ -23,7 +17,7 @@ from deepstate.datasets.files import (
 )
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem, stop_on
-from deepstate.datasets.readers import names
+from deepstate.datasets.readers import labels, names
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
@@ -38,7 +32,7 @@ from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.layouts.windows import read_windows
 from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.request import CHUNK_VALUES, Request
-from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.rows import concat
 from deepstate.datasets.schema import Schema, describe, no_rows
 from deepstate.errors import InputError, some
 
@@ -58,7 +52,7 @@ def read_rows(
 ) -> Iterator[Chunk]:
     """The rows in memory, in a file or folder, or in just these `files` of it, a shard at a time.
 
-    Bad rows come as problems, so a chunk may have no rows. `like` brings the rows to the shape,
+    Labeled rows come as one. Bad rows come as problems. `like` brings the rows to the shape,
     type and class spellings of the labeled data. A pool's labels are never read. Without an id
     column, rows with the same content share an id. Texts come with their personal data masked.
 
@@ -81,8 +75,7 @@ def read_rows(
         found = (read_arrays if isinstance(source, dict) else _table)(path, request, {})
     packed = _packed(found, shard_rows)
     chunks = (replace(chunk, rows=mask_rows(chunk.rows, options.mask)) for chunk in packed)
-    # What the labels are, and their usual spelling, is only known once all are read.
-    return iter(_checked(list(chunks), request, like)) if labeled else chunks
+    return iter([labels.joined(list(chunks), request, like)]) if labeled else chunks
 
 
 def companions(path: Path, options: DataOptions, *, labeled: bool) -> list[Path]:
@@ -264,76 +257,3 @@ def _packed(chunks: Iterator[Chunk], shard_rows: int) -> Iterator[Chunk]:
         count, widest = count + len(rows), max(widest, width)
     if held:
         yield joined()
-
-
-def _checked(chunks: list[Chunk], request: Request, like: Schema | None) -> list[Chunk]:
-    """The labeled rows with each class in one spelling, if they are within the limits."""
-    path = request.root
-    for reason, count in (+request.left_out).items():
-        logger.info("%s: %s rows are left out, since %s.", path.name, f"{count:,}", reason)
-    if not chunks:
-        raise InputError(f"{path} has no rows. Check the path.")
-    labels = {label for chunk in chunks for label in chunk.rows.table["label"].unique()}
-    if marks := missing_marks(labels, request.classes):
-        chunks = [_without_labels(chunk, marks) for chunk in chunks]
-    if request.exported:
-        chunks = _with_whole_groups(chunks)
-    series = [chunk.rows for chunk in chunks if chunk.rows.kind == "series" and len(chunk.rows)]
-    lengths = np.concatenate([[1], *(rows.table["length"] for rows in series)])
-    step_bytes = 4 * describe(series[0]).shape[1] if series else 0
-    if (lengths.max() - lengths).sum() * step_bytes > limits.ADDED_BYTES:
-        raise InputError(
-            f"{path.name} has series of up to {lengths.max():,} steps, and padding the others to "
-            "that length takes too much memory. Lower data.max_steps, or set data.window."
-        )
-    counts = Counter(label for chunk in chunks for label in chunk.rows.table["label"].tolist())
-    spellings = usual_spellings(counts)
-    classes = Counter(spellings[label] for label in counts.elements())
-    if len(classes) > limits.CLASSES:
-        raise InputError(
-            f"{path.name} has {len(classes):,} classes, and the most is {limits.CLASSES:,}. "
-            "Check that data.label_column names the labels, or merge classes."
-        )
-    for doubt in doubts(classes) if like is None else ():
-        logger.warning("%s: %s", path.name, doubt)
-    if like is not None:
-        spellings = {k: match_label(k, like.classes) or usual for k, usual in spellings.items()}
-    changed = [f'"{label}" as "{usual}"' for label, usual in spellings.items() if label != usual]
-    if changed:
-        logger.info("%s: reading the label %s.", path.name, some(changed))
-    orders = (names for d in request.dialects.values() for names in d.class_names.values())
-    order = next((tuple(names) for names in orders if {*spellings.values()} <= {*names}), ())
-
-    def respelled(rows: Rows) -> Rows:
-        labels = rows.table["label"].map(spellings).astype("str")
-        return replace(rows.assign(label=labels), classes=order)
-
-    return [replace(chunk, rows=respelled(chunk.rows)) for chunk in chunks]
-
-
-def _without_labels(chunk: Chunk, marks: set[str]) -> Chunk:
-    table = chunk.rows.table
-    missing = table["label"].isin(marks)
-    problems = [
-        Problem(
-            source, line, f'the label is missing: "{label}" is no class unless --classes lists it'
-        )
-        for source, line, label in table[missing][["source", "line", "label"]].to_numpy()
-    ]
-    return Chunk(chunk.rows.take(~missing), sorted([*chunk.problems, *problems]))
-
-
-def _with_whole_groups(chunks: list[Chunk]) -> list[Chunk]:
-    """A round holds out single pool rows, so an export has groups in two splits.
-
-    Their held-out rows become a group of their own.
-    """
-    table = pd.concat(chunk.rows.table.reindex(columns=["group", "split"]) for chunk in chunks)
-    splits = table[table["group"] != ""].groupby("group")["split"].nunique()
-
-    def regrouped(rows: Rows) -> Rows:
-        group, split = rows.table["group"], rows.table["split"]
-        apart = group.isin(splits.index[splits > 1]) & (split != "train")
-        return rows.assign(group=group.mask(apart, group + "/" + split))
-
-    return [replace(c, rows=regrouped(c.rows)) if "group" in c.rows.table else c for c in chunks]

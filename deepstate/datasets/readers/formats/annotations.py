@@ -16,8 +16,10 @@ UNANSWERED = frozenset(("reject", "ignore", ""))
 
 def as_row(item: object) -> object:
     """An exported task with only its content and what people answered; other items as they are."""
-    if not isinstance(item, dict):
-        return item
+    return task_as_row(item) if isinstance(item, dict) else item
+
+
+def task_as_row(item: JsonObject) -> JsonObject:
     given = item.get("annotations", item.get("completions"))
     if isinstance(item.get("data"), dict) and isinstance(given, list):
         row_id = item["data"].get("sample_id", item.get("id"))

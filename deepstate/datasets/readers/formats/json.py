@@ -8,7 +8,7 @@ from uuid import UUID
 
 from deepstate.datasets.files import TABLE_FORMATS, ending_of
 from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.annotations import JsonObject, as_row
+from deepstate.datasets.readers.formats.annotations import JsonObject, as_row, task_as_row
 from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.table_file import Records, TableFile
 from deepstate.datasets.readers.names import TEXT
@@ -76,7 +76,7 @@ def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
 
 def _is_row(item: JsonObject) -> bool:
     """Whether a file's only object is one row, and no wrapper around rows or columns."""
-    row = as_row(item)
+    row = task_as_row(item)
     texts = {*TEXT} - {"description", "title"}
     if "answer" in row or any(isinstance(row.get(name), str) for name in texts):
         return True

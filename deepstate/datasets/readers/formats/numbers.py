@@ -16,7 +16,6 @@ from deepstate.datasets.options import DataOptions
 from deepstate.errors import InputError
 
 Lines = Sequence[int] | NDArray[np.int64]
-Times = pd.DatetimeIndex | pd.TimedeltaIndex
 
 _PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPACES = r"[\s\x{a0}\x{202f}\x{2009}'\x{2019}]|^\+"
@@ -123,10 +122,12 @@ class Numbers:
         ways = read_dates(distinct, time_format)
         if len(ways) == 2:
             ways = self._by_order_of_dates(*ways)
-        return [np.asarray((way - way.min()).total_seconds(), np.float64)[codes] for way in ways]
+        return [np.asarray((way - way.min()) / pd.Timedelta(seconds=1))[codes] for way in ways]
 
-    def _by_order_of_dates(self, day_first: Times, month_first: Times) -> list[Times]:
-        if lead := month_first.isna().sum() - day_first.isna().sum():
+    def _by_order_of_dates(
+        self, day_first: pd.DatetimeIndex, month_first: pd.DatetimeIndex
+    ) -> list[pd.DatetimeIndex]:
+        if lead := np.sum(month_first.isna()) - np.sum(day_first.isna()):
             self._dialect.day_first = bool(lead > 0)
         if self._dialect.day_first is None:
             return [day_first, month_first]
@@ -146,7 +147,7 @@ def _parsed(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
     return np.asarray(pc.if_else(good, texts, "nan").cast(pa.float64()))
 
 
-def read_dates(texts: "pd.Index[str]", time_format: str | None) -> list[Times]:
+def read_dates(texts: "pd.Index[str]", time_format: str | None) -> list[pd.DatetimeIndex]:
     """One way to read them, or two: with the day first, and with the month first."""
     if time_format:
         try:
@@ -156,20 +157,20 @@ def read_dates(texts: "pd.Index[str]", time_format: str | None) -> list[Times]:
     texts = texts.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
     if texts.str.fullmatch(r"\d+:\d\d(:\d\d)?(\.\d+)?").mean() > 0.5:
         with_hours = texts.str.replace(r"^(\d+:\d\d(\.\d+)?)$", r"0:\1", regex=True)
-        return [pd.to_timedelta(with_hours, errors="coerce")]
+        return [pd.to_timedelta(with_hours, errors="coerce") + pd.Timestamp(0)]
     if texts.str.match(_DAY_AND_MONTH).mean() <= 0.5:
         iso = _in_format(texts, "ISO8601")
         return [_in_format(texts, "mixed") if iso.isna().any() else iso]
     full = texts.str.replace(r"^(\d\d?[./-]\d\d?[./-])(\d\d)\b", r"\g<1>20\2", regex=True)
     # Dates with points are day first wherever they are used.
     dotted = texts.str.match(r"\d\d?\.").mean() > 0.5
-    ways: list[Times] = []
+    ways: list[pd.DatetimeIndex] = []
     for order in (r"\3-\2-\1",) if dotted else (r"\3-\2-\1", r"\3-\1-\2"):
         ordered = full.str.replace(_DAY_AND_MONTH, order, regex=True)
         days = ordered.str.extract(r"^(\d+-\d+-\d+)", expand=False)
         possible, iso = _in_format(days, "%Y-%m-%d").notna(), _in_format(ordered, "ISO8601")
         times = _in_format(ordered, "mixed") if iso[possible].isna().any() else iso
-        ways.append(times.where(possible))
+        ways.append(pd.DatetimeIndex(times.where(possible)))
     return ways
 
 

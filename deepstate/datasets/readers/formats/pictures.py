@@ -63,7 +63,7 @@ def in_scale(
             "to bring pictures of 8 bits to that scale. Give the pool in the same scale."
         )
     if high <= 1 and dtype[0] == "f":
-        return values / 255 if low >= 0 else values / 127.5 - 1
+        return np.asarray(values / 255 if low >= 0 else values / 127.5 - 1)
     return values
 
 

@@ -142,8 +142,10 @@ def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Itera
     label = _unnamed_label(roles, content, request)
     content = [column for column in content if column != label]
     numbered = [column for column in content if re.search(r"\d", roles.top.columns[column])]
+    fits = request.like is not None and len(content) == math.prod(request.like.shape)
     if (
-        roles.numbered
+        not fits
+        and roles.numbered
         and len(numbered) > 0.7 * len(content)
         and not request.options.channel_columns
     ):
