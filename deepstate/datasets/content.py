@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.masking import Mask, mask_texts
-from deepstate.datasets.rows import Column, Rows
+from deepstate.datasets.rows import Rows
+
+Column = Sequence[str | float | None] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
 
 _DIGEST_CHARACTERS = 32
 _ID_CHARACTERS = 16

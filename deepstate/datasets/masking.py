@@ -132,7 +132,8 @@ def _is_phone(number: str) -> bool:
         return False
     if "+" in number or digits.startswith("00"):
         parsed = _parsed(f"+{digits.removeprefix('00')}", None)
-        return parsed is not None and phonenumbers.is_possible_number(parsed)
+        found = None if parsed is None else phonenumbers.is_possible_number_with_reason(parsed)
+        return found == phonenumbers.ValidationResult.IS_POSSIBLE
     if digits[0] == "0":
         # Most countries dial 0 at home. A lone 0 starts a fraction or a list.
         return 9 <= len(digits) <= 12 and all(len(group) > 1 for group in groups)

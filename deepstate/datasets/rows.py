@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from deepstate.datasets.kinds import Kind
 
-Column = Sequence[str | float | None] | NDArray[Any] | pd.Series | pd.api.extensions.ExtensionArray
-
 
 @dataclass(frozen=True)
 class Rows:
@@ -53,9 +51,9 @@ class Rows:
             self, table=table, values=None if self.values is None else self.values[index]
         )
 
-    def assign(self, **columns: Column | str | float) -> "Rows":
+    def assign(self, **columns: object) -> "Rows":
         """The same rows with columns added or replaced."""
-        return replace(self, table=self.table.assign(**columns))
+        return replace(self, table=self.table.assign(**columns))  # type: ignore[arg-type]
 
 
 def concat(parts: Sequence[Rows]) -> Rows:

@@ -62,6 +62,7 @@ def test_what_stands_beside_it_stays(text, masked):
         *(
             "I paid 1,200,000.50",
             "order 12345678",
+            "agents 007 007 007",
             "order 1234 5678 9012 3456",
             "ip 192.168.100.200",
         ),

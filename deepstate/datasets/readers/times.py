@@ -26,8 +26,8 @@ def seconds_of(
     numbers = np.where(np.isfinite(numbers) & (numbers >= _LEAST_SECONDS), numbers, np.nan)
     seconds = numbers / 1000 ** (np.log10(numbers / _LEAST_SECONDS) // 3)
     if is_date.any():
-        ways = [way for way in read_dates(texts[is_date], time_format) if way.dtype.kind == "M"]
-        found = [pd.Series(way - _EPOCH).dt.total_seconds() for way in ways]  # type: ignore[operator]
+        ways = [way for way in read_dates(texts[is_date], time_format) if way.tz is not None]
+        found = [pd.Series(way - _EPOCH).dt.total_seconds() for way in ways]
         found.sort(key=lambda way: (way.isna().sum(), abs(way.max() - near)))
         seconds[is_date] = found[0].fillna(pd.Series(seconds[is_date])) if found else np.nan
     return np.asarray(seconds[codes])

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.datasets.content import content_keys
-from deepstate.datasets.rows import Column, Rows
+from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS
 from deepstate.datasets.validation.expectations import Check, Report, run_suite
@@ -167,7 +167,7 @@ def _summaries(shards: Iterable[Rows], schema: Schema, columns: Sequence[str]) -
     return table
 
 
-def _figures(rows: Rows, schema: Schema) -> dict[str, Column | bool]:
+def _figures(rows: Rows, schema: Schema) -> dict[str, NDArray[np.generic] | bool]:
     values = rows.values
     if values is None:
         length = rows.table["text"].str.strip().str.len().fillna(0).to_numpy(np.int32)
@@ -177,7 +177,7 @@ def _figures(rows: Rows, schema: Schema) -> dict[str, Column | bool]:
     fits = (rows.kind, values.dtype.name, values.shape[1:][fixed])
     flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
     low, high = flat.min(axis=1).astype(np.float32), flat.max(axis=1).astype(np.float32)
-    figures: dict[str, Column | bool] = {
+    figures: dict[str, NDArray[np.generic] | bool] = {
         "fits": fits == (schema.kind, schema.dtype, schema.shape[fixed]),
         # NaN passes Great Expectations' checks of a range, so it has a check of its own.
         "finite": np.isfinite(low) & np.isfinite(high),

@@ -148,7 +148,10 @@ def _parsed(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
 
 
 def read_dates(texts: "pd.Index[str]", time_format: str | None) -> list[pd.DatetimeIndex]:
-    """One way to read them, or two: with the day first, and with the month first."""
+    """One way to read them, or two: with the day first, and with the month first.
+
+    Dates are in UTC. Bare clock times have no zone.
+    """
     if time_format:
         try:
             return [_in_format(texts, time_format)]
