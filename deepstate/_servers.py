@@ -5,11 +5,42 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Self
 
 import uvicorn
 
 from deepstate.errors import InputError
+
+# So that a server to which the caller keeps no reference is not collected, and thereby stopped.
+_running: set["Server"] = set()
+
+
+class Server:
+    """It answers at `address` until `stop`, or the end of a `with` block."""
+
+    def __init__(self, serving: AbstractContextManager[str]) -> None:
+        self._stack = ExitStack()
+        self.address = self._stack.enter_context(serving)
+        _running.add(self)
+
+    def wait(self) -> None:
+        """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
+        wait_until_stopped()
+
+    def stop(self) -> None:
+        """Answer the requests that have begun, store what has come in, and end."""
+        _running.discard(self)
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Server({self.address!r})"
 
 
 def listening(host: str, port: int) -> socket.socket:

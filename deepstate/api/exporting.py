@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from deepstate._servers import Server
 from deepstate.errors import InputError
 from deepstate.models import confidence
 from deepstate.serving.about import ABOUT
@@ -13,9 +13,6 @@ from deepstate.serving.copies import copy_of, graph_of
 from deepstate.serving.mlflow_export import write_mlflow_model
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
-
-if TYPE_CHECKING:
-    from deepstate.serving.server import ModelServer
 
 FORMATS = ("keras", "torch", "onnx", "mlflow")
 
@@ -78,7 +75,7 @@ def _put_in_place(built: Path, target: Path) -> None:
     shutil.rmtree(earlier, ignore_errors=True)
 
 
-def serve_export(folder: Path, host: str, port: int, trust: bool) -> "ModelServer":
-    from deepstate.serving.server import ModelServer
+def serve_export(folder: Path, host: str, port: int, trust: bool) -> Server:
+    from deepstate.serving.server import serving_model
 
-    return ModelServer(folder, host, port, None, trust=trust)
+    return Server(serving_model(folder, host, port, trust=trust))

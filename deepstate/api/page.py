@@ -2,19 +2,17 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Self
 from urllib.parse import urlsplit
 
 from deepstate._files import write_text
-from deepstate._servers import wait_until_stopped
 from deepstate.datasets.classes import match_label
 from deepstate.errors import InputError, some
 from deepstate.labeling import people
 from deepstate.labeling.page.assignments import Assignments
-from deepstate.labeling.page.server import LOOPBACK, PageServer, serving
+from deepstate.labeling.page.server import LOOPBACK, serving
 from deepstate.workspace.batches import open_batches
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.recovery import keep_settings, version_labels
@@ -26,36 +24,6 @@ log = logging.getLogger(__name__)
 
 # Where links lead until the page has been served.
 _FIRST_ADDRESS = f"http://{LOOPBACK}:8700/"
-
-# So that a page to which the caller keeps no reference is not collected, and thereby stopped.
-_running: set["Page"] = set()
-
-
-class Page:
-    """The labeling page at `address`. It is served until `stop`, or the end of a `with` block."""
-
-    def __init__(self, workspace: WorkspaceFolder, port: int, host: str = LOOPBACK) -> None:
-        self._stack = ExitStack()
-        self.address = self._stack.enter_context(_served(workspace, port, host)).address
-        _running.add(self)
-
-    def wait(self) -> None:
-        """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
-        wait_until_stopped()
-
-    def stop(self) -> None:
-        """End the serving, and have DVC version the answers."""
-        _running.discard(self)
-        self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.stop()
-
-    def __repr__(self) -> str:
-        return f"Page({self.address!r})"
 
 
 def invite(workspace: WorkspaceFolder, name: str, *, reviewer: bool, url: str | None) -> str:
@@ -76,7 +44,8 @@ def _last_address(workspace: WorkspaceFolder) -> str:
 
 
 @contextmanager
-def _served(workspace: WorkspaceFolder, port: int, host: str) -> Iterator[PageServer]:
+def serving_page(workspace: WorkspaceFolder, port: int, host: str) -> Iterator[str]:
+    """Gives the address. At the end, DVC versions the answers."""
     known = workspace.resolution()
     if not (known.batches or known.listed):
         raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
@@ -106,5 +75,5 @@ def _served(workspace: WorkspaceFolder, port: int, host: str) -> Iterator[PageSe
                 "Off loopback, only the links of `deepstate labels invite NAME` work. The page "
                 "speaks plain HTTP: let people reach it through a TLS proxy alone."
             )
-        yield server
+        yield server.address
     version_labels(workspace)

@@ -31,10 +31,9 @@ from deepstate.workspace.versioning import git
 if TYPE_CHECKING:
     import pandas as pd
 
+    from deepstate._servers import Server
     from deepstate.api.audit import Verification
-    from deepstate.api.page import Page
     from deepstate.labeling.importing import Imported
-    from deepstate.serving.server import ModelServer
     from deepstate.workspace.erasure.erase import Erasure
     from deepstate.workspace.labeled.adding import Added
 
@@ -282,16 +281,17 @@ class Workspace:
             "agreement": known.agreement._asdict() if known.agreement else None,
         }
 
-    def serve(self, port: int = 0, *, host: str = "127.0.0.1") -> "Page":
+    def serve(self, port: int = 0, *, host: str = "127.0.0.1") -> "Server":
         """Serve the labeling page in the background, as `labels serve`.
 
         Port 0 is that of the personal links, or else a free one. Off loopback, only they work.
         The page has an `address`, `wait()` and `stop()`, and also stops at the end of a `with`.
         """
-        from deepstate.api.page import Page
+        from deepstate._servers import Server
+        from deepstate.api.page import serving_page
 
         with self._opened() as workspace:
-            return Page(workspace, port, host)
+            return Server(serving_page(workspace, port, host))
 
     def invite(self, name: str, *, reviewer: bool = False, url: str | None = None) -> str:
         """A personal link to the labeling page, in place of any that this person had.
@@ -551,7 +551,7 @@ class Workspace:
         *,
         collect: bool = False,
         token: str | None = None,
-    ) -> "ModelServer":
+    ) -> "Server":
         """Answer over HTTP from the current model, in the background, as `serve` does.
 
         The server has an `address`, `wait()` and `stop()`, and also stops at the end of a `with`.
@@ -562,10 +562,11 @@ class Workspace:
             collect: add the rows of requests to the pool, with personal data masked.
             token: what clients send as `Authorization: Bearer`. Default: DEEPSTATE_SERVE_TOKEN.
         """
-        from deepstate.serving.server import ModelServer
+        from deepstate._servers import Server
+        from deepstate.serving.server import serving_model
 
         with self._opened() as workspace:
-            return ModelServer(workspace, host, port, token, collect=collect)
+            return Server(serving_model(workspace, host, port, token=token, collect=collect))
 
     def insights(self, *, width: float = 0.05) -> dict[str, Any]:
         """How good the current model is on the pool, where it fails, and what more labels may add.

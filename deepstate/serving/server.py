@@ -2,14 +2,13 @@
 
 import ipaddress
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 import uvicorn
 
-from deepstate._servers import in_background, listening, wait_until_stopped
+from deepstate._servers import in_background, listening
 from deepstate.errors import InputError
 from deepstate.serving.about import ABOUT
 from deepstate.serving.app import Service
@@ -22,65 +21,37 @@ from deepstate.workspace.folder import WorkspaceFolder
 TOKEN_VARIABLE = "DEEPSTATE_SERVE_TOKEN"
 _SHORTEST_TOKEN = 16
 
-# So that a server to which the caller keeps no reference is not collected, and thereby stopped.
-_running: set["ModelServer"] = set()
 
-
-class ModelServer:
-    """A model at `address`. It is served until `stop`, or the end of a `with` block.
-
-    `source` is a workspace, whose current model it follows, or the folder of an export.
-    """
-
-    def __init__(
-        self,
-        source: WorkspaceFolder | Path,
-        host: str,
-        port: int,
-        token: str | None,
-        *,
-        collect: bool = False,
-        trust: bool = False,
-    ) -> None:
-        token = _checked_token(host, token or os.environ.get(TOKEN_VARIABLE))
-        with ExitStack() as stack:
-            listener = stack.enter_context(listening(host, port))
-            current, collector = _current(source, trust, stack), None
-            if collect and isinstance(source, WorkspaceFolder):
-                collector = stack.enter_context(Collector(source, current().form).writing())
-            config = uvicorn.Config(
-                Service(current, token, collector).app(),
-                access_log=False,
-                log_config=None,
-                ws="none",
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=75,  # Longer than load balancers keep a connection idle.
-                timeout_graceful_shutdown=30,
-            )
-            name = f"[{host}]" if ":" in host else host
-            self.address = f"http://{name}:{listener.getsockname()[1]}"
-            stack.enter_context(in_background(config, listener))
-            self._stack = stack.pop_all()
-        _running.add(self)
-
-    def wait(self) -> None:
-        """Return at Ctrl-C, at SIGTERM, or when the terminal closes."""
-        wait_until_stopped()
-
-    def stop(self) -> None:
-        """Answer the requests that have begun, write what was collected, and end."""
-        _running.discard(self)
-        self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.stop()
-
-    def __repr__(self) -> str:
-        return f"ModelServer({self.address!r})"
+@contextmanager
+def serving_model(
+    source: WorkspaceFolder | Path,
+    host: str,
+    port: int,
+    *,
+    token: str | None = None,
+    collect: bool = False,
+    trust: bool = False,
+) -> Iterator[str]:
+    """Gives the address. `source` is a workspace, whose current model it follows, or an export."""
+    token = _checked_token(host, token or os.environ.get(TOKEN_VARIABLE))
+    with ExitStack() as stack:
+        listener = stack.enter_context(listening(host, port))
+        current, collector = _current(source, trust, stack), None
+        if collect and isinstance(source, WorkspaceFolder):
+            collector = stack.enter_context(Collector(source, current().form).writing())
+        config = uvicorn.Config(
+            Service(current, token, collector).app(),
+            access_log=False,
+            log_config=None,
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than load balancers keep a connection idle.
+            timeout_graceful_shutdown=30,
+        )
+        name = f"[{host}]" if ":" in host else host
+        with in_background(config, listener):
+            yield f"http://{name}:{listener.getsockname()[1]}"
 
 
 def _current(source: WorkspaceFolder | Path, trust: bool, stack: ExitStack) -> Callable[[], Engine]:
