@@ -7,6 +7,9 @@ labeled:
 pool:
   # The unlabeled rows: a file, a folder that may grow, or a database's URL.
   path: data/sample/pool.npz
+  # Such as 30d, 12h or 8w. Traffic that is older than the newest by more than this is no longer
+  # picked, taught or measured. Its labels are kept.
+  max_age: null
   # Keep the whole pool's traces when a round closes, not just the picks'.
   keep_traces: true
 

@@ -29,6 +29,7 @@ _CLASS_NAMES = ("classes", "missing_labels", "descriptions")
 COMMON = (
     "labeled.path",
     "pool.path",
+    "pool.max_age",
     "seed",
     "metric.name",
     "select.budget",

@@ -12,6 +12,7 @@ from typing import Any
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.labeling.channels import edited_files, hand_off, unimported_files
+from deepstate.labeling.entries import BOOKKEEPING
 from deepstate.workspace import batches, history, params, requests, sources
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import SAMPLE, Base, Round
@@ -112,7 +113,7 @@ def _pick(
         files = sources.uncounted_files(workspace) | files
         sources.listed(workspace, files, unattended=unattended).write(round_.sources)
     request = requests.pending(workspace) or round_.request
-    Opening(**_position(workspace), **request.to_json()).write(round_.opening)
+    Opening(**_picking_position(workspace, round_), **request.to_json()).write(round_.opening)
     requests.clear(workspace)
     yield from _stale(dvc, round_, _prepare_round(workspace, round_, fixed=False))
     if not Strategy.read(round_.strategy).rows:
@@ -148,6 +149,16 @@ def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
         "entries": count,
         "hash": digest,
     }
+
+
+def _picking_position(workspace: WorkspaceFolder, round_: Round) -> dict[str, Any]:
+    """Handing a batch out and taking it back do not move it, or the pool would be traced again."""
+    position, ledger = _position(workspace), workspace.ledger
+    if (before := Opening.find(round_.opening)) and ledger.head(before.entries)[1] == before.hash:
+        since = ledger.entries()[before.entries :]
+        if all(entry.kind in BOOKKEEPING for entry in since):
+            position |= {"entries": before.entries, "hash": before.hash}
+    return position
 
 
 def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
