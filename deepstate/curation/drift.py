@@ -1,8 +1,8 @@
 """How much of new traffic is unlike what came before. It takes no label and no trained model.
 
-A kernel ridge regression learns to tell the new rows from the old, and scores each row without
-having seen it (Lopez-Paz and Oquab 2017). Where few old rows score so high, the excess of new ones
-is the share that is new (Garg et al. 2021).
+Each row, old or new, is scored from the other folds: by a kernel ridge regression that tells new
+from old (a classifier two-sample test), by its distance from the old rows, and by how many of its
+neighbours are new. Where few old rows score so high, the excess of new ones is the share.
 """
 
 from dataclasses import dataclass
@@ -20,10 +20,13 @@ Array = NDArray[Any]
 LEAST_ROWS, MOST_ROWS = 30, 1200
 # An alarm takes at least this share of new traffic.
 LEAST_SHARE = 0.05
-_FOLDS, _RIDGE = 5, 1.0
+_FOLDS, _RIDGE, _NEIGHBOURS = 5, 1.0, 5
+# Of the regression, the distance and the neighbours.
+_WEIGHTS = np.array([1, 2, 1])
 # Shares of the old rows above a cut. Only the smallest show rows of a kind that did not occur.
 _RARE_TAILS, _WIDE_TAILS = (0.01, 0.03, 0.08), (0.15, 0.3)
-_FALSE_ALARM = 0.002
+# New rows must be so many times as common above a cut, and that no likelier by chance than this.
+_EXCESS, _FALSE_ALARM = 1.7, 0.005
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ def novelty(features: Features, is_new: NDArray[np.bool_], lots: Array) -> Novel
     def is_beyond_chance(tail: float) -> bool:
         news, olds = above(tail)
         table = [[news, len(new) - news], [olds, len(old) - olds]]
-        is_rare = news / len(new) > 2 * tail
-        return bool(is_rare and fisher_exact(table, alternative="greater").pvalue < _FALSE_ALARM)
+        is_common = news / len(new) > _EXCESS * tail
+        return bool(is_common and fisher_exact(table, alternative="greater").pvalue < _FALSE_ALARM)
 
     def share(tail: float) -> tuple[float, float]:
         """The excess, after its value less two standard errors."""
@@ -62,13 +65,16 @@ def novelty(features: Features, is_new: NDArray[np.bool_], lots: Array) -> Novel
 
 
 def _held_out_scores(features: Features, is_new: NDArray[np.bool_], folds: Array) -> Array:
-    kernel, scores = features.similarity(features) + 1, np.zeros(len(is_new))
+    kernel, learnt = features.similarity(features), np.zeros(len(is_new))
     for fold in np.unique(folds):
         held, rest = folds == fold, folds != fold
         if rest.any():
-            own = kernel[np.ix_(rest, rest)] + _RIDGE * np.eye(rest.sum(), dtype=np.float32)
+            own = kernel[np.ix_(rest, rest)] + 1 + _RIDGE * np.eye(rest.sum(), dtype=np.float32)
             targets = (is_new[rest] - is_new[rest].mean()).astype(np.float32)
-            scores[held] = kernel[np.ix_(held, rest)] @ linalg.cho_solve(
-                linalg.cho_factor(own), targets
-            )
-    return scores
+            coefficients = linalg.cho_solve(linalg.cho_factor(own), targets)
+            learnt[held] = (kernel[np.ix_(held, rest)] + 1) @ coefficients
+    kernel *= folds[:, None] != folds
+    far = -np.partition(kernel[:, ~is_new], -2, axis=1)[:, -2:].mean(axis=1)
+    among_new = is_new[np.argpartition(kernel, -_NEIGHBOURS, axis=1)[:, -_NEIGHBOURS:]].mean(axis=1)
+    signs = np.column_stack([learnt, far, among_new])
+    return np.asarray(signs / (signs.std(axis=0) + 1e-9) @ _WEIGHTS)
