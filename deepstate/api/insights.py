@@ -1,6 +1,7 @@
 """What a workspace can tell of its model and its labels."""
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def insights(workspace: WorkspaceFolder, width: float) -> dict[str, Any]:
         "recall": {name: _json(score) for name, score in recalls.items()},
         "forecast": advice.forecast and asdict(advice.forecast),
         "labels_saved": advice.saving and asdict(advice.saving),
+        "weak_classes": [asdict(one) for one in findings.classes],
         "slices": [group.to_json() for group in findings.slices],
         "new_classes": [group.to_json() for group in findings.new_classes],
     }
@@ -69,14 +71,10 @@ def batch_from(workspace: WorkspaceFolder, name: str) -> list[str]:
 def audit_labels(workspace: WorkspaceFolder, top: int | None, review: bool) -> pd.DataFrame:
     if top is not None and top < 1:
         raise InputError(f"`top` is {top}. Give a count of 1 or more.")
-    with workspace.entered():
-        table, known = audit_labeled(workspace), workspace.resolution()
-    kept = table["key"].isin(Curated(workspace, known).kept_in_review())
-    if kept.any():
-        log.warning(
-            "Left off the list, since a review kept their label: %s", some([*table["id"][kept]])
-        )
-    table = table[~kept].iloc[:top].reset_index(drop=True)
+    table, kept = _suspects(workspace)
+    if kept:
+        log.warning("Left off the list, since a review kept their label: %s", some(kept))
+    table = table.iloc[:top].reset_index(drop=True)
     if review:
         lines = table[["key", "suggested", "reason"]].itertuples(index=False)
         notes = {key: f"suggested {suggested}: {reason}" for key, suggested, reason in lines}
@@ -88,12 +86,24 @@ def audit_labels(workspace: WorkspaceFolder, top: int | None, review: bool) -> p
 def report(workspace: WorkspaceFolder, out: str | Path | None) -> Path:
     path = report_path(workspace, Path(out).expanduser() if out else None)
     findings, promise = _at_hand(workspace, history.current_model(workspace)), promise_of(workspace)
-    write_report(workspace, path, findings, promise.describe() if promise else None)
+    suspects = pd.DataFrame()
+    # Where there is no label, or the features cannot be had, the report does without.
+    with suppress(DeepStateError):
+        suspects = _suspects(workspace)[0]
+    write_report(workspace, path, findings, suspects, promise.describe() if promise else None)
     return path
 
 
 def write_model_card(workspace: WorkspaceFolder, model: int, folder: Path) -> None:
     write_card(workspace, model, folder, _at_hand(workspace, model))
+
+
+def _suspects(workspace: WorkspaceFolder) -> tuple[pd.DataFrame, list[str]]:
+    """The labels in doubt, and the ids of those left out since a review kept them."""
+    with workspace.entered():
+        table = audit_labeled(workspace)
+    kept = table["key"].isin(Curated(workspace).kept_in_review())
+    return table[~kept], table["id"][kept].tolist()
 
 
 def _findings(workspace: WorkspaceFolder) -> Findings:

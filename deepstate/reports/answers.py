@@ -1,7 +1,7 @@
 """How good a model is on traffic, in the sentences that every command and page shares."""
 
 from deepstate._text import percent
-from deepstate.curation.measure import WIDTH, Interval
+from deepstate.curation.measure import UNANSWERED, WIDTH, Interval
 from deepstate.curation.options import MetricOptions
 from deepstate.workspace import history
 from deepstate.workspace.folder import WorkspaceFolder
@@ -9,10 +9,36 @@ from deepstate.workspace.traffic.figures import Field, field_of
 
 # With fewer random labels than this, the estimate swings widely, so the interval comes first.
 _FEW = 30
+_MOSTLY = 0.8
 
 
 def ranged(interval: Interval) -> str:
     return f"{percent(interval.estimate)} ({percent(interval.low)} to {percent(interval.high)})"
+
+
+def is_rough(error: Interval, width: float = WIDTH) -> bool:
+    return error.high - error.low > width and error.labels < _FEW
+
+
+def to_narrow(field: Field, width: float = WIDTH) -> list[str]:
+    """What it would take to narrow the error's interval, if it is too wide."""
+    if field.error.high - field.error.low <= width:
+        return []
+    # Rows that get no label may be right or wrong, so that much of the interval never closes.
+    sample = field.reading.sample
+    drawn = sample.weights * sample.drawn
+    open_ = drawn[sample.labels == UNANSWERED].sum() / drawn.sum() if drawn.any() else 0.0
+    if open_ > _MOSTLY * width:
+        return [
+            f"About {open_:.0%} of rows get no label, so more labels will not narrow the range "
+            f"to {100 * width:g} points."
+        ]
+    if not (needed := field.needed(width - open_)):
+        return []
+    return [
+        f"About {needed:,} more labels would narrow the range to {100 * width:g} points: "
+        f"`deepstate run --measure {needed}`."
+    ]
 
 
 def how_good(
@@ -43,7 +69,7 @@ def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
             f"Model {field.model} cannot be measured on {pool}: there is no random label that it "
             f"has not trained on. The teacher guesses an error of {percent(error.estimate)}."
         ]
-    elif error.high - error.low > width and error.labels < _FEW:
+    elif is_rough(error, width):
         said = [
             f"Model {field.model} is wrong on {bounds} of {pool} (95% interval, {basis}).",
             f"That is too few to trust the estimate, which is {percent(error.estimate)}.",
@@ -62,9 +88,4 @@ def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
         )
     if field.unreached and error.labels:
         said.append(f"No sample has reached the newest {field.unreached:,} rows, which widens it.")
-    if error.high - error.low > width and (needed := field.needed(width)):
-        said.append(
-            f"About {needed:,} more labels would narrow the error's interval to {100 * width:g} "
-            f"points: `deepstate run --measure {needed}`."
-        )
-    return said
+    return [*said, *to_narrow(field, width)]

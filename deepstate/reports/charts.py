@@ -27,7 +27,7 @@ _STYLE = {
     "axes.spines.left": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "font.size": 9,
+    "font.size": 10,
     "grid.alpha": 0.25,
     "grid.color": _GREY,
     "legend.frameon": False,
@@ -47,9 +47,9 @@ def traffic_chart(first: Field | None, outcomes: Sequence[Outcome], current: int
     served = {0, current, *(outcome.serving for outcome in outcomes)}
     with _chart("model") as (figure, axes):
         for name, color, models in (
-            ("in service", _BLUE, {current}),
-            ("served earlier", _GREEN, served - {current}),
-            ("not promoted", _GREY, {field.model for field in fields} - served),
+            ("in use", _BLUE, {current}),
+            ("used before", _GREEN, served - {current}),
+            ("never used", _GREY, {field.model for field in fields} - served),
         ):
             if own := {field.model: field.error for field in fields if field.model in models}:
                 errors = own.values()
@@ -70,7 +70,7 @@ def errors_chart(outcomes: Sequence[Outcome]) -> str | None:
     with _chart("round") as (figure, axes):
         found, rates = list(picked.values()), [errors / rows for errors, rows in drawn.values()]
         lows, highs = ([wilson(*tally)[side] for tally in drawn.values()] for side in (0, 1))
-        sample = "random rows, with 95% interval" if drawn else None
+        sample = "random rows" if drawn else None
         if len(outcomes) > _MOST_BARS:
             axes.plot(list(picked), found, ".-", color=_BLUE, label="picked rows")
             axes.plot(list(drawn), rates, ".-", color=_GREY, label=sample)
@@ -89,7 +89,7 @@ def errors_chart(outcomes: Sequence[Outcome]) -> str | None:
 @contextmanager
 def _chart(across: str) -> Iterator[tuple[Figure, Axes]]:
     with style.context(["default", _STYLE]):
-        figure = Figure(figsize=(5.2, 2.9), layout="constrained")
+        figure = Figure(figsize=(3.9, 2.7), layout="constrained")
         axes = figure.add_subplot(xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=_TICK_STEPS, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(7, steps=_TICK_STEPS))
@@ -98,7 +98,7 @@ def _chart(across: str) -> Iterator[tuple[Figure, Axes]]:
 
 
 def _uri(figure: Figure) -> str:
-    figure.legend(loc="outside upper left", ncols=4, columnspacing=1.2, handlelength=1.4)
+    figure.legend(loc="outside upper left", ncols=4, columnspacing=0.8, handlelength=0.8)
     stream = io.BytesIO()
     figure.savefig(stream, format="svg", metadata={"Date": None}, transparent=True)
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()

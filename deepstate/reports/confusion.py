@@ -1,14 +1,20 @@
-"""Which classes a model mistakes for which."""
+"""Which classes labelers found the model to mistake for which."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import pandas as pd
 
+from deepstate.datasets.store import StoredRows
+from deepstate.labeling.resolve import Resolution
+from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.records import Cutoff, Metrics
+from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Opening
 
 _MOST_CLASSES = 12
-_MOST_PAIRS = 4
+_MOST_PAIRS = 5
+_RECENT_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -22,18 +28,22 @@ class Confusion:
     pairs: list[tuple[str, str, int]]
 
 
-def confusion_of(workspace: WorkspaceFolder, model: int) -> Confusion | None:
-    """On the test rows and their variants. None until a closed round has evaluated the model."""
-    for round_ in reversed(workspace.closed_rounds()):
-        cutoff = Cutoff.read(round_.cutoff)
-        tested = Metrics.read(round_.metrics).accuracy_before
-        if tested and model in (round_.number, cutoff.model):
-            side = "after" if model == round_.number else "before"
-            table = pd.read_parquet(round_.predictions, columns=["label", side])
-            names = workspace.resolution().renames(cutoff.entries)
-            table = table.replace(names)
-            return count_confusion(table["label"], table[side], workspace.classes())
-    return None
+def answered_rows(round_: Round, known: Resolution) -> pd.DataFrame:
+    """The batch's rows that have a `label`: `id`, `sampled`, and the picking model's `guess`."""
+    picks = pd.read_parquet(round_.picks, columns=["id", "sampled"])
+    rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")
+    names = known.renames(Opening.read(round_.opening).entries)
+    labels = pd.array([known.outcome(row).label for row in rows["id"]], dtype="str")
+    return rows.assign(guess=rows["guess"].replace(names), label=labels).dropna(subset="label")
+
+
+def recent_answers(workspace: WorkspaceFolder, known: Resolution) -> pd.DataFrame:
+    """Those of the last batches that have any, each row once, with its first guess."""
+    batches = (answered_rows(r, known) for r in reversed(workspace.rounds()) if current_batch(r))
+    recent = list(islice((rows for rows in batches if len(rows)), _RECENT_BATCHES))
+    if not recent:
+        return pd.DataFrame(columns=["id", "guess", "label"])
+    return pd.concat(recent, ignore_index=True).drop_duplicates("id", keep="last")
 
 
 def count_confusion(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deepstate._text import percent
+from deepstate.curation.insights.weak_classes import WeakClass
 from deepstate.curation.measure import Interval
 from deepstate.datasets.rows import Rows
 from deepstate.labeling.pictures import Painter
@@ -30,14 +31,14 @@ class Group:
 
     @property
     def summary(self) -> str:
-        figures, rows = self.figures, counted(self.size, "pool row")
+        figures, rows = self.figures, counted(self.size, "row")
         if "error" not in figures:
             return f'{rows}, far from every labeled row; nearest to "{figures["nearest_class"]}".'
         error = Interval(**figures["error"])
         labels = counted(error.labels, "label")
-        basis = f"{labels} confirm it" if figures["confirmed"] else "this rests on the teacher's "
+        basis = f"{labels} confirm it"
         if not figures["confirmed"]:
-            basis += f"guesses and {labels if error.labels else 'no label'}"
+            basis = f"this is an estimate, with {labels if error.labels else 'no label'} behind it"
         return (
             f"It is wrong on about {ranged(error)} of these {rows}, against "
             f"{percent(figures['rest'])} of the rest; {basis}."
@@ -70,6 +71,7 @@ class Findings:
     searched: int
     slices: list[Group]
     new_classes: list[Group]
+    classes: list[WeakClass] = field(default_factory=list)
 
     def sentences(self) -> list[str]:
         """Where the model fails, in short."""
@@ -82,6 +84,9 @@ class Findings:
             ]
         if len(self.slices) > 1:
             said.append(f"It has {counted(len(self.slices) - 1, 'more weak slice')}.")
+        if self.classes:
+            names = ", ".join(f'"{one.name}"' for one in self.classes[:3])
+            said.append(f"Its weakest classes are likely {names}.")
         if self.new_classes:
             said.append(
                 f"The pool has {counted(len(self.new_classes), 'cluster')} far from every labeled "

@@ -10,7 +10,7 @@ from deepstate.reports.lineage import counted
 from deepstate.workspace.audit.lineage import own_training, settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.history import promotions
+from deepstate.workspace.history import rollbacks
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Cutoff, RoundRecord, Sources, Training
 
@@ -38,10 +38,14 @@ def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line
         "imported" if settings.model.path else made,
     )
     rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
-    return [first, *(_line(workspace, round_, resolution) for round_ in rounds)]
+    served = {RoundRecord.read(r.record).current_model for r in rounds if r.closed}
+    served |= {switch.to for switch in rollbacks(workspace)}
+    return [first, *(_line(workspace, round_, resolution, served) for round_ in rounds)]
 
 
-def _line(workspace: WorkspaceFolder, round_: Round, resolution: Resolution) -> Line:
+def _line(
+    workspace: WorkspaceFolder, round_: Round, resolution: Resolution, served: set[int]
+) -> Line:
     files = [_name(name) for name in Sources.read(round_.sources).files]
     data = (counted(len(StoredRows(round_.pool)), "new pool row"), some(files, 2) or "no new files")
     if not round_.closed or round_.measures:
@@ -54,9 +58,7 @@ def _line(workspace: WorkspaceFolder, round_: Round, resolution: Resolution) -> 
     if guessed:
         title += f", {guessed:,} {'guess' if guessed == 1 else 'guesses'}"
     labels = (title, f"labeled by {some(people, 2)}" if people else "")
-    state = "promoted" if RoundRecord.read(round_.record).promoted else "not promoted"
-    if promotions(workspace, round_.number):
-        state = "promoted by hand"
+    state = "was in use" if round_.number in served else "never used"
     if Training.read(round_.training).failure:
         state = "not trained"
     inherits = settings_of(round_).train.mode == "fine_tune"

@@ -1,10 +1,8 @@
 """What the closed rounds have achieved, and whether more labels are worth buying."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
-
-import pandas as pd
 
 from deepstate.curation.insights.forecast import (
     LEAST_BOUGHT,
@@ -14,15 +12,19 @@ from deepstate.curation.insights.forecast import (
     Saving,
     forecast,
 )
-from deepstate.datasets.store import StoredRows
 from deepstate.labeling.resolve import Resolution
+from deepstate.reports.confusion import answered_rows
+from deepstate.reports.lineage import counted
+from deepstate.reports.summary import changed_rows
 from deepstate.selection.options import budget_count
 from deepstate.workspace import history
+from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import (
     Accuracy,
+    Cutoff,
     Metrics,
     Opening,
     RoundRecord,
@@ -51,7 +53,7 @@ class Outcome:
 
     number: int
     closed: str
-    strategy: str
+    parent: int
     measures: bool
     picker: int
     serving: int
@@ -60,7 +62,9 @@ class Outcome:
     picked: Tally
     sampled: Tally
     field: Field | None
-    has_model: bool
+    failure: str | None
+    metric: str
+    examples: list[str]
 
     @classmethod
     def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: Round) -> "Outcome":
@@ -68,7 +72,7 @@ class Outcome:
         return cls(
             round_.number,
             record.closed,
-            Strategy.read(round_.strategy).strategy,
+            Cutoff.read(round_.cutoff).model,
             round_.measures,
             Opening.read(round_.opening).model,
             record.current_model,
@@ -76,8 +80,65 @@ class Outcome:
             VerdictRecord.read(round_.verdict),
             *errors_found(round_, known),
             field_of(workspace, known, round_.number),
-            not Training.read(round_.training).failure,
+            Training.read(round_.training).failure,
+            str(settings_of(round_).metric),
+            changed_rows(round_),
         )
+
+    @property
+    def has_model(self) -> bool:
+        return self.failure is None
+
+    @property
+    def tag(self) -> tuple[str, str]:
+        """The decision in a few words, and its tone."""
+        verdict = self.verdict
+        if self.measures:
+            return "measured only", ""
+        if self.failure:
+            return "no new model", "bad"
+        if verdict.promoted:
+            return "put in use", "good"
+        if verdict.outcome == "better":
+            return "better, needs approval", "good"
+        return ("worse", "bad") if verdict.outcome == "worse" else ("not clearly better", "warn")
+
+    @property
+    def story(self) -> list[str]:
+        """What was decided, and why."""
+        verdict, said = self.verdict, []
+        if self.measures:
+            said.append(f"Its labels only measured model {self.picker}.")
+        elif self.failure:
+            said.append(f"Training gave no model. {self.failure}")
+        else:
+            said += self._comparison()
+        if verdict.better not in (None, self.number):
+            then = "waits for approval" if verdict.needs_approval else "was put in use"
+            said.append(f"Its labels showed model {verdict.better} to be better, which {then}.")
+        return said
+
+    def _comparison(self) -> Iterator[str]:
+        verdict, new, old = self.verdict, f"Model {self.number}", f"model {self.parent}"
+        harms = [check.reason for check in verdict.checks[1:] if not check.passed]
+        if verdict.promoted:
+            yield f"{new} replaced {old}."
+        elif verdict.outcome == "better":
+            yield f"{new} did better than {old}, and waited for a person's approval."
+        elif harms:
+            yield f"{new} was not put in use, as it harms what worked: {'; '.join(harms)}."
+        elif verdict.outcome == "worse":
+            yield f"{new} did worse than {old}, which stayed in use."
+        else:
+            yield f"{new} and {old} were too close to call, so {old} stayed in use."
+        if change := (verdict.changes or {}).get("traffic"):
+            yield (
+                f"Against {old}, its {self.metric} changes by {100 * change.mean:+.1f} points, "
+                f"with a likely range of {100 * change.low:+.1f} to {100 * change.high:+.1f}."
+            )
+        if verdict.mends or verdict.breaks:
+            fixed = counted(verdict.mends or 0, "known error")
+            yield f"It fixes {fixed}, and makes {counted(verdict.breaks or 0, 'new one')}."
 
     @property
     def candidate(self) -> Accuracy | None:
@@ -91,19 +152,15 @@ class Outcome:
 
 def errors_found(round_: Round, known: Resolution) -> tuple[Tally, Tally]:
     """Among the round's labeled picks, and in its random sample."""
-    picks = pd.read_parquet(round_.picks, columns=["id", "sampled"])
-    rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")
-    names = known.renames(Opening.read(round_.opening).entries)
-    wrong: dict[bool, list[bool]] = {False: [], True: []}
-    for row, sampled, guess in rows.itertuples(index=False):
-        if (label := known.outcome(row)[1]) is not None:
-            wrong[sampled].append(label != names.get(guess, guess))
-    return Tally(sum(wrong[False]), len(wrong[False])), Tally(sum(wrong[True]), len(wrong[True]))
+    rows = answered_rows(round_, known)
+    wrong = rows["label"] != rows["guess"]
+    picked, sampled = wrong[~rows["sampled"]], wrong[rows["sampled"]]
+    return Tally(int(picked.sum()), len(picked)), Tally(int(sampled.sum()), len(sampled))
 
 
 @dataclass(frozen=True)
 class Advice:
-    kind: Literal["early", "continue", "gate", "stop"]
+    kind: Literal["early", "continue", "stop"]
     sentences: list[str]
     forecast: Forecast | None = None
     saving: Saving | None = None
@@ -122,47 +179,37 @@ def advice_of(workspace: WorkspaceFolder) -> Advice:
     batch = len(waiting) or budget_count(options.select.budget, max(left, 0))
     if not batch:
         return Advice("stop", ["No: every pool row has been handed out."], saving=saving)
-    model = history.current_model(workspace)
-    field = field_of(workspace, known, model) if options.metric.name == "accuracy" else None
+    # The curve ends at the labels of the newest model, whichever model is in service.
+    newest = history.trained_models(workspace)[-1]
+    field = field_of(workspace, known, newest) if options.metric.name == "accuracy" else None
     ahead = forecast(Curve(**stored["curve"]), batch, field.error.high if field else 1)
-    trained = [r for r in closed if not r.measures]
-    rejected = [r.number for r in trained[-2:] if r.number > model]
-    return advise(ahead, saving, model, str(options.metric), rejected)
+    return advise(ahead, saving, str(options.metric), newest, history.current_model(workspace))
 
 
-def advise(
-    ahead: Forecast, saving: Saving | None, model: int, metric: str, rejected: Sequence[int]
-) -> Advice:
-    """`rejected` are those of the last two candidates that came after the model in service."""
-    kind: Literal["continue", "gate", "stop"] = "continue" if ahead.gain >= LEAST_GAIN else "stop"
-    said = [
-        "Yes." if kind == "continue" else "Probably not, unless the pool drifts.",
+def advise(ahead: Forecast, saving: Saving | None, metric: str, newest: int, served: int) -> Advice:
+    pays = ahead.gain >= LEAST_GAIN
+    gain = (
         f"The next {ahead.labels:,} labels should add about {100 * ahead.gain:.1f} points "
-        f"({100 * ahead.low:+.1f} to {100 * ahead.high:+.1f}) to model {model}'s {metric} on "
-        "traffic, going by the teacher's learning curve.",
-    ]
-    if len(rejected) > 1:
-        kind, said[0] = "gate", "Look at the gate first."
-        said.append(f"But models {rejected[0]} and {rejected[1]} are not in service.")
-    return Advice(kind, [*said, _saved(saving)], ahead, saving)
+        f"({100 * ahead.low:+.1f} to {100 * ahead.high:+.1f}) to model {newest}'s {metric}."
+    )
+    if newest != served:
+        gain += f" That is the newest model. Model {served}, which is in use, had fewer labels."
+    said = ["Yes." if pays else "Probably not, unless your rows change.", gain, _saved(saving)]
+    return Advice("continue" if pays else "stop", said, ahead, saving)
 
 
 def _saved(saving: Saving | None) -> str:
     if saving is None:
         return (
-            f"What the picks save can be shown once {LEAST_RANDOM} labels from the batches' random "
-            "shares have taught the teacher something."
+            f"What picking saves over labeling at random can be shown after {LEAST_RANDOM} or more "
+            "random labels."
         )
     random = f"your {saving.random:,} random labels"
     if saving.picks is None:
-        return f"The picks have not yet taught the teacher as much as {random} would."
-    most = "more than were bought" if saving.high is None else f"{saving.high:,}"
+        return f"The picks have not yet taught as much as {random} would."
+    most = "more than were labeled" if saving.high is None else f"{saving.high:,}"
     saved = saving.random - saving.picks
     return (
-        f"The first {saving.picks:,} picks ({saving.low:,} to {most}) taught the teacher as much "
+        f"The first {saving.picks:,} picks ({saving.low:,} to {most}) taught as much "
         f"as {random} would: " + (f"{saved:,} labels saved." if saved > 0 else "no saving so far.")
     )
-
-
-def points(change: float) -> str:
-    return f"{100 * change:+.1f} points"

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
@@ -13,20 +14,23 @@ from deepstate._text import percent
 from deepstate.errors import InputError
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.reports import charts
-from deepstate.reports.answers import how_good, ranged
-from deepstate.reports.confusion import confusion_of
+from deepstate.reports.answers import ranged
+from deepstate.reports.confusion import count_confusion, recent_answers
 from deepstate.reports.findings import Findings
 from deepstate.reports.graph import graph_lines
 from deepstate.reports.lineage import counted
+from deepstate.reports.overview import Overview, likely_wrong
 from deepstate.reports.picks import class_colors, top_picks
-from deepstate.reports.progress import Outcome, advice_of, points
+from deepstate.reports.progress import Outcome, advice_of
 from deepstate.workspace import history, stamps
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round, pipeline
-from deepstate.workspace.records import Cutoff, Metrics, Opening, Strategy
+from deepstate.workspace.layout import Round
+from deepstate.workspace.records import Cutoff, Opening, Strategy
 from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import field_of
+
+_SUSPECTS = 5
 
 
 def report_path(workspace: WorkspaceFolder, path: Path | None) -> Path:
@@ -40,10 +44,17 @@ def report_path(workspace: WorkspaceFolder, path: Path | None) -> Path:
 
 
 def write_report(
-    workspace: WorkspaceFolder, path: Path, findings: Findings | str, promise: str | None = None
+    workspace: WorkspaceFolder,
+    path: Path,
+    findings: Findings | str,
+    suspects: pd.DataFrame,
+    promise: str | None,
 ) -> None:
-    """`findings` is a sentence where the slices could not be searched for. `promise` says how much
-    of traffic the model answers, if it abstains."""
+    """Args:
+    findings: a sentence, where the rows could not be searched.
+    suspects: the table of `labels audit`.
+    promise: how much of traffic the model answers, if it abstains.
+    """
     templates = Environment(
         loader=PackageLoader("deepstate.reports"),
         autoescape=True,
@@ -51,56 +62,62 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(percent=percent, points=points, counted=counted, number="{:,}".format)
+    templates.filters.update(percent=percent, counted=counted, number="{:,}".format)
     templates.filters.update(ranged=ranged, with_code=_with_code)
-    content = _content(workspace, findings)
-    content["how_good"] += [promise] if promise else []
+    content = _content(workspace, findings, suspects, promise)
     page = templates.get_template("report.html").render(content)
     # A file's name need not be valid Unicode.
     write_text(path, page.encode(errors="replace").decode())
 
 
-def _content(workspace: WorkspaceFolder, findings: Findings | str) -> dict[str, Any]:
+def _content(
+    workspace: WorkspaceFolder,
+    findings: Findings | str,
+    suspects: pd.DataFrame,
+    promise: str | None,
+) -> dict[str, Any]:
+    suites = _suites(workspace)
     content = {
         "name": workspace.root.name,
         "version": deepstate.__version__,
         "written": stamps.now(),
-        "suites": _suites(workspace),
+        "suites": suites,
         "model": None,
     }
     if not workspace.base.metrics.is_file():
         return content
     known, model = workspace.resolution(), history.current_model(workspace)
-    labels, rounds = known.labels, workspace.rounds()
+    rounds, classes = workspace.rounds(), workspace.classes()
     outcomes = [Outcome.of(workspace, known, round_) for round_ in rounds if round_.closed]
     # A run may be remaking the files of an open round that has no batch out.
-    handed_out = [round_ for round_ in rounds if current_batch(round_)]
-    latest = handed_out[-1] if handed_out else None
-    shown = next((r for r in reversed(handed_out) if _has_picks(r)), None)
+    shown = next((r for r in reversed(rounds) if current_batch(r) and _has_picks(r)), None)
     picks = top_picks(shown, known) if shown else []
-    waiting = current_batch(latest) if latest and not latest.closed else None
-    field, metrics = field_of(workspace, known, model), pipeline(workspace.root, model).metrics
+    field, advice = field_of(workspace, known, model), advice_of(workspace)
+    overview, answered = Overview(workspace, known, outcomes), recent_answers(workspace, known)
+    failed = sum(not suite["success"] for suite in suites)
     return content | {
         "model": model,
         "kind": read_json(workspace.base.schema)["kind"],
-        "classes": workspace.classes(),
-        "accuracy": Metrics.read(metrics).accuracy,
-        "labels": len(labels),
+        "classes": classes,
+        "answers": [
+            ("better", "Is the model better than the one we began with?", overview.better()),
+            ("field-error", "How wrong is it now?", overview.how_wrong(promise)),
+            ("matter", "Is anything the matter?", overview.matter(findings, suspects, failed)),
+            ("advice", "What should I do next?", overview.next_step(advice)),
+        ],
+        "labels": len(known.labels),
         "asked": len(known.rows()),
         "changed": _changed_since_training(workspace, known),
-        "waiting": known.progress(waiting).describe() if waiting else None,
         "outcomes": outcomes,
-        "how_good": how_good(workspace, model),
-        "field": field,
         "recalls": field.recalls() if field else {},
         "findings": findings,
-        "advice": advice_of(workspace),
+        "suspects": likely_wrong(suspects).head(_SUSPECTS).to_dict("records"),
+        "advice": advice,
         "traffic_chart": charts.traffic_chart(field_of(workspace, known, 0), outcomes, model),
         "errors_chart": charts.errors_chart(outcomes),
-        "rollbacks": [event.to_json() for event in history.rollbacks(workspace)],
+        "rollbacks": history.rollbacks(workspace),
         "drift": drift_of(workspace),
-        "confusion": confusion_of(workspace, model),
-        "latest": latest,
+        "confusion": count_confusion(answered["label"], answered["guess"], classes),
         "shown": shown,
         "picker": Opening.read(shown.opening).model if shown else None,
         "strategy": Strategy.read(shown.strategy) if shown else None,

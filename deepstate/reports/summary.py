@@ -8,6 +8,7 @@ import pandas as pd
 
 from deepstate._text import columns, percent
 from deepstate.reports.answers import how_good
+from deepstate.reports.confusion import answered_rows
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import (
@@ -58,15 +59,14 @@ def _shares(accuracy: Accuracy | None) -> list[str]:
 
 
 def _findings(round_: Round) -> list[str]:
-    from deepstate.reports.progress import errors_found
-
     workspace, lines = WorkspaceFolder(round_.root), []
-    picked = errors_found(round_, workspace.resolution())[0]
-    if picked.rows:
+    picked = answered_rows(round_, workspace.resolution()).query("not sampled")
+    if len(picked):
+        errors = int((picked["label"] != picked["guess"]).sum())
         lines.append(
             f"Errors found by {Strategy.read(round_.strategy).strategy}: model "
-            f"{Opening.read(round_.opening).model} had {picked.errors:,} of {picked.rows:,} picked "
-            f"rows wrong ({percent(picked.errors / picked.rows)})."
+            f"{Opening.read(round_.opening).model} had {errors:,} of {len(picked):,} picked "
+            f"rows wrong ({percent(errors / len(picked))})."
         )
     if (unknown := Training.read(round_.training).unknown_words or 0) >= 0.01:
         lines.append(

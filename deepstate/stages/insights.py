@@ -1,21 +1,28 @@
 """Search a workspace for slices, new classes and wrong labels. Nothing found here is stored."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from deepstate.curation.data import stable_random
+from deepstate.curation.features.space import Features
 from deepstate.curation.insights import wrong_labels
 from deepstate.curation.insights.neighbours import directions
 from deepstate.curation.insights.new_classes import find_new_classes
 from deepstate.curation.insights.slices import Evidence, find_slices, least_size
-from deepstate.curation.insights.traits import Traits, traits_of
+from deepstate.curation.insights.traits import traits_of
+from deepstate.curation.insights.weak_classes import WeakClass, weak_classes
 from deepstate.curation.measure import Floats, Numbers, refitted, sigmoid
+from deepstate.curation.teacher import Teacher, fit_teacher
 from deepstate.datasets.rows import Rows, concat
 from deepstate.errors import InputError
 from deepstate.labeling.entries import GIVEN
+from deepstate.labeling.resolve import Resolution
+from deepstate.reports.confusion import recent_answers
 from deepstate.reports.findings import Findings, Group
 from deepstate.stages.features import features_in
 from deepstate.stages.loading import round_now
@@ -26,7 +33,7 @@ from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.traffic.figures import interval_json
 from deepstate.workspace.traffic.measurement import Reading, reading_of
 
-_MOST_POOL, _MOST_LABELED, _EXAMPLES = 20_000, 10_000, 4
+_MOST_POOL, _MOST_LABELED, _MOST_TAUGHT, _EXAMPLES = 20_000, 10_000, 3000, 4
 # Times the mean.
 _FREQUENT = 10
 
@@ -53,7 +60,8 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     labels = pd.Index(reading.classes).get_indexer(pd.Index(labeled.table["label"]))
 
     rows = replace(concat([pool, labeled]), channels=labeled.channels)
-    points = directions(features_in(workspace, rows).points)
+    features = features_in(workspace, rows)
+    points = directions(features.points)
     guesses = np.concatenate(
         [
             reading.guesses.classes[places],
@@ -77,10 +85,51 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
         .having(confirmed=found.confirmed)
         for n, found in enumerate(find_slices(evidence, traits, points[searched]), 1)
     ]
-    free = np.flatnonzero(pool.table["label"].isna() & ~pool.table["id"].isin(known.covered))
-    new = _new_classes(reading.classes, pool, free, points, labels, traits, sizes)
     total, searched_rows = int(counts[present].sum()), int(counts[places].sum())
-    return Findings(reading.model, reading.round.number, total, searched_rows, slices, new)
+    findings = Findings(reading.model, reading.round.number, total, searched_rows, slices, [])
+    if not len(labeled):
+        return findings
+
+    teacher = _teacher(features.take(slice(len(pool), None)), labeled, labels, reading.classes)
+    scores = teacher.scores(features.take(slice(len(pool))))
+    ids, own = pool.table["id"], pool.table["label"]
+    free = np.flatnonzero(own.isna() & ~ids.isin(known.covered))
+    clusters = find_new_classes(
+        points[len(pool) :],
+        labels,
+        points[free],
+        replace(traits, table=traits.table[free]),
+        scores.max(axis=1)[free],
+        ids.isin(row for row in known.rows() if known.state(row) == "cannot_tell").to_numpy()[free],
+    )
+    new = [
+        _group(f"cluster-{n}", pool, free[one.rows], one.description, sizes).having(
+            nearest_class=reading.classes[one.nearest], remoteness=round(one.remoteness, 2)
+        )
+        for n, one in enumerate(clusters, 1)
+    ]
+    answers = pd.Index(reading.classes).get_indexer(pd.Index(own))
+    chances = softmax(teacher.inverse_temperature * scores, axis=1)
+    weak = weak_classes(reading.classes, guesses[: len(pool)], answers, chances)
+    return replace(findings, new_classes=new, classes=_with_misses(workspace, known, weak))
+
+
+def _teacher(features: Features, labeled: Rows, labels: Numbers, classes: Sequence[str]) -> Teacher:
+    """Of many labeled rows, it learns those from traffic first."""
+    traffic = labeled.table["origin"].str.startswith("round").to_numpy(bool)
+    rows = np.argsort(stable_random(labeled.table["digest"]) - traffic)[:_MOST_TAUGHT]
+    return fit_teacher(features.take(rows), labels[rows], len(classes), traffic[rows])
+
+
+def _with_misses(
+    workspace: WorkspaceFolder, known: Resolution, weak: list[WeakClass]
+) -> list[WeakClass]:
+    """None until labelers have seen traffic, since the first labeled rows may be unlike it."""
+    answered = recent_answers(workspace, known)
+    labels = Counter(answered["label"])
+    missed = Counter(answered["label"][answered["label"] != answered["guess"]])
+    counted = [replace(one, missed=missed[one.name], labels=labels[one.name]) for one in weak]
+    return counted if len(answered) else []
 
 
 def measured_now(workspace: WorkspaceFolder, model: int) -> Reading:
@@ -110,26 +159,6 @@ def _evidence(
     # Nor is there any doubt of a frequent row with a label.
     risk = np.where((labels >= 0) & (counts > _FREQUENT), np.where(wrong, 0.99, 0.01), risk)
     return Evidence(np.arange(len(labels)) < len(places), risk, origin, wrong, counts)
-
-
-def _new_classes(
-    classes: Sequence[str],
-    pool: Rows,
-    free: Numbers,
-    points: Floats,
-    labels: Numbers,
-    traits: Traits,
-    sizes: Floats,
-) -> list[Group]:
-    own = replace(traits, table=traits.table[free])
-    return [
-        _group(f"cluster-{n}", pool, free[found.rows], found.description, sizes).having(
-            nearest_class=classes[found.nearest], remoteness=round(found.remoteness, 2)
-        )
-        for n, found in enumerate(
-            find_new_classes(points[len(pool) :], labels, points[free], own), 1
-        )
-    ]
 
 
 def _group(name: str, pool: Rows, rows: Numbers, description: str, sizes: Floats) -> Group:

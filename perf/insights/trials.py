@@ -187,9 +187,10 @@ def new_classes(scenario, repeats, rng):
         hidden = rng.choice(len(scenario.classes), 3, replace=False)
         kept = labeled[~np.isin(scenario.labels[labeled], hidden)]
         points = directions(scenario.features.points[np.concatenate([kept, pool])])
-        found = find_new_classes(
-            points[: len(kept)], scenario.labels[kept], points[len(kept) :], traits
-        )
+        fit = scenario.teacher(kept).scores(scenario.features.take(pool)).max(axis=1)
+        known, unseen = np.split(points, [len(kept)])
+        unanswered = np.zeros(len(pool), bool)
+        found = find_new_classes(known, scenario.labels[kept], unseen, traits, fit, unanswered)
         counts.append(
             sum(any(np.mean(truth[c.rows] == n) > 0.5 for c in found[:5]) for n in hidden)
         )

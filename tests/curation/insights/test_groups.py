@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deepstate.curation.features.space import Features
 from deepstate.curation.insights.neighbours import directions
 from deepstate.curation.insights.new_classes import find_new_classes
 from deepstate.curation.insights.slices import Evidence, find_slices
 from deepstate.curation.insights.traits import traits_of
+from deepstate.curation.insights.weak_classes import weak_classes
+from deepstate.curation.teacher import fit_teacher
 from deepstate.datasets.rows import Rows
 
 ROWS = 800
@@ -91,6 +94,31 @@ def test_errors_that_fall_at_random_make_no_slice(seed):
     assert search(texts(), np.where(wrong, 0.9, 0.02), wrong, seed) == []
 
 
+def proposals(labeled, labels, pool, traits):
+    teacher = fit_teacher(Features(labeled, None, 0.0), labels, 10)
+    fit = teacher.scores(Features(pool, None, 0.0)).max(axis=1)
+    return find_new_classes(labeled, labels, pool, traits, fit, np.zeros(len(pool), bool))
+
+
+def test_known_classes_in_a_new_form_are_no_new_class():
+    rng, classes = np.random.default_rng(0), np.arange(2 * ROWS) % 10
+    points = 2 * rng.normal(size=(10, 24))[classes] + 0.3 * rng.normal(size=(2 * ROWS, 24))
+    # Each class of the pool comes from another device.
+    points[ROWS:] += rng.normal(size=(10, 24))[classes[ROWS:]]
+    points, traits = directions(points), traits_of(texts(), ["a"] * ROWS, 12)
+    assert proposals(points[:ROWS], classes[:ROWS], points[ROWS:], traits) == []
+
+
+def test_the_weakest_class_is_found_from_labels_and_chances_and_a_rare_one_is_not_named():
+    truth = np.repeat([0, 1, 2], [100, 20, 3])
+    guesses = np.where(np.arange(123) < 110, truth, 0)
+    chances = 0.1 + 0.7 * np.eye(3)[truth]
+    labels = np.where(np.arange(123) % 5 == 0, truth, -1)
+    weak = weak_classes("abc", guesses, labels, chances)
+    assert [one.name for one in weak] == ["b", "a"]
+    assert weak[0].recall == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.parametrize("missing", [(), (3,), (1, 4)])
 def test_a_class_that_the_labeled_rows_lack_is_proposed(missing):
     rng = np.random.default_rng(0)
@@ -98,7 +126,7 @@ def test_a_class_that_the_labeled_rows_lack_is_proposed(missing):
     points = directions(2 * rng.normal(size=(10, 24))[classes] + rng.normal(size=(2 * ROWS, 24)))
     kept = np.flatnonzero(~np.isin(classes[:ROWS], missing))
     traits = traits_of(texts(set(np.flatnonzero(classes[ROWS:] == 3))), ["a"] * ROWS, 12)
-    found = find_new_classes(points[kept], classes[kept], points[ROWS:], traits)
+    found = proposals(points[kept], classes[kept], points[ROWS:], traits)
     assert sorted(set(classes[ROWS + c.rows]) for c in found) in (
         [{n} for n in missing],
         [{n} for n in missing[::-1]],
