@@ -82,9 +82,9 @@ class Overview:
             return Answer(f"No. Model {self._model} is worse than the first one.", more, "warn")
         if self._passed_every_step():
             lead = f"Probably: model {self._model} beat the one before it."
-            if gap >= 0.01:
+            if gap >= 0.01 and not is_rough(new):
                 lead = f"Probably. Model {self._model} seems to have cut {figures}."
-            return Answer(lead, [*more, "More random labels would make that certain."], "good")
+            return Answer(lead, [*by_hand, "More random labels would make that certain."], "good")
         return Answer("It is too close to tell so far.", more)
 
     def how_wrong(self, promise: str | None) -> Answer:
@@ -143,8 +143,14 @@ class Overview:
             return Answer("Train on the labels that have changed since the last round.", [run])
         if Strategy.read(closed[-1].strategy).pool_rows <= len(known.asked):
             return Answer("Add new rows: every one so far has been handed out.")
+        if verdict and verdict.undecided:
+            lead = f"Start another round: its labels help to judge model {verdict.undecided}."
+            return Answer(lead, [run])
         drift = drift_of(workspace)
         if advice.kind == "stop" and not (drift and drift.alarm):
+            if self._field is None or is_rough(self._field.error):
+                lead = "Have some random rows labeled, to learn how good the model is."
+                return Answer(lead, ["`deepstate run --measure 100` hands them out."])
             lead = "Nothing for now: more labels would add little until your rows change."
             return Answer(lead, advice.sentences[1:2], "good")
         return Answer("Start another round of labeling.", [run, *advice.sentences[1:2]])

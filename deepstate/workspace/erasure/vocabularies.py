@@ -18,10 +18,10 @@ from deepstate.workspace.audit.erasures import (
     stored_shards,
 )
 from deepstate.workspace.audit.lineage import settings_of
-from deepstate.workspace.erasure.blanking import Rewrite
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.cache import Cache
+from deepstate.workspace.versioning.journal import Rewrite
 
 _RECIPE = "preprocessing.json"
 
