@@ -9,7 +9,7 @@ from deepstate.api.workspace import Workspace
 from deepstate.curation.measure import Interval
 from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.labeling.resolve import Progress
-from deepstate.reports import answers, lineage, summary
+from deepstate.reports import answers, lineage
 from deepstate.serving.cut import Promise
 from deepstate.workspace.folder import WorkspaceFolder
 
@@ -31,7 +31,9 @@ def closed_rounds(workspace: Workspace) -> int:
 
 def rounds_after(workspace: Workspace, number: int) -> Iterator[str]:
     """A few lines on each round that has closed since that one."""
-    return map(summary.round_text, WorkspaceFolder(workspace.path).closed_rounds()[number:])
+    from deepstate.reports.summary import round_text
+
+    return map(round_text, WorkspaceFolder(workspace.path).closed_rounds()[number:])
 
 
 def demo_table(workspace: Workspace) -> str:
