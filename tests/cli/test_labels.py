@@ -15,7 +15,7 @@ from tests.support.office import CLASSES, Office
 def office(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_json(tmp_path / layout.MARKER, {"format": layout.FORMAT})
-    write_json(layout.Base(tmp_path).training, {"classes": CLASSES})
+    write_json(layout.Base(tmp_path).training, {"classes": CLASSES, "rows": 0})
     (tmp_path / layout.PARAMS).write_text("labeled: {path: a.csv}\npool: {path: b.csv}\n")
     office = Office(tmp_path)
     office.ledger = Ledger(tmp_path / layout.LEDGER)
