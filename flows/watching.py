@@ -19,7 +19,7 @@ def watch(workspace: WorkspaceFolder) -> None:
     """A source that cannot be read fails no run here. The round that takes it in says why."""
     try:
         _watch(workspace)
-    except DeepStateError as error:
+    except (DeepStateError, OSError) as error:
         log.warning("The newest traffic was not checked for drift: %s", error)
 
 

@@ -59,7 +59,7 @@ def find_drift(workspace: WorkspaceFolder, last: Round, waiting: Sources) -> Dri
 
 def _sampled(stored: StoredRows, counts: "pd.Series[int]") -> list[Rows]:
     """The commonest rows and some of the rest, each with its `count` and the traffic that it is."""
-    kept = (np.random.default_rng(0).random(len(counts)) / counts).nsmallest(MOST_ROWS).index
+    kept = (counts / np.random.default_rng(0).random(len(counts))).nlargest(MOST_ROWS).index
     rest = (counts.sum() - counts[kept].sum()) / max(len(kept), 1)
     parts, start = [], 0
     for shard in stored:

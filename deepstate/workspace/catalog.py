@@ -26,7 +26,7 @@ _FILE = "catalog.json"
 # A round's `occurrences` has a line for each that it counted. That is of the pool `row` with this
 # number or, where `given` is not empty, of the labeled row at that place. Its `time` is in
 # seconds, from a column if it `is_dated`. `round` first read it, and `key` tells it from others.
-_TYPES = {
+_TYPES: dict[str, Any] = {
     "row": int,
     "given": "str",
     "key": "uint64",
@@ -58,7 +58,6 @@ class Piece:
     first: int
     parents: int
     is_variant: bool
-    round: int
 
 
 def read_parts(round_: Round | None) -> list[Part]:
@@ -77,7 +76,8 @@ def read_occurrences(rounds: Iterable[Round], columns: Sequence[str] = (*_TYPES,
     files = [round_.occurrences for round_ in rounds if round_.occurrences.is_file()]
     if not files:
         return pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)[list(columns)]
-    return pd.read_parquet(files, columns=list(columns), partitioning=None)  # type: ignore[arg-type]
+    tables = [pd.read_parquet(file, columns=list(columns)) for file in files]
+    return pd.concat(tables, ignore_index=True)
 
 
 def places_of(given: pd.DataFrame) -> "pd.Series[str]":
@@ -97,9 +97,9 @@ class Catalog:
         first = 0
         for part in self.parts:
             for shard, size in enumerate(part.sizes):
-                yield Piece(part.pool, shard, size, first, size, False, part.round)
+                yield Piece(part.pool, shard, size, first, size, False)
                 if count := size * part.variants_per_row:
-                    yield Piece(part.variants, shard, count, first, size, True, part.round)
+                    yield Piece(part.variants, shard, count, first, size, True)
                 first += size
 
     @cached_property
