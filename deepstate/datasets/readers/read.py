@@ -16,11 +16,11 @@ from deepstate.datasets.files import (
     without_ending,
 )
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.problems import Chunk, Problem, stop_on
+from deepstate.datasets.problems import Chunk, stop_on
 from deepstate.datasets.readers import labels, names
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays
-from deepstate.datasets.readers.formats.tables import stream_table
+from deepstate.datasets.readers.formats.tables import TableStream, stream_table
 from deepstate.datasets.readers.layouts import folders
 from deepstate.datasets.readers.layouts.array_roles import may_be_side_file, side_files
 from deepstate.datasets.readers.layouts.arrays import read_arrays
@@ -28,10 +28,11 @@ from deepstate.datasets.readers.layouts.listed_arrays import listed_file, read_l
 from deepstate.datasets.readers.layouts.lists import read_lists
 from deepstate.datasets.readers.layouts.long import load_steps, read_long
 from deepstate.datasets.readers.layouts.pictures import read_pictures
+from deepstate.datasets.readers.layouts.shapes import runs
 from deepstate.datasets.readers.layouts.tables import read_texts, read_wide
 from deepstate.datasets.readers.layouts.windows import read_windows
 from deepstate.datasets.readers.memory import Held
-from deepstate.datasets.readers.request import CHUNK_VALUES, Request
+from deepstate.datasets.readers.request import Request
 from deepstate.datasets.rows import concat
 from deepstate.datasets.schema import Schema, describe, no_rows
 from deepstate.errors import InputError, some
@@ -164,15 +165,24 @@ def _other_kind(source: str, found: str, request: Request) -> InputError:
 
 def _table(file: Path, request: Request, given: dict[str, str]) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
-    source, options, dialect = request.source(file), request.options, request.dialect(file)
-    unlabeled = not request.labeled or bool(options.labels_path)
-    own = replace(request.table_file(file, dialect), unlabeled=unlabeled, held=request.held)
-    table = stream_table(own, source)
-    if not table.top.rows:
-        problems = [replace(r, source=source) for r in table.records if isinstance(r, Problem)]
-        if request.labeled or request.like is None:
-            stop_on(problems)
-        return iter([Chunk(no_rows(request.like), problems)] if problems and request.like else ())
+    own = request.table_file(file, request.dialect(file))
+    own.within, own.held = request.source(file), request.held
+    own.unlabeled = not request.labeled or bool(request.options.labels_path)
+    table = stream_table(own)
+    if table.top.rows:
+        for chunk in _table_chunks(table, request, given):
+            yield Chunk(chunk.rows, sorted(own.problems + chunk.problems))
+            own.problems = []
+    elif request.labeled or request.like is None:
+        stop_on(own.problems)
+    elif own.problems:
+        yield Chunk(no_rows(request.like), own.problems)
+
+
+def _table_chunks(table: TableStream, request: Request, given: dict[str, str]) -> Iterator[Chunk]:
+    """The last chunk comes once all the table is read, so that no bad line is left behind it."""
+    file, source, dialect = table.file.path, table.file.within, table.file.dialect
+    options = request.options
     request.exported |= {"origin", "split"} <= {*table.top.columns}
     roles = ColumnRoles(table.top, source, request, dialect)
     if arrays := listed_file(file, roles):
@@ -238,22 +248,12 @@ def _check_fit(roles: ColumnRoles, request: Request) -> None:
 
 def _packed(chunks: Iterator[Chunk], shard_rows: int) -> Iterator[Chunk]:
     """Join small chunks, so that a thousand small files do not make a thousand shards."""
-    held: list[Chunk] = []
-    count, widest = 0, 0
+    for run in filter(None, runs(chunks, _size, shard_rows)):
+        rows = run[0].rows if len(run) == 1 else concat([chunk.rows for chunk in run])
+        yield Chunk(rows, [problem for chunk in run for problem in chunk.problems])
 
-    def joined() -> Chunk:
-        rows = held[0].rows if len(held) == 1 else concat([chunk.rows for chunk in held])
-        return Chunk(rows, [problem for chunk in held for problem in chunk.problems])
 
-    for chunk in chunks:
-        rows = chunk.rows
-        size = rows.table["text"].str.len().sum() if rows.values is None else rows.values.size
-        width = int(size) // max(len(rows), 1)
-        total = count + len(rows)
-        if held and (total > shard_rows or total * max(widest, width) > CHUNK_VALUES):
-            yield joined()
-            held, count, widest = [], 0, 0
-        held.append(chunk)
-        count, widest = count + len(rows), max(widest, width)
-    if held:
-        yield joined()
+def _size(chunk: Chunk) -> tuple[int, int]:
+    rows = chunk.rows
+    size = rows.table["text"].str.len().sum() if rows.values is None else rows.values.size
+    return len(rows), int(size) // max(len(rows), 1)

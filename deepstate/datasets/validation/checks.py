@@ -37,11 +37,10 @@ def validate_input(
                 "Label rows of another class, or check data.label_column.",
             )
         )
-        if "digest" in table:
-            table["one_label"] = _agree(table, "digest", "label")
-            claim = "rows with the same content have the same label"
-            mend = "They stay in one split. Correct them if one is wrong."
-            checks.append(_holds("one_label", claim, mend, shown="label", advisory=True))
+        table["one_label"] = _agree(table, "digest", "label")
+        claim = "rows with the same content have the same label"
+        mend = "They stay in one split. Correct them if one is wrong."
+        checks.append(_holds("one_label", claim, mend, shown="label", advisory=True))
     elif schema.kind == "image" and schema.beyond_unit and table["high"].max() > 0:
         checks.append(
             Check(
@@ -56,12 +55,9 @@ def validate_input(
 
 def validate_splits(table: pd.DataFrame, *, drawn: bool = True) -> Report:
     """No id, content or `group` lies in two splits, and none is empty if they were `drawn`."""
-    if "digest" in table:
-        table = table.assign(digest=content_keys(table))
-    table = _plain(table, "digest", "split", "group")
+    table = _plain(table, "split", "group").assign(content=content_keys(table).array)
     needed = SPLITS if drawn else SPLITS[:1]
     checks = [
-        _has_columns(["id", "digest", "split"]),
         _has_rows(),
         _filled("split"),
         Check(
@@ -71,10 +67,10 @@ def validate_splits(table: pd.DataFrame, *, drawn: bool = True) -> Report:
             "Label more rows, or check your own splits.",
         ),
     ]
-    for column, what in (("id", "id"), ("digest", "content"), ("group", "group")):
-        if {column, "split"} <= set(table.columns):
+    for column in ("id", "content", "group"):
+        if column in table:
             table[f"{column}_kept"] = _agree(table, column, "split")
-            claim, mend = f"no {what} is in two splits", "Keep such rows in one split."
+            claim, mend = f"no {column} is in two splits", "Keep such rows in one split."
             checks.append(_holds(f"{column}_kept", claim, mend, shown="split"))
     return run_suite("splits", table, checks)
 
@@ -83,13 +79,10 @@ def validate_augmented(
     shards: Iterable[Rows], schema: Schema, parent_ids: Collection[str]
 ) -> Report:
     """Variants are sound and have a known origin. There may be none."""
-    columns = ["id", "digest", "parent", "operator", "seed"]
-    table = _summaries(shards, schema, columns)
+    table = _summaries(shards, schema, ["id", "digest", "parent", "operator", "seed"])
     mend = "Check the settings under augment, and your own augmenter if you have one."
-    if "parent" in table:
-        table["known_parent"] = _among(table["parent"], parent_ids)
+    table["known_parent"] = _among(table["parent"], parent_ids)
     checks = [
-        _has_columns(columns),
         *_content_checks(schema, mend, mend),
         _filled("operator"),
         _filled("seed"),
@@ -103,14 +96,11 @@ def validate_selection(
 ) -> Report:
     """A batch keeps to its budget, and asks for pool rows that nobody has been asked about."""
     table = _plain(table, "score")
-    if "id" in table:
-        table["in_pool"] = _among(table["id"], pool_ids)
-        table["new"] = ~_among(table["id"], asked_ids)
-    if "score" in table:
-        table["scored"] = np.isfinite(pd.to_numeric(table["score"], errors="coerce").astype(float))
+    table["in_pool"] = _among(table["id"], pool_ids)
+    table["new"] = ~_among(table["id"], asked_ids)
+    table["scored"] = np.isfinite(pd.to_numeric(table["score"], errors="coerce").astype(float))
     mend = "If the strategy is your own, correct it."
     checks = [
-        _has_columns(["id", "score"]),
         Check(
             f"there are {min(budget, 1)} to {budget:,} rows",
             "ExpectTableRowCountToBeBetween",
@@ -130,10 +120,8 @@ def validate_labels(
 ) -> Report:
     """Returned labels are classes, for rows that were handed out. There may be none."""
     table = _plain(table, "label")
-    if "id" in table:
-        table["asked"] = _among(table["id"], asked_ids)
+    table["asked"] = _among(table["id"], asked_ids)
     checks = [
-        _has_columns(["id", "label"]),
         _unique("id", "no row has two labels"),
         _holds("asked", "each row was handed out for labeling"),
         *_label_checks(classes, "Import a correction, or add the class."),
@@ -144,11 +132,9 @@ def validate_labels(
 def validate_training(table: pd.DataFrame, *, held_out_digests: Collection[str]) -> Report:
     """Nothing of the validation or test data is about to be trained on."""
     table = _plain(table, "digest")
-    if "digest" in table:
-        table["unseen"] = ~_among(table["digest"], held_out_digests)
+    table["unseen"] = ~_among(table["digest"], held_out_digests)
     claim = "no row has the content of a validation or test row"
-    checks = [_has_columns(["id", "digest"]), _has_rows(), _holds("unseen", claim)]
-    return run_suite("training data", table, checks)
+    return run_suite("training data", table, [_has_rows(), _holds("unseen", claim)])
 
 
 def _plain(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
@@ -162,9 +148,7 @@ def _summaries(shards: Iterable[Rows], schema: Schema, columns: Sequence[str]) -
     if not parts:
         return pd.DataFrame(columns=[*columns, "high"])
     table = pd.concat(parts, ignore_index=True)
-    if {"id", "digest"} <= set(table.columns):
-        table["own_id"] = _agree(table, "id", "digest")
-    return table
+    return table.assign(own_id=_agree(table, "id", "digest"))
 
 
 def _figures(rows: Rows, schema: Schema) -> dict[str, NDArray[np.generic] | bool]:
@@ -234,10 +218,8 @@ def _agree(table: pd.DataFrame, key: str, column: str) -> NDArray[np.bool_]:
 
 
 def _among(column: "pd.Series[str]", members: Collection[str]) -> NDArray[np.bool_]:
-    known = (
-        members if isinstance(members, set | frozenset | dict) else set(pd.Index(members).tolist())
-    )
-    return np.fromiter((value in known for value in column.tolist()), bool, len(column))
+    # On Arrow's strings, `isin` would convert the members one by one.
+    return column.astype(object).isin(members).to_numpy()
 
 
 def _has_columns(columns: Sequence[str]) -> Check:

@@ -92,8 +92,7 @@ class Report:
 
 
 def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check]) -> Report:
-    """A check of a column that the table lacks is covered by the check of its columns."""
-    table = table.reset_index(drop=True)
+    """A check of a column that the table lacks, such as the range of texts, is left out."""
     checks = [c for c in checks if c.arguments.get("column", "") in ("", *table.columns)]
     needed = {column for check in checks for column in _columns(check)}
     # Great Expectations hashes all that it is given.

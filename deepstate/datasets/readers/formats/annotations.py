@@ -14,12 +14,8 @@ QUESTION = "annotations."
 UNANSWERED = frozenset(("reject", "ignore", ""))
 
 
-def as_row(item: object) -> object:
+def as_row(item: JsonObject) -> JsonObject:
     """An exported task with only its content and what people answered; other items as they are."""
-    return task_as_row(item) if isinstance(item, dict) else item
-
-
-def task_as_row(item: JsonObject) -> JsonObject:
     given = item.get("annotations", item.get("completions"))
     if isinstance(item.get("data"), dict) and isinstance(given, list):
         row_id = item["data"].get("sample_id", item.get("id"))
@@ -88,16 +84,11 @@ def _label_columns(columns: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(columns) if name_key(name) in map(name_key, LABEL)]
 
 
-def without_rejected(
-    columns: Sequence[str], rows: Sequence[Sequence[str]], records: Records
-) -> Records:
+def without_rejected(columns: Sequence[str], answer: int, records: Records) -> Records:
     """A label that was only suggested is nobody's answer, so its cell is emptied."""
-    answer = answer_column(columns, rows)
-    labels = [] if answer is None else _label_columns(columns)
-    for record in records:
-        if answer is not None and isinstance(record, tuple):
-            cells = record[1]
-            cells[answer] = cells[answer].strip().lower()
-            for column in labels if cells[answer] in UNANSWERED else ():
-                cells[column] = ""
-        yield record
+    labels = _label_columns(columns)
+    for line, cells in records:
+        cells[answer] = cells[answer].strip().lower()
+        for column in labels if cells[answer] in UNANSWERED else ():
+            cells[column] = ""
+        yield line, cells

@@ -5,11 +5,11 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from statistics import mean
 
 from deepstate.datasets import limits
 from deepstate.datasets.files import ending_of, sort_of
-from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.headers import Sample, filled, named_header
 from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.ragged import ragged_ends
@@ -56,7 +56,7 @@ def records(file: TableFile) -> Records:
     file.dialect.delimiter = delimiter = delimiter or _separator(file)
     if file.plain and delimiter == ONE_COLUMN:
         return ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1))
-    return _parse(lines, file.name, delimiter)
+    return _parse(lines, file, delimiter)
 
 
 def _refuse_markup(file: TableFile) -> None:
@@ -70,7 +70,7 @@ def _refuse_markup(file: TableFile) -> None:
         )
 
 
-def _parse(lines: Iterable[str], source: str, delimiter: str) -> Records:
+def _parse(lines: Iterable[str], file: TableFile, delimiter: str) -> Records:
     """Strict CSV. A line with stray quotes is read alone, so that it swallows no others."""
     rest, number, spaced = iter(lines), 1, delimiter not in ("\t", ONE_COLUMN)
     again: list[str] = []
@@ -84,7 +84,7 @@ def _parse(lines: Iterable[str], source: str, delimiter: str) -> Records:
             if size > limits.LINE:
                 if delimiter == "\t" and _each_whole(taken, taken[0].count("\t") + 1):
                     raise csv.Error
-                where = f"{source}, line {number}: the cell that a quote opens here"
+                where = f"{file.name}, line {number}: the cell that a quote opens here"
                 raise too_long(where, limits.LINE)
             yield line
 
@@ -100,11 +100,9 @@ def _parse(lines: Iterable[str], source: str, delimiter: str) -> Records:
                 taken.clear()
         except csv.Error:
             line = taken[0].rstrip("\n")
-            if not spaced:
-                yield number, line.split(delimiter)
-            elif line.replace('\\"', "").count('"') % 2:
-                yield Problem(source, number, "a quote is opened and never closed")
-            elif '\\"' in line or re.search(f'" +({re.escape(delimiter)}|$)', line):
+            if spaced and line.replace('\\"', "").count('"') % 2:
+                file.set_aside(number, "a quote is opened and never closed")
+            elif spaced and ('\\"' in line or re.search(f'" +({re.escape(delimiter)}|$)', line)):
                 cells = [line.replace('\\"', '""')]
                 yield number, next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))
             else:
@@ -126,8 +124,8 @@ def _separator(file: TableFile) -> str:
     top, plain, text = file.top, file.plain, "".join(file.top)
 
     def sample(mark: str) -> Sample:
-        parsed = _parse(top, file.name, mark)
-        return [record[1] for record in parsed if isinstance(record, tuple) and filled(record[1])]
+        trial = replace(file, problems=[])
+        return [cells for _, cells in _parse(top, trial, mark) if filled(cells)]
 
     def names(rows: Sample) -> int:
         """How many known names the header has. "Hi, question" is none: rows lack its columns."""

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from uuid import UUID
 
 from deepstate.datasets.files import TABLE_FORMATS, ending_of
-from deepstate.datasets.problems import Problem
-from deepstate.datasets.readers.formats.annotations import JsonObject, as_row, task_as_row
+from deepstate.datasets.readers.formats.annotations import JsonObject, as_row
 from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.table_file import Records, TableFile
 from deepstate.datasets.readers.names import TEXT
@@ -27,37 +26,32 @@ def records(file: TableFile) -> Records | None:
 
 def _rows(file: TableFile) -> Records:
     """Nested keys are joined with a dot."""
-    items = _json_items(file.lines(), file.name)
+    items = _items(file)
     top = list(islice(items, _KEY_ROWS))
-    keys = list(dict.fromkeys(k for item in top if not isinstance(item, Problem) for k in item[1]))
+    keys = list(dict.fromkeys(key for _, cells in top for key in cells))
     yield 0, keys
-    for item in chain(top, items):
-        if isinstance(item, Problem):
-            yield item
-        else:
-            yield item[0], [item[1].get(key, "") for key in keys]
+    for number, cells in chain(top, items):
+        yield number, [cells.get(key, "") for key in keys]
 
 
-def _json_items(
-    lines: Iterator[str], source: str
-) -> Iterator[tuple[int, dict[str, str]] | Problem]:
+def _items(file: TableFile) -> Iterator[tuple[int, dict[str, str]]]:
+    lines = file.lines()
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    for first in numbered:
-        if first[1].lstrip().startswith("[") or first[1].strip() == "{":
-            yield from _document("".join([first[1], *lines]), source)
-            return
-        second = list(islice(numbered, 1))
-        if not second and ".jsonl" not in source.lower():
-            yield from _document(first[1], source)
-            return
-        for number, line in chain([first], second, numbered):
-            try:
-                yield number, _flatten(as_row(_DECODER.decode(line)))
-            except (ValueError, RecursionError):
-                yield Problem(source, number, "the line is not valid JSON")
+    top = dict(islice(numbered, 2))
+    first = next(iter(top.values()), "").strip()
+    alone = len(top) == 1 and ".jsonl" not in file.name.lower()
+    if alone or first.startswith("[") or first == "{":
+        rows = _document("".join([*top.values(), *lines]), file.name)
+        yield from enumerate(map(_cells, rows), 1)
+        return
+    for number, line in chain(top.items(), numbered):
+        try:
+            yield number, _cells(_DECODER.decode(line))
+        except (ValueError, RecursionError):
+            file.set_aside(number, "the line is not valid JSON")
 
 
-def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
+def _document(text: str, source: str) -> list[object]:
     try:
         items = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
@@ -70,13 +64,12 @@ def _document(text: str, source: str) -> Iterable[tuple[int, dict[str, str]]]:
                 'as pandas does with orient="records".'
             )
         items = lists[0]
-    rows = items if isinstance(items, list) else [items]
-    return enumerate((_flatten(as_row(item)) for item in rows), 1)
+    return items if isinstance(items, list) else [items]
 
 
 def _is_row(item: JsonObject) -> bool:
     """Whether a file's only object is one row, and no wrapper around rows or columns."""
-    row = task_as_row(item)
+    row = as_row(item)
     texts = {*TEXT} - {"description", "title"}
     if "answer" in row or any(isinstance(row.get(name), str) for name in texts):
         return True
@@ -85,9 +78,11 @@ def _is_row(item: JsonObject) -> bool:
     return not listed and not all(isinstance(value, dict) for value in item.values())
 
 
-def _flatten(item: object, prefix: str = "") -> dict[str, str]:
-    if not isinstance(item, dict):
-        return {"text": as_cell(item)}
+def _cells(item: object) -> dict[str, str]:
+    return _flatten(as_row(item)) if isinstance(item, dict) else {"text": as_cell(item)}
+
+
+def _flatten(item: JsonObject, prefix: str = "") -> dict[str, str]:
     cells = {}
     for key, value in item.items():
         # Label Studio's JSON-MIN has several choices so.

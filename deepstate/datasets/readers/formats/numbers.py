@@ -61,7 +61,7 @@ class Numbers:
     def read(self, cells: Sequence[str] | pa.Array, lines: Lines) -> NDArray[np.float64]:
         """`cells` has as many for each line, line after line. What is no number becomes NaN."""
         texts = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.large_string())
-        if (self.decimal or self._dialect.decimal) != ",":
+        if (self.decimal or self._dialect.decimal) != "," or not len(texts):
             with suppress(pa.ArrowInvalid):
                 numbers = np.asarray(texts.cast(pa.float64()))
                 if not self.decimal and _having(texts, r"\.").any():

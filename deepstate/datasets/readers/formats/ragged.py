@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from deepstate.datasets.readers.formats.headers import Sample
+from deepstate.datasets.readers.formats.headers import Sample, named_header
 from deepstate.datasets.readers.formats.numbers import is_whole, is_word
+from deepstate.datasets.readers.formats.table_file import TableFile
 
 # So many cells at either end of a line may be its id, its group or its label.
 _MOST_BESIDE = 3
@@ -16,6 +17,22 @@ def trimmed(cells: Sequence[str]) -> list[str]:
     while end and not cells[end - 1].strip():
         end -= 1
     return list(cells[:end])
+
+
+def is_ragged(file: TableFile, sample: Sample) -> bool:
+    """Whether these are such lines, and no header names each step. The dialect then says how."""
+    options, dialect, first = file.options, file.dialect, trimmed(sample[0])
+    if options.kind == "text" or options.window or dialect.layout not in (None, "lists"):
+        return False
+    header = len(sample) > 1 and options.header is not False and all(map(is_word, first))
+    if not header and named_header(sample, file.expect):
+        return False
+    named = (options.label_column, options.id_column, options.group_column)
+    ends = dialect.ragged or ragged_ends(sample[1:] if header else sample, named)
+    if ends is None or (header and len(first) > sum(ends) + 1):
+        return False
+    dialect.ragged, dialect.header = ends, header
+    return True
 
 
 def ragged_ends(sample: Sample, named: Sequence[str | None] = ()) -> tuple[int, int] | None:

@@ -6,7 +6,6 @@ aeon's own reader would bring its pins of Numba and NumPy.
 import json
 import re
 
-from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers.formats.table_file import Records, TableFile
 from deepstate.errors import InputError
 
@@ -40,4 +39,4 @@ def _rows(file: TableFile) -> Records:
             ]
             yield number, [*cells[count:], *map(json.dumps, channels)]
         except ValueError:
-            yield Problem(file.name, number, "a value is no number")
+            file.set_aside(number, "a value is no number")

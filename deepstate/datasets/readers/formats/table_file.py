@@ -18,7 +18,7 @@ from deepstate.datasets.readers.formats.streams import first_bytes, read_lines, 
 
 # A row's line in the file, from 1, and its cells.
 Record = tuple[int, list[str]]
-Records = Iterator[Record | Problem]
+Records = Iterator[Record]
 
 
 @dataclass
@@ -31,6 +31,8 @@ class TableFile:
         unlabeled: whether the table need have no labels, so that its lines may be whole texts.
         lenient: whether to take the likeliest encoding where that is unsure.
         held: the table, if it is in memory and `path` is only its name.
+        within: the file's path in a folder, where a part such as "label=cat" adds a column.
+        problems: the bad lines that reading has met so far.
     """
 
     path: Path
@@ -41,6 +43,11 @@ class TableFile:
     unlabeled: bool = False
     lenient: bool = False
     held: pa.Table | None = None
+    within: str = ""
+    problems: list[Problem] = field(default_factory=list)
+
+    def set_aside(self, line: int, reason: str) -> None:
+        self.problems.append(Problem(self.within or self.name, line, reason))
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """Tables in any format, however saved, with every cell as text."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain, islice
@@ -12,12 +12,10 @@ from deepstate.datasets import limits
 from deepstate.datasets.files import TABLE_FORMATS
 from deepstate.datasets.formulas import is_export, unescaped
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.problems import Problem
 from deepstate.datasets.readers import formats
-from deepstate.datasets.readers.formats.annotations import QUESTION, without_rejected
+from deepstate.datasets.readers.formats.annotations import QUESTION, answer_column, without_rejected
 from deepstate.datasets.readers.formats.headers import SAMPLE_ROWS, Start, find_start, named_header
-from deepstate.datasets.readers.formats.numbers import is_word
-from deepstate.datasets.readers.formats.ragged import gathered, ragged_ends, trimmed
+from deepstate.datasets.readers.formats.ragged import gathered, is_ragged, trimmed
 from deepstate.datasets.readers.formats.table_file import Record, Records, TableFile
 from deepstate.datasets.readers.names import LABEL, TEXT, name_key
 from deepstate.errors import InputError, some
@@ -46,21 +44,24 @@ class Table:
         keys = [name_key(column) for column in self.columns]
         return keys.index(name_key(name)) if name_key(name) in keys else None
 
+    def by_role(self, roles: Mapping[str, int]) -> dict[str, list[str]]:
+        return {role: [row[column] for row in self.rows] for role, column in roles.items()}
+
 
 @dataclass(frozen=True)
 class TableStream:
-    """`top` shows the first rows. `records` yields every row, those too, with its line, once."""
+    """`top` shows the first rows. `records` yields every good row, those too, once."""
 
     top: Table
     records: Records
+    file: TableFile
 
     def whole(self) -> tuple[list[int], list[list[str]]]:
         """The lines and the cells of all rows, of which none may be bad."""
         records = list(self.records)
-        if problems := [record for record in records if isinstance(record, Problem)]:
+        if problems := self.file.problems:
             raise InputError(some(problems, separator="\n") + "\nCorrect the file and try again.")
-        good = [record for record in records if not isinstance(record, Problem)]
-        return [line for line, _ in good], [cells for _, cells in good]
+        return [line for line, _ in records], [cells for _, cells in records]
 
 
 def read_table(
@@ -79,43 +80,46 @@ def read_table(
     return Table(columns, rows, lines, stream.top.header)
 
 
-def stream_table(file: TableFile, within: str = "") -> TableStream:
-    """A table of any size. Its format is judged by content. An empty file has no columns.
-
-    `within` is the file's path in a folder, where a part such as "label=cat" adds a column.
-    """
+def stream_table(file: TableFile) -> TableStream:
+    """A table of any size. Its format is judged by content. An empty file has no columns."""
     modules = (import_module(f"{formats.__name__}.{name}") for name in TABLE_FORMATS)
     records = _filled(next(filter(None, (m.records(file) for m in modules))), file.name)
     top = list(islice(records, SAMPLE_ROWS))
-    good = [record for record in top if not isinstance(record, Problem)]
-    if not good:
-        return TableStream(Table([], [], []), chain(top, records))
-    if good[0][0] and (ragged := _ragged_table(file, good, chain(top, records))):
-        return ragged
+    if not top:
+        return TableStream(Table([], [], []), records, file)
+    ends = None
+    if top[0][0] == 0:
+        start = Start(0, header=True)
+    elif is_ragged(file, [cells for _, cells in top]):
+        start, ends = Start(0, bool(file.dialect.header)), file.dialect.ragged
+    else:
+        start = _start(file, top)
+    (first_line, names), header = top[start.row], start.header
+    if header or start.row:
+        # What stands above the table is its title.
+        file.problems = [problem for problem in file.problems if problem.line > first_line]
 
-    start = _start(file, good) if good[0][0] else Start(0, header=True)
-    (line, names), header = good[start.row], start.header
-    columns = [name.strip() for name in trimmed(names)] if header else _numbered(len(names))
-    width = len(columns)
-    parts = [part.partition("=") for part in within.split("/")[:-1]] if header else []
+    columns = [name.strip() for name in trimmed(names)] if header else []
+    width = sum(ends) + 1 if ends else len(columns or names)
+    columns += [str(column + 1) for column in range(len(columns), width)]
+    parts = [part.partition("=") for part in file.within.split("/")[:-1]] if header else []
     added = {key: unquote(value) for key, sign, value in parts if sign and key not in columns}
     more = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in added.values()]
     columns += added
     escapes = file.dialect.delimiter is not None and is_export(columns)
 
-    def body(all_records: Iterable[Record | Problem]) -> Records:
-        for record in all_records:
-            if isinstance(record, Problem):
-                if record.line > line:
-                    yield record
+    def body(all_records: Iterable[Record]) -> Records:
+        for line, cells in all_records:
             # Files that were joined repeat their header.
-            elif record[0] >= line and not (header and record[1] == names):
-                cells = record[1] if len(record[1]) == width else _fit(record[1], width)
-                cells = list(map(unescaped, cells)) if escapes else cells
-                yield record[0], cells + more if more else cells
+            if line >= first_line and not (header and cells == names):
+                row = _fit(gathered(cells, *ends) if ends else cells, width) + more
+                yield line, list(map(unescaped, row)) if escapes else row
 
-    table = _table(columns, body(top), header)
-    return TableStream(table, without_rejected(columns, table.rows, body(chain(top, records))))
+    shown, rows = list(body(top)), body(chain(top, records))
+    table = Table(columns, [cells for _, cells in shown], [line for line, _ in shown], header)
+    if (answer := answer_column(columns, table.rows)) is not None:
+        rows = without_rejected(columns, answer, rows)
+    return TableStream(table, rows, file)
 
 
 def _start(file: TableFile, top: Sequence[Record]) -> Start:
@@ -146,48 +150,10 @@ def _start(file: TableFile, top: Sequence[Record]) -> Start:
     return start
 
 
-def _ragged_table(file: TableFile, top: list[Record], records: Records) -> TableStream | None:
-    """The table of series of unequal length, if it is one and no header names each step."""
-    options, (line, first) = file.options, top[0]
-    header = len(top) > 1 and options.header is not False and all(map(is_word, trimmed(first)))
-    rows = top[1:] if header else top
-    sample = [cells for _, cells in rows]
-    if options.kind == "text" or options.window or file.dialect.layout not in (None, "lists"):
-        return None
-    if named_header([cells for _, cells in top], file.expect) and not header:
-        return None
-    named = (options.label_column, options.id_column, options.group_column)
-    ends = file.dialect.ragged or ragged_ends(sample, named)
-    if ends is None or (header and len(trimmed(first)) > sum(ends) + 1):
-        return None
-    file.dialect.ragged, file.dialect.header, width = ends, header, sum(ends) + 1
-    columns = _numbered(width)
-    if header:
-        columns[: len(trimmed(first))] = [name.strip() for name in trimmed(first)]
-    body = (r for r in records if isinstance(r, Problem) or not (header and r[0] == line))
-    table = _table(columns, (_gathered(record, ends) for record in rows), header)
-    return TableStream(table, (_gathered(record, ends) for record in body))
-
-
-def _gathered(record: Record | Problem, ends: tuple[int, int]) -> Record | Problem:
-    if isinstance(record, Problem):
-        return record
-    return record[0], _fit(gathered(record[1], *ends), sum(ends) + 1)
-
-
-def _table(columns: list[str], records: Records, header: bool) -> Table:
-    good = [record for record in records if not isinstance(record, Problem)]
-    return Table(columns, [cells for _, cells in good], [line for line, _ in good], header)
-
-
-def _numbered(width: int) -> list[str]:
-    return [str(number + 1) for number in range(width)]
-
-
 def _filled(records: Records, name: str) -> Records:
     blank = 0
     for record in records:
-        if isinstance(record, Problem) or any(map(str.strip, record[1])):
+        if any(map(str.strip, record[1])):
             # Some files have blank lines between all their rows.
             blank -= 10
             yield record
@@ -196,5 +162,7 @@ def _filled(records: Records, name: str) -> Records:
 
 
 def _fit(cells: list[str], width: int) -> list[str]:
+    if len(cells) == width:
+        return cells
     filled = cells[:width] + trimmed(cells[width:])
     return filled + [""] * (width - len(filled))

@@ -24,9 +24,7 @@ from deepstate.datasets.readers.request import Request, text_chunk
 from deepstate.errors import InputError
 
 
-def read_arrays(
-    file: Path, request: Request, given: Mapping[str, str] | None = None
-) -> Iterator[Chunk]:
+def read_arrays(file: Path, request: Request, given: Mapping[str, str]) -> Iterator[Chunk]:
     """`given` has the label and split of a file in a class folder."""
     if request.held is None:
         arrays = open_arrays(file, request.options.max_unpacked_gb)
@@ -36,7 +34,7 @@ def read_arrays(
     single = "" in arrays and len(arrays[""].shape) in (1, 2) and arrays[""].dtype.kind in "iuf"
     single = single and arrays[""].size > 0
     if whole and single and not side_files(file, request.neighbours, labeled=request.labeled):
-        yield _one_series(arrays[""], request.source(file), given or {}, request)
+        yield _one_series(arrays[""], request.source(file), given, request)
         return
     request.exported |= {"origin", "split"} <= arrays.keys()
     keys = value_keys(arrays, file.name, request)
@@ -59,13 +57,9 @@ def read_arrays(
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
         pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
-        hint: Kind | None = (
-            "series"
-            if lengths is not None or request.options.channels_first
-            else "image"
-            if pictured
-            else None
-        )
+        hint: Kind | None = "image" if pictured else None
+        if lengths is not None or request.options.channels_first:
+            hint = "series"
         yield from _chunks(values, request.source(file), first, columns, lengths, hint, request)
         first += count
 

@@ -32,17 +32,14 @@ def read_listed(
     meta = {role: column for role, column in roles.meta.items() if role != "answer"}
     if request.labeled:
         meta["label"] = roles.label_column([])
-    parts = list(blocks(table, roles.source, request.shard_rows))
-    listed = pd.concat(
-        pd.DataFrame(block.columns(meta)).assign(line=block.lines) for block in parts
-    )
+    parts = blocks(table, request.shard_rows)
+    listed = pd.concat(pd.DataFrame(part.by_role(meta)).assign(line=part.lines) for part in parts)
     listed.index = pd.Index(listed["id"].str.strip())
     if not listed.index.is_unique:
         twice = listed.index[listed.index.duplicated()].tolist()
         raise InputError(f"{roles.source} lists these ids twice: {some(twice)}.")
     missing = set(listed.index)
-    problems = [problem for block in parts for problem in block.problems]
-    for chunk in read_arrays(arrays, replace(request, labeled=False)):
+    for chunk in read_arrays(arrays, replace(request, labeled=False), {}):
         rows = chunk.rows.take(chunk.rows.table["id"].isin(listed.index))
         own = listed.loc[rows.table["id"]]
         missing.difference_update(own.index)
@@ -51,7 +48,6 @@ def read_listed(
         lines = own["line"].tolist()
         content = rows.table["text"].tolist() if rows.values is None else rows.values
         read = request.chunk(rows.kind, content, roles.source, lines, columns, {}, lengths)
-        yield Chunk(read.rows, [*problems, *chunk.problems, *read.problems])
-        problems = []
+        yield Chunk(read.rows, chunk.problems + read.problems)
     if missing:
         raise InputError(f"{arrays.name} has no rows with these ids: {some(sorted(missing))}.")

@@ -7,20 +7,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from deepstate.datasets.kinds import Kind
-from deepstate.datasets.problems import Chunk, Problem
+from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts import shapes
-from deepstate.datasets.readers.layouts.tables import Block, blocks
+from deepstate.datasets.readers.layouts.tables import labeled_blocks
 from deepstate.datasets.readers.request import Request
 
 
 def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     """A series or an image in each row's cell; several such columns are a series' channels."""
-    source, meta = roles.source, dict(roles.row_meta)
-    content = roles.decided("channels", roles.list_columns)
-    if request.labeled:
-        meta["label"] = roles.label_column(content)
+    source, content = roles.source, roles.decided("channels", roles.list_columns)
     turned = len(content) == 1 and bool(request.options.channels_first)
     sample = [a for row in table.top.rows if (a := _nested(row, content, turned)) is not None]
     if not sample:
@@ -37,35 +34,29 @@ def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iter
     if kind == "series" and len(content) == 1:
         shapes.channels_first(sample[0].shape, request, source)
     fixed = slice(0 if kind == "image" else 1, None)
-    for block in blocks(table, source, request.shard_rows):
-        arrays, faults = [], {}
-        for row, cells in enumerate(block.rows):
+    for block, columns in labeled_blocks(table, roles, request, content):
+        arrays, lengths = [sample[0][:0]], np.zeros(len(block.rows), np.int64)
+        for row, (line, cells) in enumerate(zip(block.lines, block.rows, strict=True)):
             array = _nested(cells, content, turned)
             if array is None or array.shape[fixed] != sample[0].shape[fixed]:
-                faults[row] = "the list is not one of numbers, in the shape of the others"
+                reason = "the list is not one of numbers, in the shape of the others"
+                table.file.set_aside(line, reason)
             elif len(array) > request.options.max_steps:
-                faults[row] = f"the series has {len(array):,} steps, which is over data.max_steps"
-            arrays.append(sample[0] if array is None or row in faults else array)
-        lengths = np.array([len(array) for array in arrays], np.int64)
-        problems = [Problem(source, block.lines[row], reason) for row, reason in faults.items()]
-        problems += block.problems
-        good = np.delete(np.arange(len(arrays)), list(faults))
-        for part in shapes.padded_parts(good, lengths * sample[0][0].size, request.shard_rows):
-            steps = len(sample[0]) if kind == "image" else lengths[part].max(initial=1)
-            values = np.zeros((len(part), steps, *sample[0].shape[1:]), np.float32)
-            for place, row in enumerate(part):
-                values[place, : lengths[row]] = arrays[row]
-            own = Block(
-                [block.lines[row] for row in part], [block.rows[row] for row in part], problems
-            )
-            if kind == "image":
-                chunk = shapes.image_chunk(request, values, source, own.lines, own.columns(meta))
+                reason = f"the series has {len(array):,} steps, which is over data.max_steps"
+                table.file.set_aside(line, reason)
             else:
-                chunk = shapes.series_chunk(
-                    request, values, source, own.lines, own.columns(meta), lengths=lengths[part]
-                )
-            yield own.joined(chunk)
-            problems = []
+                arrays.append(array)
+                lengths[row] = len(array)
+        steps, good = np.concatenate(arrays), np.flatnonzero(lengths)
+        for part, values in shapes.padded(steps, lengths, good, request.shard_rows):
+            lines = [block.lines[row] for row in part]
+            own = {role: [cells[row] for row in part] for role, cells in columns.items()}
+            if kind == "image":
+                images = values.reshape(len(part), *sample[0].shape)
+                yield shapes.image_chunk(request, images, source, lines, own)
+            else:
+                real = lengths[part]
+                yield shapes.series_chunk(request, values, source, lines, own, lengths=real)
 
 
 def _nested(cells: Sequence[str], columns: Sequence[int], turned: bool) -> shapes.Array | None:

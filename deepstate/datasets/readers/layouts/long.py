@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepstate.datasets.classes import missing_marks, usual_spellings
-from deepstate.datasets.problems import Chunk, Problem
+from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers
+from deepstate.datasets.readers.formats.table_file import TableFile
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
-from deepstate.datasets.readers.layouts.shapes import Array, padded_parts, series_chunk
-from deepstate.datasets.readers.layouts.tables import blocks, without_units
+from deepstate.datasets.readers.layouts.shapes import Array, padded, series_chunk
+from deepstate.datasets.readers.layouts.tables import blocks, numbers_in, without_units
 from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError
 
@@ -43,7 +44,7 @@ class Steps:
     lines: Array
     cells: dict[str, pa.Array]
     faults: dict[str, Array]
-    problems: list[Problem]
+    file: TableFile
     numbers: Numbers
     whole_file: bool
 
@@ -61,34 +62,28 @@ def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
         path = Path(request.options.labels_path or "")
         columns = labels_from_file(path, range(len(ids)), ids, request) | columns | {"id": ids}
 
-    faulty = first_faults(steps, faults)
-    good = np.delete(np.arange(len(ids)), list(faulty))
-    problems = sorted([*steps.problems, *faulty.values()])
-    for part in padded_parts(good, lengths * len(steps.channels), request.shard_rows):
-        offsets = np.arange(lengths[part].max(initial=1))
-        real = offsets < lengths[part, None]
-        values = np.zeros((*real.shape, len(steps.channels)), np.float32)
-        values[real] = steps.values[(starts[part, None] + offsets)[real]]
+    good = np.delete(np.arange(len(ids)), set_aside(steps, faults))
+    for part, values in padded(steps.values, lengths, good, request.shard_rows):
         own = {role: [cells[number] for number in part] for role, cells in columns.items()}
         lines = firsts[part].tolist()
         chunk = series_chunk(request, values, source, lines, own, lengths=lengths[part])
-        yield Chunk(replace(chunk.rows, channels=steps.channels), [*problems, *chunk.problems])
-        problems = []
+        yield Chunk(replace(chunk.rows, channels=steps.channels), chunk.problems)
 
 
 def _too_long(limit: int) -> str:
     return f"has over {limit:,} steps, which is data.max_steps (data.window cuts a recording)"
 
 
-def first_faults(steps: Steps, faults: Mapping[str, Array]) -> dict[int, Problem]:
-    """The first fault of each series that has any."""
-    found: dict[int, Problem] = {}
+def set_aside(steps: Steps, faults: Mapping[str, Array]) -> list[int]:
+    """The series that have a fault. The first fault of each becomes a bad line of the file."""
+    found: set[int] = set()
     for reason, bad in faults.items():
         numbers, at = np.unique(steps.series[bad], return_index=True)
         for number, line in zip(numbers.tolist(), steps.lines[bad][at].tolist(), strict=True):
-            cause = f'series "{steps.ids[number]}" {reason}'
-            found.setdefault(number, Problem(steps.source, line, cause))
-    return found
+            if number not in found:
+                found.add(number)
+                steps.file.set_aside(line, f'series "{steps.ids[number]}" {reason}')
+    return sorted(found)
 
 
 def per_series(steps: Steps, roles: Sequence[str]) -> tuple[dict[str, list[str]], dict[str, Array]]:
@@ -109,7 +104,7 @@ def load_steps(
     """`given` holds for every line. With an id among it, the file may be one series."""
     source, numbers = roles.source, roles.numbers
     meta, channels = _columns(roles, request, given)
-    values, lines, cells, problems = _load(table, source, meta, channels, numbers, request)
+    values, lines, cells = _load(table, roles, meta, channels, request)
     for role in given.keys() - cells.keys():
         cells[role] = pa.repeat(pa.scalar(given[role], pa.large_string()), len(lines))
     series, ids = pd.factorize(pd.Series(cells.pop("id"), dtype="str"))
@@ -135,7 +130,7 @@ def load_steps(
         lines[order],
         {role: texts.take(order) for role, texts in cells.items()},
         faults,
-        problems,
+        table.file,
         numbers,
         whole_file="id" not in meta,
     )
@@ -175,26 +170,24 @@ def _columns(
 
 def _load(
     table: TableStream,
-    source: str,
+    roles: ColumnRoles,
     meta: dict[str, int],
     channels: list[int],
-    numbers: Numbers,
     request: Request,
-) -> tuple[Array, Array, dict[str, pa.Array], list[Problem]]:
-    limit, lengths = request.options.max_steps, Counter[str]()
-    values, lines, problems = [], [], []
+) -> tuple[Array, Array, dict[str, pa.Array]]:
+    source, limit, lengths = roles.source, request.options.max_steps, Counter[str]()
+    values, lines = [], []
     cells: dict[str, list[pa.Array]] = {role: [] for role in meta}
-    for block in blocks(without_units(table, channels), source, 50_000):
+    for block in blocks(without_units(table, channels), 50_000):
         if not request.options.window:
             lengths.update(row[meta["id"]] if "id" in meta else source for row in block.rows)
             # Merely to set such a series aside, all of it would have to be read.
             if max(lengths.values(), default=0) > 3 * limit:
                 raise InputError(f'{source}: "{lengths.most_common(1)[0][0]}" {_too_long(limit)}.')
         with np.errstate(over="ignore"):
-            values.append(block.numbers(channels, numbers).astype(np.float32))
+            values.append(numbers_in(block, channels, roles.numbers).astype(np.float32))
         lines.append(np.array(block.lines, np.int64))
-        problems += block.problems
-        for role, texts in block.columns(meta).items():
+        for role, texts in block.by_role(meta).items():
             cells[role].append(pc.utf8_trim_whitespace(pa.array(texts, pa.large_string())))
     whole = {role: pa.concat_arrays(cells.pop(role)) for role in meta}
     if "label" in whole:
@@ -204,7 +197,7 @@ def _load(
     if "date" in whole:
         space = pa.scalar(" ", pa.large_string())
         whole["time"] = pc.binary_join_element_wise(whole.pop("date"), whole["time"], space)
-    return np.concatenate(values), np.concatenate(lines), whole, problems
+    return np.concatenate(values), np.concatenate(lines), whole
 
 
 def _order(

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 
 def by(shape: Sequence[int]) -> str:
@@ -215,12 +216,35 @@ def _pad_behind(values: Array, lengths: Array) -> Array:
     return np.where(real[..., None], values, 0).astype(values.dtype, copy=False)
 
 
-def padded_parts(numbers: Array, sizes: Array, most_rows: int) -> Iterator[Array]:
-    """Runs of series that are of bounded size once they are padded to their longest."""
-    start, longest = 0, 0
-    for end, size in enumerate(sizes[numbers].tolist()):
-        longest = max(longest, size)
-        if end > start and (end - start == most_rows or (end - start + 1) * longest > CHUNK_VALUES):
-            yield numbers[start:end]
-            start, longest = end, size
-    yield numbers[start:]
+def padded(
+    steps: Array, lengths: Array, numbers: Array, most_rows: int
+) -> Iterator[tuple[Array, Array]]:
+    """Runs of these `numbers`, each with its series. In `steps`, all series lie end to end."""
+    starts = np.cumsum(lengths) - lengths
+    sizes = (lengths * math.prod(steps.shape[1:])).tolist()
+    for listed in runs(numbers.tolist(), lambda number: (1, sizes[number]), most_rows):
+        run = np.array(listed, np.intp)
+        offsets = np.arange(lengths[run].max(initial=1))
+        real = offsets < lengths[run, None]
+        values = np.zeros((*real.shape, *steps.shape[1:]), np.float32)
+        values[real] = steps[(starts[run, None] + offsets)[real]]
+        yield run, values
+
+
+def runs(
+    items: Iterable[T], size: Callable[[T], tuple[int, int]], most_rows: int
+) -> Iterator[list[T]]:
+    """Runs of items that are of bounded size once all their rows are padded to the longest.
+
+    `size` gives an item's count of rows, and of values in a row. No items make one empty run.
+    """
+    run: list[T] = []
+    total = widest = 0
+    for item in items:
+        count, width = size(item)
+        total, widest = total + count, max(widest, width)
+        if run and (total > most_rows or total * widest > CHUNK_VALUES):
+            yield run
+            run, total, widest = [], count, width
+        run.append(item)
+    yield run

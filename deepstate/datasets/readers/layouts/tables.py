@@ -4,18 +4,16 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
-from deepstate.datasets.problems import Chunk, Problem
+from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_whole, is_word
-from deepstate.datasets.readers.formats.tables import TableStream
+from deepstate.datasets.readers.formats.tables import Table, TableStream
 from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
 from deepstate.datasets.readers.request import CHUNK_VALUES, Request, text_chunk
@@ -23,48 +21,29 @@ from deepstate.datasets.readers.request import CHUNK_VALUES, Request, text_chunk
 _BLOCK_CELLS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Block:
-    lines: list[int]
-    rows: list[list[str]]
-    problems: list[Problem]
-
-    def columns(self, roles: Mapping[str, int]) -> dict[str, list[str]]:
-        return {role: [row[column] for row in self.rows] for role, column in roles.items()}
-
-    def numbers(self, columns: Sequence[int], numbers: Numbers) -> shapes.Array:
-        """(rows, columns)."""
-        cells = [row[column] for row in self.rows for column in columns]
-        return numbers.read(cells, self.lines).reshape(len(self.rows), len(columns))
-
-    def joined(self, chunk: Chunk) -> Chunk:
-        return Chunk(chunk.rows, sorted([*self.problems, *chunk.problems]))
-
-
-def blocks(table: TableStream, source: str, most_rows: int) -> Iterator[Block]:
-    """The table's rows, a bounded amount at a time. A row with too many cells is a problem."""
+def blocks(table: TableStream, most_rows: int) -> Iterator[Table]:
+    """The table's rows, a bounded amount at a time. A row with too many cells is set aside."""
     width = len(table.top.columns)
     most_rows = max(1, min(most_rows, _BLOCK_CELLS // width))
-    while True:
-        block, size = Block([], [], []), 0
-        for record in islice(table.records, most_rows):
-            if isinstance(record, Problem):
-                block.problems.append(Problem(source, record.line, record.reason))
-            elif len(record[1]) > width:
-                reason = (
-                    f"the line has {len(record[1])} cells, not {width}; "
-                    "a cell that holds the separator needs quotes"
-                )
-                block.problems.append(Problem(source, record[0], reason))
-            else:
-                block.lines.append(record[0])
-                block.rows.append(record[1])
-                size += sum(map(len, record[1]))
-                if size > 2 * CHUNK_VALUES:
-                    break
-        if not block.rows and not block.problems:
-            return
-        yield block
+    block, count, size = replace(table.top, rows=[], lines=[]), 0, 0
+    for line, cells in table.records:
+        if count == most_rows or size > 2 * CHUNK_VALUES:
+            yield block
+            block, count, size = replace(block, rows=[], lines=[]), 0, 0
+        count, size = count + 1, size + sum(map(len, cells))
+        if len(cells) > width:
+            mend = "a cell that holds the separator needs quotes"
+            table.file.set_aside(line, f"the line has {len(cells)} cells, not {width}; {mend}")
+        else:
+            block.lines.append(line)
+            block.rows.append(cells)
+    yield block
+
+
+def numbers_in(block: Table, columns: Sequence[int], numbers: Numbers) -> shapes.Array:
+    """(rows, columns)."""
+    cells = [row[column] for row in block.rows for column in columns]
+    return numbers.read(cells, block.lines).reshape(len(block.rows), len(columns))
 
 
 def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
@@ -74,20 +53,20 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
     units = any(map(is_word, cells)) or set(cells) == {"-"}
     if not top.header or not units or any(holds_numbers([cell]) for cell in cells):
         return table
-    records = (r for r in table.records if isinstance(r, Problem) or r[0] != top.lines[0])
-    return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records)
+    records = islice(table.records, 1, None)
+    return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records, table.file)
 
 
 def read_texts(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     content = roles.text_columns()
     for doubt in _doubts_of_text(roles, content, request):
         request.tell(roles.source, doubt, logging.WARNING)
-    for block, columns in _labeled_blocks(table, roles, request, content):
+    for block, columns in labeled_blocks(table, roles, request, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]
         else:
             texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
-        yield block.joined(text_chunk(request, texts, roles.source, block.lines, columns))
+        yield text_chunk(request, texts, roles.source, block.lines, columns)
 
 
 def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], request: Request) -> Iterator[str]:
@@ -109,20 +88,20 @@ def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], request: Request
         )
 
 
-def _labeled_blocks(
+def labeled_blocks(
     table: TableStream,
     roles: ColumnRoles,
     request: Request,
     content: Sequence[int],
     label: int | None = None,
-) -> Iterator[tuple[Block, dict[str, list[str]]]]:
+) -> Iterator[tuple[Table, dict[str, list[str]]]]:
     """Each block with its columns by role. Labels come from a column, or from their own file."""
-    meta, parts = dict(roles.row_meta), blocks(table, roles.source, request.shard_rows)
+    meta, parts = dict(roles.row_meta), blocks(table, request.shard_rows)
     apart = request.labeled and not roles.has_labels() and request.options.labels_path
     if request.labeled and not apart:
         meta["label"] = roles.label_column(content) if label is None else label
     if not apart:
-        yield from ((block, block.columns(meta)) for block in parts)
+        yield from ((block, block.by_role(meta)) for block in parts)
         return
     held = list(parts)
     ids = [row[meta["id"]].strip() for b in held for row in b.rows] if "id" in meta else None
@@ -130,7 +109,7 @@ def _labeled_blocks(
     rest = {role: iter(cells) for role, cells in found.items()}
     for block in held:
         own = {role: list(islice(cells, len(block.rows))) for role, cells in rest.items()}
-        yield block, own | block.columns(meta)
+        yield block, own | block.by_role(meta)
 
 
 def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
@@ -162,23 +141,20 @@ def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Itera
             "Name its columns in data.text_column, or in data.id_column and data.time_column.",
         )
     table = without_units(table, content)
-    numbers = roles.numbers
-    sample = Block(table.top.lines, table.top.rows, []).numbers(content, numbers)
     shape = (len(content) // len(channels), len(channels)) if channels else (len(content),)
-    sample = sample.reshape(-1, *shape)
+    sample = numbers_in(table.top, content, roles.numbers).reshape(-1, *shape)
     kind = shapes.guess_kind(sample, request, source, "series" if channels else None)
     shapes.check_size(kind, shape, request, source)
     nan_padding = shapes.padded_with_nan(sample)
-    for block, columns in _labeled_blocks(table, roles, request, content, label):
-        values = block.numbers(content, numbers).reshape(-1, *shape)
+    for block, columns in labeled_blocks(table, roles, request, content, label):
+        values = numbers_in(block, content, roles.numbers).reshape(-1, *shape)
         if kind == "image":
-            values = values.astype(np.float32)
-            chunk = shapes.image_chunk(request, values, source, block.lines, columns)
+            pixels = values.astype("float32")
+            yield shapes.image_chunk(request, pixels, source, block.lines, columns)
         else:
-            chunk = shapes.series_chunk(
+            yield shapes.series_chunk(
                 request, values, source, block.lines, columns, nan_padding=nan_padding
             )
-        yield block.joined(chunk)
 
 
 def _named_channels(roles: ColumnRoles, request: Request) -> dict[str, list[int]]:

@@ -14,7 +14,7 @@ from deepstate.datasets import limits
 from deepstate.datasets.classes import label_key
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers.layouts.label_files import label_columns, rows_of
-from deepstate.datasets.readers.layouts.long import Steps, first_faults, per_series
+from deepstate.datasets.readers.layouts.long import Steps, per_series, set_aside
 from deepstate.datasets.readers.layouts.shapes import Array, series_chunk
 from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError, some
@@ -43,7 +43,7 @@ def read_windows(steps: Steps, request: Request) -> Iterator[Chunk]:
 
     own, faults = per_series(steps, ("group", "split"))
     bad = np.any([*steps.faults.values(), *faults.values()], axis=0)
-    problems = sorted([*steps.problems, *first_faults(steps, steps.faults | faults).values()])
+    set_aside(steps, steps.faults | faults)
     labels = np.array([""])
     if request.labeled:
         labels = _step_labels(steps, texts, own, request)
@@ -75,8 +75,7 @@ def read_windows(steps: Steps, request: Request) -> Iterator[Chunk]:
         }
         values = steps.values[part[:, None] + np.arange(size)]
         chunk = series_chunk(request, values, steps.source, steps.lines[part].tolist(), columns)
-        yield Chunk(replace(chunk.rows, channels=steps.channels), [*problems, *chunk.problems])
-        problems = []
+        yield Chunk(replace(chunk.rows, channels=steps.channels), chunk.problems)
 
 
 def _times(steps: Steps, texts: pa.Array) -> Array:

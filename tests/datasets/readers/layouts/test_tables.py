@@ -410,3 +410,26 @@ def test_a_pool_file_of_bad_rows_alone_can_be_set_aside(write, read, read_with_p
     like = describe(read(write("labeled.csv", lines("{text},{label}", "text,label"))))
     rows, problems = read_with_problems(write("p.jsonl", '{"text": "cut'), labeled=False, like=like)
     assert (len(rows), problems) == (0, ["p.jsonl, line 1: the line is not valid JSON"])
+
+
+def test_good_rows_below_many_bad_ones_are_kept(write, read_with_problems):
+    content = '{"text": cut\n' * 300 + '{"text": "play jazz"}\n{"text": cut\n'
+    rows, problems = read_with_problems(write("p.jsonl", content), labeled=False)
+    assert (rows.table["text"].tolist(), len(problems)) == (["play jazz"], 301)
+
+
+def test_a_bad_first_line_is_no_title(write, read_with_problems):
+    rows, problems = read_with_problems(write("d.csv", '"cut,music\n' + lines("{text},{label}")))
+    assert (len(rows), problems) == (6, ["d.csv, line 1: a quote is opened and never closed"])
+
+
+def test_a_shard_of_bad_lines_among_decimal_commas(write, read_with_problems):
+    path = write("p.csv", "t0;t1;t2\n0,5;1,5;2,5\n1,5;2,5;3,5\n0,5;1,5;2,5;3,5\n")
+    rows, problems = read_with_problems(path, labeled=False, shard_rows=2)
+    assert (len(rows), [problem[:13] for problem in problems]) == (2, ["p.csv, line 4"])
+
+
+def test_lists_take_their_labels_from_another_file(write, read):
+    path = write("d.jsonl", '{"x": [1.5, 2]}\n{"x": [3, 4.5, 5]}\n')
+    rows = read(path, labels_path=str(write("labels.txt", "a\nb\n")))
+    assert rows.table[["label", "length"]].values.tolist() == [["a", 2], ["b", 3]]
