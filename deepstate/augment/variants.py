@@ -17,6 +17,7 @@ from deepstate.datasets.content import array_digests, text_digests
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
+from deepstate.selection.request import copies_for
 
 ValueRange = tuple[float, float] | None
 
@@ -47,7 +48,7 @@ def augment(
 
 def for_held_out(options: AugmentOptions, rows: int) -> AugmentOptions:
     """With few held-out rows, more variants of each steady both calibration and the gate."""
-    enough = min(6000 // max(rows, 1), 4) if options.variants else 0
+    enough = copies_for(rows) if options.variants else 0
     return options.model_copy(update={"variants": max(options.variants, enough)})
 
 

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from scipy import stats
 
 from deepstate.selection.choose import Candidates, choose
-from deepstate.selection.metrics import bug_detection_rate, inclusiveness
 from deepstate.selection.options import SelectOptions
 from deepstate.selection.strategies.uncertainty import entropy, gini, margin
+from perf.benchmark.paper.metrics import bug_detection_rate, inclusiveness
 from tests.selection.world import make_world, traces_of
 
 

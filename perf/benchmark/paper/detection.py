@@ -9,7 +9,6 @@ import pandas as pd
 
 from deepstate.models.opening import adopt
 from deepstate.selection.choose import find_strategy
-from deepstate.selection.metrics import bug_detection_rate, inclusiveness
 from deepstate.selection.options import COVERAGE
 from deepstate.selection.request import (
     Candidates,
@@ -21,6 +20,7 @@ from deepstate.selection.request import (
 )
 from deepstate.selection.traces import concat_traces
 from perf.benchmark.paper.baselines import Baselines
+from perf.benchmark.paper.metrics import bug_detection_rate, inclusiveness
 from perf.benchmark.paper.training import Trained
 
 # What joins the original test rows in a candidate set.
