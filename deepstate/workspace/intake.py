@@ -75,6 +75,12 @@ def unmasked(options: DataOptions) -> DataOptions:
     return options.model_copy(update={"mask": []})
 
 
+def for_collected(options: DataOptions) -> DataOptions:
+    """To read the files of `serve --collect`, whose layout is ours."""
+    limits = options.model_dump(include={"max_text_length", "max_steps"})
+    return DataOptions(text_column="text", values_key="x", channels_first=False, mask=[], **limits)
+
+
 def mask_new_rows(
     raw: Rows, mask: Mask, former: Sequence[Mask], known: Callable[[pd.DataFrame], ArrayLike]
 ) -> Rows:

@@ -58,7 +58,7 @@ def _traces(
         yield round_.traces / VALIDATION, found
     if round_.candidate_traces.is_dir() and has_catalog(round_):
         catalog = Catalog(round_)
-        found = catalog.ids.isin(targets.ids("pool")).to_numpy()[catalog.parents]
+        found = catalog.ids.isin(targets.ids("pool")).to_numpy()[catalog.parents[catalog.traced]]
         for lengths in sorted(round_.candidate_traces.glob("*/lengths.npy")):
             own, found = np.split(found, [len(np.load(lengths, mmap_mode="r"))])
             yield lengths.parent, own

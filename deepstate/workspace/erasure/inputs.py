@@ -40,7 +40,9 @@ def changes(workspace: WorkspaceFolder, contents: set[str]) -> tuple[list[Rewrit
             continue
         write = partial(_write_without, path, rows, found)
         with tempfile.TemporaryDirectory() as folder:
-            write(trial := Path(folder, path.name))
+            trial = Path(folder, path.parent.name, path.name)
+            trial.parent.mkdir()
+            write(trial)
             left = _read(workspace, trial, contents)
         if left["digest"].tolist() == rows["digest"][~found].tolist():
             rewrites.append((path, write))
@@ -70,8 +72,13 @@ def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.Data
         )
         return rows.table.assign(content=content_keys(rows.table)).filter(columns)
 
+    layout_of = (
+        intake.for_collected
+        if path.parent.name == collected_path(workspace).name
+        else intake.unmasked
+    )
     try:
-        chunks = read_rows(path, intake.unmasked(options), labeled=False, like=like)
+        chunks = read_rows(path, layout_of(options), labeled=False, like=like)
         tables = [as_stored(chunk.rows) for chunk in chunks]
     except DeepStateError:
         tables = []

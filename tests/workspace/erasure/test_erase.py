@@ -418,6 +418,7 @@ def test_what_a_server_collected_goes_before_any_round_has_read_it(released):
     user = released("text-open")
     folder = user.root / "input/pool/collected"
     folder.mkdir()
+    user.set("data.text_column", "body")
     for name, said in (("1", ["ask Zorvanek", "play jazz"]), ("2", ["ask  zorvanek"])):
         rows = pd.DataFrame({"id": [f"served-{name}-{n}" for n in range(len(said))], "text": said})
         rows.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
