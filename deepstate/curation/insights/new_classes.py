@@ -14,7 +14,7 @@ MOST_PROPOSALS = 10
 # A cluster's rows are at least this many times as far from labeled rows as from their like.
 LEAST_REMOTENESS = 1.3
 # The `_evidence` that some cluster needs for any to be proposed, and that the others then need.
-_ALARM, _PLAUSIBLE = 0.75, 0.35
+_ALARM, _PLAUSIBLE = 0.55, 0.35
 # A cluster has enough if so many of its rows were handed out and got no label.
 _UNANSWERED = 3
 _LABELED_NEIGHBOURS, _SHARE_SEARCHED, _LEAST_SEARCHED = 3, 0.08, 150
