@@ -85,10 +85,6 @@ def _replace_matches(pattern: re.Pattern[str], kind: str, text: str) -> str:
     return pattern.sub(lambda found: placeholder(kind) if found[0] else "", text)
 
 
-def _replace_named(pattern: re.Pattern[str], kind: str, text: str) -> str:
-    return pattern.sub(lambda found: found[1] + placeholder(kind), text)
-
-
 def _replace_valid(
     pattern: re.Pattern[str], valid: Callable[[str], bool], kind: str, text: str
 ) -> str:
@@ -157,7 +153,7 @@ _MOBILE = (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIX
 _NUMBERS: tuple[tuple[str, Callable[[str], str]], ...] = (
     ("account", partial(_replace_valid, _IBAN, _is_iban, "account")),
     ("card", partial(_replace_valid, _CARD, _is_card, "card")),
-    ("account", partial(_replace_named, _NAMED_ACCOUNT, "account")),
+    ("account", partial(_NAMED_ACCOUNT.sub, r"\1" + placeholder("account"))),
     ("phone", partial(_replace_valid, _PHONE, _is_phone, "phone")),
-    ("phone", partial(_replace_named, _NAMED_PHONE, "phone")),
+    ("phone", partial(_NAMED_PHONE.sub, r"\1" + placeholder("phone"))),
 )

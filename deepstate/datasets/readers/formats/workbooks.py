@@ -93,12 +93,11 @@ def _choose_sheet(
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     if len(visible) == 1:
         return visible[0]
-    merits = [merit(sheet) for sheet in visible]
-    chosen = visible[merits.index(max(merits))]
-    rivals = [
-        s.title for s, m in zip(visible, merits, strict=True) if m[0] == max(merits)[0] and m[1] > 1
-    ]
-    if len(rivals) > 1 and max(merits)[0]:
+    merits = {sheet.title: merit(sheet) for sheet in visible}
+    chosen = max(visible, key=lambda sheet: merits[sheet.title])
+    best = merits[chosen.title][0]
+    rivals = [title for title, (score, rows) in merits.items() if score == best and rows > 1]
+    if len(rivals) > 1 and best:
         raise InputError(
             f"{source} has such a table on several sheets: {', '.join(rivals)}. "
             "Name one in data.sheet, or save each as a file of its own."
