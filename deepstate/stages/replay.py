@@ -23,6 +23,7 @@ from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Provenance, Sources
+from deepstate.workspace.sources import collected_path
 from deepstate.workspace.stage_table import Stage, stages_of
 from deepstate.workspace.stamps import source_hash
 from deepstate.workspace.versioning import lockfiles, provenance
@@ -135,9 +136,21 @@ def _set_up(
     )
     write_text(copy.params, params.render(settings.model_copy(update={"pool": pool})))
     sources = Sources.read(round_.sources)
-    files = {str(root / name): digest for name, digest in sources.files.items()}
+    files = {
+        str(_place(root / name, workspace, scratch)): digest
+        for name, digest in sources.files.items()
+    }
     sources.model_copy(update={"files": files}).write(copy.sources)
     return copy
+
+
+def _place(file: Path, workspace: WorkspaceFolder, scratch: WorkspaceFolder) -> Path:
+    """What a server collected is known by its folder, which the scratch workspace may have too."""
+    there = collected_path(scratch)
+    if file.parent == there or file.parent != collected_path(workspace) or not file.is_file():
+        return file
+    _copy(file.parent, there, [file.name])
+    return there / file.name
 
 
 def _copy(source: Path, target: Path, names: Iterable[str]) -> None:

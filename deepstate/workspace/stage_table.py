@@ -6,7 +6,8 @@ from pathlib import Path
 
 from deepstate._plugins import source_file
 from deepstate.workspace.encoders import encoder_folder
-from deepstate.workspace.layout import SAMPLE, Base, Round
+from deepstate.workspace.layout import SAMPLE, Base, Round, pipeline
+from deepstate.workspace.records import Cutoff, Opening
 from deepstate.workspace.settings import Settings
 
 
@@ -82,7 +83,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "split:split_labeled",
             "splitting them",
             deps=[base.labeled, base.validation("input")],
-            params=["split", "model.path", "seed"],
+            params=["split", "model.path", "model.trained_on_labeled", "seed"],
             outs=[base.splits],
             notes=[base.validation("splits")],
         ),
@@ -186,6 +187,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.candidate_traces,
                 round_.pool,
                 round_.variants,
+                *_models(round_, Opening.read(round_.opening).waiting),
                 *_code(strategy if ":" in strategy else None),
                 round_.features,
                 *teacher,
@@ -202,9 +204,12 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
     if not round_.cutoff.is_file():
         return []
     base = Base(round_.root)
-    parent = round_.parent_model
+    parent, cutoff = round_.parent_model, Cutoff.read(round_.cutoff)
     rows = [base.splits, base.variants, *_model_code(settings), round_.cutoff]
-    teacher, targets = _teacher(round_, settings), [] if round_.measures else [round_.targets]
+    targets = [] if round_.measures else [round_.targets]
+    # The features only save time, and a round that an earlier release opened may have none.
+    features = [round_.features] if round_.features.is_dir() else []
+    teacher = features + _teacher(round_, settings)
     return [
         Stage(
             "labels",
@@ -225,7 +230,6 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.variants,
                 parent,
                 *rows,
-                round_.features,
                 *teacher,
             ],
             params=["train.function", "seed", "teacher", "metric"],
@@ -243,6 +247,7 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
                 parent,
                 *rows,
                 *_code(settings.train.function),
+                *teacher,
             ],
             params=["train", "seed"],
             outs=[round_.model],
@@ -269,8 +274,8 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.selection,
                 parent,
                 *rows,
+                *_models(round_, cutoff.waiting, cutoff.replaced),
                 *_files(base, settings.gate.must_pass),
-                round_.features,
                 *teacher,
             ],
             params=["gate", "teacher", "metric"],
@@ -288,13 +293,17 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
                 round_.selection,
                 parent,
                 *rows,
-                round_.features,
+                *_models(round_, cutoff.waiting),
                 *teacher,
             ],
             params=["seed", "teacher", "metric"],
             outs=[round_.measurement],
         ),
     ]
+
+
+def _models(round_: Round, *numbers: int | None) -> list[Path]:
+    return [pipeline(round_.root, number).model for number in numbers if number is not None]
 
 
 def _teacher(round_: Round, settings: Settings) -> list[Path]:

@@ -25,6 +25,7 @@ def test_an_undecided_model_is_judged_by_the_next_batch_and_no_label_is_wasted(w
     waiting.set("gate.min_gain", -0.1), waiting.set("train.learning_rate", 1e9)
     waiting.round()
     assert waiting.status()["model"] == 1
+    assert "differs" not in waiting("verify", "--replay", 2).out
     picks = pd.read_parquet(waiting.root / "data/rounds/0002/selection/picks.parquet")
     judging = set(picks["id"][picks["purpose"] == "judging"])
     assert len(picks) == 20 and judging
