@@ -139,7 +139,7 @@ class Overview:
         closed = workspace.closed_rounds()
         if not closed:
             return Answer("Hand out the first rows to label.", [run])
-        if history.is_news(known.taught, closed[-1]):
+        if history.is_news(known, closed[-1]):
             return Answer("Train on the labels that have changed since the last round.", [run])
         if Strategy.read(closed[-1].strategy).pool_rows <= len(known.asked):
             return Answer("Add new rows: every one so far has been handed out.")

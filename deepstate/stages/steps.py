@@ -39,7 +39,7 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
     if not workspace.settings.pool.keep_traces:
         dvc.discard(round_, round_.candidate_traces)
     pipelines.freeze(round_)
-    history.close(workspace, round_, resolution_at_cutoff(workspace, round_).taught)
+    history.close(workspace, round_, resolution_at_cutoff(workspace, round_))
     _announce(round_, workspace)
 
 

@@ -4,13 +4,13 @@ The gate's promotion is the writing of a round's record. A rollback, or a promot
 gate, is one more event in the list of rollbacks. Each is one rename, so none is ever half made.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from deepstate._files import file_hash
 from deepstate.errors import InputError, some
 from deepstate.labeling.entries import user_name
+from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import layout, notices
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
@@ -135,9 +135,16 @@ def _switch(
     return event.to_json()
 
 
-def is_news(labels: Mapping[str, str], last: Round | None) -> bool:
-    """Whether these labels differ from those that the last closed round trained on."""
-    return json_hash(labels) != (RoundRecord.read(last.record).labels if last else json_hash({}))
+def is_news(known: Resolution, last: Round | None) -> bool:
+    """Whether there is anything to train on that the last closed round did not have."""
+    return labels_hash(known) != (RoundRecord.read(last.record).labels if last else json_hash({}))
+
+
+def labels_hash(known: Resolution) -> str:
+    """A second opinion or a distrust may leave a label as it was, and still change its weight."""
+    doubted = {*known.asked_again}.union(*map(known.answered_by, known.distrusted))
+    votes = sorted(vote for vote in known.votes if vote.row in doubted)
+    return json_hash([known.taught, votes] if votes else known.taught)
 
 
 def recorded_files(round_: Round) -> list[Path]:
@@ -151,7 +158,7 @@ def recorded_files(round_: Round) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) -> None:
+def close(workspace: WorkspaceFolder, round_: Round, known: Resolution) -> None:
     """Freeze the round and, if its verdict says so, promote its model."""
     pipelines.freeze(round_)
     promoted = VerdictRecord.read(round_.verdict).promotes(round_.number)
@@ -161,7 +168,7 @@ def close(workspace: WorkspaceFolder, round_: Round, labels: Mapping[str, str]) 
         closed=now(),
         promoted=promoted == round_.number,
         current_model=promoted or Cutoff.read(round_.cutoff).model,
-        labels=json_hash(labels),
+        labels=labels_hash(known),
         rollbacks=[event.hash for event in rollbacks(workspace)[-1:]],
         files={workspace.relative(path): file_hash(path) for path in recorded_files(round_)},
     )

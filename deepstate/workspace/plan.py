@@ -251,7 +251,7 @@ def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
         tried = params.read_settings(last.params)
         if tried.taking(workspace.settings, "train", "gate", "teacher", "metric") != tried:
             return True
-    return history.is_news(workspace.resolution().taught, round_.previous)
+    return history.is_news(workspace.resolution(), round_.previous)
 
 
 def _worth_opening(workspace: WorkspaceFolder, round_: Round) -> bool:

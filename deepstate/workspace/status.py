@@ -53,7 +53,7 @@ def status_of(workspace: WorkspaceFolder) -> Status:
 
     def exhausted() -> str:
         last = next(iter(workspace.closed_rounds()[-1:]), None)
-        return _LATE if history.is_news(resolution.taught, last) else _EXHAUSTED
+        return _LATE if history.is_news(resolution, last) else _EXHAUSTED
 
     state: State = "ready"
     message = "Ready. Run `deepstate run`."

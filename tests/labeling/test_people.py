@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from deepstate.errors import InputError
 from deepstate.labeling.channels import touched
 from deepstate.labeling.people import distrust, invite, invited, revoke, trust
+from deepstate.workspace.history import labels_hash
 from tests.support.office import CLASSES, Office, read_csv, write_csv
 
 
@@ -67,6 +68,17 @@ def test_a_second_opinion_is_pending_in_its_batch_alone(office, asked_again):
     assert not touched("round-2", office.folder, office.ledger)
     office.ledger.withdraw("round-2")
     assert office.known.pending() == [] and "r0" in office.known.asked
+
+
+def test_a_second_opinion_or_a_distrust_is_news_though_the_label_stays(office, asked_again):
+    hashes = [labels_hash(office.known)]
+    office.say("bo", "r0", "GetWeather")
+    hashes.append(labels_hash(office.known))
+    office.say("cy", "r0", "PlayMusic")
+    hashes.append(labels_hash(office.known))
+    distrust(office.ledger, "bo", "guesses")
+    assert office.known.labels == {"r0": "PlayMusic"}
+    assert len({*hashes, labels_hash(office.known)}) == 4
 
 
 def test_a_tie_with_a_second_opinion_keeps_the_label_until_a_third(office, asked_again):
