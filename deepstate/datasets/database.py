@@ -7,7 +7,7 @@ for all the ids, and then for the rows of the new ones. Without an id column it 
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import islice
@@ -28,6 +28,8 @@ _BATCH_ROWS = 10_000
 _CONNECT_SECONDS = 15
 
 Row = Sequence[object]
+# Gives the form in which a key is stored.
+Disguise = Callable[[int], int]
 
 
 def parse_url(address: str) -> sa.URL:
@@ -55,8 +57,10 @@ def without_password(url: sa.URL) -> str:
 class Query:
     """The rows of one SELECT. A `key` is a number that stands for a row, or for an id's rows."""
 
-    def __init__(self, connection: sa.Connection, query: str, options: DataOptions) -> None:
-        self._connection, self._options = connection, options
+    def __init__(
+        self, connection: sa.Connection, query: str, options: DataOptions, disguise: Disguise
+    ) -> None:
+        self._connection, self._options, self._disguise = connection, options, disguise
         # As a subquery it can only read. To SQLAlchemy, a bare colon would mark a parameter.
         self._from = "FROM (\n{}\n) pool".format(query.strip().rstrip(";").replace(":", r"\:"))
         self._columns = [*connection.execute(sa.text(f"SELECT * {self._from} WHERE 1 = 0")).keys()]
@@ -106,7 +110,8 @@ class Query:
         column = self._quoted_id
         counts = self._rows(f"SELECT {column}, COUNT(*) {self._from} GROUP BY {column}")
         keyed = ((_key(f"{self._from} {row_id} {count}"), row_id) for row_id, count in counts)
-        return {key: row_id for key, row_id in keyed if key not in seen}
+        stored = ((self._disguise(key), row_id) for key, row_id in keyed)
+        return {key: row_id for key, row_id in stored if key not in seen}
 
     def _keyed_rows(self) -> Iterator[tuple[int, Row]]:
         """Equal rows are told apart by their count. Keys are stored, so they hash masked cells."""
@@ -114,7 +119,7 @@ class Query:
         for row in self._rows(f"SELECT * {self._from}"):
             content = _key(str(mask_texts((_cell(c) or "" for c in row), self._options.mask)))
             copies[content] += 1
-            yield _key(f"{content} {copies[content]}"), row
+            yield self._disguise(_key(f"{content} {copies[content]}")), row
 
     def _rows(self, sql: str) -> Iterable[Row]:
         return self._connection.execute(sa.text(sql), execution_options={"yield_per": _BATCH_ROWS})
@@ -137,7 +142,9 @@ class Query:
 
 
 @contextmanager
-def open_query(url: sa.URL, query: str, options: DataOptions) -> Iterator[Query]:
+def open_query(
+    url: sa.URL, query: str, options: DataOptions, disguise: Disguise = int
+) -> Iterator[Query]:
     """Nothing is committed. Whatever goes wrong in the database raises an error that names it."""
     shown = without_password(url)
     if url.get_backend_name() == "sqlite":
@@ -158,7 +165,7 @@ def open_query(url: sa.URL, query: str, options: DataOptions) -> Iterator[Query]
     try:
         with engine.connect() as connection:
             reading = connection.execution_options(postgresql_readonly=True)
-            yield Query(reading, query, options)
+            yield Query(reading, query, options, disguise)
     except sa.exc.SQLAlchemyError as error:
         cause = " ".join(str(getattr(error, "orig", None) or error).split())
         hint = f" Set the password in {PASSWORD_VARIABLE}." if "password" in cause else ""

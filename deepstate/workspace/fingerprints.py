@@ -7,7 +7,9 @@ workspace, git and DVC.
 import hmac
 import re
 import secrets as randomness
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from hashlib import sha256
 
 import pandas as pd
@@ -33,6 +35,10 @@ class ErasureKey:
 
     def fingerprint(self, value: str) -> str:
         return hmac.digest(self.secret.encode(), value.encode(), "sha256").hex()[:32]
+
+    def disguised(self, number: int) -> int:
+        """What takes the place of a 64-bit hash."""
+        return int(self.fingerprint(str(number))[:16], 16)
 
     def stand_in(self, derived: re.Match[str]) -> str:
         """What takes the place of a match of DERIVED_ID."""
@@ -65,6 +71,12 @@ def erased_content(known: Resolution, table: pd.DataFrame) -> "pd.Series[bool]":
         for hashes in (table["digest"], content_keys(table)):
             found |= hashes.map(key.fingerprint).isin(known.erased_digests)
     return found
+
+
+def disguise(known: Resolution) -> Callable[[int], int]:
+    """For the hashes of a database's rows, to which each key is applied as it is first used."""
+    keys = _keys(known)
+    return lambda number: reduce(lambda own, key: key.disguised(own), keys, number)
 
 
 def require_keys(known: Resolution) -> None:

@@ -20,8 +20,11 @@ from deepstate.datasets.dialects import Dialect, Dialects
 from deepstate.datasets.masking import Mask
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.rows import Rows
+from deepstate.labeling.ledger import Ledger
+from deepstate.labeling.resolve import resolve
 from deepstate.workspace import secrets
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.fingerprints import disguise
+from deepstate.workspace.layout import LEDGER, Base, Round
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
 
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
 
 # What rows record as their source, and the name of a database among a round's sources.
 DATABASE = "database"
-_DIALECTS, _MASKS, _KEYS = "dialects.json", "masks.json", "database-keys.npy"
+_DIALECTS, _MASKS, KEYS = "dialects.json", "masks.json", "database-keys.npy"
 
 
 def stored_dialects(root: Path, settings: Settings, last: Round | None = None) -> Dialects:
@@ -66,8 +69,12 @@ def pass_on(round_: Round, dialects: Dialects, masks: Sequence[Mask], keys: Sequ
     dialects.write(round_.pool / _DIALECTS)
     write_json(round_.pool / _MASKS, _distinct(masks))
     if keys:
-        with atomic(round_.pool / _KEYS) as temporary, temporary.open("wb") as stream:
-            np.save(stream, np.sort(np.array(keys, np.uint64)), allow_pickle=False)
+        write_keys(round_.pool / KEYS, keys)
+
+
+def write_keys(path: Path, keys: Sequence[int]) -> None:
+    with atomic(path) as temporary, temporary.open("wb") as stream:
+        np.save(stream, np.sort(np.array(keys, np.uint64)), allow_pickle=False)
 
 
 def unmasked(options: DataOptions) -> DataOptions:
@@ -104,12 +111,13 @@ def open_database(root: Path, settings: Settings) -> AbstractContextManager["Que
     url = parse_url(secrets.reveal(settings.pool.path))
     if url.get_backend_name() == "sqlite":
         url = url.set(database=str(root / Path(url.database or "").expanduser()))
-    return open_query(url, settings.pool.query or "", settings.data)
+    known = resolve(Ledger(root / LEDGER).entries())
+    return open_query(url, settings.pool.query or "", settings.data, disguise(known))
 
 
 def keys_read(rounds: Iterable[Round]) -> set[int]:
     """Those of the database's rows that these rounds have read."""
-    files = (round_.pool / _KEYS for round_ in rounds)
+    files = (round_.pool / KEYS for round_ in rounds)
     return {key for file in files if file.is_file() for key in np.load(file).tolist()}
 
 

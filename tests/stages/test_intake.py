@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
@@ -11,7 +12,7 @@ from deepstate.datasets.database import PASSWORD_VARIABLE
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import DeepStateError, InputError
 from deepstate.stages.steps import perform
-from deepstate.workspace import plan
+from deepstate.workspace import intake, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.versioning.dvc import versions
@@ -113,6 +114,27 @@ def test_a_sqlite_pool_over_two_rounds(cli, tmp_path, monkeypatch):
     (tmp_path / "away.db").rename(tmp_path / "logs.db")
     rows, left_out = take_in(user)
     assert (rows, len(left_out)) == ({"a-late": "book a train"}, 0)
+
+
+@pytest.mark.slow
+def test_an_erasure_leaves_no_hash_of_a_databases_row_and_no_notice_that_quotes_it(user):
+    with closing(sqlite3.connect(user.root / "logs.db")) as database, database:
+        database.execute("CREATE TABLE log (text text)")
+        database.execute("INSERT INTO log VALUES ('ask Zorvanek'), ('book a train')")
+    user.set("pool", {"path": "sqlite:///logs.db", "query": "SELECT text FROM log"})
+    user("run")
+    plain = np.load(user.root / "data/rounds/0003/pool/database-keys.npy")
+    user.set("notify.webhook", "$UNSET")
+    notices.post(WorkspaceFolder(user.root), "drift", 'such as "ask Zorvanek"')
+
+    user("data", "erase", "--matching", "zorvanek", "--yes")
+    files = [path.read_bytes() for path in user.root.rglob("*") if path.is_file()]
+    assert not any(key.tobytes() in content for key in plain for content in files)
+    assert files_with(user.root, "Zorvanek") == [user.root / "logs.db"]
+    workspace = WorkspaceFolder(user.root)
+    with intake.open_database(user.root, workspace.settings) as query:
+        assert query.new_keys(intake.keys_read(workspace.rounds())) == []
+    user("verify")
 
 
 @pytest.mark.slow

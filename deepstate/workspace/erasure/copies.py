@@ -11,7 +11,7 @@ import pandas as pd
 from deepstate._files import PARTIAL_SUFFIX, file_hash
 from deepstate.errors import InputError, some
 from deepstate.labeling.channels import WRITTEN, edited_files
-from deepstate.workspace import layout
+from deepstate.workspace import intake, layout
 from deepstate.workspace.audit.erasures import own_folders
 from deepstate.workspace.erasure.blanking import TELLING_TRACES
 from deepstate.workspace.erasure.redaction import Redaction
@@ -114,8 +114,8 @@ def cached_objects(
             if (md5, array) in seen or not stored.is_file():
                 continue
             seen.add((md5, array))
-            if file.name in TELLING_TRACES:
-                # Nothing says whose traces an old version holds.
+            if file.name in (*TELLING_TRACES, intake.KEYS):
+                # Nothing says whose traces or keys an old version holds.
                 yield md5
             elif file.parent.name == "sources" and "entries/000000001.jsonl" in listing:
                 if file.name in copies or may_name(stored, file.suffix, targets.ids()):

@@ -11,6 +11,7 @@ from deepstate.errors import DeepStateError, some
 from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.entries import body_hash
 from deepstate.labeling.sheets import write_sheets
+from deepstate.workspace import notices
 from deepstate.workspace.audit.erasures import own_folders
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.audit.verify import verify
@@ -27,6 +28,8 @@ from deepstate.workspace.versioning.dvc import versions
 from deepstate.workspace.versioning.journal import Journal
 
 _REWORDING = {"insert", "back_translation", "summary"}
+# The notices that may quote a row. The next run posts those that still hold.
+_QUOTING = ("drift", "run_failed")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def erase(
         plan = _Plan(workspace, ids, matching)
         if not dry_run:
             _forget_rewordings(workspace)
+            for event in _QUOTING:
+                notices.withdraw(workspace, event)
             plan.record(by, reason)
             dvc.recover()
             _write_handoffs(workspace)
@@ -86,6 +91,7 @@ class _Plan:
         words = vocabularies.own_words(workspace, targets)
         self.rewrites.update(vocabularies.rewrites(workspace, words))
         self.redaction = Redaction(workspace, targets)
+        self.rewrites.update(inputs.database_keys(workspace, self.redaction.key))
         self.redacted = list(self.redaction.files())
         raw = copies.raw_copies(workspace, targets)
         self.deleted = raw + emptied + copies.handoff_files(workspace, targets)

@@ -1,4 +1,4 @@
-"""The input files that we wrote: from rows in memory, or from a server's requests."""
+"""What we keep of the inputs: rows from memory, a server's requests, and a database's keys."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError
 from deepstate.workspace import intake, layout
 from deepstate.workspace.catalog import has_catalog
+from deepstate.workspace.fingerprints import ErasureKey
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Marker
 from deepstate.workspace.sources import collected_path
@@ -47,6 +48,16 @@ def changes(workspace: WorkspaceFolder, contents: set[str]) -> tuple[list[Rewrit
         if left["digest"].tolist() == rows["digest"][~found].tolist():
             rewrites.append((path, write))
     return rewrites, emptied
+
+
+def database_keys(workspace: WorkspaceFolder, key: ErasureKey) -> Iterator[Rewrite]:
+    """Any of them may be a hash of the row, so a key's first erasure disguises them all."""
+    if key.name in workspace.resolution().erasure_keys:
+        return
+    for round_ in workspace.rounds():
+        if plain := intake.keys_read([round_]):
+            disguised = [*map(key.disguised, plain)]
+            yield round_.pool / intake.KEYS, partial(intake.write_keys, keys=disguised)
 
 
 def collected_rows(workspace: WorkspaceFolder) -> Iterator[pd.DataFrame]:
