@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # A whole value `$NAME`, or `${NAME}` anywhere in one.
 _REFERENCE = re.compile(r"^\$(\w+)$|\$\{(\w+)\}", re.ASCII)
-_PASSWORD = r"://[^/]*:[^/]*@|://.*[?&;](password|pwd)="
+_PASSWORD = r"(?i)://[^/]*:[^@]*@|://.*[?&;](password|passwd|pwd)="
 # What makes the address in each setting a secret. A server's bare name is none.
 _SECRET_IF = {
     "notify.webhook": r"://",

@@ -39,6 +39,13 @@ def test_an_address_without_a_secret_stays(uri):
     assert secrets.move_out(text) == text
 
 
+@pytest.mark.parametrize(
+    "end", ["me:hunter/2@host/db", "host/db?passwd=hunter2", "host/db?a=b&PWD=hunter2"]
+)
+def test_a_databases_password_leaves_the_file_however_it_is_given(end):
+    assert "hunter" not in secrets.move_out(f"pool:\n  path: mysql://{end}\n")
+
+
 def test_a_new_workspace_never_holds_an_address_that_was_given(tmp_path, monkeypatch):
     values = {"labeled": {"path": "a"}, "pool": {"path": "b"}, "notify": {"webhook": HOOK}}
     made = creation.create(tmp_path, params.parse_settings(values, "test"))
