@@ -15,6 +15,7 @@ from deepstate.benchmark import plots
 from deepstate.benchmark.backtest import DEFAULT, Replay, mean_and_margin, replay, verdict
 from deepstate.benchmark.summary import write_csv
 from deepstate.datasets.rows import Rows
+from deepstate.errors import InputError
 from deepstate.models.checks import class_numbers
 from deepstate.models.model import Model
 from deepstate.selection.choose import find_strategy
@@ -37,6 +38,11 @@ def compare(
     """Write compare.csv and compare.png to `out`, and return the result as plain values."""
     for strategy in strategies:
         find_strategy(strategy)
+    if not len(rows):
+        raise InputError(
+            "No labeled row is held out from the model, so there are no errors to count. "
+            "Play whole rounds instead, with --truth and --future."
+        )
     tracer = Tracer(classifier, "auto")
     traces = trace_with_copies(tracer, rows, seed)
     names = strategies or [name for name in DEFAULT if tracer.traced or name in UNTRACED]

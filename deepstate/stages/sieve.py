@@ -44,7 +44,8 @@ class Sieve:
             self._digests += table["digest"].tolist()
         self._earlier = set(self._digest_of)
         self._reason_against = dict.fromkeys(self._digest_of.values(), _REPEAT)
-        splits = {name: job.split(name) for name in SPLITS}
+        # Also those that the round cannot judge by, since their labels need not be bought again.
+        splits = {name: job.curated.split(name) for name in SPLITS}
         for name, rows in splits.items():
             reason = f"already labeled, in the {name} split"
             self._reason_against.update(dict.fromkeys(rows.table["digest"].tolist(), reason))

@@ -54,7 +54,7 @@ def stored_encoder(root: Path, options: TeacherOptions) -> Path | None:
             f"The teacher's encoder is missing from {folder}. Restore it with `dvc pull` or "
             "`dvc checkout`, or fetch it with `deepstate teacher`."
         )
-    if options.encoder and not options.revision:
+    if options.enabled and options.encoder and not options.revision:
         log.warning("teacher.encoder is not fetched, so n-grams serve. Run `deepstate teacher`.")
     return folder
 

@@ -11,10 +11,15 @@ def test_no_row_that_the_users_model_may_have_seen_is_held_out(cli, tmp_path):
     keras.Sequential(layers).save(tmp_path / "model.keras")
     given = "--model", tmp_path / "model.keras", "--set", "model.scale=255"
     user = Driver.init(cli, tmp_path / "w", image_data(tmp_path), options=given)
-    user.round()
     splits = user.root / "data/base/splits"
+    user.set("model.trained_on_labeled", False)
+    user("run")
+    assert len(StoredRows(splits / "test"))
+    user.set("model.trained_on_labeled", True)
+    user.round()
     sizes = [len(StoredRows(splits / name)) for name in ("train", "validation", "test")]
     assert sizes == [400, 0, 0]
     assert user.status()["state"] == "done"
     user("verify")
     user("report")
+    assert "--truth and --future" in user("compare", status=2).err
