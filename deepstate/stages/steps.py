@@ -10,7 +10,6 @@ from deepstate.workspace import batches, history, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import VerdictRecord
-from deepstate.workspace.versioning import pipelines
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,6 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
     dvc.add_ledger()
     if not workspace.settings.pool.keep_traces:
         dvc.discard(round_, round_.candidate_traces)
-    pipelines.freeze(round_)
     history.close(workspace, round_, resolution_at_cutoff(workspace, round_))
     _announce(round_, workspace)
 

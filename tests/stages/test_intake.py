@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
+from deepstate import Workspace
 from deepstate.datasets.database import PASSWORD_VARIABLE
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import DeepStateError, InputError
@@ -114,6 +115,19 @@ def test_a_sqlite_pool_over_two_rounds(cli, tmp_path, monkeypatch):
     (tmp_path / "away.db").rename(tmp_path / "logs.db")
     rows, left_out = take_in(user)
     assert (rows, len(left_out)) == ({"a-late": "book a train"}, 0)
+
+
+@pytest.mark.slow
+def test_a_round_with_collected_rows_replays_whatever_the_pools_layout(user):
+    write_csv(user.root / "logs/first.csv", ["body"], [["book a trip"]])
+    user.set("pool.path", "logs"), user.set("data.text_column", "body")
+    write_csv(user.root / "logs/collected/1.csv", ["id", "text"], [("s1", "a new song")])
+    user("run")
+    user.answer({user.ids()[0]: "music"})
+    user("run", "--proceed")
+    assert "logs/collected/1.csv" in user.read("rounds/0003/sources.json")["files"]
+    found = Workspace(user.root).verify(replay=3)
+    assert found and "ingest" in found.replayed
 
 
 @pytest.mark.slow

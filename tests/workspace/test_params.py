@@ -30,6 +30,11 @@ def test_a_mistake_is_named(tmp_path, text, said):
         read(tmp_path, PATHS + text)
 
 
+@pytest.mark.parametrize("section", ["", "teacher:\n"])
+def test_the_teacher_is_on_without_its_section(tmp_path, section):
+    assert read(tmp_path, PATHS + section).teacher.enabled
+
+
 def test_class_names_stay_as_typed(tmp_path):
     settings = read(tmp_path, PATHS + "model: {classes: [no, 007, 1.50, null]}\nselect:\n")
     assert settings.model.classes == ["no", "007", "1.50", "null"]
