@@ -49,7 +49,8 @@ def test_a_setting_that_is_left_out_keeps_its_value_unless_the_changelog_says_ot
 @pytest.mark.parametrize("command", surface.JSON_COMMANDS)
 def test_json_keeps_its_keys(released, command):
     printed = released("text-rolled-back").json(*command.format(row=PUBLIC["row"]).split())
-    assert set(PUBLIC["json"][command]) - set(surface.json_keys(printed)) == set()
+    removed = {f"settings.{key}" for key in PUBLIC["settings"].keys() - surface.settings().keys()}
+    assert set(PUBLIC["json"][command]) - set(surface.json_keys(printed)) <= removed
 
 
 def test_exit_statuses(released, monkeypatch):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from deepstate.workspace.audit.lineage import PoolFiles
+from deepstate.workspace.catalog import held_out_rows
 from deepstate.workspace.layout import Round
 
 
@@ -27,8 +28,10 @@ def test_a_model_lists_its_rows_labels_and_sources(finished):
     lineage = finished.json("lineage", "--model", 2)
     bought = {row["id"]: row["label"] for row in finished.json("labels", "list")}
     assert len(bought) == 40
-    assert pool_labels(lineage) == bought
-    assert sum(lineage["labelers"].values()) == 40
+    drawn = held_out_rows([Round(finished.root, 1), Round(finished.root, 2)])
+    assert len(drawn) == 4
+    assert pool_labels(lineage) == {row: bought[row] for row in bought if row not in drawn}
+    assert sum(lineage["labelers"].values()) == 36
     assert lineage["parent"] == finished.read("rounds/0001/record.json")["current_model"]
     assert lineage["inherits"][-1] == 0
     assert (lineage["seed"], lineage["settings"]["select"]["budget"]) == (0, 20)
@@ -48,7 +51,7 @@ def test_a_model_lists_its_rows_labels_and_sources(finished):
     held_out = pd.read_parquet(finished.root / "data/base/splits/test/00000.parquet")
     assert not set(held_out["id"]) & {row["id"] for row in lineage["rows"]}
     text = finished("lineage", "--model", 2).out
-    assert "168 labeled and 40 from the pool" in text
+    assert "168 labeled and 36 from the pool" in text
     assert f"fine-tuned from model {lineage['parent']}" in text
 
 
@@ -56,7 +59,7 @@ def test_earlier_models_know_nothing_of_later_answers(finished):
     first = finished.json("lineage", "--model", 0)
     assert (first["parent"], first["labelers"], len(first["rows"])) == (None, {}, 168)
     before = finished.json("lineage", "--model", 1)
-    assert len(pool_labels(before)) == 20
+    assert len(pool_labels(before)) == 18
 
     row, label = next(iter(pool_labels(before).items()))
     other = "music" if label != "music" else "travel"
@@ -93,7 +96,7 @@ def test_a_row_tells_its_story(finished):
         (2, 3, picks["reason"].iloc[2])
     ]
     assert [a["label"] for a in found["answers"]] == [finished.truth[row]]
-    assert [model["model"] for model in found["models"]] == [2]
+    assert [model["model"] for model in found["models"] if model["label"]] == [2]
     (variant,) = found["variants"]
     assert finished.json("lineage", variant["id"])["rows"] == [found]
     text = finished("lineage", row).out

@@ -69,11 +69,12 @@ def test_a_pool_row_that_arrives_labeled_is_not_bought_or_held_out(unversioned):
 
 def test_no_copy_or_variant_of_a_held_out_row_trains(unversioned):
     user, workspace = unversioned("taught-open")
-    picks = pd.read_parquet(user.root / "data/rounds/0004/selection/picks.parquet")
-    drawn = picks["id"][picks["held"] & ~picks["id"].isin(workspace.labels()["id"])].iloc[0]
+    picks = pd.read_parquet(user.root / "data/rounds/0003/selection/picks.parquet")
+    drawn = picks["id"][picks["held"]].iloc[0]
+    workspace.label({drawn: "cannot tell"}, review=True)
     test = curated(user).split("test", variants=True).table
     variant = test["text"][~test["text"].isin(workspace.export_data()["text"])].iloc[0]
-    contents = [workspace.batch().set_index("id")["text"][drawn].title(), variant]
+    contents = [curated(user).rows([drawn]).table["text"][0].title(), variant]
     rows = pd.DataFrame({"text": [*contents, test["text"][0].upper()], "label": "travel"})
     done = workspace.add_data(rows.assign(id=["x", "y", "z"]))
     assert (done.splits, done.from_pool, done.known) == ({"test": 2}, 1, 1)
