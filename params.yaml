@@ -17,7 +17,8 @@ pool:
 seed: 0
 
 metric:
-  # accuracy, macro_f1, or recall (the mean over `classes`).
+  # accuracy, macro_f1, or recall (the mean over `classes`). With data.multi_label, micro_f1 takes
+  # the place of accuracy, and there is also exact_match.
   name: accuracy
 
 select:

@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from deepstate._text import columns, percent
@@ -102,7 +101,7 @@ def _errors_found(workspace: WorkspaceFolder, round_: Round) -> dict[str, float]
     """The withheld labels also tell what other picks from the same candidates would have found."""
     job = Job(workspace, round_, settings_for(round_), position=round_.opening)
     catalog, traces = Catalog(round_), StoredTraces(round_)
-    guesses = np.array(traces.classes)[traces.outputs()[0]]
+    guesses = traces.outputs().labels
     wrong = guesses != catalog.ids.map(_truth(workspace)).to_numpy()[catalog.parents]
     picks = pd.read_parquet(round_.picks)
     asked = job.curated.known.asked

@@ -14,7 +14,7 @@ from deepstate.errors import InputError
 from deepstate.models.exports import take_over
 from deepstate.models.options import names_code
 from deepstate.stages.enabling import settle_encoder
-from deepstate.stages.preflight import preflight
+from deepstate.stages.preflight import lists_labels, preflight
 from deepstate.workspace import creation, intake, params
 from deepstate.workspace.settings import Settings
 
@@ -38,7 +38,15 @@ def create(root: Path, labeled: Any, pool: Any, model: Any, settings: Mapping[st
         creation.anchor_paths(values, root)
         parsed = params.parse_settings(values, "the options")
         parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
-        preview, dialects = preflight(root, parsed)
+        try:
+            preview, dialects = preflight(root, parsed)
+        except InputError:
+            if not lists_labels(root, parsed):
+                raise
+            log.info("Some rows have several classes, so data.multi_label is set.")
+            values = merge(parsed.model_dump(), {"data": {"multi_label": True}})
+            parsed = params.parse_settings(values, "the options")
+            preview, dialects = preflight(root, parsed)
         parsed = parsed.model_copy(update={"teacher": settle_encoder(root, parsed)})
         creation.create(root, _without_password(parsed), stored)
         intake.store_first_dialects(root, dialects)

@@ -1,13 +1,16 @@
 """Handing rows out, and taking their labels in."""
 
+import json
 import logging
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from deepstate.datasets.task import NO_CLASS
 from deepstate.errors import InputError, some
 from deepstate.labeling import importing
 from deepstate.labeling.channels import collect, handoff_path
@@ -73,6 +76,8 @@ def _lines(labels: Any) -> list[tuple[str, str, str]]:
     """Each label with its id and its text, which is empty unless a DataFrame has it."""
 
     def cell(value: Any) -> str:
+        if isinstance(value, list | set | tuple | np.ndarray):
+            return json.dumps(sorted(map(str, value)) or [NO_CLASS])
         return "" if pd.isna([value]).all() else str(value)
 
     texts: Iterable[Any] = repeat("")

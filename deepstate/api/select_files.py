@@ -43,6 +43,8 @@ def _good_rows(
 ) -> Iterator[Rows]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if data.multi_label:
+        raise InputError("With data.multi_label, rows are picked in a workspace: `deepstate init`.")
     found = False
     for chunk in read_rows(path, data, labeled=labeled, like=like):
         if data.bad_rows == "stop":

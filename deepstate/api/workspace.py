@@ -352,7 +352,8 @@ class Workspace:
         from deepstate.labeling.amending import add_class
 
         with self._amended() as workspace:
-            return add_class(workspace.ledger, workspace.classes(), str(name))
+            task = workspace.settings.data.task
+            return add_class(workspace.ledger, workspace.classes(), str(name), task)
 
     def restore_labels(self, *, set_aside: bool = False) -> str | None:
         """Bring back what git or DVC took from the ledger. Returns what came back, in words.

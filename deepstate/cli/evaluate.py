@@ -35,7 +35,10 @@ def command(
     ]
     low, high = map(percent, found["accuracy_interval"])
     click.echo(columns([["Class", "Rows", "Precision", "Recall", "F1"], *lines]))
+    name = (
+        f"micro F1 {percent(found['micro_f1'])}, exact match" if "micro_f1" in found else "accuracy"
+    )
     click.echo(
-        f"\nModel {found['model']} on {found['rows']:,} rows: accuracy "
+        f"\nModel {found['model']} on {found['rows']:,} rows: {name} "
         f"{percent(found['accuracy'])} ({low} to {high}), macro F1 {percent(found['macro_f1'])}."
     )

@@ -1,6 +1,6 @@
 """The rows, labels and models that a round works on, wherever they are stored."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from deepstate.curation.features.space import Featurizer
 from deepstate.curation.plugged import GuessCache
 from deepstate.curation.traffic import ATTENTION_TO_EARLIER, Traffic
 from deepstate.datasets.rows import Rows
+from deepstate.datasets.task import ONE_CLASS, MultiLabel, Task
 from deepstate.models.model import Model
 
 ANSWER_COLUMNS = ["id", "labeler", "label", "round"]
@@ -75,6 +76,8 @@ class Data:
     encoder: the folder of the sentence encoder behind that featurizer, if there is one.
     cache: what the user's own teacher has answered so far.
     occurrences: how often and when the rows occurred. By default each did once, just now.
+    unknown: for the id of a labeled row, and whether it is of the pool, the classes that came
+        after its label, and that the label so says nothing of.
     """
 
     split: Splits
@@ -89,6 +92,20 @@ class Data:
     encoder: Path | None = None
     cache: GuessCache = field(default_factory=GuessCache)
     occurrences: Traffic | None = None
+    task: Task = ONE_CLASS
+    unknown: Callable[[str, bool], Sequence[str]] = lambda row, is_traffic: ()
+
+    @property
+    def multi_label(self) -> MultiLabel:
+        assert isinstance(self.task, MultiLabel)
+        return self.task
+
+    def is_unknown(
+        self, ids: Iterable[str], is_traffic: Iterable[bool], classes: list[str]
+    ) -> NDArray[np.bool_]:
+        """(rows, classes), true where a row's label says nothing of the class."""
+        unknown = map(self.unknown, ids, is_traffic)
+        return self.task.marks(map(self.task.label_of, unknown), classes)
 
     @cached_property
     def traffic(self) -> Traffic:

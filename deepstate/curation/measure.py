@@ -94,7 +94,7 @@ def risks(
     blend = _BLEND
     if labels is not None:
         known = labels != UNKNOWN
-        blend = _fit_logistic(inputs[known], (labels != classes)[known], _BLEND, _BLEND_SPREAD)
+        blend = fit_logistic(inputs[known], (labels != classes)[known], _BLEND, _BLEND_SPREAD)
     return Guesses(classes, sigmoid(inputs @ blend))
 
 
@@ -206,7 +206,7 @@ def labels_needed(guesses: Guesses, sample: Sample, width: float = WIDTH) -> int
     return bisect_left(range(len(free)), True, key=is_enough)
 
 
-def _fit_logistic(inputs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
+def fit_logistic(inputs: Floats, outcomes: Mask, prior: Floats, spread: Floats) -> Floats:
     """Logistic regression with a normal prior, so that it needs no rows at all."""
     weights = prior.copy()
     for _ in range(50):
@@ -267,11 +267,11 @@ def refitted(guesses: Guesses, sample: Sample) -> Floats:
     known = sample.drawn & (sample.labels >= 0)
     wrong = (sample.labels != guesses.classes)[known]
     prior = _REFIT + np.array([centre, 0])
-    level, slope = _fit_logistic(inputs[known], wrong, prior, _REFIT_SPREAD)
+    level, slope = fit_logistic(inputs[known], wrong, prior, _REFIT_SPREAD)
     if slope > 1:
         # Sharper risks would undo the floor.
         slope, held = 1, np.array([_REFIT_SPREAD[0], 1e-3])
-        level = _fit_logistic(inputs[known], wrong, prior, held)[0]
+        level = fit_logistic(inputs[known], wrong, prior, held)[0]
     return np.asarray(level + slope * inputs[:, 1])
 
 

@@ -22,6 +22,8 @@ def score(
     """
     if metric.name == "accuracy":
         return float(hits.sum() / guessed.sum()) if guessed.any() else np.nan
+    if metric.name == "micro_f1":
+        return float(2 * hits.sum() / (true + guessed).sum()) if (true + guessed).any() else np.nan
     counted = true >= 0.5
     if metric.name == "recall":
         counted &= np.isin(classes, metric.classes)
@@ -46,7 +48,7 @@ def class_weights(shares: Array, classes: Sequence[str], metric: MetricOptions) 
     The mean over traffic is 1. No class counts more than if it had a twentieth of an even share.
     """
     weights = 1 / np.maximum(shares, 0.05 / len(shares))
-    if metric.name == "accuracy":
+    if not metric.is_by_class:
         weights = np.ones(len(shares))
     elif metric.name == "recall":
         weights = np.where(np.isin(classes, metric.classes), 2 * weights, 1)

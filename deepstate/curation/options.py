@@ -43,8 +43,10 @@ class TeacherOptions(Options):
 class MetricOptions(Options):
     """What picks, training and the gate aim for."""
 
-    name: Literal["accuracy", "macro_f1", "recall"] = Field(
-        "accuracy", description="accuracy, macro_f1, or recall (the mean over `classes`)."
+    name: Literal["accuracy", "micro_f1", "exact_match", "macro_f1", "recall"] = Field(
+        "accuracy",
+        description="accuracy, macro_f1, or recall (the mean over `classes`). With "
+        "data.multi_label, micro_f1 takes the place of accuracy, and there is also exact_match.",
     )
     classes: list[str] = Field([], description="The classes whose recall matters.")
 
@@ -59,9 +61,15 @@ class MetricOptions(Options):
             raise ValueError("classes goes with the name recall, which needs at least one")
         return self
 
+    @property
+    def is_by_class(self) -> bool:
+        """Whether a rare class counts as much as a common one."""
+        return self.name in ("macro_f1", "recall")
+
     def __str__(self) -> str:
-        names = ", ".join(f'"{name}"' for name in self.classes)
-        return {"macro_f1": "macro F1", "recall": f"recall of {names}"}.get(self.name, self.name)
+        if self.classes:
+            return "recall of " + ", ".join(f'"{name}"' for name in self.classes)
+        return self.name.replace("_", " ").replace("f1", "F1")
 
 
 class GateOptions(Options):

@@ -22,6 +22,7 @@ from deepstate.curation.training import gather, with_encoder
 from deepstate.curation.view import TeacherView, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
+from deepstate.models.confidence import Answers, decide
 from deepstate.models.model import Model
 from deepstate.models.opening import to_retrain
 from deepstate.models.training import History, TrainingSet
@@ -139,7 +140,7 @@ class Round:
             hidden=lambda: self._hidden_states(self._pool_in_parts(live)),
             training_hidden=lambda: self._hidden_states(iter([self.data.split("train")])),
         )
-        is_advised = self.settings.teacher.enabled and strategy in LEARNING and eligible.any()
+        is_advised = self._has_advice and strategy in LEARNING and eligible.any()
         chosen = choose(
             candidates,
             count,
@@ -148,6 +149,7 @@ class Round:
             seed=self.seed,
             classes=classes,
             traced=traces.traced,
+            multi_label=self.data.task.separator is not None,
             advice=self._advice(live) if is_advised else None,
             **options.model_dump(include={"aim", "confidence", "similarity", "weighted"}),
         )
@@ -193,22 +195,22 @@ class Round:
             regression = self._regression(replaced)
         return Verdict(own, earlier, approval, regression, remarks)
 
-    def outputs(self, model: Model) -> tuple[Array, Array]:
-        """A model's class number and confidence, for the pool and then the validation rows.
+    def outputs(self, model: Model) -> Answers:
+        """A model's answers for the pool and then the validation rows.
 
-        A retired row is not read, and gets 0 for both.
+        A retired row is not read, and gets the first label, with no confidence.
         """
         is_read = np.append(self.data.counts > 0, np.ones(len(self.view.validation), bool))
         live = self.data.pool.originals[self.data.counts > 0]
-        numbers, confidences = [np.zeros(0, int)], [np.zeros(0)]
-        for rows in chain(self._pool_in_parts(live), [self.view.validation.rows]):
-            if len(rows):
-                probabilities = model.predict(rows, device=self.settings.device)
-                numbers.append(probabilities.argmax(axis=1))
-                confidences.append(probabilities.max(axis=1))
-        outputs = np.zeros(len(is_read), int), np.zeros(len(is_read))
-        outputs[0][is_read], outputs[1][is_read] = map(np.concatenate, (numbers, confidences))
-        return outputs
+        read = Answers.joined(
+            decide(
+                model.predict(rows, device=self.settings.device), model.classes, model.multi_label
+            )
+            for rows in chain(self._pool_in_parts(live), [self.view.validation.rows])
+        )
+        numbers, confidences = np.zeros(len(is_read), int), np.zeros(len(is_read))
+        numbers[is_read], confidences[is_read] = read.numbers, read.chances
+        return Answers(read.names, numbers, confidences)
 
     def measure(
         self, classes: list[str], guesses: Array, confidences: Array, asked: Mask
@@ -218,17 +220,14 @@ class Round:
         `asked` marks the pool rows that have been handed out.
         """
         view, ids = self.view, self.data.pool.ids
-        own = pd.Index(view.classes).get_indexer(pd.Index(classes))[guesses]
         traffic, size = view.teacher.traffic, len(ids)
         learnt = pd.Index(ids).get_indexer(pd.Index(view.labeled.rows.table["id"][traffic]))
         checked = size + np.arange(len(view.validation))
         support = confidences.astype(float)
-        for rows, chances in (
-            (view.numbers, view.alone),
-            (learnt, view.teacher.out_of_fold()[traffic]),
-            (checked, view.teacher.probabilities(view.validation.features, traffic=False)),
-        ):
-            support[rows] = chances[np.arange(len(rows)), own[rows]] * (own[rows] >= 0)
+        of_labeled, of_checked = self._teacher_on_known()
+        parts = (view.numbers, view.alone), (learnt, of_labeled[traffic]), (checked, of_checked)
+        for rows, chances in parts:
+            support[rows] = self._support(chances, classes, guesses[rows])
         # Of a large pool the teacher sees a part, and every row with a label. To use more of the
         # sample's rows than of the rest would bias the estimate.
         lots, unasked = self.data.lots, view.numbers[~asked[view.numbers]]
@@ -238,9 +237,24 @@ class Round:
         labels = np.full(len(guesses), UNKNOWN)
         # A class that the model lacks gets a number that is no guess.
         names = pd.Index(view.validation.rows.table["label"])
-        labels[checked] = pd.Index(classes).get_indexer(names) % 2**15
+        labels[checked] = pd.Index(classes).get_indexer(names) % 2**31
         risk = risks(guesses, confidences, support, labels).risk.astype(np.float16)
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
+
+    def _teacher_on_known(self) -> tuple[Array, Array]:
+        """Its probabilities for its labeled rows, each left out, and for the validation rows."""
+        teacher = self.view.teacher
+        checked = teacher.probabilities(self.view.validation.features, traffic=False)
+        return teacher.out_of_fold(), checked
+
+    def _support(self, chances: Array, labels: list[str], guesses: Array) -> Array:
+        """By the teacher's `chances`, how likely each guess is right. It is a place in `labels`."""
+        own = pd.Index(self.view.classes).get_indexer(pd.Index(labels))[guesses]
+        return np.asarray(chances[np.arange(len(own)), own] * (own >= 0))
+
+    @property
+    def _has_advice(self) -> bool:
+        return self.settings.teacher.enabled
 
     def _contest(self, old: Trained, new: Trained) -> Contest:
         return Contest(old, new, self.view, self.data, self.settings, self.seed)

@@ -7,7 +7,7 @@ are the less alike the more time lies between them, at a rate that is learnt as 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from typing import Any
@@ -32,6 +32,7 @@ _AGEINGS = (0.5, 1.5, 4.0, 12.0)
 # Forgetting good labels costs much, so ageing must lower the error by so many standard errors.
 _CAUTION = 2
 _CHUNK = 2048
+_USUAL_INVERSE_TEMPERATURE = 8.0
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,22 @@ def fit_teacher(
     `traffic` marks the rows that come from the pool, and `ages` are as in `Teacher`. Without
     those, all traffic is of one time, and no label goes stale.
     """
-    traffic = np.zeros(len(labels), bool) if traffic is None else traffic
-    trust = np.ones(len(labels)) if trust is None else trust
     targets = np.eye(classes, dtype=np.float32)[labels]
+    teacher = fit_process(features, targets, traffic, trust, ages)
+    (fitted,) = fit_blend([teacher.left_out], labels, np.array([teacher.inverse_temperature]))
+    return replace(teacher, inverse_temperature=float(fitted))
+
+
+def fit_process(
+    features: Features,
+    targets: Array,
+    traffic: NDArray[np.bool_] | None = None,
+    trust: Array | None = None,
+    ages: Array | None = None,
+) -> Teacher:
+    """As `fit_teacher`, for any `targets` (rows, classes), and with no fitted temperature."""
+    traffic = np.zeros(len(targets), bool) if traffic is None else traffic
+    trust = np.ones(len(targets)) if trust is None else trust
     kernel = features.similarity(features) + 1
     doubt = (_NOISE_OF_DOUBT * (1 - trust) / (trust + 0.01)).astype(np.float32)
     ageings = () if ages is None else _AGEINGS
@@ -118,7 +132,6 @@ def fit_teacher(
     kernel[np.diag_indices(len(kernel))] += np.where(traffic, noise, _NOISE) + doubt
     inverse = _inverse_factor(kernel)
     coefficients, left_out = _solve(inverse, targets)
-    inverse_temperature = float(fit_blend([left_out], labels, np.array([8.0]))[0])
     return Teacher(
         features=features,
         traffic=traffic,
@@ -129,7 +142,7 @@ def fit_teacher(
         inverse_factor=inverse,
         coefficients=coefficients,
         left_out=left_out,
-        inverse_temperature=inverse_temperature,
+        inverse_temperature=_USUAL_INVERSE_TEMPERATURE,
     )
 
 

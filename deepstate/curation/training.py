@@ -37,9 +37,24 @@ def trains_on_guesses(settings: LoopSettings) -> bool:
 def gather(
     data: Data, view: TeacherView, settings: LoopSettings, rng: np.random.Generator
 ) -> TrainingSet:
+    """A row that has no label gets a `guess`."""
+    rows = rows_to_train(data, view, settings, rng)
+    settled = view.reliability.settled(rows.table.assign(id=rows.table["origin"]))
+    is_answered = rows.table["role"].str.startswith("pool") & settled.isin(view.classes)
+    rows = rows.assign(label=settled.where(is_answered, rows.table["label"]))
+    targets = _targets(rows.table, view)
+    guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
+    rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
+    weights = row_weights(rows, view, data) * (targets @ np.sqrt(view.class_weights))
+    return training_set(rows, view.classes, targets, weights, data, settings)
+
+
+def rows_to_train(
+    data: Data, view: TeacherView, settings: LoopSettings, rng: np.random.Generator
+) -> Rows:
     """Every label takes part, so a rejected or undone round loses none.
 
-    Each row gets a `role`, the id of its `origin`, and a `guess` where it has no label.
+    Each row gets a `role`, and the id of its `origin`.
     """
     if gone := sorted(set(data.labels).difference(data.pool.ids[data.pool_labels.notna()])):
         log.warning(
@@ -52,15 +67,7 @@ def gather(
     if trains_on_guesses(settings):
         guessed = view.numbers[~data.is_held_out[view.numbers] & ~view.is_probe]
         parts += _from_pool(data, guessed, "guess")
-    rows = _without(concat([*parts, _first_rows(data, rng)]), held_out_rows(data, view))
-    settled = view.reliability.settled(rows.table.assign(id=rows.table["origin"]))
-    is_answered = rows.table["role"].str.startswith("pool") & settled.isin(view.classes)
-    rows = rows.assign(label=settled.where(is_answered, rows.table["label"]))
-    targets = _targets(rows.table, view)
-    guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
-    rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
-    weights = _weights(rows, targets, view, data)
-    return training_set(rows, view.classes, targets, weights, data, settings)
+    return _without(concat([*parts, _first_rows(data, rng)]), held_out_rows(data, view))
 
 
 def training_set(
@@ -157,7 +164,7 @@ def _targets(table: pd.DataFrame, view: TeacherView) -> Array:
     return np.asarray(targets / targets.sum(axis=1, keepdims=True))
 
 
-def _weights(rows: Rows, targets: Array, view: TeacherView, data: Data) -> Array:
+def row_weights(rows: Rows, view: TeacherView, data: Data) -> Array:
     """How often each row is drawn. An answer counts as far as it is trusted and still holds."""
     table = rows.table
     first = table["role"].str.startswith("training").to_numpy(bool)
@@ -172,7 +179,7 @@ def _weights(rows: Rows, targets: Array, view: TeacherView, data: Data) -> Array
         # A pool of a few rows must not drown out the first file.
         weights[~first] *= min((1 / share - 1) * weights[first].sum() / weights[~first].sum(), 10)
         weights[first] *= view.teacher.freshness(1)
-    return np.asarray(weights * (targets @ np.sqrt(view.class_weights)))
+    return np.asarray(weights)
 
 
 def _by_traffic(table: pd.DataFrame, view: TeacherView, data: Data) -> Array:

@@ -14,6 +14,7 @@ from deepstate.curation.labelers import Reliability, weigh_answers
 from deepstate.curation.metrics import check_metric, class_weights
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.teacher import MOST_ROWS, Teacher, fit_blend, fit_teacher
+from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import locate, overlapping
 from deepstate.models.checks import class_numbers
@@ -104,54 +105,96 @@ def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray
     return [labeled, *checked, data.rows(numbers)], numbers
 
 
-def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
+@dataclass(frozen=True)
+class Sample:
+    """What a teacher is given. `TeacherView` explains the fields."""
+
+    classes: list[str]
+    labeled: Part
+    validation: Part
+    test: Part
+    pool: Part
+    numbers: NDArray[np.intp]
+    likeness: float
+
+    @property
+    def people(self) -> Rows:
+        """The labeled rows, less the classes' names."""
+        return self.labeled.rows.take(self.labeled.rows.table["digest"] != "")
+
+
+def sample_of(
+    served: Trained, data: Data, settings: LoopSettings, few_labels: float = _FEW_LABELS
+) -> Sample:
+    """For text, the name of a class with `few_labels` stands in for one more row of it."""
     check_metric(settings.metric, data.classes)
     (people, checked, tested, unlabeled), numbers = viewed_rows(data, settings)
+    counts = data.task.counts(people.table["label"])
     # A class joins the model's head with its first label, and not before.
-    taught = set(people.table["label"]) - set(served.model.classes)
+    taught = set(counts) - set(served.model.classes)
     classes = served.model.classes + [name for name in data.classes if name in taught]
     labeled, validation, test, pool = _with_features(
         data,
-        concat([people, _class_names(people, classes)]),
-        checked.take(checked.table["label"].isin(classes)),
+        concat([people, _class_names(people, [c for c in classes if counts[c] < few_labels])]),
+        checked.take(data.task.has_only(checked.table["label"], classes)),
         tested,
         unlabeled,
     )
     is_first = ~labeled.rows.table["traffic"] & (labeled.rows.table["digest"] != "")
-    is_newest = data.traffic.last_seen[numbers] < 1
     likeness = _likeness(labeled.take(is_first.to_numpy(bool)), pool)
-    held_out = pool.take(unlabeled.table["label"].notna())
-    labeled, teacher, reliability = _teach(labeled, held_out, data, classes, likeness)
+    return Sample(classes, labeled, validation, test, pool, numbers, likeness)
+
+
+def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
+    sample = sample_of(served, data, settings)
+    classes, pool = sample.classes, sample.pool
+    held_out = pool.take(pool.rows.table["label"].notna())
+    labeled, teacher, reliability = _teach(sample.labeled, held_out, data, classes, sample.likeness)
     if function := settings.teacher.function:
-        alone = probabilities = data.cache.probabilities(function, people, unlabeled, classes)
+        alone = blended = data.cache.probabilities(function, sample.people, pool.rows, classes)
     else:
         scores = teacher.scores(pool.features)
-        alone = probabilities = softmax(teacher.inverse_temperature * scores, axis=1)
-        blend = _blend(teacher, served, labeled, validation, classes, settings.device)
+        alone = blended = softmax(teacher.inverse_temperature * scores, axis=1)
+        blend = _blend(teacher, served, labeled, sample.validation, classes, settings.device)
         if blend[1]:
             logits = log_probabilities(
-                served.model.predict(unlabeled, device=settings.device), len(classes)
+                served.model.predict(pool.rows, device=settings.device), len(classes)
             )
-            probabilities = softmax(blend[0] * scores + blend[1] * logits, axis=1)
-    earlier = 1.0
+            blended = softmax(blend[0] * scores + blend[1] * logits, axis=1)
+    settled = replace(sample, labeled=labeled)
+    return viewed(settled, teacher, alone, blended, reliability, data, settings)
+
+
+def viewed(
+    sample: Sample,
+    teacher: Teacher,
+    alone: Array,
+    probabilities: Array,
+    reliability: Reliability,
+    data: Data,
+    settings: LoopSettings,
+) -> TeacherView:
+    """The view, once the teacher has answered for the sample's pool rows."""
+    classes, pool, numbers = sample.classes, sample.pool, sample.numbers
+    is_newest, earlier = data.traffic.last_seen[numbers] < 1, 1.0
     if min(is_newest.sum(), (~is_newest).sum()) >= _ENOUGH_TO_COMPARE:
         earlier = max(_likeness(pool.take(is_newest), pool.take(~is_newest)), _LEAST_OF_EARLIER)
     recent = data.traffic.weights(teacher.ageing, earlier)
     weights = _sampled_weights(data, numbers, recent)
-    shares = (weights @ probabilities + 1e-3) / (weights.sum() + 1e-3 * len(classes))
+    totals = weights @ probabilities + 1e-3
     return TeacherView(
         classes=classes,
         teacher=teacher,
-        labeled=labeled,
-        validation=validation,
-        test=test,
+        labeled=sample.labeled,
+        validation=sample.validation,
+        test=sample.test,
         pool=pool,
         numbers=numbers,
         alone=alone,
         probabilities=probabilities,
-        is_probe=_probe(unlabeled, people) & ~data.is_held_out[numbers],
-        class_weights=class_weights(shares, classes, settings.metric),
-        likeness=likeness * teacher.freshness(1),
+        is_probe=_probe(pool.rows, sample.people) & ~data.is_held_out[numbers],
+        class_weights=class_weights(totals / totals.sum(), classes, settings.metric),
+        likeness=sample.likeness * teacher.freshness(1),
         recent=recent,
         weights=weights,
         reliability=reliability,
@@ -304,7 +347,9 @@ def stretches(rows: Rows) -> "pd.Series[str]":
 def _probe(pool: Rows, labeled: Rows) -> NDArray[np.bool_]:
     """A tenth of the rows, by a hash."""
     share = min(_PROBE_SHARE, _MOST_PROBED / max(len(pool), 1))
-    return (stable_random("probe " + stretches(pool)) < share) & ~overlapping(pool, labeled)
+    is_copy = content_keys(pool.table).isin(content_keys(labeled.table)).to_numpy()
+    is_drawn = stable_random("probe " + stretches(pool)) < share
+    return is_drawn & ~overlapping(pool, labeled) & ~is_copy
 
 
 def _some_of_each_class(rows: Rows, most: int) -> Rows:
@@ -316,11 +361,9 @@ def _some_of_each_class(rows: Rows, most: int) -> Rows:
 
 
 def _class_names(labeled: Rows, classes: list[str]) -> Rows:
-    """For text, the name of a class with few labels stands in for one more row of it."""
-    counts = labeled.table["label"].value_counts()
-    names = pd.Series([c for c in classes if counts.get(c, 0) < _FEW_LABELS], dtype="str")
     if labeled.kind != "text":
         return labeled.take([])
+    names = pd.Series(classes, dtype="str")
     texts = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", regex=True)
     table = pd.DataFrame({"id": "", "digest": "", "text": texts, "label": names, "traffic": False})
     return Rows("text", table)

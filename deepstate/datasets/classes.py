@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from deepstate.errors import some
 
@@ -15,7 +16,7 @@ _SCIENTIFIC = re.compile(r"-?\d\.\d+e\+00?\d")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # The keys under which labeling tools keep a class's name.
 _NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
-_MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
+MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
 # What programs write for a missing value, and what only among numbers is sure to be one.
 _MISSING = re.compile(r"nan|NaN|NAN|NaT|<NA>|null|NULL|undefined|\\N|#N/A|#[A-Z/0]+[!?]")
 _MISSING_NUMBER = re.compile(r"(?i)nan|null|none|n[/.]?a\.?|-?inf|[?.-]+")
@@ -48,6 +49,16 @@ def labels_in(cell: str) -> list[str] | None:
     return [cell]
 
 
+def answers_in(cell: str) -> list[str]:
+    """A tool's export may list what several people answered. Then each answer, as a cell."""
+    with suppress(ValueError, RecursionError):
+        listed = json.loads(cell) if cell.startswith("[") else []
+        keys = {"choices", "taxonomy", "value"}
+        if listed and all(isinstance(item, dict) and keys & {*item} for item in listed):
+            return list(map(json.dumps, listed))
+    return [cell]
+
+
 def _names(value: object) -> Iterator[str]:
     if isinstance(value, dict) and value:
         keys = [key for key in _NAME_KEYS if key in value]
@@ -55,12 +66,12 @@ def _names(value: object) -> Iterator[str]:
             # A taxonomy's choice is a path, which ends in the class.
             found = value[keys[0]]
             yield from _names([path[-1] for path in found] if keys[0] == "taxonomy" else found)
-        elif all(str(mark) in _MARKS for mark in value.values()):
-            yield from (str(name) for name, mark in value.items() if _MARKS[str(mark)])
+        elif all(str(mark) in MARKS for mark in value.values()):
+            yield from (str(name) for name, mark in value.items() if MARKS[str(mark)])
         else:
             raise LookupError
-    elif isinstance(value, list) and len(value) > 2 and all(str(v) in _MARKS for v in value):
-        yield from (str(place) for place, mark in enumerate(value) if _MARKS[str(mark)])
+    elif isinstance(value, list) and len(value) > 2 and all(str(v) in MARKS for v in value):
+        yield from (str(place) for place, mark in enumerate(value) if MARKS[str(mark)])
     elif isinstance(value, list | tuple | set | dict):
         for item in value:
             if isinstance(item, list | tuple):
@@ -100,7 +111,10 @@ def doubts(counts: Mapping[str, int]) -> Iterator[str]:
             f"set data.missing_labels to {json.dumps(marks)}."
         )
     if joined := [f'"{name}"' for name in sorted(names) if _joins(name, names)]:
-        yield f"These classes may be several labels in one: {some(joined, 3)}. A row takes one."
+        yield (
+            f"These classes may be several labels in one: {some(joined, 3)}. If they are, set "
+            "data.multi_label to true, and data.label_separator to the mark between them."
+        )
     single = sum(count == 1 for count in counts.values())
     fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", name)) for name in names)
     if len(names) > 10 and max(single, fractions) > len(names) / 2:

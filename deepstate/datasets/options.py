@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from deepstate._options import Options
+from deepstate.datasets.task import Task, task_of
 from deepstate.errors import did_you_mean
 
 _PERSONAL = ("email", "phone", "card", "account")
@@ -23,6 +24,14 @@ class DataOptions(Options):
     )
     label_column: str | None = Field(
         default=None, description="The column, or the array of an .npz, that holds the labels."
+    )
+    multi_label: bool | None = Field(
+        default=None,
+        description="Whether a row has any number of classes. `init` turns it on for labels that "
+        "come as lists, or as a column of 0 and 1 for each class.",
+    )
+    label_separator: str = Field(
+        default="|", min_length=1, description="With multi_label, what joins classes in a cell."
     )
     id_column: str | None = Field(
         default=None,
@@ -107,6 +116,10 @@ class DataOptions(Options):
     max_unpacked_gb: float = Field(
         default=64.0, gt=0, description="The most gigabytes that a compressed file may unpack to."
     )
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.label_separator if self.multi_label else None)
 
     @field_validator("encoding")
     @classmethod

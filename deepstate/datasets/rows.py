@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from deepstate.datasets.kinds import Kind
+from deepstate.datasets.task import ONE_CLASS, Task
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Rows:
     `values` is (rows, height, width[, channels]) for images, in the type and range that the user
     gave, (rows, steps, channels) for series, and None for text. `channels` names the channels of
     series as they are read from a table, and `classes` are in the order that their file gives, if
-    it gives one. Both are stored in the schema, not with the rows.
+    it gives one. `task` says what a `label` is. All three are stored in the schema, not with the
+    rows.
     """
 
     kind: Kind
@@ -38,6 +40,7 @@ class Rows:
     values: NDArray[Any] | None = None
     channels: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    task: Task = ONE_CLASS
 
     def __len__(self) -> int:
         return len(self.table)

@@ -10,6 +10,7 @@ from deepstate.datasets.classes import sort_classes
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.rows import Rows
+from deepstate.datasets.task import Task, task_of
 from deepstate.errors import DeepStateError
 
 FORMAT = 1
@@ -23,6 +24,7 @@ class Schema:
 
     `low` and `high` are the extreme values seen, None for text. `channels` names the channels of
     series that came from a table. With `whole_files`, each row was a file of its own.
+    `separator` joins the classes of a row, if it may have several.
     """
 
     kind: Kind
@@ -33,6 +35,11 @@ class Schema:
     classes: tuple[str, ...] = ()
     channels: tuple[str, ...] = ()
     whole_files: bool = False
+    separator: str | None = None
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.separator)
 
     @property
     def beyond_unit(self) -> bool:
@@ -47,7 +54,9 @@ class Schema:
         return min(self.low - room, 0), max(self.high + room, 255 if self.high > BYTE_SCALE else 1)
 
     def to_json(self) -> dict[str, object]:
-        return {"format": FORMAT, **TypeAdapter(Schema).dump_python(self, mode="json")}
+        unset = None if self.separator else {"separator"}
+        fields = TypeAdapter(Schema).dump_python(self, mode="json", exclude=unset)
+        return {"format": FORMAT, **fields}
 
     @staticmethod
     def from_json(stored: Mapping[str, object]) -> "Schema":
@@ -59,15 +68,15 @@ class Schema:
 def describe(rows: Rows) -> Schema:
     """The schema of these rows, with the classes in their file's order or the natural one."""
     labels = rows.table["label"].dropna().unique() if "label" in rows.table else []
-    present = set(labels)
+    present, separator = set(rows.task.counts(labels)), rows.task.separator
     order = rows.classes if present <= {*rows.classes} else sort_classes(present)
     classes = tuple(name for name in order if name in present)
     values, whole = rows.values, "line" in rows.table and bool((rows.table["line"] == 0).any())
     if values is None:
-        return Schema(rows.kind, classes=classes, whole_files=whole)
+        return Schema(rows.kind, classes=classes, whole_files=whole, separator=separator)
     low, high = (float(np.min(values)), float(np.max(values))) if values.size else (None, None)
     form = values.shape[1:], values.dtype.name
-    return Schema(rows.kind, *form, low, high, classes, rows.channels, whole)
+    return Schema(rows.kind, *form, low, high, classes, rows.channels, whole, separator)
 
 
 def no_rows(like: Schema) -> Rows:

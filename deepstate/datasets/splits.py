@@ -33,9 +33,11 @@ def split_rows(rows: Rows, options: SplitOptions, seed: int, *, draw: bool = Tru
     """
     if not draw:
         return _without_overlap(rows.assign(split=np.array(SPLITS)[_own_splits(rows.table)]))
+    table = rows.table
+    table = table.assign(label=rows.task.strata(table["label"])) if "label" in table else table
     if rows.kind != "series":
-        return rows.assign(split=assign_splits(rows.table, options, seed))
-    table, places = rows.table, locate(rows)
+        return rows.assign(split=assign_splits(table, options, seed))
+    places = locate(rows)
     by_recording = "recording" in table and table["group"].equals(table["recording"])
     groups_given = "group" in table and not by_recording
     if groups_given or not places["recording"].duplicated().any():

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from deepstate.datasets.classes import match_label
+from deepstate.datasets.task import ONE_CLASS, Task
 from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
 from deepstate.labeling.entries import user_name
@@ -53,9 +54,9 @@ def put_up_for_review(
     return len(ids)
 
 
-def add_class(ledger: Ledger, classes: Sequence[str], name: str) -> str:
+def add_class(ledger: Ledger, classes: Sequence[str], name: str, task: Task = ONE_CLASS) -> str:
     """Add a class, and return its name as stored."""
-    name = _class_name(name)
+    task.check_class(name := _class_name(name))
     with ledger.locked():
         known = resolve(ledger.entries())
         existing = match_label(name, [*classes, *known.added_classes])
@@ -70,7 +71,7 @@ def class_changes(
     known: Resolution, classes: Sequence[str], old: Sequence[str], new: str, *, merge: bool
 ) -> dict[str, str]:
     """The new name of each class that changes. Only a `merge` may give several the same."""
-    new = _class_name(new)
+    known.task.check_class(new := _class_name(new))
     sources = list(dict.fromkeys(existing_class(name, classes, known.former) for name in old))
     others = [name for name in classes if name not in sources]
     target = match_label(new, others)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from deepstate.datasets.classes import labels_in, match_label
+from deepstate.datasets.classes import match_label
+from deepstate.datasets.task import NO_CLASS, ONE_CLASS, Task
 from deepstate.errors import did_you_mean, some
 from deepstate.labeling.entries import Verdict
 
@@ -44,17 +45,35 @@ def verdict_in(cell: str) -> Verdict | None:
 
 
 def read_label(
-    cell: str, classes: Sequence[str], former: Mapping[str, str] | None = None
+    cell: str,
+    classes: Sequence[str],
+    former: Mapping[str, str] | None = None,
+    task: Task = ONE_CLASS,
 ) -> tuple[Verdict, str | None]:
-    """The verdict and class in a cell that is not empty.
+    """The verdict and label in a cell that is not empty.
 
     A class beats a name that one had `former`ly, and both beat our own words.
     """
     # Labeling tools write a list, even of one class.
-    listed = [] if cell.strip() in classes else labels_in(cell) or []
-    if len(listed) > 1:
+    listed = ([] if cell.strip() in classes else task.names_in(cell)) or [cell]
+    if task.separator is None and len(listed) > 1:
         raise CellError(f"several classes were chosen ({quoted(some(listed))}), not one.")
-    cell = listed[0] if listed else cell
+    if task.separator and listed == [NO_CLASS]:
+        return "label", NO_CLASS
+    if task.separator and NO_CLASS in listed:
+        raise CellError(f'{quoted(cell)} has "{NO_CLASS}" beside a class.')
+    said = [_read_name(name, classes, former) for name in listed]
+    names = [name for _, name in said if name is not None]
+    if len(names) == len(said):
+        return "label", task.label_of(names)
+    if len(said) > 1:
+        raise CellError(f'{quoted(cell)} has more than "{CANNOT_TELL}" or "{SKIP}" alone.')
+    return said[0]
+
+
+def _read_name(
+    cell: str, classes: Sequence[str], former: Mapping[str, str] | None
+) -> tuple[Verdict, str | None]:
     for names in ({name: name for name in classes}, former or {}):
         for text in (cell, cell.removeprefix("'")):
             if (label := match_label(text, list(names))) is not None:

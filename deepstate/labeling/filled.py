@@ -105,7 +105,9 @@ def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[st
         " ".join(cells[labeler_at].split()) if labeler_at >= 0 else "" for cells in table.rows
     ]
     times = Counter(zip((cells[id_at] for cells in table.rows), labelers, strict=True))
-    understand = cache(partial(read_label, classes=classes, former=rows.known.former))
+    understand = cache(
+        partial(read_label, classes=classes, former=rows.known.former, task=rows.known.task)
+    )
     shown_at = [table.find(name) for name in ("text", "picture")]
 
     reading = Reading()

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from deepstate._options import Options
 from deepstate.datasets.classes import match_label
+from deepstate.datasets.task import ONE_CLASS, Task
 
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) *(s|m|h|d|w)")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -74,6 +75,18 @@ class LabelingOptions(Options):
     label_studio: LabelStudioOptions = Field(
         default_factory=LabelStudioOptions, description="For the `label_studio` channel."
     )
+
+    _task: Task = PrivateAttr(ONE_CLASS)
+
+    @property
+    def task(self) -> Task:
+        """What an answer is. It is no setting of this section, but follows from `data`."""
+        return self._task
+
+    def for_task(self, task: Task) -> Self:
+        options = self.model_copy()
+        options._task = task
+        return options
 
     @field_validator("deadline")
     @classmethod

@@ -63,7 +63,7 @@ class Resolution:
     """
 
     def __init__(self, options: LabelingOptions) -> None:
-        self.count = 0
+        self.count, self.task = 0, options.task
         self.batches: dict[str, Ask] = {}
         self.withdrawn: set[str] = set()
         self.added_classes: list[str] = []
@@ -93,6 +93,9 @@ class Resolution:
         # The person whom each further name stands for.
         self.aliases: dict[str, str] = {}
         self._renames: list[Entry] = []
+        # The number of the entry that brought each added class, and each added row.
+        self._class_came: dict[str, int] = {}
+        self._row_came: dict[str, int] = {}
         self._needed = options.answers_per_row
         # For each closed round, the fewest answers that it or a later one was content with.
         self._enough: dict[int, int] = {}
@@ -124,6 +127,7 @@ class Resolution:
                 self._reopen(body["ids"], keep_labels=body["keep_labels"])
             case "add_class":
                 self.former.pop(body["name"], None)
+                self._class_came.setdefault(body["name"], entry.number)
                 self.added_classes = list(dict.fromkeys([*self.added_classes, body["name"]]))
             case "review":
                 self.listed.update(dict.fromkeys(body["ids"], entry))
@@ -131,6 +135,7 @@ class Resolution:
                 self.curated = entry.number
                 self.additions.append(entry)
                 self.covered |= body["covers"]
+                self._row_came |= {GIVEN + row: entry.number for row in body.get("ids", ())}
             case "erase":
                 self.curated = entry.number
                 self.erased.update(body["ids"])
@@ -183,7 +188,14 @@ class Resolution:
             self.former.pop(name, None)
         self.added_classes = list(dict.fromkeys(names.get(c, c) for c in self.added_classes))
         for said in (*self._history.values(), *self._latest.values(), *self._replaced.values()):
-            said[:] = [a._replace(label=names[a.label]) if a.label in names else a for a in said]
+            said[:] = [self._under(names, answer) for answer in said]
+        came = sorted(self._class_came.items(), key=lambda pair: -pair[1])
+        self._class_came = {names.get(name, name): number for name, number in came}
+
+    def _under(self, names: Mapping[str, str], answer: Answer) -> Answer:
+        if not names or answer.label is None:
+            return answer
+        return answer._replace(label=self.task.renamed(answer.label, names))
 
     def _change_trust(self, entry: Entry) -> None:
         name = self.labeler(entry.body["labeler"])
@@ -266,8 +278,21 @@ class Resolution:
 
     def renamed(self, answer: Answer) -> Answer:
         """The answer with today's name for its class."""
-        label = answer.label
-        return answer._replace(label=self.former[label]) if label in self.former else answer
+        return self._under(self.former, answer)
+
+    def unknown(self, row: str, first: Sequence[str]) -> list[str]:
+        """The classes that a row's label is silent on, since they were added after it was given.
+
+        `first` are the first model's. Where a row has one class, its label rules out all others.
+        """
+        if not self._class_came or self.task.separator is None:
+            return []
+        review = self.review(row)
+        said = [review] if review else [a for a in self.standing(row) if a.label is not None]
+        given = min((a.entry or 0 for a in said), default=self._row_came.get(row, 0))
+        names = self.renames()
+        old = {names.get(name, name) for name in first}
+        return [name for name, came in self._class_came.items() if came > given and name not in old]
 
     def labeler(self, name: str) -> str:
         """The name as this person first spelled it, so that "Ana" and "ana " are one vote."""
@@ -300,7 +325,7 @@ class Resolution:
         if not latest:
             return Outcome("pending")
         rule = decide_keeping_label if row in self.asked_again else decide
-        return rule(self._trusted(latest), self.needed(row))
+        return rule(self._trusted(latest), self.needed(row), self.task)
 
     def _trusted(self, answers: list[Answer]) -> list[Answer]:
         return [answer for answer in answers if answer.labeler not in self.distrusted]

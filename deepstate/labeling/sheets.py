@@ -8,6 +8,7 @@ from pathlib import Path
 import xlsxwriter
 
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash, read_json, write_json
+from deepstate.datasets.task import NO_CLASS
 from deepstate.labeling.batch import WRITTEN, Batch
 from deepstate.labeling.cells import CANNOT_TELL, SKIP, as_text, id_as_text
 from deepstate.labeling.resolve import Resolution
@@ -43,11 +44,16 @@ def write_sheets(batch: Batch, path: Path, known: Resolution, *, show_guess: boo
     columns = shown_columns(batch, folder, known, show_guess=show_guess)
     columns["label"] = [""] * len(columns["id"])
 
-    choices = [*batch.classes, *(word for word in (CANNOT_TELL, SKIP) if word not in batch.classes)]
+    separator = known.task.separator
+    words = [*([NO_CLASS] if separator else []), CANNOT_TELL, SKIP]
+    choices = [*batch.classes, *(word for word in words if word not in batch.classes)]
     listing = "".join(f"{choice}\n" for choice in choices).encode()
     _write_once(folder / "classes.txt", lambda to: to.write_bytes(listing))
     height = _PLOT_HEIGHT if batch.rows.kind == "series" else _IMAGE_HEIGHT
-    _write_once(path.with_suffix(".xlsx"), lambda to: _write_workbook(to, columns, choices, height))
+    _write_once(
+        path.with_suffix(".xlsx"),
+        lambda to: _write_workbook(to, columns, choices, height, separator),
+    )
     # Last, so that whoever finds the CSV finds the rest.
     _write_once(path, lambda to: _write_csv(to, columns))
 
@@ -85,7 +91,11 @@ def _write_csv(path: Path, columns: dict[str, Sequence[str]]) -> None:
 
 
 def _write_workbook(
-    path: Path, columns: dict[str, Sequence[str]], choices: list[str], height: int
+    path: Path,
+    columns: dict[str, Sequence[str]],
+    choices: list[str],
+    height: int,
+    separator: str | None,
 ) -> None:
     count, last = len(columns["id"]), len(columns) - 1
     with path.open("wb") as stream, xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
@@ -117,13 +127,16 @@ def _write_workbook(
         classes.set_column(0, 0, 40)
         for row, choice in enumerate(choices):
             classes.write_string(row, 0, _fit_cell(choice), plain)
-        rule = {
+        rule: dict[str, object] = {
             "validate": "list",
             "source": f"=classes!$A$1:$A${len(choices)}",
             # A warning only, since a class may be added after the handoff.
             "error_type": "warning",
             "error_message": "This is not one of the classes.",
         }
+        if separator:
+            hint = f'Join several classes with {separator}, or write "{NO_CLASS}".'
+            rule |= {"show_error": False, "input_message": hint[:255]}
         sheet.data_validation(1, last, max(count, 1), last, rule)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from deepstate.datasets.task import ONE_CLASS, Task
 from deepstate.labeling.entries import Answer
 
 State = Literal["labeled", "pending", "tied", "skipped", "cannot_tell"]
@@ -33,7 +34,7 @@ def deciding_review(standing: Sequence[Answer]) -> Answer | None:
     return next((a for a in reversed(standing) if a.review and a.verdict != "skip"), None)
 
 
-def decide(standing: Sequence[Answer], needed: int) -> Outcome:
+def decide(standing: Sequence[Answer], needed: int, task: Task = ONE_CLASS) -> Outcome:
     """What the answers to a row amount to. They come oldest first."""
     # The common case needs no tally.
     if needed == 1 and len(standing) == 1 and standing[0].verdict == "label":
@@ -41,22 +42,23 @@ def decide(standing: Sequence[Answer], needed: int) -> Outcome:
     if review := deciding_review(standing):
         return Outcome("labeled" if review.verdict == "label" else "cannot_tell", review.label)
     votes = [answer for answer in standing if not answer.review]
-    tally = Counter(answer.label for answer in votes if answer.verdict == "label")
+    labels = [str(answer.label) for answer in votes if answer.verdict == "label"]
     unsure = sum(answer.verdict == "cannot_tell" for answer in votes)
-    if tally.total() + unsure < needed:
+    if len(labels) + unsure < needed:
         return Outcome("skipped" if len(votes) >= needed else "pending")
-    for label, count in tally.most_common(1):
-        if 2 * count > max(tally.total(), needed):
-            return Outcome("labeled", label)
-    return Outcome("cannot_tell" if unsure > tally.total() else "tied")
+    if (label := task.majority(labels, max(len(labels), needed))) is not None:
+        return Outcome("labeled", label)
+    return Outcome("cannot_tell" if unsure > len(labels) else "tied")
 
 
-def decide_keeping_label(standing: Sequence[Answer], needed: int) -> Outcome:
+def decide_keeping_label(
+    standing: Sequence[Answer], needed: int, task: Task = ONE_CLASS
+) -> Outcome:
     """As `decide`, but a tie leaves the row the label that it had before."""
-    outcome = decide(standing, needed)
+    outcome = decide(standing, needed, task)
     if outcome.state == "tied":
         for count in reversed(range(len(standing))):
-            if (label := decide(standing[:count], needed).label) is not None:
+            if (label := decide(standing[:count], needed, task).label) is not None:
                 return Outcome("tied", label)
     return outcome
 

@@ -59,6 +59,7 @@ class Backend(ABC):
         title: how a message calls it.
         roles: the inputs that follow from the padding, as `padding.role_of` names them.
         groups: each output's class, where classes have been merged.
+        multi_label: whether each output is one class's own probability.
         function, custom_objects, trust: the settings that opening it again will need.
     """
 
@@ -68,6 +69,7 @@ class Backend(ABC):
     expectations: Expectations
     roles: dict[str, str]
     groups: tuple[int, ...] | None = None
+    multi_label = False
     function: str | None = None
     custom_objects: str | None = None
     trust = False
@@ -120,8 +122,16 @@ class Backend(ABC):
         """The network as it should run on rows that have one step."""
         return self
 
+    def as_multi_label(self) -> "Backend":
+        """The network, read as giving each class its own probability."""
+        result = copy.copy(self)
+        result.multi_label = True
+        return result
+
     def merged(self, groups: Sequence[int]) -> "Backend":
         """A network whose class `groups[n]` adds up the probabilities of these classes n."""
+        if self.multi_label:
+            raise InputError("With data.multi_label, only a Keras model's classes can be merged.")
         result = copy.copy(self)
         result.groups = tuple(groups[number] for number in self.groups or range(len(groups)))
         return result

@@ -1,7 +1,7 @@
 """Does the user's model fit their data? If not, what would mend it?"""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
+from deepstate.models.confidence import decide
 from deepstate.models.encoders import Encoder
 from deepstate.models.errors import UntraceableError
 from deepstate.models.preprocessing import encode_texts
@@ -28,12 +29,16 @@ def class_numbers(classes: list[str], rows: Rows) -> NDArray[np.int32]:
     """(rows,): each row's label as its place in `classes`."""
     places = {name: number for number, name in enumerate(classes)}
     labels = rows.table["label"].tolist()
-    if unknown := sorted(set(labels) - set(places)):
+    require_classes(labels, classes)
+    return np.array([places[label] for label in labels], np.int32)
+
+
+def require_classes(names: Iterable[str], classes: list[str]) -> None:
+    if unknown := sorted(set(names) - set(classes)):
         raise InputError(
             f'"{unknown[0]}" is not one of the model\'s classes.'
             f"{did_you_mean(str(unknown[0]), classes)}"
         )
-    return np.array([places[label] for label in labels], np.int32)
 
 
 def check_classifier(classifier: "Model", rows: Rows) -> float:
@@ -45,7 +50,8 @@ def check_classifier(classifier: "Model", rows: Rows) -> float:
             mend is only a warning: the model may be new, or the data may have drifted.
     """
     rows = _sample(rows)
-    labels, count = class_numbers(classifier.classes, rows), len(classifier.classes)
+    require_classes(classifier.task.counts(rows.table["label"]), classifier.classes)
+    count = len(classifier.classes)
     check_vocabulary(classifier, rows)
     probabilities = classifier.predict(rows)
     if probabilities.shape[1] != count:
@@ -58,7 +64,9 @@ def check_classifier(classifier: "Model", rows: Rows) -> float:
     except UntraceableError as error:
         log.warning("%s", error)
 
-    guesses = probabilities.argmax(axis=1)
+    if classifier.multi_label:
+        return _check_multi_label(classifier, rows, probabilities)
+    guesses, labels = probabilities.argmax(axis=1), class_numbers(classifier.classes, rows)
     accuracy = float(np.mean(guesses == labels))
     if accuracy > 0.85:
         return accuracy
@@ -83,6 +91,22 @@ def check_classifier(classifier: "Model", rows: Rows) -> float:
     return accuracy
 
 
+def _check_multi_label(classifier: "Model", rows: Rows, probabilities: Any) -> float:
+    """The share of the rows on which all is right. Outputs in another order are refused."""
+    marks = classifier.task.marks(rows.table["label"], classifier.classes)
+    hits = (probabilities - probabilities.mean(axis=0)).T @ marks
+    order = linear_sum_assignment(hits + 1e-6 * np.eye(len(hits)), maximize=True)[1]
+    reordered = replace(classifier, classes=[classifier.classes[number] for number in order])
+    accuracy, best = _accuracy(classifier, rows), _accuracy(reordered, rows)
+    if best > accuracy + 0.15 + 1.5 / np.sqrt(len(rows)):
+        names = ", ".join(f'"{name}"' for name in reordered.classes)
+        raise InputError(
+            f"The model is right on only {accuracy:.0%} of the labeled rows, but would be on "
+            f"{best:.0%} with another class order. Set model.classes to [{names}]."
+        )
+    return accuracy
+
+
 def most_accurate(choices: Sequence["Model"], rows: Rows) -> "Model":
     """The first choice, unless another is clearly better on these labeled rows."""
     if len(choices) == 1 or "label" not in rows.table or not len(rows):
@@ -102,8 +126,10 @@ def _sample(rows: Rows) -> Rows:
 
 
 def _accuracy(classifier: "Model", rows: Rows) -> float:
-    guesses = classifier.predict(rows).argmax(axis=1)
-    return float(np.mean(guesses == class_numbers(classifier.classes, rows)))
+    labels = rows.table["label"]
+    require_classes(classifier.task.counts(labels), classifier.classes)
+    answers = decide(classifier.predict(rows), classifier.classes, classifier.multi_label)
+    return float(np.mean(answers.labels == labels.to_numpy(object)))
 
 
 def check_vocabulary(classifier: "Model", rows: Rows, warn: bool = True) -> None:

@@ -11,9 +11,9 @@ import importlib
 import json
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,46 @@ _BUCKETS = 2**20
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\w+")
 
 
+class MultiLabelHead(TypedDict):
+    """Of a model with a sigmoid a class: the mark between classes, and the cut of each."""
+
+    separator: str
+    cuts: list[float]
+
+
+class Answers(NamedTuple):
+    """For each row, the place of its label among `names`, and the model's probability of it."""
+
+    names: list[str]
+    numbers: Array
+    chances: Array
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(np.array(self.names, object)[self.numbers])
+
+    @staticmethod
+    def joined(parts: Iterable["Answers"]) -> "Answers":
+        places: dict[str, int] = {}
+        numbers, chances = [np.zeros(0, np.int64)], [np.zeros(0, np.float32)]
+        for part in parts:
+            own = np.array([places.setdefault(name, len(places)) for name in part.names], np.int64)
+            numbers.append(own[part.numbers])
+            chances.append(part.chances)
+        return Answers(list(places), np.concatenate(numbers), np.concatenate(chances))
+
+
+def decide(probabilities: Array, classes: Sequence[str], head: MultiLabelHead | None) -> Answers:
+    """Each row's likeliest class or, with a `head`, all the classes that reach their cut."""
+    if head is None:
+        return Answers(list(classes), probabilities.argmax(axis=1), probabilities.max(axis=1))
+    given, names = probabilities >= head["cuts"], np.array(classes, object)
+    sets, numbers = np.unique(given, axis=0, return_inverse=True)
+    labels = [head["separator"].join(sorted(names[line])) or "none" for line in sets]
+    chances = np.where(given, probabilities, 1 - probabilities).prod(axis=1)
+    return Answers(labels, numbers.ravel(), chances)
+
+
 def load(folder: Path) -> Stored | None:
     """None for a model with no cut, whose confidence is its own probability."""
     if not (folder / FILE).is_file():
@@ -42,32 +82,32 @@ def classify(
     folder: Path, rows: Any, lengths: Sequence[int] | None, probabilities: Array
 ) -> list[dict[str, Any]]:
     """The `label`, `confidence` and `abstain` of each row, by the export in this folder."""
-    stored, classes, mask = _export(folder)
-    if mask and stored:
+    stored, classes, recipe = _export(folder)
+    if stored and (mask := recipe.get("mask")):
         rows = importlib.import_module("deepstate_masking").mask_texts(rows, mask)
     own = list(rows) if lengths is None else [x[:n] for x, n in zip(rows, lengths, strict=True)]
-    guesses = probabilities.argmax(axis=1)
-    return predictions(stored, classes, own, guesses, probabilities.max(axis=1))
+    return predictions(stored, classes, recipe.get("multi_label"), own, probabilities)
 
 
 @functools.cache
 def _export(folder: Path) -> tuple[Stored | None, list[str], Any]:
     classes, recipe = (folder / name for name in ("classes.json", "preprocessing.json"))
-    return (
-        load(folder),
-        json.loads(classes.read_bytes()),
-        json.loads(recipe.read_bytes()).get("mask"),
-    )
+    return load(folder), json.loads(classes.read_bytes()), json.loads(recipe.read_bytes())
 
 
 def predictions(
-    stored: Stored | None, classes: Sequence[str], rows: Rows, guesses: Array, chances: Array
+    stored: Stored | None,
+    classes: Sequence[str],
+    head: MultiLabelHead | None,
+    rows: Rows,
+    probabilities: Array,
 ) -> list[dict[str, Any]]:
-    confidence, abstain = assess(stored, rows, guesses, chances)
+    answers = decide(probabilities, classes, head)
+    confidence, abstain = assess(stored, rows, probabilities.argmax(axis=1), answers.chances)
     return [
-        {"label": classes[guess], "confidence": value, "abstain": unsure}
-        for guess, value, unsure in zip(
-            guesses.tolist(), confidence.round(6).tolist(), abstain.tolist(), strict=True
+        {"label": label, "confidence": value, "abstain": unsure}
+        for label, value, unsure in zip(
+            answers.labels.tolist(), confidence.round(6).tolist(), abstain.tolist(), strict=True
         )
     ]
 
@@ -75,7 +115,7 @@ def predictions(
 def assess(
     stored: Stored | None, rows: Rows, guesses: Array, chances: Array
 ) -> tuple[Array, Array]:
-    """Each row's confidence, and whether to abstain. `chances` are those of the `guesses`."""
+    """Each row's confidence and whether to abstain, by its likeliest class and label's chance."""
     if stored is None or not len(rows):
         return chances.astype(float), np.zeros(len(rows), bool)
     confidence = calibrated(stored, chances, familiarity(stored, rows, guesses))

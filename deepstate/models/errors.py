@@ -19,6 +19,12 @@ class UntraceableError(DeepStateError):
         return type(self), (self.reason,)
 
 
+INDEPENDENT_SIGMOIDS = (
+    "it ends in several independent sigmoids, as multi-label models do (in a workspace, set "
+    "data.multi_label)"
+)
+
+
 class NotAClassifierError(InputError):
     """The model's output is not one class for each row."""
 

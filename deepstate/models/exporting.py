@@ -149,7 +149,8 @@ def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
     if any(dtype.kind == "O" for dtype in inputs.dtypes):
         on_ids, encoder = on_token_ids(backend.model, encoder)
         backend = KerasBackend(on_ids)
-    given, recipe = encoder(rows), encoder.recipe
+    head = {"multi_label": model.multi_label} if model.multi_label else {}
+    given, recipe = encoder(rows), encoder.recipe | head
     inputs = backend.prepare(given)
     keys: Sequence[int | str] = inputs.names or range(len(inputs.arrays))
     several = isinstance(given, list | tuple) and np.ndim(given[0]) == inputs.arrays[0].ndim
@@ -157,9 +158,8 @@ def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
     # Our own graph has ONNX's recurrent nodes, where the converter often writes a slower loop.
     network = describe(backend.model, form)
     if graph := network and network_graph(network, backend.expectations):
-        yield _Converted(
-            graph.SerializeToString(), recipe, OutputActivation("logits"), named, several, {}
-        )
+        ending = OutputActivation("probabilities" if form == "sigmoids" else "logits")
+        yield _Converted(graph.SerializeToString(), recipe, ending, named, several, {})
     with needing("onnx"):
         converted = onnx_graph(backend.model, inputs, OPSET).SerializeToString()
     activation = OutputActivation("logits" if form in ("logits", "logit") else "probabilities")

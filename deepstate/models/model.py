@@ -1,6 +1,6 @@
 """What everything outside this package sees of a model. No method changes one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
+from deepstate.datasets.task import Task, task_of
 from deepstate.errors import DeepStateError, InputError, some
 from deepstate.models.backend import Backend, Expectations
 from deepstate.models.checks import class_numbers
+from deepstate.models.confidence import MultiLabelHead
+from deepstate.models.cuts import USUAL_CUT, fit_cuts
 from deepstate.models.encoders import Encoder, new_words, unknown_words, word_dropout
 from deepstate.models.errors import Diverged, gist
 from deepstate.models.inputs import Array, Inputs, refuse_non_finite
@@ -32,6 +35,35 @@ class Model:
     @property
     def expectations(self) -> Expectations:
         return self.backend.expectations
+
+    @property
+    def multi_label(self) -> MultiLabelHead | None:
+        """It lies in the recipe, and so goes wherever the model does."""
+        return self.encoder.recipe.get("multi_label")
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.multi_label["separator"] if self.multi_label else None)
+
+    def for_task(self, task: Task) -> "Model":
+        """An export keeps its cuts. Any other model starts with the usual one."""
+        if task.separator is None:
+            return self
+        cuts = self.multi_label["cuts"] if self.multi_label else [USUAL_CUT] * len(self.classes)
+        head = MultiLabelHead(separator=task.separator, cuts=cuts)
+        encoder = Encoder(self.encoder.recipe | {"multi_label": head})
+        return Model(self.backend.as_multi_label(), encoder, self.classes)
+
+    def with_cuts(self, cuts: Iterable[float]) -> "Model":
+        head = self.encoder.recipe["multi_label"] | {"cuts": [round(float(x), 4) for x in cuts]}
+        return replace(self, encoder=Encoder(self.encoder.recipe | {"multi_label": head}))
+
+    def calibrated(self, rows: Rows, *, device: str = "auto") -> "Model":
+        """With cuts that suit these labeled rows, if it has any cuts."""
+        if not self.multi_label or not len(rows):
+            return self
+        marks = self.task.marks(rows.table["label"], self.classes).astype(float)
+        return self.with_cuts(fit_cuts(self.predict(rows, device=device), marks))
 
     def encode(self, rows: Rows) -> Inputs:
         recipe, inputs = self.encoder.recipe, self.backend.prepare(self.encoder(rows))
@@ -79,6 +111,8 @@ class Model:
         """
         encoder, word_vectors = self._with_new_words(training_set)
         model = Model(self.backend, encoder, list(training_set.classes))
+        if self.multi_label:
+            model = model.with_cuts([USUAL_CUT] * len(model.classes))
         inputs = model.encode(training_set.rows)
         refuse_non_finite(inputs)
         plan = Plan(
@@ -89,8 +123,12 @@ class Model:
             self.backend.resolve_device(device),
             word_dropout(encoder, inputs.arrays[0], seed),
             training_set.vectors,
+            self.multi_label is not None,
         )
-        scratch, taught = options.mode == "scratch", set(plan.labels.tolist())
+        scratch, taught = (
+            options.mode == "scratch",
+            _classes_in(plan.targets >= 0.5 if plan.multi_label else plan.labels),
+        )
         if scratch and (lost := [c for n, c in enumerate(model.classes) if n not in taught]):
             raise InputError(
                 f"No labeled row is of class {some(lost)}, so a model trained from scratch would "
@@ -103,7 +141,7 @@ class Model:
             _train_their_way(backend, options.function, plan, validation)
             return model, History()
         # Validation data with no row of a class would favour never learning it.
-        if validation is not None and not taught <= set(validation.labels.tolist()):
+        if validation is not None and not taught <= _classes_in(validation.labels):
             validation = None
         with backend.trainer(plan) as trainer:
             return model, train(trainer, plan, validation, options.patience)
@@ -114,7 +152,11 @@ class Model:
         classes, backend = list(dict.fromkeys(renamed)), self.backend
         if len(classes) < len(renamed):
             backend = backend.merged([classes.index(name) for name in renamed])
-        return Model(backend, self.encoder, classes)
+        model = Model(backend, self.encoder, classes)
+        if head := self.multi_label:
+            cuts = np.array(head["cuts"])
+            return model.with_cuts(cuts[np.equal(renamed, name)].min() for name in classes)
+        return model
 
     def save(self, folder: Path) -> None:
         """Write what `opening.load_classifier` reads. The same weights give the same bytes."""
@@ -132,6 +174,8 @@ class Model:
 
     def _labeled(self, rows: Rows) -> Labeled | None:
         """Those of these rows whose class the model has."""
+        if self.multi_label and len(rows):
+            return Labeled(self.encode(rows), self.task.marks(rows.table["label"], self.classes))
         rows = rows.take(rows.table["label"].isin(self.classes)) if len(rows) else rows
         return Labeled(self.encode(rows), class_numbers(self.classes, rows)) if len(rows) else None
 
@@ -154,6 +198,11 @@ class Model:
             added = np.tile(start, (len(words), 1))
         ids = recipe["ids"] | {word: n for n, word in enumerate(words, len(known))}
         return Encoder(recipe | {"ids": ids}), np.vstack([known, added])
+
+
+def _classes_in(labels: Array) -> set[int]:
+    """The numbers of the classes that occur in labels as `Labeled` has them."""
+    return set((labels if labels.ndim == 1 else labels.nonzero()[1]).tolist())
 
 
 def _train_their_way(backend: Backend, reference: str, plan: Plan, held: Labeled | None) -> None:

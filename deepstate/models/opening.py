@@ -89,6 +89,9 @@ def open_classifier(options: ModelOptions, schema: Schema, rows: Rows) -> Model:
         raise InputError(f"{options.path} gives a Keras model. Save it, and name the file instead.")
     backend.function = options.function
     backend.custom_objects, backend.trust = options.custom_objects, options.trust
+    if schema.separator and isinstance(backend, FunctionBackend):
+        raise InputError("With data.multi_label, the model must be of Keras, PyTorch or ONNX.")
+    backend = backend.as_multi_label() if schema.separator else backend
     return set_up(backend, options, schema, rows)
 
 
@@ -125,7 +128,8 @@ def to_retrain(served: Model, training_set: TrainingSet, options: ModelOptions, 
     log.info(
         "  building the model anew, on %s subwords", "the encoder's" if pretrained else "learnt"
     )
-    return builtin.untrained(training_set.rows, training_set.classes, options, seed, pretrained)
+    rows, classes = training_set.rows, training_set.classes
+    return builtin.untrained(rows, classes, options, seed, pretrained, served.task)
 
 
 def placement(model: Model, device: str) -> dict[str, str]:
@@ -141,6 +145,7 @@ def load_classifier(folder: Path) -> Model:
     backend: Backend = module.restore(folder, record, built) if module else adopt(built)
     backend.groups, backend.function = record.groups, record.function
     backend.custom_objects, backend.trust = record.custom_objects, record.trust
+    backend.multi_label = "multi_label" in recipe
     return Model(backend, Encoder(recipe), record.classes)
 
 

@@ -29,9 +29,15 @@ def set_up(backend: Backend, options: ModelOptions, schema: Schema, rows: Rows) 
     recipes = _likely_recipes(backend, options, schema, rows, few)
     usual = Model(backend, Encoder(recipes[0]), [])
     check_vocabulary(usual, few, warn=False)
-    classes = conventions.class_names(usual.predict(few, device="cpu").shape[1], options, schema)
+    probabilities = usual.predict(few, device="cpu")
+    if schema.separator and np.allclose(probabilities.sum(axis=1), 1, 0, 1e-4):
+        raise InputError(
+            "The model's outputs add up to 1, so it gives each row one class. With "
+            "data.multi_label it must end in a sigmoid for each class."
+        )
+    classes = conventions.class_names(probabilities.shape[1], options, schema)
     choices = [
-        Model(backend, Encoder(recipe), classes)
+        Model(backend, Encoder(recipe), classes).for_task(schema.task)
         for recipe in conventions.with_one_length(recipes, rows)
     ]
     chosen = most_accurate(choices, rows)

@@ -106,6 +106,7 @@ class Plan:
     Attributes:
         noise: changes a batch of the first input.
         vectors: (rows, width), of length 1 or 0: a second target for what the head reads.
+        multi_label: whether each target is one class's own probability.
     """
 
     inputs: Inputs
@@ -115,6 +116,7 @@ class Plan:
     device: str
     noise: Callable[[Array], Array] | None = None
     vectors: Array | None = None
+    multi_label: bool = False
 
     @property
     def labels(self) -> NDArray[np.int32]:
@@ -128,8 +130,10 @@ class Plan:
 
 
 class Labeled(NamedTuple):
+    """`labels` are class numbers or, for several a row, marks of (rows, classes)."""
+
     inputs: Inputs
-    labels: NDArray[np.int32]
+    labels: Array
 
 
 class Trainer(Protocol):
@@ -196,6 +200,10 @@ def train(
 
 
 def _score(history: History, probabilities: Array, labels: Array) -> None:
-    truth = labels[:, None] == np.arange(probabilities.shape[1])
-    history.validation_accuracy.append(float(np.mean(probabilities.argmax(axis=1) == labels)))
+    if labels.ndim == 1:
+        truth = labels[:, None] == np.arange(probabilities.shape[1])
+        right = probabilities.argmax(axis=1) == labels
+    else:
+        truth, right = labels, ((probabilities >= 0.5) == labels).all(axis=1)
+    history.validation_accuracy.append(float(right.mean()))
     history.validation_brier.append(float(np.square(probabilities - truth).sum(axis=1).mean()))

@@ -74,7 +74,9 @@ def _sentences(field: Field, metric: MetricOptions, width: float) -> list[str]:
             f"Model {field.model} is wrong on {bounds} of {pool} (95% interval, {basis}).",
             f"That is too few to trust the estimate, which is {percent(error.estimate)}.",
         ]
-    if metric.name != "accuracy":
+    if field.reading.task.separator:
+        said.append("A row counts as wrong unless all of its classes are right.")
+    if metric.name not in ("accuracy", "exact_match"):
         score = field.score(metric, width)
         said.append(
             f"Its {metric} there is {ranged(score.interval)}."

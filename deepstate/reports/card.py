@@ -57,6 +57,9 @@ def _metrics(workspace: WorkspaceFolder, model: int) -> Iterator[str]:
             f"On {counted(rows, 'test row')} held out of the labeled data, its accuracy is "
             f"{ranged(clean)}. With their augmented variants it is {percent(accuracy.mixed)}."
         )
+        if accuracy.micro_f1 is not None:
+            f1 = percent(accuracy.micro_f1)
+            yield f"That counts a row as right if all its classes are. Its micro F1 there is {f1}."
     field = field_of(workspace, workspace.resolution(), model)
     recalls = field.recalls().items() if field else ()
     if lines := [[c, ranged(s.interval), f"{s.labels:,}"] for c, s in recalls if s.interval]:
@@ -94,13 +97,13 @@ def _data(workspace: WorkspaceFolder, lineage: Mapping[str, Any]) -> Iterator[st
 
 def _labels_by_class(workspace: WorkspaceFolder, rows: list[dict[str, Any]]) -> Counter[str]:
     """Each row once, with the label that the newest model saw, under the export's class names."""
-    curated = Curated(workspace)
+    curated, task = Curated(workspace), workspace.settings.data.task
     models = {model for row in rows for model in row["models"]}
     names = {model: curated.renames(pipeline(workspace.root, model).model) for model in models}
     latest = {}
     for row in sorted(rows, key=lambda row: max(row["models"])):
-        latest[row["set"], row["id"]] = names[max(row["models"])].get(row["label"], row["label"])
-    return Counter(dict.fromkeys(curated.classes, 0) | Counter(latest.values()))
+        latest[row["set"], row["id"]] = task.renamed(row["label"], names[max(row["models"])])
+    return Counter(dict.fromkeys(curated.classes, 0) | task.counts(latest.values()))
 
 
 def _facts(lineage: Mapping[str, Any]) -> Iterator[list[str]]:

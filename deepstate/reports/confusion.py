@@ -34,7 +34,8 @@ def answered_rows(round_: Round, known: Resolution) -> pd.DataFrame:
     rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")
     names = known.renames(Opening.read(round_.opening).entries)
     labels = pd.array([known.outcome(row).label for row in rows["id"]], dtype="str")
-    return rows.assign(guess=rows["guess"].replace(names), label=labels).dropna(subset="label")
+    guesses = known.task.relabeled(rows["guess"], names)
+    return rows.assign(guess=guesses, label=labels).dropna(subset="label")
 
 
 def recent_answers(workspace: WorkspaceFolder, known: Resolution) -> pd.DataFrame:

@@ -66,7 +66,7 @@ def top_picks(round_: Round, known: Resolution) -> list[Pick]:
             rows.table["operator"].iloc[place] if pick["variant"] else None,
             contents[place],
             pick["reason"],
-            names.get(pick["guess"], pick["guess"]),
+            known.task.renamed(pick["guess"], names),
             known.outcome(pick["id"])[1],
             _strip(round_, lines[place], classes) if traces.traced else None,
         )

@@ -169,6 +169,8 @@ class Advice:
 def advice_of(workspace: WorkspaceFolder) -> Advice:
     known, stored, options = workspace.resolution(), stored_curve(workspace), workspace.settings
     saving = Saving(**stored["saving"]) if stored["saving"] else None
+    if options.data.multi_label:
+        return Advice("early", ["There is no forecast for rows with several labels."])
     if not stored["curve"]:
         need = f"a round that closes with {LEAST_BOUGHT} or more picked labels so far"
         return Advice("early", [f"It is too early to tell. A forecast needs {need}."])

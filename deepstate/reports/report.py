@@ -117,7 +117,9 @@ def _content(
         "errors_chart": charts.errors_chart(outcomes),
         "rollbacks": history.rollbacks(workspace),
         "drift": drift_of(workspace),
-        "confusion": count_confusion(answered["label"], answered["guess"], classes),
+        "confusion": None
+        if known.task.separator
+        else count_confusion(answered["label"], answered["guess"], classes),
         "shown": shown,
         "picker": Opening.read(shown.opening).model if shown else None,
         "strategy": Strategy.read(shown.strategy) if shown else None,
@@ -140,7 +142,9 @@ def _changed_since_training(workspace: WorkspaceFolder, known: Resolution) -> in
             then = resolve(workspace.ledger.entries(entries), workspace.settings.labeling)
             names, now = known.renames(entries), known.labels | known.corrections
             before = then.labels | then.corrections
-            before = {row: names.get(label or "", label) for row, label in before.items()}
+            before = {
+                row: label and known.task.renamed(label, names) for row, label in before.items()
+            }
             return sum(now.get(row) != before.get(row, "") for row in {*before, *known.corrections})
     return 0
 

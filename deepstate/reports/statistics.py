@@ -4,8 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from deepstate.curation.multi_label.scores import micro_f1
+from deepstate.datasets.task import ONE_CLASS, Task
 
-def accuracies(test: pd.DataFrame, guesses: "pd.Series[str]") -> dict[str, Any]:
+
+def accuracies(
+    test: pd.DataFrame, guesses: "pd.Series[str]", task: Task = ONE_CLASS
+) -> dict[str, Any]:
     """Accuracy on the clean rows, on their variants, and on an even mix; overall and by class."""
     right = guesses == test["label"]
 
@@ -14,5 +19,11 @@ def accuracies(test: pd.DataFrame, guesses: "pd.Series[str]") -> dict[str, Any]:
         augmented = {"augmented": float(shares[False])} if False in shares else {}
         return {"clean": float(shares[True]), **augmented, "mixed": float(shares.mean())}
 
-    by_class = {str(name): three(rows) for name, rows in right.groupby(test["label"])}
-    return {**three(right), "per_class": by_class}
+    classes, clean = sorted(task.counts(test["label"])), test["clean"]
+    true, given = (task.marks(labels, classes).T for labels in (test["label"], guesses))
+    found = zip(classes, given, true, strict=True)
+    by_class = {name: three(pd.Series(own, test.index)[rows]) for name, own, rows in found}
+    f1 = (
+        {"micro_f1": micro_f1(task, test["label"][clean], guesses[clean])} if task.separator else {}
+    )
+    return {**three(right), **f1, "per_class": by_class}

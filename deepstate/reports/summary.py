@@ -47,11 +47,11 @@ def _was_tested(round_: Round) -> bool:
 
 def _accuracy_lines(round_: Round) -> list[list[str]]:
     metrics = Metrics.read(round_.metrics)
-    return [
-        ["Accuracy on test rows", *_SETS],
-        ["before", *_shares(metrics.accuracy_before)],
-        ["after", *_shares(metrics.accuracy)],
-    ]
+    sides = {"before": metrics.accuracy_before, "after": metrics.accuracy}
+    if metrics.accuracy_before and metrics.accuracy_before.micro_f1 is not None:
+        lines = ([n, *_shares(own), percent(own and own.micro_f1)] for n, own in sides.items())
+        return [["Exact match on test rows", *_SETS, "micro F1"], *lines]
+    return [["Accuracy on test rows", *_SETS], *([n, *_shares(own)] for n, own in sides.items())]
 
 
 def _shares(accuracy: Accuracy | None) -> list[str]:

@@ -10,22 +10,24 @@ class BuiltIn(NamedTuple):
         function: `module:function` within `strategies`, from a `Request` to `Picks`.
         needs_steps: whether the model must be one that can be traced.
         learns: whether it reads the labeled rows, and a teacher's advice where there is one.
+        needs_one_class: whether it takes a row's probabilities to add up to 1.
     """
 
     function: str
     needs_steps: bool = False
     learns: bool = False
+    needs_one_class: bool = False
 
 
 BUILT_IN = {
     "auto": BuiltIn("auto:pick", learns=True),
     "teacher": BuiltIn("teacher:pick", learns=True),
-    "calibrated": BuiltIn("calibrated:pick", learns=True),
-    "calibrated-diverse": BuiltIn("diverse:pick", learns=True),
-    "gini": BuiltIn("uncertainty:pick_by_gini"),
-    "margin": BuiltIn("uncertainty:pick_by_margin"),
-    "entropy": BuiltIn("uncertainty:pick_by_entropy"),
-    "badge": BuiltIn("badge:pick"),
+    "calibrated": BuiltIn("calibrated:pick", learns=True, needs_one_class=True),
+    "calibrated-diverse": BuiltIn("diverse:pick", learns=True, needs_one_class=True),
+    "gini": BuiltIn("uncertainty:pick_by_gini", needs_one_class=True),
+    "margin": BuiltIn("uncertainty:pick_by_margin", needs_one_class=True),
+    "entropy": BuiltIn("uncertainty:pick_by_entropy", needs_one_class=True),
+    "badge": BuiltIn("badge:pick", needs_one_class=True),
     "random": BuiltIn("random:pick"),
     "deepstate": BuiltIn("published:pick", needs_steps=True),
     "nc-ctm": BuiltIn("coverage:nc_ctm", needs_steps=True),

@@ -73,6 +73,7 @@ def choose(
     weighted: bool = True,
     classes: Sequence[str] | None = None,
     traced: bool = True,
+    multi_label: bool = False,
     advice: Advice | None = None,
 ) -> Selection:
     """Pick `budget` candidates, or all that are allowed if those are fewer.
@@ -95,5 +96,5 @@ def choose(
         candidates, budget, aim, labeled, seed, confidence, similarity, weighted, advice
     )
     picks = pick(request)
-    words = reasons(request, picks, classes)
+    words = reasons(request, picks, classes, multi_label=multi_label)
     return Selection(picks.indices, picks.scores, words, picks.strategy, picks.explanation)

@@ -13,6 +13,7 @@ Aim = Literal["improve_model", "find_errors"]
 STRATEGIES = tuple(BUILT_IN)
 UNTRACED = tuple(name for name, entry in BUILT_IN.items() if not entry.needs_steps)
 LEARNING = tuple(name for name, entry in BUILT_IN.items() if entry.learns)
+ONE_CLASS_STRATEGIES = tuple(name for name, entry in BUILT_IN.items() if entry.needs_one_class)
 COVERAGE = tuple(name for name, entry in BUILT_IN.items() if entry.function.startswith("coverage:"))
 
 

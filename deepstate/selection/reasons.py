@@ -11,7 +11,9 @@ from deepstate.selection.traces import Traces
 _RUNS_SHOWN = 6
 
 
-def reasons(request: Request, picks: Picks, classes: Sequence[str] | None) -> list[str]:
+def reasons(
+    request: Request, picks: Picks, classes: Sequence[str] | None, *, multi_label: bool = False
+) -> list[str]:
     """For each pick: what its score means, the model's answer, and its label sequence."""
     lines = list(picks.phrases)
     for places, traces in request.candidates.pieces(picks.indices):
@@ -19,17 +21,25 @@ def reasons(request: Request, picks: Picks, classes: Sequence[str] | None) -> li
             continue
         known = list(classes or ())
         names = known + [str(c) for c in range(len(known), traces.probabilities.shape[1])]
-        answers, paths = _answers(traces, names), _paths(traces, names, request.confidence)
+        answers, paths = (
+            _answers(traces, names, multi_label),
+            _paths(traces, names, request.confidence),
+        )
         for place, answer, path in zip(places.tolist(), answers, paths, strict=True):
             lines[place] += f"; {answer}{path}"
     return lines
 
 
-def _answers(traces: Traces, names: Sequence[str]) -> list[str]:
+def _answers(traces: Traces, names: Sequence[str], multi_label: bool) -> list[str]:
+    form = (
+        "ranks first {} ({:.0%}), then {} ({:.0%})"
+        if multi_label
+        else "predicts {} ({:.0%}) over {} ({:.0%})"
+    )
     top = np.argsort(-traces.probabilities, axis=1, kind="stable")[:, :2]
     shares = np.take_along_axis(traces.probabilities, top, axis=1)
     return [
-        f"predicts {names[labels[0]]} ({share[0]:.0%}) over {names[labels[-1]]} ({share[-1]:.0%})"
+        form.format(names[labels[0]], share[0], names[labels[-1]], share[-1])
         for labels, share in zip(top.tolist(), shares.tolist(), strict=True)
     ]
 

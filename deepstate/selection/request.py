@@ -134,6 +134,8 @@ class Advice:
         class_weights: (classes,), how much a row of each class counts.
         covariance: for places in `rows`, how far what is unknown of one holds for another.
         counts: (advised,), how much traffic each row is.
+        doubts: (advised, classes), where a row has any number of classes: from 0 to a half, how
+            near each lies to its cut.
     """
 
     rows: Indices
@@ -141,6 +143,7 @@ class Advice:
     class_weights: NDArray[Any]
     covariance: Callable[[Indices], NDArray[np.float32]]
     counts: NDArray[Any] | float = 1.0
+    doubts: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """An ONNX export in memory, which classifies rows."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,7 @@ class Engine:
                 f"{folder} holds no model in ONNX. Make one with `deepstate export --format onnx`."
             )
         self.classes, self._recipe = export.classes, export.recipe
+        self.multi_label: confidence.MultiLabelHead | None = export.recipe.get("multi_label")
         self._feeding = json.loads((folder / "preprocessing.json").read_bytes())["onnx"]
         self._mask, unmasked = export.mask, replace(export, mask=(), folder=code or folder)
         self._preprocess = unmasked.preprocessing(trust=code is not None)
@@ -64,22 +65,22 @@ class Engine:
     def classify(self, rows: Sequence[Row]) -> list[Prediction]:
         if self._mask:
             rows = mask_texts(map(str, rows), self._mask)
-        guesses, chances = self.guess(rows)
-        return confidence.predictions(self._stored, self.classes, rows, guesses, chances)
+        found = self.predict(rows)
+        return confidence.predictions(self._stored, self.classes, self.multi_label, rows, found)
 
-    def guess(self, rows: Sequence[Row]) -> tuple[Array, Array]:
-        """Each row's likeliest class, and its probability. Texts are masked already."""
-        guesses, chances = np.zeros(len(rows), np.int64), np.zeros(len(rows))
+    def predict(self, rows: Sequence[Row]) -> Array:
+        """(rows, classes) probabilities. Texts are masked already."""
+        found = np.zeros((len(rows), len(self.classes)))
         for batch in self._batches(rows):
             try:
                 probabilities = self._probabilities([rows[number] for number in batch])
             except Exception as error:
                 raise RefusalError(422, f"The model fails on the rows ({gist(error)}).") from error
-            guesses[batch], chances[batch] = probabilities.argmax(axis=1), probabilities.max(axis=1)
-        if not np.isfinite(chances).all():
-            number = np.isfinite(chances).argmin()
+            found[batch] = probabilities[:, : len(self.classes)]
+        if not np.isfinite(found).all():
+            number = np.isfinite(found).all(axis=1).argmin()
             raise RefusalError(422, f"Row {number}: its values are too large for the model.")
-        return guesses, chances
+        return found
 
     def _batches(self, rows: Sequence[Row]) -> Iterator[list[int]]:
         """Rows of like length, so that little is padding and memory has a bound."""
@@ -97,15 +98,15 @@ class Engine:
             yield batch
 
     def _probabilities(self, rows: list[Any]) -> Array:
-        run: Callable[[Any], Array]
         run = partial(serving.run, self._session, self._feeding, count=len(rows))
         if self.form.kind != "series":
-            return run(self._preprocess(rows if self.form.kind == "text" else np.stack(rows), None))
+            given = rows if self.form.kind == "text" else np.stack(rows)
+            return np.asarray(run(self._preprocess(given, None)))
         lengths = [len(row) for row in rows]
         values = np.zeros((len(rows), max(lengths), rows[0].shape[1]), np.float32)
         for target, row in zip(values, rows, strict=True):
             target[: len(row)] = row
-        return run(self._preprocess(values, lengths))
+        return np.asarray(run(self._preprocess(values, lengths)))
 
     def _form_in_graph(self) -> Form:
         """For an export that does not say what its rows are."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from deepstate.datasets.rows import Rows
 from deepstate.models import confidence
-from deepstate.models.confidence import Array
+from deepstate.models.confidence import Answers, Array, decide
 from deepstate.serving.about import ABOUT, About
 from deepstate.serving.engine import Engine
 from deepstate.serving.rows import Row
@@ -21,12 +21,14 @@ class Guesser:
         self._model = Engine(folder, root) if converted else curated.model(number)
         self.classes, self.cut = self._model.classes, confidence.load(folder)
 
-    def guess(self, rows: Rows) -> tuple[Array, Array]:
-        """Each row's likeliest class, and its probability."""
-        if isinstance(self._model, Engine):
-            return self._model.guess(listed(rows))
-        probabilities = self._model.predict(rows, device=self._device)
-        return probabilities.argmax(axis=1), probabilities.max(axis=1)
+    def guess(self, rows: Rows) -> tuple[Array, Answers]:
+        """Each row's likeliest class, and the model's answers."""
+        model = self._model
+        if isinstance(model, Engine):
+            probabilities = model.predict(listed(rows))
+        else:
+            probabilities = model.predict(rows, device=self._device)
+        return probabilities.argmax(axis=1), decide(probabilities, self.classes, model.multi_label)
 
 
 def listed(rows: Rows) -> list[Row]:

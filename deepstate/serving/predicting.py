@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from deepstate._files import read_json
 from deepstate.curation.measure import wilson
+from deepstate.curation.multi_label.scores import micro_f1
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.read import read_rows
@@ -41,25 +41,29 @@ class Predictor:
         return map(self._predict, self._shards(labeled=False))
 
     def evaluation(self) -> dict[str, Any]:
-        from sklearn.metrics import precision_recall_fscore_support
-
         table = pd.concat(
             rows.table[["label", "digest"]].assign(guess=self._predict(rows)["label"].to_numpy())
             for rows in self._shards(labeled=True)
         )
-        table["label"] = table["label"].replace(self._curated.known.former)
+        task = self._curated.known.task
+        table["label"] = task.relabeled(table["label"], self._curated.known.former)
         self._warn_of_a_false_figure(table)
-        names = sorted({*table["label"], *table["guess"]})
-        scores = precision_recall_fscore_support(
-            table["label"], table["guess"], labels=names, zero_division=0
-        )
+        names = sorted(task.counts([*table["label"], *table["guess"]]))
+        true, given = (task.marks(table[side], names) for side in ("label", "guess"))
+        hits, rows, guessed = (marks.sum(axis=0) for marks in (true & given, true, given))
+        scores = hits / guessed.clip(1), hits / rows.clip(1), 2 * hits / (rows + guessed), rows
         right = int((table["label"] == table["guess"]).sum())
         return {
             "model": self._number,
             "rows": len(table),
             "accuracy": right / len(table),
             "accuracy_interval": list(wilson(right, len(table))),
-            "macro_f1": float(scores[2].mean()),
+            "macro_f1": float(scores[2].mean()) if names else 1.0,
+            **(
+                {"micro_f1": micro_f1(task, table["label"], table["guess"])}
+                if task.separator
+                else {}
+            ),
             "per_class": {
                 name: {"precision": float(p), "recall": float(r), "f1": float(f), "rows": int(n)}
                 for name, p, r, f, n in zip(names, *scores, strict=True)
@@ -74,9 +78,9 @@ class Predictor:
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
         model = self._model
-        guesses, chances = model.guess(rows)
-        sure, abstain = confidence.assess(model.cut, listed(rows), guesses, chances)
-        labels = pd.array(np.array(model.classes, object)[guesses], dtype="str")
+        guesses, answers = model.guess(rows)
+        sure, abstain = confidence.assess(model.cut, listed(rows), guesses, answers.chances)
+        labels = pd.array(answers.labels, dtype="str")
         table = rows.table[["id"]].assign(label=labels, confidence=sure)
         if model.cut is not None:
             table = table.assign(abstain=abstain)
@@ -110,7 +114,9 @@ class Predictor:
             _warn_of_another_scale(float(min(extremes)), float(max(extremes)), schema)
 
     def _warn_of_a_false_figure(self, table: pd.DataFrame) -> None:
-        if unknown := sorted(set(table["label"]) - set(self._model.classes)):
+        if unknown := sorted(
+            {*self._curated.known.task.counts(table["label"])} - {*self._model.classes}
+        ):
             log.warning("The model has no class %s, so it gets those rows wrong.", some(unknown))
         seen = set(StoredRows(self._workspace.base.splits / "train").table(["digest"])["digest"])
         if self._number:

@@ -93,10 +93,11 @@ def _cut(curated: Curated, number: int, model: Guesser, precision: float) -> tup
     profiles = confidence.profiles(listed(known), model.guess(known)[0], len(model.classes))
 
     def guessed(rows: Rows) -> Guessed:
-        guesses, chances = model.guess(rows)
+        guesses, answers = model.guess(rows)
+        chances = answers.chances
         familiar = confidence.familiarity(profiles, listed(rows), guesses) if len(rows) else chances
         table = rows.table.reindex(columns=["label", "weight"])
-        right = np.array(model.classes, object)[guesses] == table["label"].to_numpy(object)
+        right = answers.labels == table["label"].to_numpy(object)
         return Guessed(chances, familiar, table["weight"].fillna(1).to_numpy(float), right)
 
     parts = guessed(traffic), guessed(given), guessed(sample)

@@ -11,6 +11,7 @@ from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.measure import wilson
 from deepstate.datasets.store import StoredRows, write_table
 from deepstate.labeling.cells import as_text
+from deepstate.labeling.entries import GIVEN
 from deepstate.models.model import Model
 from deepstate.reports.statistics import accuracies
 from deepstate.stages.classifiers import classifier_in
@@ -26,9 +27,10 @@ def evaluate_first(job: Job[Base]) -> None:
     if table.empty:
         Metrics().write(job.where.metrics)
         return
-    measured = accuracies(table, table["after"])
+    measured = accuracies(table, table["after"], job.settings.data.task)
     Metrics(accuracy=Accuracy(**measured)).write(job.where.metrics)
-    log.info("  clean accuracy %.1f%%", 100 * measured["clean"])
+    name = "micro F1" if "micro_f1" in measured else "accuracy"
+    log.info("  clean %s %.1f%%", name, 100 * measured.get("micro_f1", measured["clean"]))
 
 
 def evaluate_round(job: Job[Round]) -> None:
@@ -38,7 +40,11 @@ def evaluate_round(job: Job[Round]) -> None:
         models["after"] = job.model(round_.model)
     table = _predictions(job, **models)
     keys = {"before": "accuracy_before", "after": "accuracy"}
-    metrics = {keys[name]: accuracies(table, table[name]) for name in models if len(table)}
+    metrics = {
+        keys[name]: accuracies(table, table[name], job.settings.data.task)
+        for name in models
+        if len(table)
+    }
     write_table(round_.predictions, table)
     clean = table[table["clean"]]
     confusion = {"actual": clean["label"], "predicted": clean.get("after", clean["before"])}
@@ -51,20 +57,25 @@ def _predictions(job: Job[Base] | Job[Round], **models: Model) -> pd.DataFrame:
     rows, clean = job.split("test", variants=True), len(job.split("test"))
     places, device = np.arange(len(rows)), job.settings.device
     table = rows.table[["id", "label"]].assign(parent=places % max(clean, 1), clean=places < clean)
-    return table.assign(
-        **{n: predicted_classes(model, rows, device) for n, model in models.items()}
-    )
+    answers = {name: predicted_classes(model, rows, device) for name, model in models.items()}
+    if isinstance(job.where, Round):
+        keys = (GIVEN + table["id"].iloc[table["parent"]]).tolist()
+        answers = {name: job.curated.comparable(keys, own) for name, own in answers.items()}
+    return table.assign(**answers)
 
 
 def _batch_metrics(job: Job[Round]) -> dict[str, Any]:
     round_, labels = job.where, pd.read_parquet(job.where.labels)
     picks = pd.read_parquet(round_.picks).merge(labels, on="id")
     names = job.curated.known.renames(Opening.read(round_.opening).entries)
-    wrong = picks["guess"].replace(names) != picks["label"]
+    task = job.curated.known.task
+    wrong = task.relabeled(picks["guess"], names) != picks["label"]
     metrics: dict[str, Any] = {"labels": {"round": len(picks), "total": len(labels)}}
     if len(found := wrong[~picks["sampled"]]):
         rate, shown = float(found.mean()), StoredRows(round_.batch).table(["id", "guess"])
-        own = picks["id"].map(shown.set_index("id")["guess"]).replace(names) != picks["label"]
+        own = (
+            task.relabeled(picks["id"].map(shown.set_index("id")["guess"]), names) != picks["label"]
+        )
         metrics["batch"] = {
             "rows": len(found),
             "errors": int(found.sum()),

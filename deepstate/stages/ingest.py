@@ -12,7 +12,6 @@ import pandas as pd
 from deepstate._files import file_hash, write_json
 from deepstate.datasets.content import mask_rows
 from deepstate.datasets.dialects import Dialect, Dialects
-from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
@@ -164,9 +163,7 @@ def _read_sources(
             options = intake.unmasked(settings.data)
             yield from read(path, options, files=theirs or [path], dialects=dialects)
     if ours := [file for file in files if file.parent == collected]:
-        kept = settings.data.model_dump(include={"max_text_length", "max_steps"})
-        own = DataOptions(text_column="text", values_key="x", channels_first=False, mask=[], **kept)
-        yield from read(collected, own, files=ours)
+        yield from read(collected, intake.for_collected(settings.data), files=ours)
     if changed := [path for path, digest in files.items() if file_hash(path) != digest]:
         raise DeepStateError(
             f"{some(changed)} changed after {job.where} listed it. Run `deepstate run` again."

@@ -17,8 +17,10 @@ from deepstate.curation.insights.slices import Evidence, find_slices, least_size
 from deepstate.curation.insights.traits import traits_of
 from deepstate.curation.insights.weak_classes import WeakClass, weak_classes
 from deepstate.curation.measure import Floats, Numbers, refitted, sigmoid
+from deepstate.curation.multi_label.audit import suspects
 from deepstate.curation.teacher import Teacher, fit_teacher
 from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.task import MultiLabel
 from deepstate.errors import InputError
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.resolve import Resolution
@@ -57,7 +59,8 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     )
     kept = np.sort(np.argsort(ranks.to_numpy(), kind="stable")[:_MOST_LABELED])
     labeled, checked = labeled.take(kept), checked[kept]
-    labels = pd.Index(reading.classes).get_indexer(pd.Index(labeled.table["label"]))
+    every = pd.Index([*reading.classes, *labeled.table["label"]]).unique()
+    labels = every.get_indexer(pd.Index(labeled.table["label"]))
 
     rows = replace(concat([pool, labeled]), channels=labeled.channels)
     features = features_in(workspace, rows)
@@ -87,7 +90,8 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     ]
     total, searched_rows = int(counts[present].sum()), int(counts[places].sum())
     findings = Findings(reading.model, reading.round.number, total, searched_rows, slices, [])
-    if not len(labeled):
+    # The search for new and weak classes takes a row to be of one.
+    if not len(labeled) or known.task.separator:
         return findings
 
     teacher = _teacher(features.take(slice(len(pool), None)), labeled, labels, reading.classes)
@@ -170,14 +174,20 @@ def audit_labeled(workspace: WorkspaceFolder) -> pd.DataFrame:
     """`wrong_labels.table` for every labeled row, with its `key`, `split`, `origin` and `text`."""
     if not workspace.base.splits.is_dir():
         raise InputError("The labeled rows have not been read yet. Run `deepstate run` first.")
-    rows = Curated(workspace).labeled()
+    curated = Curated(workspace)
+    rows, task = curated.labeled(), curated.known.task
     if not len(rows):
         raise InputError("No row has a label yet, so there is nothing to audit.")
     own, features = rows.table, features_in(workspace, rows)
-    classes, labels = np.unique(own["label"].to_numpy(str), return_inverse=True)
     traffic = own["origin"].str.startswith("round").to_numpy(bool)
-    probabilities = wrong_labels.out_of_fold(features, labels, len(classes), traffic)
-    twins = wrong_labels.conflicts(features.points, labels)
-    table = wrong_labels.table(probabilities, labels, classes.tolist(), own["id"].tolist(), twins)
+    if isinstance(task, MultiLabel):
+        first, names = workspace.first_classes(), curated.classes
+        unknown = (task.label_of(curated.known.unknown(key, first)) for key in own["key"])
+        table = suspects(task, own, features, names, ~task.marks(unknown, names), traffic)
+    else:
+        classes, labels = np.unique(own["label"].to_numpy(str), return_inverse=True)
+        chances = wrong_labels.out_of_fold(features, labels, len(classes), traffic)
+        twins = wrong_labels.conflicts(features.points, labels)
+        table = wrong_labels.table(chances, labels, classes.tolist(), own["id"].tolist(), twins)
     columns = [name for name in ("id", "key", "split", "origin", "text") if name in own]
     return table.merge(own[columns], on="id")

@@ -19,6 +19,9 @@ def take_labels(job: Job[Round]) -> None:
     """Every label so far, since corrections and late answers belong to earlier batches."""
     resolution, classes = job.curated.known, job.curated.classes
     table = pd.DataFrame(sorted(resolution.labels.items()), columns=["id", "label"], dtype="str")
-    job.require("labels", validate_labels(table, classes=classes, asked_ids=resolution.batch_of))
+    report = validate_labels(
+        table, classes=classes, asked_ids=resolution.batch_of, task=resolution.task
+    )
+    job.require("labels", report)
     write_table(job.where.labels, table)
     write_json(job.where.classes, classes)

@@ -6,12 +6,14 @@ from functools import cache
 import pandas as pd
 
 from deepstate.curation.data import ANSWER_COLUMNS, Data, Trained
+from deepstate.curation.multi_label.round import round_of
 from deepstate.curation.pick import PoolTraces
 from deepstate.curation.plugged import GuessCache
 from deepstate.curation.round import Round as Loop
 from deepstate.datasets.rows import concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
+from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.resolve import Resolution
 from deepstate.stages.classifiers import model_key
 from deepstate.stages.features import FeatureCache
@@ -52,7 +54,7 @@ def load_round(job: Job[Round]) -> Loop:
     )
     if key not in _last:
         _last.clear()
-        _last[key] = Loop(
+        _last[key] = round_of(
             job.where.number, trained(job, position.model), data_of(job), job.settings
         )
     return _last[key]
@@ -69,7 +71,7 @@ def round_now(workspace: WorkspaceFolder, model: int | None = None) -> tuple[Job
     settings = settings.model_copy(update={"teacher": ours})
     job = Job(workspace, rounds[-1], settings, known=workspace.resolution())
     served = trained(job, history.current_model(workspace) if model is None else model)
-    return job, Loop(job.where.number, served, data_of(job), settings)
+    return job, round_of(job.where.number, served, data_of(job), settings)
 
 
 def trained(job: Job[Round], number: int) -> Trained:
@@ -79,7 +81,7 @@ def trained(job: Job[Round], number: int) -> Trained:
         table = pd.read_parquet(where.manifest, columns=["digest", "label"])
     else:
         table = StoredRows(where.splits / "train").table(["digest", "label"])
-    labels = table["label"].replace(job.curated.renames(where.model))
+    labels = job.curated.known.task.relabeled(table["label"], job.curated.renames(where.model))
     return Trained.on(number, job.model(where.model), table.assign(label=labels))
 
 
@@ -99,7 +101,7 @@ def data_of(job: Job[Round]) -> Data:
         picks = pd.read_parquet(round_.picks)
         judging = picks["id"][picks.get("purpose", picks["id"].str[:0]) == "judging"]
         held_out = held_out_rows(rounds) | dict.fromkeys(judging, 1.0)
-    catalog = Catalog(round_)
+    catalog, first = Catalog(round_), job.workspace.first_classes()
     data = Data(
         split=job.split,
         pool=catalog,
@@ -113,6 +115,8 @@ def data_of(job: Job[Round]) -> Data:
         vectors=cache(lambda: FeatureCache(job.workspace, job.settings, rounds).vectors()),
         occurrences=catalog.traffic(lambda: concat([job.split(name) for name in SPLITS])),
         encoder=encoder_folder(job.root, job.settings.teacher),
+        task=known.task,
+        unknown=lambda row, is_traffic: known.unknown(row if is_traffic else GIVEN + row, first),
     )
     if function := job.settings.teacher.function:
         name = json_hash([function, fingerprint([], [function])])[:16]

@@ -15,6 +15,7 @@ from deepstate.curation.insights import forecast
 from deepstate.curation.measure import Guesses, draw_sample, joint_inclusion
 from deepstate.curation.pick import Batch, drawn, frequent
 from deepstate.curation.round import Round as Loop
+from deepstate.models.confidence import Answers
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round
 from deepstate.workspace.catalog import Catalog
@@ -44,7 +45,7 @@ def measuring_batch(job: Job[Round], free: Array, count: int) -> Batch:
         free,
         count - len(common),
         job.rng(),
-        by_class=job.settings.metric.name != "accuracy",
+        by_class=job.settings.metric.is_by_class and not job.settings.data.multi_label,
         counts=recent[: len(free)],
     )
     parts = [
@@ -72,7 +73,7 @@ def measure_models(job: Job[Round]) -> None:
         numbers.append(round_.number)
     for number in numbers:
         model = job.model(pipeline(job.root, number).model)
-        measured = view.measurement(number, model.classes, *view.loop.outputs(model))
+        measured = view.measurement(number, *view.loop.outputs(model))
         measured.write(round_.measurement, number)
     People(people=view.loop.view.reliability.people).write(round_.measurement / PEOPLE)
     write_json(round_.measurement / CURVE, view.curve(job.curated.known.labels))
@@ -81,7 +82,7 @@ def measure_models(job: Job[Round]) -> None:
 def measure_now(job: Job[Round], loop: Loop) -> Measurement:
     """For a served model that no round has measured."""
     model, view = loop.served.model, _View(job, loop, _handed_out(job.where))
-    return view.measurement(loop.served.number, model.classes, *loop.outputs(model))
+    return view.measurement(loop.served.number, *loop.outputs(model))
 
 
 def _handed_out(last: Round | None) -> pd.DataFrame:
@@ -110,18 +111,15 @@ class _View:
     def ids(self) -> "pd.Index[str]":
         return pd.Index(self.catalog.ids)
 
-    def traced(self) -> tuple[list[str], Array, Array]:
-        """The picking model's classes, and each row's guess and confidence."""
+    def traced(self) -> Answers:
+        """The picking model's answers."""
         traces, catalog = StoredTraces(self.job.where), self.catalog
-        guesses, confidences = (catalog.spread(one)[catalog.originals] for one in traces.outputs())
+        names, *outputs = traces.outputs()
+        pool = Answers(names, *(catalog.spread(one)[catalog.originals] for one in outputs))
         places = pd.Index(self.job.split("validation").table["id"])
         checked = read_array(self.job.where.traces / VALIDATION, "probabilities")
         checked = checked[places.get_indexer(pd.Index(self.loop.view.validation.rows.table["id"]))]
-        return (
-            traces.classes,
-            np.concatenate([guesses, checked.argmax(axis=1)]),
-            np.concatenate([confidences, checked.max(axis=1)]),
-        )
+        return Answers.joined([pool, traces.decide(checked)])
 
     def guesses(
         self, classes: list[str], guesses: Array, confidences: Array
@@ -132,6 +130,7 @@ class _View:
         self, number: int, classes: list[str], guesses: Array, confidences: Array
     ) -> Measurement:
         pool, checked = self.guesses(classes, guesses, confidences)
+        classes, traffic = self._traffic(number, classes)
         picks = self.picks[self.picks["id"].isin(self.ids)]
         trained = picks["id"].isin(self._trained_on(number))
         # A sample is random only as a whole, so one that the model has learnt from is not used.
@@ -142,7 +141,7 @@ class _View:
         picks = picks.iloc[np.argsort(~random.to_numpy(), kind="stable")].drop_duplicates("id")
         return Measurement(
             classes=np.array(classes, str),
-            guesses=pool.classes.astype(np.int16),
+            guesses=pool.classes.astype(np.int32),
             risk=pool.risk,
             inclusion=joint_inclusion(draws, len(self.ids)).astype(np.float32),
             asked=picks["id"].to_numpy(str),
@@ -150,24 +149,28 @@ class _View:
             origin=picks["origin"].to_numpy(np.int32),
             accuracy=self._accuracy(picks["id"]).astype(np.float16),
             checked=self.loop.view.validation.rows.table["id"].to_numpy(str),
-            checked_guesses=checked.classes.astype(np.int16),
+            checked_guesses=checked.classes.astype(np.int32),
             checked_risk=checked.risk,
-            **self._traffic(number, classes),
+            **traffic,
         )
 
-    def _traffic(self, number: int, classes: list[str]) -> dict[str, Array]:
+    def _traffic(self, number: int, classes: list[str]) -> tuple[list[str], dict[str, Array]]:
+        """The classes, with any further label that the model gives, and the fields of traffic."""
         traffic, weights = self.loop.data.traffic, self.loop.view.recent.astype(np.float32)
         weights[: traffic.size] *= ~self.ids.isin(self.job.curated.known.erased)
-        about = {"counts": traffic.counts.astype(np.int64), "weights": weights}
+        about: dict[str, Array] = {"counts": traffic.counts.astype(np.int64), "weights": weights}
         if given := traffic.labeled:
             model = self.job.model(pipeline(self.job.root, number).model)
             guesses = predicted_classes(model, given, self.job.settings.device)
+            classes = list(dict.fromkeys([*classes, *guesses]))
             about["given"] = given.table["id"].to_numpy(str)
             about["given_labels"] = given.table["label"].to_numpy(str)
             about["given_guesses"] = pd.Index(classes).get_indexer(pd.Index(guesses))
-        return about
+        return classes, about
 
     def curve(self, labels: dict[str, str]) -> dict[str, Any]:
+        if self.loop.data.task.separator:
+            return {"curve": None, "saving": None}
         view, picks = self.loop.view, self.picks.drop_duplicates("id")
         table = view.labeled.rows.table
         rounds = table["id"].map(picks.set_index("id")["round"]).fillna(0).to_numpy()

@@ -54,6 +54,24 @@ def preflight(root: Path, settings: Settings) -> tuple[str, Dialects]:
     return shown, dialects
 
 
+def lists_labels(root: Path, settings: Settings) -> bool:
+    """Whether some labeled row has several classes: in a list, or in a column for each."""
+    if settings.data.multi_label is not None or settings.labeled.path is None:
+        return False
+    # No cell has this mark, so none is taken apart.
+    several = {"multi_label": True, "label_separator": "\ue000", "bad_rows": "set_aside"}
+    options = settings.data.model_copy(update=several)
+    try:
+        path = root / Path(settings.labeled.path).expanduser()
+        chunks = list(read_rows(path, options, labeled=True))
+    except DeepStateError:
+        return False
+    labels = {label for chunk in chunks for label in chunk.rows.table["label"]}
+    if sum("|" in label for label in labels) > 1:
+        log.warning('If labels such as "a|b" are several classes, set data.multi_label to true.')
+    return any("\ue000" in label for label in labels)
+
+
 def _bring_code(root: Path, settings: Settings) -> list[Path]:
     """Modules belong beside params.yaml, so those in the current folder are copied there."""
     names = {f"{reference.partition(':')[0]}.py" for reference in code_references(settings)}
@@ -101,6 +119,8 @@ def _labeled(settings: Settings, dialects: Dialects) -> tuple[Rows, Schema]:
     schema = describe(rows)
     _report(problems)
     log.info("Labeled: %s %s rows, %d classes", f"{len(rows):,}", rows.kind, len(schema.classes))
+    if len(schema.classes) < 2 and schema.separator:
+        raise InputError("The labeled rows have fewer than two classes. Check data.label_column.")
     if len(schema.classes) < 2:
         raise InputError(
             f'Every labeled row has the class "{schema.classes[0]}". '
@@ -121,7 +141,9 @@ def _labeled(settings: Settings, dialects: Dialects) -> tuple[Rows, Schema]:
         log.warning("The same content has two labels in these rows: %s", some(disputed))
     if "group" in rows.table:
         table = split_rows(rows, settings.split, settings.seed, draw=settings.may_draw_splits).table
-        if unseen := sorted({*schema.classes} - {*table["label"][table["split"] == "train"]}):
+        if unseen := sorted(
+            {*schema.classes} - {*schema.task.counts(table["label"][table["split"] == "train"])}
+        ):
             log.warning(
                 "Each group or recording stays in one split, which leaves none to train on for: "
                 "%s. Label these classes in more of them.",

@@ -25,7 +25,7 @@ def preview(title: str, rows: Rows, count: str) -> str:
         label = [f"{_shown(row['label'], 24):<12}"] if "label" in row else []
         lines.append("  ".join(["", _shown(row["id"], 24), *label, _content(rows, at)]))
     if "label" in rows.table:
-        counts, classes = rows.table["label"].value_counts(), describe(rows).classes
+        counts, classes = rows.task.counts(rows.table["label"]), describe(rows).classes
         # A space that does not break keeps each count beside its class.
         listed = [f"{_shown(name, 40)} ({counts[name]:,})".replace(" ", "\xa0") for name in classes]
         text = _wrapped(f"{len(classes):,} classes: {some(listed, _CLASSES)}")

@@ -14,6 +14,7 @@ from deepstate.datasets.store import write_table
 from deepstate.errors import InputError, some
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, trained
+from deepstate.workspace.fingerprints import erased_content
 from deepstate.workspace.layout import Round
 from deepstate.workspace.records import Training, VerdictRecord
 
@@ -65,7 +66,8 @@ def _must_pass(job: Job[Round]) -> Rows | None:
     chunks = list(read_rows(job.root / Path(name).expanduser(), options, labeled=True, like=like))
     stop_on([problem for chunk in chunks for problem in chunk.problems])
     rows = concat([chunk.rows for chunk in chunks])
-    labels = rows.table["label"].replace(known.former)
-    if unknown := sorted(set(labels) - set(classes)):
+    rows = rows.take(~erased_content(known, rows.table))
+    labels = known.task.relabeled(rows.table["label"], known.former)
+    if unknown := sorted(set(known.task.counts(labels)) - set(classes)):
         raise InputError(f"gate.must_pass ({name}) has labels that are no class: {some(unknown)}.")
     return rows.assign(label=labels)

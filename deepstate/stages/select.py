@@ -31,7 +31,8 @@ def select_batch(job: Job[Round]) -> None:
     is_asked = catalog.ids.isin(asked).to_numpy()
     free = ~is_asked & (catalog.traffic().counts > 0)
     left, batch, traces = int(free.sum()), _batch(job, catalog, free), StoredTraces(round_)
-    guesses = np.array(traces.classes)[catalog.spread(traces.outputs()[0])]
+    answers = traces.outputs()
+    guesses = answers._replace(numbers=catalog.spread(answers.numbers)).labels
     picks = _described(batch.picks, catalog, guesses)
     budget = len(picks) if round_.request else budget_count(options.budget, left)
     asked -= {*picks["id"][picks["purpose"] == "second opinion"]}

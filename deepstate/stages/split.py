@@ -1,6 +1,7 @@
 """Divide the labeled rows, before anything is augmented."""
 
 import logging
+from dataclasses import replace
 
 from deepstate.datasets.splits import split_rows
 from deepstate.datasets.store import StoredRows, write_rows
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def split_labeled(job: Job[Base]) -> None:
     rows = StoredRows(job.where.labeled).load()
-    rows = rows.take(~rows.table["id"].duplicated())
+    rows = replace(rows.take(~rows.table["id"].duplicated()), task=job.schema().task)
     draw = job.settings.may_draw_splits
     rows = split_rows(rows, job.settings.split, job.seed, draw=draw)
     job.require("splits", validate_splits(rows.table, drawn=draw))

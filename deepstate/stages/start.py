@@ -47,7 +47,7 @@ def start_without_labels(job: Job[Base]) -> None:
     rows = intake.mask_new_rows(raw, settings.data.mask, intake.former_masks(job.root), is_erased)
     rows = rows.take(~is_erased(rows.table))
     classes = list(settings.model.classes or ())
-    schema = replace(describe(rows), classes=tuple(classes))
+    schema = replace(describe(rows), classes=tuple(classes), separator=settings.data.task.separator)
 
     write_json(base.schema, schema.to_json())
     write_rows(base.reference, rows.kind, [rows])

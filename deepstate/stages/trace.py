@@ -51,6 +51,7 @@ def trace_pool(job: Job[Round]) -> None:
         "shards": len(groups),
         "classes": classifier.classes,
         "traced": traced,
+        **({"multi_label": classifier.multi_label} if classifier.multi_label else {}),
         "devices": sorted({held_out.device, *(read_json(f / "device.json") for f in folders)}),
     }
     write_json(round_.traces / tracefiles.INDEX, about)

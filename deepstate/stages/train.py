@@ -23,7 +23,8 @@ def first_model(job: Job[Base]) -> None:
         model = open_checked(options, schema, train)
     else:
         model = train_first(train, job.split("validation"), schema, options, job.seed, device)
-    tested = set(job.split("test").table["label"])
+    model = model.calibrated(job.split("validation"), device=device)
+    tested = set(schema.task.counts(job.split("test").table["label"]))
     if tested and (untested := sorted(set(model.classes) - tested)):
         log.warning("No test row is of class %s, so the gate cannot protect it.", some(untested))
     model.save(job.where.model)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from deepstate._files import read_json
 from deepstate._plugins import importable
 from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.ledger import Ledger
@@ -107,7 +108,16 @@ class WorkspaceFolder:
         return ledger
 
     def resolution(self) -> Resolution:
-        return resolve(self.ledger.entries(), self.settings.labeling)
+        known = resolve(self.ledger.entries(), self.settings.labeling)
+        if known.batches and self.base.schema.is_file():
+            separator = read_json(self.base.schema).get("separator")
+            if separator != known.task.separator:
+                was = f'true, with data.label_separator "{separator}"' if separator else "false"
+                raise InputError(
+                    f"Rows were handed out while data.multi_label was {was}, and that fixes what "
+                    "a label means. Set it back in params.yaml, or start a new workspace."
+                )
+        return known
 
     def rounds(self) -> list[Round]:
         """Every round, oldest first. Only the last can be open."""

@@ -146,9 +146,14 @@ class Training(Record):
 
 
 class Accuracy(Record):
-    """On the clean test rows, on their variants, and on an even mix of the two."""
+    """On the clean test rows, on their variants, and on an even mix of the two.
+
+    A row of several classes is right if all are. `per_class` is then each one's recall, and
+    `micro_f1` is on the clean rows.
+    """
 
     clean: float
+    micro_f1: float | None = None
     augmented: float | None = None
     mixed: float
     per_class: dict[str, "Accuracy"] | None = None

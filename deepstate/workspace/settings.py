@@ -12,7 +12,7 @@ from deepstate.curation.options import GateOptions, MetricOptions, TeacherOption
 from deepstate.datasets.options import DataOptions, SplitOptions
 from deepstate.labeling.options import LabelingOptions
 from deepstate.models.options import Device, ModelOptions, TrainOptions
-from deepstate.selection.options import SelectOptions
+from deepstate.selection.options import ONE_CLASS_STRATEGIES, SelectOptions
 
 DemoData = Literal["digits", "mnist", "fashion", "snips"]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -158,6 +158,32 @@ class Settings(Options):
         if self.labeled.path is None and len(self.model.classes or ()) < 2:
             raise ValueError("with no labeled rows, name two classes or more, with --classes A,B")
         return self
+
+    @model_validator(mode="after")
+    def _suit_the_task(self) -> Self:
+        """With one class a row, accuracy, micro F1 and exact match are the same."""
+        task, name = self.data.task, self.metric.name
+        if task.separator:
+            self._refuse_what_needs_one_class()
+            name = "micro_f1" if name == "accuracy" else name
+        elif not self.metric.is_by_class:
+            name = "accuracy"
+        metric = self.metric.model_copy(update={"name": name})
+        vars(self).update(metric=metric, labeling=self.labeling.for_task(task))
+        return self
+
+    def _refuse_what_needs_one_class(self) -> None:
+        strategy = self.select.strategy
+        settings = {
+            f"select.strategy {strategy}": strategy in ONE_CLASS_STRATEGIES,
+            "select.aim find_errors": self.select.aim == "find_errors",
+            "teacher.function": self.teacher.function,
+            "train.function": self.train.function,
+        }
+        if used := [name for name, is_set in settings.items() if is_set]:
+            raise ValueError(f"{used[0]} needs one class a row, and data.multi_label is set")
+        for name in self.model.classes or ():
+            self.data.task.check_class(name)
 
     @property
     def may_draw_splits(self) -> bool:

@@ -1,12 +1,14 @@
 """A round's traces on disk: for each shard, one `.npy` file an array, read memory-mapped."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
 from deepstate._files import atomic, read_json, write_json
+from deepstate.models.confidence import Answers, MultiLabelHead, decide
 from deepstate.selection.traces import ARRAYS, Traces, halved
 from deepstate.workspace.layout import Round
 
@@ -54,6 +56,7 @@ class StoredTraces(Sequence[Traces]):
         about, folder = read_json(round_.traces / INDEX), round_.candidate_traces
         self.classes: list[str] = about["classes"]
         self.traced: bool = about["traced"]
+        self._head: MultiLabelHead | None = about.get("multi_label")
         self.shards = [folder / f"{number:05d}" for number in range(about["shards"])]
 
     def __len__(self) -> int:
@@ -68,11 +71,12 @@ class StoredTraces(Sequence[Traces]):
             return [read_traces(shard) for shard in self.shards[index]]
         return read_traces(self.shards[index])
 
-    def outputs(self) -> tuple[Any, Any]:
-        """Each candidate's predicted class, as a number, and its probability."""
-        guesses, confidences = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
-        for shard in self.shards:
-            probabilities = read_array(shard, "probabilities")
-            guesses.append(probabilities.argmax(axis=1))
-            confidences.append(probabilities.max(axis=1))
-        return np.concatenate(guesses), np.concatenate(confidences)
+    def outputs(self) -> Answers:
+        """The model's answer for each candidate."""
+        shards = (read_array(shard, "probabilities") for shard in self.shards)
+        return Answers.joined(
+            map(self.decide, chain([np.zeros((0, len(self.classes)), np.float32)], shards))
+        )
+
+    def decide(self, probabilities: Any) -> Answers:
+        return decide(probabilities, self.classes, self._head)

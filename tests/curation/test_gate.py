@@ -80,6 +80,7 @@ class Answering:
 
     told: dict
     classes = list(WORDS)  # noqa: RUF012
+    multi_label = None
 
     def predict(self, rows, device="auto"):
         labels = rows.table["text"].map(self.told).to_numpy(object)

@@ -98,6 +98,7 @@ class Answering:
 
     known: dict
     classes = tuple(WORDS)
+    multi_label = None
 
     def predict(self, rows, device="auto"):
         labels = rows.table["text"].map(self.known).to_numpy(object)

@@ -13,6 +13,7 @@ from deepstate.augment.variants import augment, for_held_out
 from deepstate.curation.data import ANSWER_COLUMNS, Data, Trained
 from deepstate.curation.features.space import Featurizer, featurizer, reference_rows
 from deepstate.curation.gate.verdict import Verdict
+from deepstate.curation.multi_label.round import round_of
 from deepstate.curation.pick import PoolTraces
 from deepstate.curation.round import Round
 from deepstate.datasets.content import content_keys
@@ -80,11 +81,14 @@ def begin(
 
     `vectors` replaces our own features.
     """
-    seed, cold = settings.seed, labeled is None
+    seed, cold, task = settings.seed, labeled is None, settings.data.task
+    labeled = None if labeled is None else replace(labeled, task=task)
     schema = describe(pool if labeled is None else labeled)
     if labeled is None:
         parts = dict.fromkeys(SPLITS, pool.take([]).assign(label=pd.array([], dtype="str")))
-        schema = replace(schema, classes=tuple(settings.model.classes or ()))
+        schema = replace(
+            schema, classes=tuple(settings.model.classes or ()), separator=task.separator
+        )
     else:
         labeled = labeled.take(~labeled.table["id"].duplicated())
         labeled = split_rows(labeled, settings.split, seed, draw=settings.may_draw_splits)
@@ -111,7 +115,7 @@ def begin(
     remembered = own and remembering(own)
     variants = augment(pool, settings.augment, seed=seed, schema=schema)
     held = HeldPool(concat([pool, variants]), len(pool))
-    data = Data(split, held, model.classes, vectors=lambda: remembered)
+    data = Data(split, held, model.classes, vectors=lambda: remembered, task=task)
     return Played(0, data, Trained.on(0, model, parts["train"].table))
 
 
@@ -154,7 +158,7 @@ def play(
 
 def next_batch(last: Played, settings: Settings, picker: Picker | None = None) -> pd.DataFrame:
     """The `id` and `purpose` of each row."""
-    round_, pool = Round(last.number + 1, last.served, last.data, settings), last.data.pool
+    round_, pool = round_of(last.number + 1, last.served, last.data, settings), last.data.pool
     free = ~pool.ids.isin(last.asked).to_numpy()
     picks = round_.pick(_traces(round_), free, waiting=last.waiting).picks
     numbers, own = pool.parents[picks["candidate"]], (picks["purpose"] == "strategy").to_numpy()
@@ -175,7 +179,7 @@ def answered(last: Played, batch: pd.DataFrame, votes: Votes) -> Data:
     answers = pd.DataFrame([*data.answers.itertuples(index=False), *lines], columns=ANSWER_COLUMNS)
     return replace(
         data,
-        classes=list(dict.fromkeys([*data.classes, *sorted(answers["label"])])),
+        classes=list(dict.fromkeys([*data.classes, *sorted(data.task.counts(answers["label"]))])),
         labels=dict(answers.drop_duplicates("id")[["id", "label"]].itertuples(index=False)),
         answers=answers,
         held_out={**data.held_out, **dict.fromkeys(batch["id"][batch["purpose"] == "random"], 1.0)},
@@ -187,7 +191,7 @@ def finish(last: Played, batch: pd.DataFrame, votes: Votes, settings: Settings) 
     data = answered(last, batch, votes)
     judging = dict.fromkeys(batch["id"][batch["purpose"] == "judging"], 1.0)
     held_out = {**data.held_out, **judging}
-    round_ = Round(last.number + 1, last.served, replace(data, held_out=held_out), settings)
+    round_ = round_of(last.number + 1, last.served, replace(data, held_out=held_out), settings)
     candidate: Trained | str
     try:
         candidate = round_.learn(round_.training_set())[0]

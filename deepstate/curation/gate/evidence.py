@@ -71,8 +71,7 @@ class Evidence:
     def gains(self, metric: MetricOptions, seed: int) -> NDArray[np.float64]:
         """The new model's gain on traffic in each resample; 0 where no row bears on the metric."""
         rng = np.random.default_rng(seed)
-        resamples = rng.exponential(size=(_RESAMPLES, len(self.labels)))
-        resamples = np.where(self.is_counted, 1, resamples)
+        resamples = np.where(self.is_counted, 1, self._resamples(rng, _RESAMPLES))
         guesses = np.zeros(len(self.labels)) if self.guesses is None else self.guesses
         return np.nan_to_num(
             [
@@ -82,6 +81,9 @@ class Evidence:
                 )
             ]
         )
+
+    def _resamples(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.exponential(size=(count, len(self.labels)))
 
     def _fit(self, resamples: Array, guesses: Array, rng: np.random.Generator) -> list[Array]:
         """The likeliest lead and slope of each resample."""

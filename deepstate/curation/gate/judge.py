@@ -20,12 +20,13 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.errors import some
 from deepstate.models.checks import class_numbers
+from deepstate.models.confidence import decide
 from deepstate.models.model import Model
 
 Array = NDArray[Any]
 
 # No guess is taken to be surer than these log-odds.
-_SUREST = 2.5
+SUREST = 2.5
 # A model is better if it is this likely to gain, and risks a loss of a point no more than this.
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.1, 0.01
 # Guesses cannot help a model that labels alone give these odds of being worse.
@@ -38,8 +39,9 @@ _CHANGED = ["id", "digest", "text", "source", "label", "before", "after"]
 
 
 def predicted_classes(model: Model, rows: Rows, device: str = "auto") -> "pd.Series[str]":
-    numbers = model.predict(rows, device=device).argmax(axis=1) if len(rows) else []
-    return pd.Series(np.array(model.classes)[numbers], dtype="str")
+    """The label that the model gives each row."""
+    probabilities = model.predict(rows, device=device)
+    return pd.Series(decide(probabilities, model.classes, model.multi_label).labels, dtype="str")
 
 
 def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcome, Change]:
@@ -80,10 +82,10 @@ class Contest:
         checks = [Check(_RULE, outcome == "better", self.describe(change))]
         table, changes = self.table, {"traffic": change}
         test = table[table["source"] == "test"]
-        if len(test := test[test["after"].isin(test["label"])]):
+        if len(test := test[self._is_fair(test)]):
             gains = (test["after"] == test["label"]).astype(int) - (test["before"] == test["label"])
             changes["clean"] = paired_change(gains.to_numpy(), self.settings.gate.confidence)
-            checks += self._against_forgetting(gains, test["label"], changes["clean"])
+            checks += self._against_forgetting(*self._by_class(test), changes["clean"])
         if not all(check.passed for check in checks[1:]) and outcome != "worse":
             # Test rows that are unlike traffic can hold a model back, but not condemn it.
             outcome = "worse" if self.view.likeness > 0.5 else "undecided"
@@ -102,7 +104,7 @@ class Contest:
         return Change.of(gains, self.settings.gate.confidence)
 
     def describe(self, change: Change) -> str:
-        labeled = self.table[self.table["label"].notna() & (self.evidence.trust > 0)]
+        labeled = self.table[self.table["label"].notna() & (self.trust > 0)]
         counts = labeled["source"].value_counts()
         said = f"on traffic, {self.settings.metric} changes by {change}, going by "
         said += f"{counts.get('traffic', 0):,} labels of traffic"
@@ -127,23 +129,35 @@ class Contest:
         before, after, labels = (
             classes.get_indexer(pd.Index(table[name])) for name in ("before", "after", "label")
         )
-        is_test = (table["source"] == "test").to_numpy()
-        # The test rows can only count against a class that they lack.
-        is_fair = table["after"].isin(table["label"][is_test]).to_numpy()
-        trust = np.where(
-            is_test, view.likeness * is_fair, view.reliability.trust(table, "accuracy")
-        )
-        is_counted = (table["source"] == "repeats").to_numpy()
-        trust = np.where(is_test, trust, trust * self._freshness(table["id"]) * ~is_counted)
         return Evidence(
             classes=classes.tolist(),
             before=before,
             after=after,
             labels=labels,
-            trust=trust * table["label"].notna().to_numpy(),
+            trust=self.trust,
             weights=table["weight"].to_numpy(float),
-            is_counted=is_counted,
+            is_counted=(table["source"] == "repeats").to_numpy(),
         )
+
+    @cached_property
+    def trust(self) -> Array:
+        """For each line of `table`, how far its label tells which model tends to be right."""
+        table, view = self.table, self.view
+        of_test = view.likeness * self._is_fair(table).to_numpy()
+        of_traffic = view.reliability.trust(table, "accuracy") * self._freshness(table["id"])
+        trust = np.where(table["source"] == "test", of_test, of_traffic)
+        return np.asarray(trust * (table["label"].notna() & (table["source"] != "repeats")))
+
+    def _is_fair(self, table: pd.DataFrame) -> "pd.Series[bool]":
+        """The test rows can only count against a class that the first file lacks."""
+        own = self.view.labeled.rows.table
+        first = own["label"][~own["traffic"] & (own["digest"] != "")]
+        return table["after"].isin([*first, *table["label"][table["source"] == "test"]])
+
+    def _by_class(self, test: pd.DataFrame) -> tuple["pd.Series[int]", "pd.Series[str]"]:
+        """For each class of each test row, the gain in finding it, and that class."""
+        labels = test["label"]
+        return (test["after"] == labels).astype(int) - (test["before"] == labels), labels
 
     def _freshness(self, ids: "pd.Series[str]") -> Array:
         traffic = self.data.traffic
@@ -220,7 +234,7 @@ class Contest:
         scores = np.pad(scores, [(0, len(self._repeats)), (0, 0)])
         rows, before, after = np.arange(len(scores)), self.evidence.before, self.evidence.after
         logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
-        return np.asarray(logits.clip(-_SUREST, _SUREST) * np.isin(after, labels))
+        return np.asarray(logits.clip(-SUREST, SUREST) * np.isin(after, labels))
 
     def _against_forgetting(
         self, gains: "pd.Series[int]", labels: "pd.Series[str]", overall: Change
@@ -239,7 +253,7 @@ class Contest:
         )
         limit = min(scale * gate.max_class_drop + proven, 1)
         # Among many classes some fall by chance, so the level is shared between them (Bonferroni).
-        level = 1 - (1 - gate.confidence) / labels.nunique()
+        level = 1 - (1 - gate.confidence) / max(labels.nunique(), 1)
         falls = [
             f'class "{name}" changes by {change} on the test rows'
             for name, own in gains.groupby(labels)

@@ -373,9 +373,8 @@ class ColumnRoles:
         few = [column for column in others if self.repeats(column)]
         # The first rows of a file that is sorted by class have one label.
         mixed = [column for column in few if len(set(self.cells(column))) > 1]
-        lone = (
-            others if len(others) == 1 and (len(self.top.rows) < 20 or not self.top.header) else []
-        )
+        varied = len(self.top.rows) < 20 or not self.top.header or self._request.options.multi_label
+        lone = others if len(others) == 1 and varied else []
         plainly = [column for column in self.usual(["label"]) if column in usual]
         asked = [c for c, name in enumerate(self.top.columns) if name.startswith(QUESTION)]
         if asked:

@@ -27,7 +27,8 @@ def joined(chunks: Sequence[Chunk], request: Request, like: Schema | None) -> Ch
         raise InputError(f"{path} has no rows. Check the path.")
     _check_padding([chunk.rows for chunk in chunks], path.name)
     rows = concat([chunk.rows for chunk in chunks])
-    missing = rows.table["label"].isin(missing_marks(rows.table["label"].unique(), request.classes))
+    names = request.options.task.counts(rows.table["label"])
+    missing = rows.table["label"].isin(missing_marks(names, request.classes))
     problems = [problem for chunk in chunks for problem in chunk.problems]
     for source, line, label in rows.table[missing][["source", "line", "label"]].to_numpy():
         reason = f'the label is missing: "{label}" is no class unless --classes lists it'
@@ -51,7 +52,8 @@ def _check_padding(parts: Sequence[Rows], name: str) -> None:
 
 
 def _respelled(rows: Rows, request: Request, like: Schema | None) -> Rows:
-    name, counts = request.root.name, Counter(rows.table["label"].tolist())
+    name, task = request.root.name, request.options.task
+    counts = task.counts(rows.table["label"].tolist())
     spellings = usual_spellings(counts)
     classes = Counter(spellings[label] for label in counts.elements())
     if len(classes) > limits.CLASSES:
@@ -68,8 +70,8 @@ def _respelled(rows: Rows, request: Request, like: Schema | None) -> Rows:
         logger.info("%s: reading the label %s.", name, some(changed))
     orders = (names for d in request.dialects.values() for names in d.class_names.values())
     order = next((tuple(names) for names in orders if {*spellings.values()} <= {*names}), ())
-    labels = rows.table["label"].map(spellings).astype("str")
-    return replace(rows.assign(label=labels), classes=order)
+    labels = task.relabeled(rows.table["label"], spellings).astype("str")
+    return replace(rows.assign(label=labels), classes=order, task=task)
 
 
 def _with_whole_groups(rows: Rows) -> Rows:

@@ -1,5 +1,6 @@
 """Rows that a caller holds in memory, as a table or as arrays that the readers take."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -97,6 +98,16 @@ def _add_labels(
     count = len(content if isinstance(content, pd.DataFrame) else next(iter(content.values())))
     if len(labels) != count:
         raise InputError(f"There are {count:,} rows but {len(labels):,} labels.")
+    if any(
+        isinstance(label, list | set | tuple) and all(isinstance(x, str) for x in label)
+        for label in labels
+    ):
+        labels = [label if _is_missing(label) else json.dumps(sorted(label)) for label in labels]
+    elif options.multi_label and isinstance(content, pd.DataFrame) and np.ndim(labels) == 2:
+        names = getattr(labels, "columns", range(np.shape(labels)[1]))
+        labels = [
+            json.dumps([str(names[n]) for n in np.flatnonzero(x)]) for x in np.asarray(labels)
+        ]
     # As objects first, or NumPy would write a missing label among texts as "nan".
     cells = np.asarray(labels)
     cells = _array(np.asarray(labels, object) if cells.dtype.kind == "U" else cells)

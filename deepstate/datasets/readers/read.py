@@ -18,6 +18,7 @@ from deepstate.datasets.files import (
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Chunk, stop_on
 from deepstate.datasets.readers import labels, names
+from deepstate.datasets.readers.class_columns import with_label_column
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays
 from deepstate.datasets.readers.formats.tables import TableStream, stream_table
@@ -183,6 +184,7 @@ def _table_chunks(table: TableStream, request: Request, given: dict[str, str]) -
     """The last chunk comes once all the table is read, so that no bad line is left behind it."""
     file, source, dialect = table.file.path, table.file.within, table.file.dialect
     options = request.options
+    table = table if options.labels_path or given else with_label_column(table, request)
     request.exported |= {"origin", "split"} <= {*table.top.columns}
     roles = ColumnRoles(table.top, source, request, dialect)
     if arrays := listed_file(file, roles):

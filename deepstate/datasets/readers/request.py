@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.datasets import limits
-from deepstate.datasets.classes import label_key, labels_in
+from deepstate.datasets.classes import answers_in, label_key, labels_in
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.dialects import Dialect
 from deepstate.datasets.files import ending_of, source_name
@@ -24,6 +24,7 @@ from deepstate.datasets.readers.formats.table_file import TableFile
 from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.names import SPLIT_OF
 from deepstate.datasets.schema import Schema
+from deepstate.datasets.task import NO_CLASS, Task
 from deepstate.errors import some
 
 logger = logging.getLogger(__name__)
@@ -95,6 +96,10 @@ class Request:
         name: str | None = getattr(self.options, f"{role}_column", None)
         return name
 
+    def stated(self, labels: Iterable[str]) -> list[str]:
+        """Cells of a column of labels. Where a row may have no class, an empty one says so."""
+        return [cell.strip() or NO_CLASS if self.options.multi_label else cell for cell in labels]
+
     def tell(self, source: str, guess: str, level: int = logging.INFO) -> None:
         """Say what was guessed, once however many files it holds for."""
         if guess not in self._told:
@@ -114,7 +119,7 @@ class Request:
         """Rows from content, less those with a fault, which `faults` gives by position."""
         hidden = () if self.labeled else ("label", "split", "answer")
         cells = {r: [cell.strip() for cell in columns[r]] for r in columns if r not in hidden}
-        faults = _cell_faults(cells) | dict(faults)
+        faults = _cell_faults(cells, self.options.task) | dict(faults)
         unlabeled = self._unlabeled(cells)
         if "split" in cells:
             cells["split"] = [SPLIT_OF.get(cell.casefold(), "") for cell in cells["split"]]
@@ -136,14 +141,17 @@ class Request:
         return unanswered | marked
 
 
-def _cell_faults(cells: dict[str, list[str]]) -> dict[int, str]:
+def _cell_faults(cells: dict[str, list[str]], task: Task) -> dict[int, str]:
     """What is wrong with ids, labels and splits. Labels are taken out of their lists."""
     faults = {
         row: f'the split "{cell[:60]}" is not train, validation or test'
         for row, cell in enumerate(cells.get("split", ()))
         if cell and cell.casefold() not in SPLIT_OF
     }
-    read = {cell: _label(cell) for cell in set(cells.get("label", ()))}
+    read = {
+        cell: _labels(cell, task) if task.separator else _label(cell)
+        for cell in set(cells.get("label", ()))
+    }
     for row, cell in enumerate(cells.get("label", ())):
         cells["label"][row], fault = read[cell]
         if fault:
@@ -161,6 +169,23 @@ def _label(cell: str) -> tuple[str, str | None]:
     if found and len(found[0]) > limits.CLASS_NAME:
         return "", f"the label has over {limits.CLASS_NAME} characters (see data.label_column)"
     return (found[0], None) if found else ("", "the label is empty")
+
+
+def _labels(cell: str, task: Task) -> tuple[str, str | None]:
+    """The label of a cell that may hold any number of classes, or what is wrong with it."""
+    if not cell:
+        return "", f'the label is missing; for a row of no class, write "{NO_CLASS}"'
+    labels = []
+    for names in map(task.names_in, answers_in(cell)):
+        if names is None:
+            return _label(cell)
+        if NO_CLASS in names and len({*names}) > 1:
+            return "", f'the row has "{NO_CLASS}" beside a class'
+        if max(map(len, names), default=0) > limits.CLASS_NAME:
+            return "", f"a class has over {limits.CLASS_NAME} characters (see data.label_column)"
+        labels.append(task.label_of(names))
+    label = task.majority(labels, len(labels))
+    return (label, None) if label else ("", f"its answers are tied: {some(labels, 4)[:200]}")
 
 
 def text_chunk(

@@ -13,6 +13,7 @@ from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS
+from deepstate.datasets.task import ONE_CLASS, Task
 from deepstate.datasets.validation.expectations import Check, Report, run_suite
 
 _IDS_MEND = 'Give each row its own id, or set data.id_column to "" to derive ids from the content.'
@@ -28,7 +29,9 @@ def validate_input(
     checks = [_has_columns(columns), *([] if allow_empty else [_has_rows()])]
     checks += _content_checks(schema, _SCALE_MEND, _IDS_MEND)
     if labeled and "label" in table:
-        checks += _label_checks(schema.classes, "Correct the label, or add the class.")
+        checks += _label_checks(
+            table, schema.classes, schema.task, "Correct the label, or add the class."
+        )
         checks.append(
             Check(
                 "there are at least two classes",
@@ -116,7 +119,11 @@ def validate_selection(
 
 
 def validate_labels(
-    table: pd.DataFrame, *, classes: Sequence[str], asked_ids: Collection[str]
+    table: pd.DataFrame,
+    *,
+    classes: Sequence[str],
+    asked_ids: Collection[str],
+    task: Task = ONE_CLASS,
 ) -> Report:
     """Returned labels are classes, for rows that were handed out. There may be none."""
     table = _plain(table, "label")
@@ -124,7 +131,7 @@ def validate_labels(
     checks = [
         _unique("id", "no row has two labels"),
         _holds("asked", "each row was handed out for labeling"),
-        *_label_checks(classes, "Import a correction, or add the class."),
+        *_label_checks(table, classes, task, "Import a correction, or add the class."),
     ]
     return run_suite("returned labels", table, checks)
 
@@ -201,8 +208,12 @@ def _content_checks(schema: Schema, mend: str, ids_mend: str) -> list[Check]:
     return checks
 
 
-def _label_checks(classes: Sequence[str], mend: str) -> list[Check]:
-    arguments = {"column": "label", "value_set": list(classes)}
+def _label_checks(
+    table: pd.DataFrame, classes: Sequence[str], task: Task, mend: str
+) -> list[Check]:
+    labels = table.get("label", pd.Series([], dtype="str")).drop_duplicates()
+    allowed = dict.fromkeys([*classes, *labels[task.has_only(labels, classes)]])
+    arguments = {"column": "label", "value_set": list(allowed)}
     known = Check("each label is a class", "ExpectColumnValuesToBeInSet", arguments, mend, "label")
     return [_filled("label"), known]
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from deepstate.datasets.task import NO_CLASS
 from deepstate.errors import InputError
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.entries import Answer, Verdict
@@ -198,10 +199,11 @@ class Assignments:
             raise StaleError("This row has been erased.")
         if answer.verdict != "label":
             return answer._replace(label=None)
-        answer = self._queues.known.renamed(answer)
-        if answer.label not in self._queues.classes:
-            raise InputError(f'"{answer.label}" is not a class.')
-        return answer
+        known = self._queues.known
+        names = [known.former.get(name, name) for name in known.task.classes_of(answer.label or "")]
+        if unknown := [name for name in names if name not in self._queues.classes]:
+            raise InputError(f'"{unknown[0]}" is not a class.')
+        return answer._replace(label=known.task.label_of(names))
 
     def _require_unchanged(self, row: str, seen: int | None, visit: Visit) -> None:
         if seen is not None and self._queues.version(row) > seen:
@@ -289,14 +291,15 @@ class Assignments:
             shown = {"id": last.answer.id, **said(queues.known.renamed(last.answer))}
             shown |= {} if last.queue else {"correction": True}
             shown |= {"fixed": reason} if (reason := self._why_fixed(last, visit)) else {}
-        counts = queues.counts(tab.name)
+        counts, separator = queues.counts(tab.name), queues.known.task.separator
         if not visit.reviewer:
             counts = {queue: counts.get(queue, 0) for queue in ("pending", "skipped")}
         return {
             "labeler": tab.name,
             "reviewer": visit.reviewer,
             "entries": queues.known.count,
-            "classes": queues.classes,
+            "classes": [*queues.classes, *([NO_CLASS] if separator else [])],
+            "separator": separator,
             "descriptions": queues.options.described(queues.classes, queues.known.former),
             "row": None if tab.row is None else browsing.in_queue(queues, visit, tab.row),
             "busy": busy,

@@ -25,7 +25,7 @@ def in_queue(queues: Queues, visit: Visit, row: str) -> Json:
     if visit.queue == "audit":
         shown |= {"label": queues.label(row), **_doubt(queues, row)}
     elif queues.options.show_guess and (guesses := place.batch.guesses) is not None:
-        shown["guess"] = known.former.get(guesses[place.position], guesses[place.position])
+        shown["guess"] = known.task.renamed(guesses[place.position], known.former)
     if visit.reviews:
         shown["votes"] = [_vote(a) for a in known.standing(row) if a.verdict != "skip"]
     return shown
@@ -99,12 +99,15 @@ def examples(queues: Queues, visit: Visit, label: str, row: str) -> Json:
 
     def may_see(key: str) -> bool:
         mine = known.current(key, name)
-        return visit.reviewer or known.is_given(key) or bool(mine and mine.label == label)
+        return (
+            visit.reviewer or known.is_given(key) or bool(mine and mine.label == queues.label(key))
+        )
 
     fitting = (
         place
         for key, place in chain(queues.others.items(), queues.in_batches.items())
-        if queues.label(key) == label
+        if (own := queues.label(key))
+        and label in (own, *known.task.classes_of(own))
         and place.cell("split") not in ("validation", "test")
         and place.cell("digest") not in hidden
         and not (known.awaits_review(key) or queues.has("pending", key) or queues.has("tied", key))
@@ -139,10 +142,13 @@ def _doubt(queues: Queues, row: str) -> Json:
     """Why the row is under audit. A model's chances stay out: people take them for proof."""
     known = queues.known
     note = known.review_note(row)
-    named = (c for c in known.accepted(queues.classes) if note.startswith(f"suggested {c}:"))
+    accepted = {*known.accepted(queues.classes)}
+    ends = re.finditer(":", note) if note.startswith("suggested ") else ()
+    starts = (note[len("suggested ") : end.start()] for end in ends)
+    named = (label for label in starts if accepted >= {*known.task.classes_of(label)})
     if (name := max(named, key=len, default=None)) is None:
         return {"reason": note}
-    suggested = known.former.get(name, name)
+    suggested = known.task.renamed(name, known.former)
     parts = note.removeprefix(f"suggested {name}:").strip().split("; ")
     facts = [part for part in parts if "%" not in part]
     reason = "; ".join([f"A model suggests {suggested}, and may be wrong", *facts])

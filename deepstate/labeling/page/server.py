@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 1 << 20
-_SCRIPTS = ("session.js", "rows.js", "classes.js", "answers.js", "page.js")
+_SCRIPTS = ("session.js", "rows.js", "classes.js", "marks.js", "answers.js", "page.js")
 _FORWARDING = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
 _NO_ENTRY = (
     "This link does not work. Open the whole address that `deepstate labels serve` printed last, "

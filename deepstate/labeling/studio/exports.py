@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from deepstate.datasets.classes import match_label
+from deepstate.datasets.task import NO_CLASS
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CANNOT_TELL, CellError, IdMatcher, read_label
 from deepstate.labeling.entries import Answer, timestamp
@@ -100,7 +101,7 @@ def class_control(
 ) -> str:
     """The control that holds the classes, given how often each control has each value."""
     values = {name: counts for name, counts in values.items() if counts}
-    known = [*classes, CANNOT_TELL]
+    known = [*classes, CANNOT_TELL, NO_CLASS]
 
     def share(name: str) -> float:
         counts = values.get(name, {})
@@ -183,10 +184,11 @@ def read_annotations(
             annotation=item.number,
         )
         try:
-            if len(choices) > 1:
+            if len(choices) > 1 and not known.task.separator:
                 raise CellError(f"several classes were chosen ({some(choices)}), not one.")
             if choices:
-                verdict, label = read_label(choices[0], classes)
+                cell = (known.task.separator or "").join(choices)
+                verdict, label = read_label(cell, classes, task=known.task)
                 answer = answer._replace(verdict=verdict, label=label)
         except CellError as error:
             reading.problems.append(f'{item.place} (row "{row}"): {error}')

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from deepstate.datasets.task import NO_CLASS
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.cells import CANNOT_TELL
 from deepstate.labeling.options import LabelingOptions
@@ -41,8 +42,10 @@ def labeling_config(batch: Batch, options: LabelingOptions, *, notes: bool = Fal
         add(view, "Header", value="$guess", size="5")
     if len(batch.classes) > _FEW_CLASSES:
         add(view, "Filter", name="filter", toName=CONTROL, minlength="1")
-    choices = add(view, "Choices", name=CONTROL, toName="x", choice="single", showInline="true")
-    for name in dict.fromkeys([*batch.classes, CANNOT_TELL]):
+    # An empty choice is a skip, so no class is a choice of its own.
+    kind, words = ("multiple", [NO_CLASS]) if options.task.separator else ("single", [])
+    choices = add(view, "Choices", name=CONTROL, toName="x", choice=kind, showInline="true")
+    for name in dict.fromkeys([*batch.classes, *words, CANNOT_TELL]):
         add(choices, "Choice", _choice(name, options.described([name], {})))
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode")

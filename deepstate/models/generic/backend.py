@@ -59,7 +59,7 @@ class EngineBackend(Backend):
         self._check(inputs)
         inputs = self._derive(inputs, [name for name in self.roles if name in self.required])
         start = partial(self._engine, device)
-        return EngineTracer(inputs, start, self.groups, batch_size)
+        return EngineTracer(inputs, start, self.groups, batch_size, self.multi_label)
 
     def with_derived(self, inputs: Inputs) -> Inputs:
         return self._derive(inputs, list(self.roles))

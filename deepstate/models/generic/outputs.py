@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from deepstate.models.errors import not_a_classifier
+from deepstate.models.errors import INDEPENDENT_SIGMOIDS, not_a_classifier
 from deepstate.models.inputs import Array
 
-Form = Literal["logits", "probabilities"]
+Form = Literal["logits", "probabilities", "independent logits"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class OutputActivation:
         values, single = scores.astype(np.float32, copy=False), scores.shape[-1] == 1
         if self.form == "logits":
             values = expit(values) if single else softmax(values, axis=-1)
+        elif self.form == "independent logits":
+            values = expit(values)
         if single:
             values = np.concatenate([1 - values, values], axis=-1)
         return values if self.groups is None else values @ membership(self.groups)
@@ -41,13 +43,15 @@ def membership(groups: Sequence[int]) -> NDArray[np.float32]:
     return np.eye(max(groups) + 1, dtype=np.float32)[list(groups)]
 
 
-def form_of(scores: Array, squashed: bool | None) -> Form:
+def form_of(scores: Array, squashed: bool | None, multi_label: bool = False) -> Form:
     """Judged by a sample, and by whether the model is seen to end in a sigmoid."""
     bounded, sums = scores.min() >= 0 and scores.max() <= 1 + 1e-4, scores.sum(axis=1)
     if scores.shape[1] == 1:
         return "probabilities" if bounded and squashed is not False else "logits"
+    if multi_label:
+        return "probabilities" if bounded and squashed is not False else "independent logits"
     if squashed and abs(np.median(sums) - 1) >= 0.25:
-        raise not_a_classifier("it ends in several independent sigmoids, as multi-label models do")
+        raise not_a_classifier(INDEPENDENT_SIGMOIDS)
     return "probabilities" if squashed or (bounded and np.allclose(sums, 1, 0, 5e-3)) else "logits"
 
 

@@ -36,6 +36,7 @@ class EngineTracer:
         start: Callable[[Batch], Engine],
         groups: tuple[int, ...] | None = None,
         batch_size: int | None = None,
+        multi_label: bool = False,
     ) -> None:
         self.inputs, self._batch_size = inputs, batch_size
         self._main = padding.main_input(inputs)
@@ -50,7 +51,7 @@ class EngineTracer:
             self.lengths = None
             self._spans = self._find_spans()
         self.activation = OutputActivation(
-            form_of(np.nan_to_num(scores), self.engine.squashed), groups
+            form_of(np.nan_to_num(scores), self.engine.squashed, multi_label), groups
         )
         self.outputs = scores.shape[1]
 

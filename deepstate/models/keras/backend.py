@@ -16,13 +16,13 @@ from deepstate.models.backend import Backend, Expectations
 from deepstate.models.errors import Diverged, NotTrainableError, gist
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras import copying, runtime
-from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.graph import flatten, join
 from deepstate.models.keras.inputs import prepare
-from deepstate.models.keras.internals import all_layers, as_functional
+from deepstate.models.keras.internals import all_layers, as_functional, structures
 from deepstate.models.keras.io.loading import load_model
 from deepstate.models.keras.io.saving import save_model
 from deepstate.models.keras.merging import without_merger
-from deepstate.models.keras.outputs import class_count, class_output
+from deepstate.models.keras.outputs import class_count, class_output, class_tensor
 from deepstate.models.keras.partition import is_recurrent, mask_value_of
 from deepstate.models.keras.tracing.tracer import KerasTracer, output_form
 from deepstate.models.keras.training.trainer import training
@@ -65,7 +65,7 @@ class KerasBackend(Backend):
         return runtime.resolve_device(device)
 
     def tracer(self, inputs: Inputs, device: str, batch_size: int | None = None) -> KerasTracer:
-        return KerasTracer(self.model, inputs, device, batch_size)
+        return KerasTracer(self.model, inputs, device, batch_size, one_class=not self.multi_label)
 
     def save(self, folder: Path, record: ModelRecord) -> ModelRecord:
         save_model(self.model, folder / FILE)
@@ -78,6 +78,16 @@ class KerasBackend(Backend):
 
     def for_single_steps(self) -> "KerasBackend":
         return self._with(copying.with_one_step(self.model))
+
+    def as_multi_label(self) -> "KerasBackend":
+        """A model that gives logits gets its sigmoids."""
+        model = self.model
+        if output_form(model) == "logits":
+            sigmoids = layers.Activation("sigmoid", name="sigmoids")(class_tensor(model))
+            model = join(structures(as_functional(model))[0], sigmoids, model.name)
+        result = self._with(model)
+        result.multi_label = True
+        return result
 
     def merged(self, groups: Sequence[int]) -> "KerasBackend":
         """By a layer in the model, so that its file gives the merged classes wherever it goes."""
@@ -132,6 +142,7 @@ class KerasBackend(Backend):
     def _with(self, model: keras.Model) -> "KerasBackend":
         result = KerasBackend(model)
         result.custom_objects, result.trust = self.custom_objects, self.trust
+        result.multi_label = self.multi_label
         return result
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema
+from deepstate.datasets.task import ONE_CLASS, Task
 from deepstate.errors import InputError
-from deepstate.models.checks import class_numbers
+from deepstate.models.checks import require_classes
 from deepstate.models.encoders import fit_encoder
 from deepstate.models.keras.backend import KerasBackend
 from deepstate.models.keras.training.builtin import build_model
@@ -24,6 +25,7 @@ def untrained(
     options: ModelOptions,
     seed: int,
     pretrained: PretrainedSubwords | None = None,
+    task: Task = ONE_CLASS,
 ) -> Model:
     """Its preprocessing is learnt from `rows`."""
     encoder = fit_encoder(rows, options, pretrained)
@@ -50,10 +52,11 @@ def untrained(
         classes=max(len(classes), 2),
         architecture=options.architecture,
         units=options.units,
+        multi_label=task.separator is not None,
         seed=seed,
         **settings,
     )
-    return Model(KerasBackend(network), encoder, classes)
+    return Model(KerasBackend(network), encoder, classes).for_task(task)
 
 
 def train_first(
@@ -61,10 +64,12 @@ def train_first(
 ) -> Model:
     """With no `validation` rows there are no labels yet, and the model stays untrained."""
     classes = list(options.classes or schema.classes)
-    model = untrained(train, classes, options, seed)
+    model = untrained(train, classes, options, seed, task=schema.task)
     if not len(validation):
         return model
-    targets = np.eye(max(len(classes), 2), dtype=np.float32)[class_numbers(classes, train)]
+    require_classes(schema.task.counts(train.table["label"]), classes)
+    marks = schema.task.marks(train.table["label"], classes)
+    targets = np.pad(marks, [(0, 0), (0, len(classes) < 2)]).astype(np.float32)
     training_set = TrainingSet(train, classes, targets, np.ones(len(train), np.float32), validation)
     effort = _effort(options, len(train))
     return model.trained(training_set, effort, seed=seed, device=device)[0]

@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from deepstate.models.errors import not_a_classifier
+from deepstate.models.errors import INDEPENDENT_SIGMOIDS, not_a_classifier
 from deepstate.models.keras.graph import Graph, Slot, flatten
 from deepstate.models.keras.internals import as_functional
 from deepstate.models.keras.runtime import Tensor
 
-# "sigmoids" is one sigmoid for each class, which many older classifiers end in.
+# "sigmoids" is one sigmoid for each class, as multi-label models and many older classifiers have.
 Form = Literal["softmax", "logits", "sigmoid", "logit", "sigmoids"]
 
 # The layers that add up merged classes have names that begin with this.
@@ -51,11 +51,7 @@ def form_of(output: Slot, loss: str, sample: Callable[[], NDArray[Any]]) -> Form
             raise not_a_classifier("it ends in a softmax over one unit, which is always 1")
         return "softmax"
     if activation == "sigmoid":
-        if single:
-            return "sigmoid"
-        if "categorical" in loss or abs(np.median(sample().sum(axis=1)) - 1) < 0.25:
-            return "sigmoids"
-        raise not_a_classifier("it ends in several independent sigmoids, as multi-label models do")
+        return "sigmoid" if single else "sigmoids"
     if activation is None:
         values = sample()
         if values.min() >= 0 and values.max() <= 1 + 1e-4:
@@ -73,6 +69,12 @@ def form_of(output: Slot, loss: str, sample: Callable[[], NDArray[Any]]) -> Form
             "BinaryCrossentropy(from_logits=True))"
         )
     return "logit" if single else "logits"
+
+
+def require_one_class(loss: str, sample: Callable[[], NDArray[Any]]) -> None:
+    """Of a model of the form "sigmoids", where a row is to have one class."""
+    if "categorical" not in loss and abs(np.median(sample().sum(axis=1)) - 1) >= 0.25:
+        raise not_a_classifier(INDEPENDENT_SIGMOIDS)
 
 
 def loss_name(model: keras.Model) -> str:

@@ -52,8 +52,10 @@ def with_probabilities(
     """The graph with one output, `probabilities` (rows, classes), in place of its own."""
     add, outputs = _Nodes(f"served_{len(graph.nodes)}"), layout.outputs
     x = add("Reshape", add("Cast", layout.scores, to=TensorProto.FLOAT), [-1, outputs])
-    if activation.form == "logits":
-        x = add("Sigmoid", x) if outputs == 1 else add("Softmax", x, axis=1)
+    if activation.form == "logits" and outputs > 1:
+        x = add("Softmax", x, axis=1)
+    elif activation.form != "probabilities":
+        x = add("Sigmoid", x)
     if outputs == 1:
         x = add("Concat", add("Sub", 1.0, x), x, axis=1)
     if activation.groups:
@@ -84,9 +86,7 @@ def network_graph(network: Network, expected: Expectations) -> onnx.ModelProto |
     layers = network.layers
     head = [part for part in network.head if isinstance(part, Dense)]
     pooled = network.reads == "mean" and layers[0].masked and not network.reads_padding
-    plain = (
-        (network.reads == "state" or pooled) and network.softmax and len(head) == len(network.head)
-    )
+    plain = (network.reads == "state" or pooled) and len(head) == len(network.head)
     if not plain or len({layer.masked for layer in layers}) > 1 or not all(map(_fits, layers)):
         return None
     if not {dense.activation for dense in head} <= {"linear", *_FUNCTIONS}:

@@ -67,7 +67,8 @@ def _ranks_alike(
     except (RuntimeError, ValueError):
         return False
     old = OutputActivation("logits" if calling.head else form)(scores)[:, :-count]
-    return old.shape == before.shape and np.allclose(old / old.sum(1)[:, None], before, 0, 1e-4)
+    old, before = (shares / shares.sum(axis=1, keepdims=True) for shares in (old, before))
+    return old.shape == before.shape and np.allclose(old, before, 0, 1e-4)
 
 
 def word_embedding(module: nn.Module) -> nn.Embedding | None:

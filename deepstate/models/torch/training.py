@@ -52,8 +52,9 @@ class TorchTrainer:
         parts = len(rows) if self._calling.rows else 1
         for part in np.array_split(self._tracer.longest_first(rows), parts):
             batch = dict(zip(inputs.names, self._plan.noisy(inputs.batch(part)), strict=True))
-            logs = self._log_probabilities(to_tensors(batch, self._module))
-            loss = -(logs * torch.from_numpy(self._plan.targets[part]).to(logs)).sum() / len(rows)
+            scores = self._calling(self._module, to_tensors(batch, self._module))
+            targets = torch.from_numpy(self._plan.targets[part]).to(scores)
+            loss = self._summed_loss(scores, targets) / len(rows)
             loss.backward()
             total += loss.item()
         for weight in self._learning:
@@ -95,8 +96,13 @@ class TorchTrainer:
         running = [x for name, x in self._module.named_buffers() if "running_" in name]
         return [*self._learning, *running]
 
-    def _log_probabilities(self, tensors: dict[str, Tensor]) -> Tensor:
-        scores = self._calling(self._module, tensors)
+    def _summed_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if not self._plan.multi_label:
+            return -(self._log_probabilities(scores) * targets).sum()
+        logits = scores.logit(1e-7) if self._activation.form == "probabilities" else scores
+        return nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+
+    def _log_probabilities(self, scores: Tensor) -> Tensor:
         if self._activation.form == "probabilities":
             both = torch.cat([1 - scores, scores], dim=1) if scores.shape[1] == 1 else scores
             scores = both.clamp_min(1e-30).log()

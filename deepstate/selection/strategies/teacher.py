@@ -37,7 +37,11 @@ def pick(request: Request) -> Picks:
         chosen = _lowering_variance(advice.covariance(group), uncertainty[group], count)
         turns[group[chosen]] = np.arange(len(chosen))
     picked = order[np.argsort(turns[order], kind="stable")][: request.budget]
-    phrases = [f"the teacher is {p:.0%} sure" for p in advice.probabilities[picked].max(axis=1)]
+    chances = advice.probabilities[picked]
+    sure = (
+        chances.max(axis=1) if advice.doubts is None else np.maximum(chances, 1 - chances).prod(1)
+    )
+    phrases = [f"the teacher is {p:.0%} sure" for p in sure]
     how = "The batch holds rows that the teacher and the model doubt, and that stand for many more."
     scores = 1 - np.arange(len(picked)) / max(len(picked), 1)
     return Picks(advice.rows[picked], scores, "teacher", how, phrases)
@@ -45,6 +49,9 @@ def pick(request: Request) -> Picks:
 
 def _uncertainty(advice: Advice) -> Scores:
     """(advised rows,), higher where the answer is less sure and the row counts for more."""
+    if advice.doubts is not None:
+        doubt = advice.doubts @ np.sqrt(advice.class_weights)
+        return np.asarray(doubt**2 * advice.counts + 1e-9, np.float64)
     weighted = advice.probabilities * np.sqrt(advice.class_weights)
     top = np.sort(weighted / weighted.sum(axis=1, keepdims=True), axis=1)[:, -2:]
     row_weights = advice.counts * np.sqrt(advice.probabilities @ advice.class_weights)

@@ -75,8 +75,11 @@ def key_of(kind: str, row: str) -> str:
 
 
 def labelers_of(resolution: Resolution, row: str, label: str) -> dict[str, Answer]:
-    """The people whose standing answer to the row is this label."""
-    return {answer.labeler: answer for answer in resolution.standing(row) if answer.label == label}
+    """The people whose standing answer to the row is this label, or has a class of it."""
+    task = resolution.task
+    classes = {label, *task.classes_of(label)}
+    given = ((answer, answer.label) for answer in resolution.standing(row) if answer.label)
+    return {a.labeler: a for a, own in given if classes & {own, *task.classes_of(own)}}
 
 
 class PoolFiles:
@@ -145,7 +148,9 @@ def own_training(workspace: WorkspaceFolder, round_: Round) -> tuple[int, int, l
     """
     table = trained_rows(round_).drop_duplicates(["set", "origin"])
     labeled = table.dropna(subset="label")
-    then = resolve(workspace.ledger.entries(Cutoff.read(round_.cutoff).entries))
+    then = resolve(
+        workspace.ledger.entries(Cutoff.read(round_.cutoff).entries), workspace.settings.labeling
+    )
     people: Counter[str] = Counter()
     for kind, row, label in labeled[["set", "origin", "label"]].itertuples(index=False):
         people.update(list(labelers_of(then, key_of(kind, row), label)))
@@ -172,7 +177,7 @@ def _rows(
     """
     rows: dict[tuple[str, str, str], dict[str, Any]] = {}
     files: dict[str, str | None] = {}
-    resolution = resolve([])
+    resolution = resolve([], workspace.settings.labeling)
     for where in reversed(chain):
         if isinstance(where, Round):
             cutoff = Cutoff.read(where.cutoff).entries

@@ -75,6 +75,7 @@ def _changes(workspace: WorkspaceFolder, key: str, first_label: str | None) -> I
         if entry.kind == "answers":
             classes.update(said.get("label") for said in body["answers"] if said["id"] == key)
         elif entry.kind == "rename":
+            classes = {*workspace.settings.data.task.counts(filter(None, classes))}
             names = {old: new for old, new in body["names"].items() if old in classes}
             classes, facts = {names.get(c, c) for c in classes}, {"names": names} if names else None
         elif entry is added:

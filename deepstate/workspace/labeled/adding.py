@@ -21,6 +21,7 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS, assign_splits, tied_units
 from deepstate.datasets.store import StoredRows, write_rows
+from deepstate.datasets.task import Task
 from deepstate.datasets.windows import overlapping
 from deepstate.errors import InputError, did_you_mean, some
 from deepstate.labeling import copies
@@ -65,8 +66,8 @@ def add_rows(
     like = replace(schema, classes=tuple(known.accepted(classes)))
     chunks = list(read_rows(path, intake.unmasked(options), labeled=True, like=like))
     rows = concat([chunk.rows for chunk in chunks])
-    rows = rows.assign(label=rows.table["label"].map(lambda name: known.former.get(name, name)))
-    _check_classes(rows.table, classes, path)
+    rows = rows.assign(label=known.task.relabeled(rows.table["label"], known.former))
+    _check_classes(rows.table, classes, known.task, path)
     require_keys(known)
     given = _keyed(curated.given(arrays=False).table)
 
@@ -117,7 +118,12 @@ def _keyed(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(content=content_keys(table)).reindex(columns=_COLUMNS)
 
 
-def _check_classes(table: pd.DataFrame, classes: list[str], path: Path) -> None:
+def _check_classes(table: pd.DataFrame, classes: list[str], task: Task, path: Path) -> None:
+    table = (
+        table.assign(label=table["label"].map(task.classes_of))
+        .explode("label")
+        .dropna(subset="label")
+    )
     unknown = table[~table["label"].isin(classes)].drop_duplicates("label")
     problems = [
         Problem(source, line, f'"{label}" is not a class.{did_you_mean(label, classes)}')
@@ -196,7 +202,9 @@ def _splits(workspace: WorkspaceFolder, new: pd.DataFrame, old: pd.DataFrame) ->
     settings = read_settings(workspace.base.params)
     # A handful of rows would give too many of them to the held-out splits.
     if own["unit"][free].nunique() * min(settings.split.validation, settings.split.test) >= 1:
-        splits[free] = assign_splits(own[free].drop(columns="split"), settings.split, settings.seed)
+        drawn = own[free].drop(columns="split")
+        drawn = drawn.assign(label=settings.data.task.strata(drawn["label"]))
+        splits[free] = assign_splits(drawn, settings.split, settings.seed)
         # A held-out split that the user chose gets only the rows that the user puts there.
         first = [rows.table.get("split", ()) for rows in StoredRows(workspace.base.labeled)]
         chosen = [name for name in SPLITS if any(name in set(column) for column in first)]

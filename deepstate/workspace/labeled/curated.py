@@ -142,7 +142,7 @@ class Curated:
         then = resolve(self.workspace.ledger.entries(entries), self.workspace.settings.labeling)
         table = Curated(self.workspace, then).rows(keys).table.dropna(subset="label")
         names = self.known.renames(entries)
-        return {key: names.get(label, label) for key, label in table[["id", "label"]].to_numpy()}
+        return dict(zip(table["id"], self.known.task.relabeled(table["label"], names), strict=True))
 
     def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:
         """These rows of the pool, in parts. The batches hold nearly all, and are quick to read."""
@@ -171,6 +171,15 @@ class Curated:
         given = dict(zip(table["key"].tolist(), labels.tolist(), strict=True))
         return Stored(given, texts, partial(current_id, self.known), self._as_exported)
 
+    def comparable(self, keys: Sequence[str], guesses: "pd.Series[str]") -> "pd.Series[str]":
+        """A model's answers for these rows, less the classes that their labels are silent on."""
+        task, first = self.known.task, self.workspace.first_classes()
+        pairs = zip(keys, guesses, strict=True)
+        kept = (
+            {*task.classes_of(guess)} - {*self.known.unknown(key, first)} for key, guess in pairs
+        )
+        return pd.Series(map(task.label_of, kept), guesses.index, dtype="str")
+
     def renames(self, model: Path) -> dict[str, str]:
         """Today's name for those classes of the model in this folder that have a new one."""
         cutoff = model.with_name("cutoff.json")
@@ -197,13 +206,13 @@ class Curated:
         """The stored rows of a split under today's class names, and where their variants lie."""
         base, known = self.workspace.base, self.known
         load = partial(self._load, arrays=arrays)
-        yield _relabeled(load(base.splits / name), known.renames()), base.variants / name
+        yield self._relabeled(load(base.splits / name), known.renames()), base.variants / name
         for entry in known.additions:
             folder = self.workspace.root / layout.LEDGER / entry.body["folder"]
             if entry.body["splits"].get(name):
                 # Rows that another clone added may have names from before a rename here.
                 names = known.former | known.renames(entry.number)
-                yield _relabeled(load(folder / name), names), folder / "variants" / name
+                yield self._relabeled(load(folder / name), names), folder / "variants" / name
 
     def _load(self, folder: Path, *, arrays: bool = True) -> Rows:
         name = self.workspace.relative(folder)
@@ -229,10 +238,8 @@ class Curated:
     def _named(self, rows: Rows) -> Rows:
         return replace(rows, channels=tuple(read_json(self.workspace.base.schema)["channels"]))
 
-
-def _relabeled(rows: Rows, names: Mapping[str, str]) -> Rows:
-    labels = rows.table["label"]
-    return rows.assign(label=labels.map(names).fillna(labels).astype("str")) if names else rows
+    def _relabeled(self, rows: Rows, names: Mapping[str, str]) -> Rows:
+        return rows.assign(label=self.known.task.relabeled(rows.table["label"], names))
 
 
 def _variant(rows: Rows, made: Rows, number: int) -> Rows:

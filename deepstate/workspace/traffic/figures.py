@@ -1,6 +1,7 @@
 """The figures of a model on traffic. `status`, the report and the notices all take them here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from deepstate._files import read_json
 from deepstate.curation.insights.by_class import Score, mean_score, recall
 from deepstate.curation.measure import UNANSWERED, WIDTH, Interval, labels_needed, measure
+from deepstate.curation.multi_label.scores import OnTraffic
 from deepstate.curation.options import MetricOptions
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
@@ -48,18 +50,32 @@ class Field:
         return labels_needed(self.reading.guesses, self.reading.sample, width)
 
     def recalls(self, width: float = WIDTH) -> dict[str, Score]:
+        if by_class := self._by_class:
+            return {name: by_class.recall(n, width) for n, name in enumerate(by_class.classes)}
         guesses, sample = self.reading.guesses.classes, self.reading.sample
         classes = enumerate(self.reading.classes)
         return {name: recall(guesses, sample, number, width) for number, name in classes}
 
     def score(self, metric: MetricOptions, width: float = WIDTH) -> Score:
         reading, error = self.reading, self.error
-        if metric.name == "accuracy":
+        if metric.name in ("accuracy", "exact_match"):
             right = Interval(1 - error.estimate, 1 - error.high, 1 - error.low, error.labels)
             return Score(right if error.labels else None, error.labels, self.needed(width))
+        if self._by_class:
+            return self._by_class.score(metric, width)
         numbers = np.flatnonzero(np.isin(reading.classes, metric.classes or reading.classes))
         guesses, is_f1 = reading.guesses.classes, metric.name == "macro_f1"
         return mean_score(guesses, reading.sample, numbers.tolist(), width, f1=is_f1)
+
+    @cached_property
+    def _by_class(self) -> OnTraffic | None:
+        """None where a row has one class."""
+        reading, task = self.reading, self.reading.task
+        if task.separator is None:
+            return None
+        classes = list(task.counts(reading.classes))
+        marks = task.marks(reading.classes, classes)
+        return OnTraffic(marks, classes, reading.guesses.classes, reading.sample)
 
     def to_json(self) -> dict[str, Any]:
         return {"model": self.model, **interval_json(self.error)}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from deepstate._files import atomic
 from deepstate.curation.measure import UNANSWERED, UNKNOWN, Guesses, Mask, Numbers, Sample
 from deepstate.curation.people import Labeler
+from deepstate.datasets.task import Task
 from deepstate.errors import DeepStateError
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.resolve import Resolution
@@ -95,7 +96,8 @@ class Measurement:
 class Reading:
     """A measurement of `round`'s pool, with today's labels and under today's `classes`.
 
-    In `guesses` and `sample`, the pool's rows are followed by those of `stored.given`.
+    In `guesses` and `sample`, the pool's rows are followed by those of `stored.given`. Where
+    rows have several classes, each combination that occurs is among the `classes`.
     """
 
     model: int
@@ -106,6 +108,7 @@ class Reading:
     numbers: Numbers
     guesses: Guesses
     sample: Sample
+    task: Task
 
 
 def picker_folder(round_: Round) -> Path:
@@ -134,21 +137,28 @@ def reading_of(
 ) -> Reading:
     """`since` is the count of ledger entries when the classes had their stored names."""
     renames, rows = known.renames(since), len(stored.guesses) + len(stored.given)
-    names = [renames.get(name, name) for name in stored.classes.tolist()]
-    classes = list(dict.fromkeys([*known.classes(workspace.first_classes()), *names]))
+    task, first, pool = known.task, workspace.first_classes(), len(stored.guesses)
+    names = [task.renamed(name, renames) for name in stored.classes.tolist()]
+    own = np.append(stored.guesses, stored.given_guesses)
+    corrections, keys = known.corrections, [GIVEN + row for row in stored.given.tolist()]
+    given = zip(keys, stored.given_labels.tolist(), strict=True)
+    answers = [known.outcome(row)[1] for row in stored.asked.tolist()]
+    answers += [corrections.get(key, task.renamed(label, renames)) for key, label in given]
+    places = [*stored.places, *range(pool, rows)]
+    for n, (key, answer) in enumerate(zip([*stored.asked.tolist(), *keys], answers, strict=True)):
+        if answer and (unknown := known.unknown(key, first)):
+            # On a class that came after the label, the model gets the benefit of the doubt.
+            guessed = {*task.classes_of(names[own[places[n]]])} & {*unknown}
+            answers[n] = task.label_of([*task.classes_of(answer), *guessed])
+    classes = list(dict.fromkeys([*known.classes(first), *names, *filter(None, answers)]))
     number = {name: n for n, name in enumerate(classes)}
     numbers = np.array([number[name] for name in names])
     labels, drawn = np.full(rows, UNKNOWN), np.zeros(rows, bool)
-    answers = (known.outcome(row)[1] for row in stored.asked.tolist())
-    labels[stored.places] = [number.get(label or "", UNANSWERED) for label in answers]
+    labels[places] = [number.get(label or "", UNANSWERED) for label in answers]
     drawn[stored.places] = stored.drawn
-    corrections, pool = known.corrections, len(stored.guesses)
-    given = zip(stored.given.tolist(), stored.given_labels.tolist(), strict=True)
-    answers = (corrections.get(GIVEN + row, renames.get(label, label)) for row, label in given)
-    labels[pool:] = [number.get(label or "", UNANSWERED) for label in answers]
     after = (0, len(stored.given))
     guesses = Guesses(
-        numbers[np.append(stored.guesses, stored.given_guesses)],
+        numbers[own],
         np.pad(stored.risk.astype(float), after, "mean"),
     )
     accuracy = np.ones(rows)
@@ -157,7 +167,7 @@ def reading_of(
         accuracy[stored.places] = np.where(is_reviewed, 1, stored.accuracy)
     weights = stored.weights.astype(float) if len(stored.weights) else 1.0
     sample = Sample(labels, drawn, np.pad(stored.inclusion.astype(float), after), accuracy, weights)
-    return Reading(model, round_, stored, classes, numbers, guesses, sample)
+    return Reading(model, round_, stored, classes, numbers, guesses, sample, task)
 
 
 def _file(folder: Path, model: int) -> Path:

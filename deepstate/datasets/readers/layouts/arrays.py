@@ -1,6 +1,7 @@
 """Rows from arrays, with the labels, ids and lengths that lie beside them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +51,13 @@ def read_arrays(file: Path, request: Request, given: Mapping[str, str]) -> Itera
             if name in arrays and arrays[name].shape == (count,) and name != key:
                 columns.setdefault("time", arrays[name].load().astype(str).tolist())
         name_of = {str(number): name for number, name in enumerate(listed)}
-        numbered = {*columns.get("label", ())} <= {"", "-1", *name_of}
+        task = request.options.task
+        numbered = {*task.counts(columns.get("label", ()))} <= {"", "-1", *name_of}
         if listed and numbered and takes_names(listed, request.classes):
-            columns["label"] = [name_of.get(label, "") for label in columns["label"]]
+            columns["label"] = [
+                "" if label in ("", "-1") else task.renamed(label, name_of)
+                for label in columns["label"]
+            ]
             request.dialect(file).class_names["label"] = listed
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
@@ -99,7 +104,8 @@ def _columns(
     if "is_test" in sides:
         columns["split"] = np.where(sides.pop("is_test").load(), "test", "train").tolist()
     for role, side in sides.items():
-        columns[role] = (as_labels if role == "label" else as_cells)(side.load(), side.name)
+        read = partial(as_labels, task=request.options.task) if role == "label" else as_cells
+        columns[role] = read(side.load(), side.name)
     if request.labeled and "label" not in columns:
         named = request.options.labels_path
         # By position, the named labels fit the first file alone, and not the user's own test set.

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from deepstate.datasets.files import is_plain, list_files, sort_of
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
+from deepstate.datasets.readers.class_columns import with_label_column
 from deepstate.datasets.readers.columns import ColumnRoles, NoLabelsError
 from deepstate.datasets.readers.formats.streams import first_bytes, read_lines, text_encoding
 from deepstate.datasets.readers.formats.tables import stream_table
@@ -87,7 +88,7 @@ def listed_in(table: Path, files: Sequence[Path] | None, request: Request) -> li
 
     They are looked for among `files`, or else among the pictures in the table's own folder.
     """
-    stream = stream_table(request.table_file(table, txt="auto"))
+    stream = with_label_column(stream_table(request.table_file(table, txt="auto")), request)
     roles = ColumnRoles(stream.top, table.name, request)
     if files is None:
         files = [file for file in list_files(table.parent) if sort_of(file.name) == "picture"]
@@ -113,6 +114,8 @@ def listed_in(table: Path, files: Sequence[Path] | None, request: Request) -> li
     if request.labeled:
         meta["label"] = roles.label_column([column])
     rows = stream.whole()[1]
+    for row in rows if request.labeled else ():
+        (row[meta["label"]],) = request.stated([row[meta["label"]]])
     return [Item(find(row[column]), {r: row[c] for r, c in meta.items()}) for row in rows]
 
 

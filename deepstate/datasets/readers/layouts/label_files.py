@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.files import without_ending
 from deepstate.datasets.readers import names
+from deepstate.datasets.readers.class_columns import with_label_column
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays, open_arrays
 from deepstate.datasets.readers.formats.tables import stream_table
 from deepstate.datasets.readers.request import Request
+from deepstate.datasets.task import NO_CLASS, MultiLabel, Task
 from deepstate.errors import InputError
 
 
@@ -29,8 +31,12 @@ def as_cells(array: NDArray[Any], name: str) -> list[str]:
     return [str(value) for value in values]
 
 
-def as_labels(array: NDArray[Any], name: str) -> list[str]:
+def as_labels(array: NDArray[Any], name: str, task: Task) -> list[str]:
     """Labels from one value a row, or from one-hot rows. A row of zeros has none."""
+    if isinstance(task, MultiLabel) and array.ndim == 2 and np.isin(array, (0, 1)).all():
+        return task.labels_from(array, [*map(str, range(array.shape[1]))])
+    if task.separator and array.dtype.kind in "US":
+        return [cell or NO_CLASS for cell in as_cells(array, name)]
     if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf":
         sums = array.sum(axis=1)
         marked = np.isclose(sums, 1, atol=0.01)
@@ -99,13 +105,14 @@ def _array_columns(path: Path, request: Request) -> dict[str, list[str]]:
     keys = [key for key in arrays if len(arrays) == 1 or key.casefold() in names.LABEL]
     if not keys:
         raise InputError(f'{path.name} has no array of labels. Save them under the key "y".')
-    return {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name)}
+    return {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name, request.options.task)}
 
 
 def _table_columns(path: Path, request: Request) -> dict[str, list[str]]:
     # These settings describe the file of rows.
     file = request.table_file(path, txt="auto", header=None)
     table = stream_table(replace(file, expect=[*file.expect, "start", "end"]))
+    table = with_label_column(table, request)
     lines, rows = table.whole()
     if len(table.top.columns) <= 1:
         return {"label": [row[0] for row in rows], "line": [*map(str, lines)]}
@@ -118,6 +125,7 @@ def _table_columns(path: Path, request: Request) -> dict[str, list[str]]:
         meta |= {"start": starts[0], "end": ends[0]}
     meta["label"] = roles.label_column(list(meta.values()))
     columns = {role: [row[column].strip() for row in rows] for role, column in meta.items()}
+    columns["label"] = request.stated(columns["label"])
     if request.root.is_dir() and "id" in meta:
         columns["id"] = [without_ending(name.replace("\\", "/")) for name in columns["id"]]
     return columns

@@ -101,7 +101,10 @@ def labeled_blocks(
     if request.labeled and not apart:
         meta["label"] = roles.label_column(content) if label is None else label
     if not apart:
-        yield from ((block, block.by_role(meta)) for block in parts)
+        for block in parts:
+            columns = block.by_role(meta)
+            stated = {"label": request.stated(columns["label"])} if "label" in columns else {}
+            yield block, columns | stated
         return
     held = list(parts)
     ids = [row[meta["id"]].strip() for b in held for row in b.rows] if "id" in meta else None

@@ -49,7 +49,7 @@ function classCell(name, position, key) {
   if (key !== name || described(name)) button.append(words("span", name));
   if (described(name)) button.lastChild.append(words("small", described(name)));
   Object.assign(button, { ariaLabel: name, title: described(name), onfocus: () => choose(position) });
-  onClick(button, (event) => answer("label", name, event));
+  onClick(button, (event) => pickClass(name, event));
   return button;
 }
 
@@ -62,9 +62,11 @@ function searchChanged() {
   $("classes").style.setProperty("--class-width", `${longest < 2 ? 60 : Math.min(250, 64 + 8.2 * longest)}px`);
   $("classes").replaceChildren(...(cells.length ? cells : [element("p", "No class has that in its name.")]));
   const hint = shortcuts().size ? "Press a number, or type to find a class" : "Type to find a class, then press Enter";
-  $("search").placeholder = hasMouse ? hint : "Find a class";
+  const several = view?.separator ? ". With nothing typed, Enter saves" : "";
+  $("search").placeholder = hasMouse ? hint + several : "Find a class";
   $("search").hidden = !hasMouse && classes.length <= 10;
   choose(query && matches.length ? 0 : -1);
+  showMarks();
 }
 
 function clearSearch() {

@@ -70,6 +70,7 @@ function act(wish, event) {
     return notice("A key that you pressed ahead saved nothing: a review waits until its row is on show.");
   }
   waiting.push({ ...wish, key: `${visit.tab}-${++acts}` });
+  clearMarks();
   clearSearch();
   if (waiting.length === 1) save();
   else showStatus();
@@ -224,6 +225,8 @@ function show() {
   setClasses(view);
   showProgress();
   showStatus();
+  if (row?.id !== shownId) startMarks(row);
+  showMarks();
   if (row) showRow(row, row.id !== shownId);
   else showFinished();
   if (!row && !waiting.length) clearSearch();
@@ -294,10 +297,10 @@ function actionFor(event) {
   if (key === "F2") return () => openGuide(current());
   if (key === "Escape") return opened && !typing && chosen < 0 && !waiting.length ? closeRow : clearSearch;
   // On a button that has the focus, Enter presses that button.
-  if (key === "Enter" && target.tagName !== "BUTTON") return () => chosen < 0 || answer("label", matches[chosen]);
+  if (key === "Enter" && target.tagName !== "BUTTON") return () => (chosen >= 0 ? pickClass(matches[chosen]) : typing || saveMarks());
   if (key === "ArrowRight" && !typing && chosen < 0) return () => opened || answer("skip");
   if (typing) return;
-  if (shortcuts().has(key)) return () => answer("label", shortcuts().get(key));
+  if (shortcuts().has(key)) return () => pickClass(shortcuts().get(key));
   // A class may be named "+" or "?", and the key then begins a search for it.
   if (classes.some((name) => name.startsWith(key))) return;
   if (key === "?") return () => answer("cannot_tell");

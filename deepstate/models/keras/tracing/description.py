@@ -205,10 +205,11 @@ def _with_head(partition: Partition, stack: list[Layer], form: Form) -> Network 
     elif top.masked and not top.holds and not is_state:
         return None
     head: list[Dense] = []
-    while (node := following()) and (longer := _extended(head, node, len(nodes) == 1)):
+    logits = form != "sigmoids"
+    while (node := following()) and (longer := _extended(head, node, logits and len(nodes) == 1)):
         head, slot = longer, nodes.pop(0).outputs[0]
     if not nodes and head:
-        return replace(network, head=head)
+        return replace(network, head=head, softmax=logits)
     if any(side in node.inputs for node in nodes for side in partition.sides):
         return None
 

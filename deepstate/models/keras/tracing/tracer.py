@@ -18,7 +18,14 @@ from deepstate.models.keras import runtime
 from deepstate.models.keras.graph import Graph, Slot, Values, flatten
 from deepstate.models.keras.inputs import prepare
 from deepstate.models.keras.internals import all_layers, as_functional
-from deepstate.models.keras.outputs import Form, as_probabilities, class_count, form_of, loss_name
+from deepstate.models.keras.outputs import (
+    Form,
+    as_probabilities,
+    class_count,
+    form_of,
+    loss_name,
+    require_one_class,
+)
 from deepstate.models.keras.partition import is_recurrent, origin
 from deepstate.models.keras.runtime import Tensor
 from deepstate.models.keras.tracing.description import real_steps_of, run_to_network
@@ -35,14 +42,22 @@ _KERNEL_TOLERANCE, _TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-4, 1e-3, 3e-2
 # Floats in a batch's widest per-step tensor, and in all that a batch holds over its steps.
 _WIDTH = {"cpu": 2**17, "gpu:0": 2**21}
 _VOLUME = {"cpu": 2**23, "gpu:0": 2**28}
+_ONE_CLASS = ("one class",)
 
 
 class KerasTracer:
-    """A `Tracer`."""
+    """A `Tracer`. With `one_class`, it refuses a model that gives a row several."""
 
     def __init__(
-        self, model: keras.Model, inputs: Inputs, device: str, batch_size: int | None = None
+        self,
+        model: keras.Model,
+        inputs: Inputs,
+        device: str,
+        batch_size: int | None = None,
+        *,
+        one_class: bool = False,
     ) -> None:
+        self._one_class = one_class
         runtime.hush_mask_warning()
         self._model, self.inputs, self.device, self._batch_size = model, inputs, device, batch_size
         self._program = program_for(model, flatten(model, inputs.batch(slice(1))), device)
@@ -57,6 +72,9 @@ class KerasTracer:
         program = self._program
         if program.form is None:
             program.form = form_of(program.output, loss_name(self._model), lambda: self._own_output)
+        if self._one_class and program.form == "sigmoids" and _ONE_CLASS not in program.verified:
+            require_one_class(loss_name(self._model), lambda: self._own_output)
+            program.verified.add(_ONE_CLASS)
         return program.form
 
     def tokens(self) -> Array:

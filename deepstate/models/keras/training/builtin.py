@@ -26,6 +26,7 @@ def build_model(
     pooled: bool = False,
     mask: bool = True,
     mask_value: float | None = None,
+    multi_label: bool = False,
     seed: int = 0,
 ) -> keras.Model:
     """A recurrent layer under a softmax head. The same seed gives the same weights.
@@ -38,6 +39,7 @@ def build_model(
         pooled: read the steps in both directions, and give the head the mean of the outputs.
         mask: whether token 0 is masked as padding.
         mask_value: for features, the value that fills a padded step.
+        multi_label: end in a sigmoid for each class, in place of the softmax.
     """
     hush_mask_warning()
     seeds = iter(np.random.default_rng(seed).integers(2**31 - 1, size=16).tolist())
@@ -87,5 +89,8 @@ def build_model(
         x = layers.Dense(dense, activation="relu", kernel_initializer=glorot(), name="dense")(x)
     if dropout:
         x = layers.Dropout(dropout, seed=next(seeds), name="dropout")(x)
-    outputs = layers.Dense(classes, "softmax", kernel_initializer=glorot(), name="classes")(x)
+    # Most rows lack most classes, which a sigmoid would otherwise spend its first steps on.
+    bias = initializers.Constant(-float(np.log(classes))) if multi_label else "zeros"
+    end = "sigmoid" if multi_label else "softmax"
+    outputs = layers.Dense(classes, end, True, glorot(), bias, name="classes")(x)
     return keras.Model(inputs, outputs, name=f"{architecture}_classifier")

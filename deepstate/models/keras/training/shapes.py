@@ -16,7 +16,7 @@ from deepstate.models.recurrent.training.trainer import Shape
 
 def shape_of(model: keras.Model, form: Form) -> Shape | None:
     """None for any other chain of layers, or with a setting that the trainer does not know."""
-    network = describe(model, form) if form in ("softmax", "logits") else None
+    network = describe(model, form) if form in ("softmax", "logits", "sigmoids") else None
     if network is None or not _is_plain(network):
         return None
     graph = flatten(model)
@@ -83,5 +83,6 @@ def _is_plain(network: Network) -> bool:
         and usual_cells
         and core.merge == "concat"
         and (network.reads == "state" or mean_of_real_steps)
-        and head == ["relu"] * (len(network.head) - 1) + ["linear"]
+        and head
+        == ["relu"] * (len(network.head) - 1) + ["linear" if network.softmax else "sigmoid"]
     )

@@ -34,7 +34,8 @@ def training(model: keras.Model, plan: Plan) -> Iterator[Trainer]:
         form = KerasTracer(model, plan.inputs, plan.device).form
         # Only the kernels know the second target, which is worth more than a GPU's speed.
         on_cpu = plan.device == "cpu" or plan.vectors is not None
-        if on_cpu and (shape := shape_of(model, form)):
+        # On the kernels, sigmoids are each for itself and all else is a softmax.
+        if on_cpu and (form == "sigmoids") == plan.multi_label and (shape := shape_of(model, form)):
             with on_kernels(shape, model.get_weights(), plan) as trainer:
                 yield trainer
             model.set_weights(trainer.get_weights())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import expit, log_expit, log_softmax
 from threadpoolctl import threadpool_limits
 
 from deepstate.models.batches import Index
@@ -95,25 +95,26 @@ class KernelTrainer:
         directions, starts = self._directions(), range(0, len(inputs), _PREDICTED_ROWS)
         batches = (inputs.batch(slice(start, start + _PREDICTED_ROWS))[0] for start in starts)
         logits = np.vstack([self._forward(directions, x, None).logits for x in batches])
+        if self._plan.multi_label:
+            return np.asarray(expit(logits))
         return np.asarray(np.exp(log_softmax(logits, axis=1)))
 
     def step(self, rows: Index, rate: float) -> float:
         directions, (x,) = self._directions(), self._plan.noisy(self._plan.inputs.batch(rows))
 
         def half(side: int) -> tuple[float, Array, list[Array]]:
-            targets = self._plan.targets[rows[side::2]] / np.float32(len(rows))
             logits, states, tokens, backward = self._forward(
                 directions, x[side::2], self._random[side]
             )
-            logs = log_softmax(logits, axis=1)
-            gradient = np.exp(logs) * targets.sum(axis=1, keepdims=True) - targets
+            entropy = _binary_cross_entropy if self._plan.multi_label else _cross_entropy
+            loss, gradient = entropy(logits, self._plan.targets[rows[side::2]], len(rows))
             errors = states @ self._to_vectors
             if self._plan.vectors is not None:
                 wanted = self._plan.vectors[rows[side::2]]
                 errors = (errors - wanted) * wanted.any(axis=1, keepdims=True)
                 errors *= _WEIGHT_OF_VECTORS / len(rows)
             gradients = [*backward(gradient, errors @ self._to_vectors.T), states.T @ errors]
-            return -float((targets * logs).sum()), tokens, gradients
+            return loss, tokens, gradients
 
         other = self._thread.submit(half, 1) if len(rows) > 1 else None
         loss, sparse = 0.0, int(self._shape.embedding and not self._shape.frozen)
@@ -183,6 +184,18 @@ class KernelTrainer:
             return [of_tokens * kept, *of_cells, *of_head]
 
         return _Pass(top, states, read, backward)
+
+
+def _cross_entropy(logits: Array, targets: Array, rows: int) -> tuple[float, Array]:
+    """The part of these rows in the mean loss of a batch of `rows`, and its gradient."""
+    logs, targets = log_softmax(logits, axis=1), targets / np.float32(rows)
+    gradient = np.exp(logs) * targets.sum(axis=1, keepdims=True) - targets
+    return -float((targets * logs).sum()), gradient
+
+
+def _binary_cross_entropy(logits: Array, targets: Array, rows: int) -> tuple[float, Array]:
+    loss = -(log_expit(-logits) + targets * logits).sum() / rows
+    return float(loss), (expit(logits) - targets) / np.float32(rows)
 
 
 def _views(flat: Array, like: list[Array]) -> list[Array]:

@@ -1,0 +1,129 @@
+"""The gate's evidence for several labels: each class of a row is a question of yes or no."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepstate.curation.gate.evidence import NO_LABEL, Evidence
+from deepstate.curation.gate.judge import SUREST, Contest
+from deepstate.curation.measure import logit
+from deepstate.curation.metrics import score
+from deepstate.curation.multi_label.view import teach
+from deepstate.curation.options import MetricOptions
+from deepstate.curation.view import is_learnt_by
+from deepstate.datasets.rows import Rows
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellEvidence(Evidence):
+    """An entry is a cell: a row and a class that a model or a person gives it. Answers are 0 or 1.
+
+    Attributes:
+        rows, columns: each cell's row and class.
+        row_weights: (rows,), with those that have no cell.
+    """
+
+    rows: Array
+    columns: Array
+    row_weights: Array
+
+    def _resamples(self, rng: np.random.Generator, count: int) -> Array:
+        """A row's classes come and go together."""
+        return rng.exponential(size=(count, len(self.row_weights)))[:, self.rows]
+
+    def _gain(self, metric: MetricOptions, resample: Array, chances: Array) -> float:
+        # Where the two agree and nobody has looked, they are taken to be right.
+        guessed = np.where(self.before == self.after, 1, np.where(self.after, chances, 1 - chances))
+        truth = np.where(self.labels == NO_LABEL, guessed, self.labels)
+        weights = resample * self.weights
+
+        def by_class(amounts: Array) -> Array:
+            return np.bincount(self.columns, weights * amounts, len(self.classes))
+
+        def score_of(given: Array) -> float:
+            if metric.name != "exact_match":
+                counts = by_class(given * truth), by_class(truth), by_class(given)
+                return score(*counts, self.classes, metric)
+            right, own = np.ones(len(self.row_weights)), self.row_weights.copy()
+            np.multiply.at(right, self.rows, np.where(given, truth, 1 - truth))
+            own[self.rows] = weights
+            return float(own @ right / own.sum()) if own.any() else np.nan
+
+        return score_of(self.after) - score_of(self.before)
+
+
+class MultiLabelContest(Contest):
+    @cached_property
+    def evidence(self) -> CellEvidence:
+        table, task, classes = self.table, self.data.task, self.data.classes
+        is_labeled = table["label"].notna().to_numpy()
+        before, after, marks = (
+            task.marks(table[name].fillna(task.label_of([])), classes)
+            for name in ("before", "after", "label")
+        )
+        rows, columns = np.nonzero(before | after | marks)
+        weights = table["weight"].to_numpy(float)
+        return CellEvidence(
+            classes=classes,
+            before=before[rows, columns].astype(int),
+            after=after[rows, columns].astype(int),
+            labels=np.where(is_labeled[rows], marks[rows, columns], NO_LABEL),
+            trust=self.trust[rows],
+            weights=weights[rows],
+            is_counted=(table["source"] == "repeats").to_numpy()[rows],
+            rows=rows,
+            columns=columns,
+            row_weights=weights,
+        )
+
+    def _is_fair(self, table: pd.DataFrame) -> "pd.Series[bool]":
+        return pd.Series(True, table.index)
+
+    def _by_class(self, test: pd.DataFrame) -> tuple["pd.Series[int]", "pd.Series[str]"]:
+        task, classes = self.data.task, self.data.classes
+        before, after, marks = (task.marks(test[n], classes) for n in ("before", "after", "label"))
+        gains = (after.astype(int) - before)[marks]
+        return pd.Series(gains), pd.Series(np.array(classes)[marks.nonzero()[1]], dtype="str")
+
+    def _answered(self, rows: Rows) -> pd.DataFrame:
+        """An answer is not held against a model where the row was labeled before its class came."""
+        table = super()._answered(rows)
+        if "source" not in table or not table["source"].isin(["traffic", "test", "repeats"]).all():
+            return table
+        is_traffic = (table["source"] != "test") & table["id"].isin(self.data.labels.keys())
+        unknown = self.data.is_unknown(table["id"], is_traffic, self.data.classes)
+        unknown &= table["label"].notna().to_numpy()[:, None]
+        task, classes = self.data.multi_label, self.data.classes
+        for name in ("before", "after") if unknown.any() else ():
+            table[name] = task.labels_from(task.marks(table[name], classes) & ~unknown, classes)
+        return table
+
+    def _guesses(self) -> Array | None:
+        view, evidence = self.view, self.evidence
+        table = view.labeled.rows.table
+        earlier = view.labeled.take(is_learnt_by(table, self.old) | (table["digest"] == ""))
+        if not (earlier.rows.table["digest"] != "").any():
+            return None
+        teacher = teach(earlier, self.data, view.classes)
+        chances = np.vstack(
+            [
+                teacher.probabilities(
+                    part.features, traffic=not (part.rows.table["source"] == "test").any()
+                )
+                for part in self._parts
+            ]
+        )
+        # It has no say on repeats, nor on a class that it has no label of.
+        logits = logit(chances) * (teacher.marks[earlier.rows.table["digest"] != ""] == 1).any(
+            axis=0
+        )
+        logits = np.pad(logits, [(0, len(self._repeats)), (0, 1)])
+        columns = pd.Index(view.classes).get_indexer(pd.Index(evidence.classes))[evidence.columns]
+        own = logits[evidence.rows, columns].clip(-SUREST, SUREST)
+        return np.asarray(own * (evidence.after - evidence.before))
