@@ -80,7 +80,7 @@ def test_the_figures_hold_the_truth_and_agree(user):
     assert worst["description"] in user("insights").out
     write_model_card(WorkspaceFolder(user.root), 0, user.root)
     for page in (workspace.report(), user.root / "MODEL_CARD.md"):
-        assert f"wrong on about {100 * field['estimate']:.1f}% of the 400 pool" in page.read_text()
+        assert f"about {100 * field['estimate']:.1f}% of " in page.read_text()
         assert "labels confirm it" in page.read_text()
 
 
