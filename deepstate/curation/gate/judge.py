@@ -27,10 +27,12 @@ Array = NDArray[Any]
 
 # No guess is taken to be surer than these log-odds.
 SUREST = 2.5
+# A guess counts half where one of its two classes is known from this many labels.
+_FEW_LABELS = 10
 # A model is better if it is this likely to gain, and risks a loss of a point no more than this.
-_LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.1, 0.01
-# Guesses cannot help a model that labels alone give these odds of being worse.
-_DOUBT_OF_LABELS = 0.8
+_LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
+# Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
+_SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
 # A sample cannot speak for a row that is more of traffic than this. Its own label does.
 _MOST_OF_DRAWN = 0.02
 _MOST_REPEATED = 5000
@@ -51,7 +53,7 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     by_labels = Change.of(alone, gate.confidence)
     if by_labels.high < 0:
         return "worse", by_labels
-    if _is_better(alone, gate) and np.mean(alone > 0) > 1 - _RISK:
+    if _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
         return "better", by_labels
     helped = evidence.gains(settings.metric, seed)
     change = Change.of(helped, gate.confidence)
@@ -234,7 +236,9 @@ class Contest:
         scores = np.pad(scores, [(0, len(self._repeats)), (0, 0)])
         rows, before, after = np.arange(len(scores)), self.evidence.before, self.evidence.after
         logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
-        return np.asarray(logits.clip(-SUREST, SUREST) * np.isin(after, labels))
+        counts = np.bincount(labels, minlength=classes)
+        fewest = np.minimum(counts[before], counts[after])
+        return np.asarray(logits.clip(-SUREST, SUREST) * fewest / (fewest + _FEW_LABELS))
 
     def _against_forgetting(
         self, gains: "pd.Series[int]", labels: "pd.Series[str]", overall: Change
