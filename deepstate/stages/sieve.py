@@ -79,7 +79,7 @@ class Sieve:
         lines = pd.concat(self._lines, ignore_index=True)
         numbers = {digest: number for number, digest in enumerate(self._digests)}
         lines["row"] = lines["digest"].map(numbers).fillna(-1).astype(int)
-        lines["given"] = lines["digest"].map(self._places).fillna("").astype("str")
+        lines["given"] = lines["digest"].map(self._places).astype("str").fillna("")
         return lines[(lines["row"] >= 0) | (lines["given"] != "")]
 
     def _is_known(self, table: pd.DataFrame) -> "pd.Series[bool]":

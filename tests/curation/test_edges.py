@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from deepstate.benchmark.field.rounds import answered, begin, one_labeler
+from deepstate.benchmark.field.rounds import HeldPool, answered, begin, one_labeler
+from deepstate.curation.data import Data
 from deepstate.curation.round import Round
 from deepstate.datasets.content import make_rows
-from tests.curation.test_gate import FIRST, POOL, settings, wrong_on
+from tests.curation.test_gate import FIRST, POOL, round_around, settings, wrong_on
 from tests.curation.test_traffic import batch_of, with_traffic
 from tests.support.workspaces import WORDS
 
@@ -47,7 +48,26 @@ def test_a_round_goes_through(start, rows, budget, teacher, repeats, answers):
     assert np.isfinite(gathered.weights).all()
 
     assert round_.judge(wrong_on(0.4, 1)).promotes is None
-    served = round_.served.model
     asked = data.pool.ids.isin(batch["id"]).to_numpy()
-    pool, _ = round_.measure(served.classes, *round_.outputs(served), asked)
+    pool, _ = round_.measure(*round_.outputs(round_.served.model), asked)
     assert len(pool.risk) == rows and np.isfinite(pool.risk).all()
+
+
+def test_a_fall_shows_though_the_test_rows_have_one_class():
+    round_ = round_around(0.1)
+
+    def split(name, **how):
+        rows = round_.data.split(name, **how)
+        return rows if name == "train" else rows.take(rows.table["label"] == "music")
+
+    verdict = replace(round_, data=replace(round_.data, split=split)).judge(wrong_on(0.6, 2))
+    assert verdict.candidate.changes["clean"].high < 0
+
+
+def test_a_label_trains_though_the_pool_has_its_text_in_another_letter_case():
+    round_ = round_around(0.1)
+    train, pool = round_.data.split("train").table, round_.data.pool.ids
+    shouted = make_rows("text", train["text"].str.upper().tolist(), id=pool[: len(train)].tolist())
+    data = Data(round_.data.split, HeldPool(shouted, len(shouted)), round_.data.classes)
+    table = replace(round_, data=data).training_set().rows.table
+    assert (table["role"] == "training").sum() == len(train)
