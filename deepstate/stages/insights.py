@@ -96,8 +96,8 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
 
     teacher = _teacher(features.take(slice(len(pool), None)), labeled, labels, reading.classes)
     scores = teacher.scores(features.take(slice(len(pool))))
-    ids, own = pool.table["id"], pool.table["label"]
-    free = np.flatnonzero(own.isna() & ~ids.isin(known.covered))
+    ids, given = pool.table["id"], pool.table["label"]
+    free = np.flatnonzero(given.isna() & ~ids.isin(known.covered))
     clusters = find_new_classes(
         points[len(pool) :],
         labels,
@@ -112,7 +112,7 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
         )
         for n, one in enumerate(clusters, 1)
     ]
-    answers = pd.Index(reading.classes).get_indexer(pd.Index(own))
+    answers = pd.Index(reading.classes).get_indexer(pd.Index(given))
     chances = softmax(teacher.inverse_temperature * scores, axis=1)
     weak = weak_classes(reading.classes, guesses[: len(pool)], answers, chances)
     return replace(findings, new_classes=new, classes=_with_misses(workspace, known, weak))

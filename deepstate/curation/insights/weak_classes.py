@@ -33,6 +33,6 @@ def weak_classes(
     shares[labels >= 0] = np.eye(len(classes))[labels[labels >= 0]]
     rows = shares.sum(axis=0)
     right = np.bincount(guesses, shares[np.arange(len(guesses)), guesses], len(classes))
-    common = np.flatnonzero(rows >= _LEAST_ROWS)
+    common = np.flatnonzero(rows >= _LEAST_ROWS).tolist()
     found = (WeakClass(classes[n], round(float(right[n] / rows[n]), 3)) for n in common)
     return sorted(found, key=lambda one: one.recall)

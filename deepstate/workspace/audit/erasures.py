@@ -62,9 +62,10 @@ def returned_content(root: Path, erased: list[Entry]) -> Iterator[Path]:
         if "source" not in table:
             continue
         keys = table["id"] if set_of(root, shard) == "pool" else GIVEN + table["id"]
-        found = keys.isin(known.erased)
+        found = keys.isin(known.erased).to_numpy()
         # A variant of another row may be the same as an erased one, and tells nothing of it.
-        found = (found if "parent" in table else found | erased_content(known, table)).to_numpy()
+        if "parent" not in table:
+            found = found | erased_content(known, table).to_numpy()
         if "text" in table and (table["text"][found] != BLANK_TEXT).any():
             yield shard
         if array.is_file() and np.load(array, mmap_mode="r")[found].any():

@@ -42,7 +42,7 @@ def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
     identity = stamps.json_hash(
         [Provenance.read(workspace.base.provenance).to_json(), where.number]
     )
-    tags = {"round": where.number, "seed": settings_of(where).seed}
+    tags: dict[str, object] = {"round": where.number, "seed": settings_of(where).seed}
     inputs, outputs = _datasets(workspace, where)
 
     def event(kind: str, time: str, made: list[Event]) -> Event:

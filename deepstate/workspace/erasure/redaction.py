@@ -88,7 +88,7 @@ class Redaction:
         table = stored.copy()
         if "digest" in table and (found := table["digest"].isin(self._digests)).any():
             table.loc[found, "digest"] = table["digest"][found].map(self.key.fingerprint)
-        for name in table.select_dtypes("str").columns.difference(["text", "digest"]):
+        for name in set(map(str, table.select_dtypes("str").columns)) - {"text", "digest"}:
             found = table[name].str.contains("row-", regex=False, na=False)
             if found.any():
                 table.loc[found, name] = table[name][found].map(self.text)

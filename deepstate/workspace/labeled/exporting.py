@@ -103,7 +103,7 @@ def _require_free(path: Path, written: str | None, imported: Container[object]) 
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:
     import xlsxwriter
 
-    longest = table.map(len, na_action="ignore").max(axis=None)
+    longest = max(map(len, table.fillna("").to_numpy().flat))
     if len(table) > _SHEET_ROWS or longest > _CELL_CHARACTERS:
         raise InputError(
             f"A sheet holds {_SHEET_ROWS:,} rows, and a cell {_CELL_CHARACTERS:,} characters. "
