@@ -94,7 +94,7 @@ def begin(
         labeled = split_rows(labeled, settings.split, seed, draw=settings.may_draw_splits)
         parts = {name: labeled.take(labeled.table["split"] == name) for name in SPLITS}
         pool = pool.take(~content_keys(pool.table).isin(content_keys(labeled.table)))
-    pool = pool.take(~content_keys(pool.table).duplicated())
+    pool = pool.take(~pool.table["digest"].duplicated())
 
     @cache
     def split(name: str, *, variants: bool = False) -> Rows:
