@@ -80,7 +80,9 @@ class ModelOptions(Options):
     batch_size: int | None = Field(
         None, ge=1, description="Rows a step for the built-in model. Empty suits the data's size."
     )
-    learning_rate: float = Field(0.005, gt=0, description="The built-in model's peak rate (Adam).")
+    learning_rate: float | None = Field(
+        None, gt=0, description="The first model's peak rate. Empty is 0.015 for text, else 0.005."
+    )
 
     @property
     def function(self) -> str | None:
