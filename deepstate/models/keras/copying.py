@@ -34,6 +34,13 @@ def custom_objects_of(model: keras.Model) -> dict[str, Any]:
     return found
 
 
+def suits_xla(model: keras.Model) -> bool:
+    """Whether the model is made of Keras's own layers and functions, and holds no code or table."""
+    opaque = ("Lambda", "Normalization", "TextVectorization", "StringLookup", "IntegerLookup")
+    kinds = {type(layer).__name__ for layer in all_layers(model)}
+    return kinds.isdisjoint(opaque) and not custom_objects_of(model)
+
+
 @contextmanager
 def _rebuilding(model: keras.Model) -> Iterator[None]:
     hush_mask_warning()

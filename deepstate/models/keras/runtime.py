@@ -91,7 +91,7 @@ def _without_tf32() -> Callable[[], None]:
     return lambda: tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], xla: bool = False) -> Callable[..., Any]:
     """Compile for each new shape. Without XLA, TensorFlow keeps its own kernels, like cuDNN's."""
     result = function
     if NAME == "tensorflow":
@@ -100,7 +100,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         # The warning is about Python loops that retrace; ours meets a few fixed shapes.
         tf.get_logger().addFilter(_not_about_retracing)
         # AutoGraph stops at Keras's layers, so it would only rewrite our code, slowly and noisily.
-        result = tf.function(function, autograph=False)
+        result = tf.function(function, jit_compile=xla, autograph=False)
     elif NAME == "jax":
         import jax
 

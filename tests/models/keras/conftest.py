@@ -6,7 +6,9 @@ import pytest
 @pytest.fixture
 def uncompiled(monkeypatch):
     """Trace without compiling."""
-    monkeypatch.setattr("deepstate.models.keras.runtime.compiled", lambda function: function)
+    monkeypatch.setattr(
+        "deepstate.models.keras.runtime.compiled", lambda function, xla=False: function
+    )
 
 
 @pytest.fixture

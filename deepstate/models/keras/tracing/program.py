@@ -10,6 +10,7 @@ import numpy as np
 
 from deepstate.models.inputs import Array
 from deepstate.models.keras import cudnn, runtime
+from deepstate.models.keras.copying import suits_xla
 from deepstate.models.keras.graph import Graph, Values
 from deepstate.models.keras.internals import all_layers
 from deepstate.models.keras.outputs import Form, class_output, loss_name
@@ -31,6 +32,8 @@ class Program:
         self._wiring, self._variables = _wiring(model, graph, device), list(model.weights)
         self._arrays = [runtime.to_numpy(variable.value).copy() for variable in model.weights]
         self._functions: dict[str, Callable[..., Any]] = {}
+        # XLA saves a third of a recurrent layer's time on a CPU. On a GPU it would shut out cuDNN.
+        self._xla = device == "cpu" and suits_xla(model)
         with runtime.running_on(device):
             self._weights = [runtime.to_tensor(array) for array in self._arrays]
             if cudnn.would_fail(model):
@@ -53,7 +56,8 @@ class Program:
             with self.scope():
                 return body(dict(zip(self.graph.inputs, inputs, strict=True)))
 
-        function = self._functions.setdefault(name, runtime.compiled(call))
+        xla = self._xla and name == "trace"
+        function = self._functions.setdefault(name, runtime.compiled(call, xla))
         return lambda batch: function([runtime.to_tensor(x) for x in batch])
 
     @cached_property
