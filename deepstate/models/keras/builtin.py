@@ -71,13 +71,15 @@ def train_first(
     marks = schema.task.marks(train.table["label"], classes)
     targets = np.pad(marks, [(0, 0), (0, len(classes) < 2)]).astype(np.float32)
     training_set = TrainingSet(train, classes, targets, np.ones(len(train), np.float32), validation)
-    effort = _effort(options, len(train))
+    effort = _effort(options, train)
     return model.trained(training_set, effort, seed=seed, device=device)[0]
 
 
-def _effort(options: ModelOptions, rows: int) -> TrainOptions:
+def _effort(options: ModelOptions, train: Rows) -> TrainOptions:
     """By default about 900 updates, which a small data set needs as much as a large one."""
+    rows = len(train)
     size = options.batch_size or (32 if rows < 4000 else 64 if rows < 20_000 else 128)
     epochs = options.epochs or min(max(round(900 / math.ceil(rows / size)), 4), 40)
-    rate = options.learning_rate
+    # A mean over the steps learns slowly at the rate that suits a last state.
+    rate = options.learning_rate or (0.015 if train.kind == "text" else 0.005)
     return TrainOptions(epochs=epochs, patience=epochs, batch_size=size, learning_rate=rate)

@@ -12,8 +12,8 @@ from deepstate.models.batches import Fields, Index
 from deepstate.models.errors import NotTrainableError
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras import cudnn, runtime
-from deepstate.models.keras.copying import custom_objects_of, seeded
-from deepstate.models.keras.internals import all_layers, as_functional, seed_states
+from deepstate.models.keras.copying import seeded, suits_xla
+from deepstate.models.keras.internals import as_functional, seed_states
 from deepstate.models.keras.outputs import Form, as_probabilities, class_tensor
 from deepstate.models.keras.tracing.tracer import KerasTracer
 from deepstate.models.keras.training.shapes import shape_of
@@ -23,8 +23,6 @@ from deepstate.models.training import Plan, Trainer
 
 # XLA halves the time of a step on a CPU, but each shape takes seconds to compile.
 _STEPS_WORTH_COMPILING = 150
-# These hold code or tables that XLA may not take.
-_OPAQUE = ("Lambda", "Normalization", "TextVectorization", "StringLookup", "IntegerLookup")
 
 
 @contextmanager
@@ -71,7 +69,7 @@ class KerasTrainer:
         self._network.compile(
             self._adam,
             loss(from_logits=form in ("logits", "logit")),
-            jit_compile=long and _suits_xla(model) if ours_to_say else "auto",
+            jit_compile=long and suits_xla(model) if ours_to_say else "auto",
         )
         self._crop = _cropper(self._network, plan.inputs) if long else list
 
@@ -99,12 +97,6 @@ class KerasTrainer:
 
 def _single(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else parts
-
-
-def _suits_xla(model: keras.Model) -> bool:
-    """Whether the model is made of Keras's own layers and functions alone."""
-    opaque = any(type(layer).__name__ in _OPAQUE for layer in all_layers(model))
-    return not opaque and not custom_objects_of(model)
 
 
 def _cropper(network: keras.Model, rows: Inputs) -> Callable[[list[Array]], list[Array]]:
