@@ -69,5 +69,6 @@ def request_review(
         chosen = [keys[row] for row in map(IdMatcher(keys, "has a label").find, ids)]
     except CellError as error:
         raise InputError(f"{error} Nothing was put up for review.") from None
-    chosen += table["key"][curated.known.task.marks(table["label"], classes).any(axis=1)].tolist()
+    marks = curated.known.task.marks(table["label"], classes)
+    chosen += table["key"].iloc[marks.any(axis=1).nonzero()[0]].tolist()
     return amending.put_up_for_review(workspace.ledger, dict.fromkeys(chosen, ""), reason=reason)

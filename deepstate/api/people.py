@@ -14,7 +14,7 @@ def people(workspace: WorkspaceFolder) -> pd.DataFrame:
     if workspace.settings.data.multi_label:
         raise InputError(
             "A labeler's accuracy is estimated for one class a row, and data.multi_label is set. "
-            "Where rows have several answers, `deepstate labels status` gives the agreement."
+            "Where rows have several answers, `deepstate labels progress` gives the agreement."
         )
     found: list[Labeler] = []
     if workspace.resolution().votes:

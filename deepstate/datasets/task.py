@@ -6,6 +6,7 @@ Either way it is one string, so the ledger, the tables and lineage store and com
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,7 +122,7 @@ class MultiLabel(Task):
 
     def labels_from(self, marks: NDArray[Any], classes: Sequence[str]) -> list[str]:
         """The reverse of `marks`."""
-        return [self.label_of(classes[n] for n in np.flatnonzero(line)) for line in marks]
+        return [self.label_of(compress(classes, line)) for line in marks]
 
 
 ONE_CLASS = Task()

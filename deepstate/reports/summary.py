@@ -49,7 +49,9 @@ def _accuracy_lines(round_: Round) -> list[list[str]]:
     metrics = Metrics.read(round_.metrics)
     sides = {"before": metrics.accuracy_before, "after": metrics.accuracy}
     if metrics.accuracy_before and metrics.accuracy_before.micro_f1 is not None:
-        lines = ([n, *_shares(own), percent(own and own.micro_f1)] for n, own in sides.items())
+        lines = (
+            [n, *_shares(own), percent(own.micro_f1 if own else None)] for n, own in sides.items()
+        )
         return [["Exact match on test rows", *_SETS, "micro F1"], *lines]
     return [["Accuracy on test rows", *_SETS], *([n, *_shares(own)] for n, own in sides.items())]
 

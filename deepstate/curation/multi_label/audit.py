@@ -34,10 +34,12 @@ def suspects(
     against = np.abs(marks - chances) * is_known * (marks.sum(axis=0) >= _LEAST_ROWS)
     flipped, worst, scores = against > 1 - _IMPROBABLE, against.argmax(axis=1), against.max(axis=1)
     reasons = [f'"{classes[c]}" has a chance of {chances[n, c]:.0%}' for n, c in enumerate(worst)]
-    found = table[["id", "label"]].assign(
+    found: pd.DataFrame = table[["id", "label"]].assign(
         suggested=task.labels_from(marks ^ flipped, classes),
         score=scores,
         reason=reasons,
         conflict=None,
     )
-    return found[flipped.any(axis=1)].sort_values("score", ascending=False, kind="stable")
+    return found.iloc[np.flatnonzero(flipped.any(axis=1))].sort_values(
+        "score", ascending=False, kind="stable"
+    )
