@@ -146,13 +146,11 @@ def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
     assert taught.read("rounds/0003/training.json")["unknown_words"] == 0
 
 
-def test_a_vocabulary_that_cannot_grow_is_reported(waiting):
-    waiting.answer(), waiting("run")
-    rows = [(f"n{n}", f"play the zither{n} cembalo{n}") for n in range(200)]
-    write_csv(waiting.root / "input/pool/later.csv", ["id", "text"], rows)
-    waiting.truth = waiting.truth | {row: "music" for row, _ in rows}
-    waiting.set("select.strategy", "random")
-    assert "of the words in traffic" in waiting.round().out
+@pytest.mark.slow
+def test_a_vocabulary_that_cannot_grow_is_reported(tmp_path):
+    data = text_data(tmp_path / "input")
+    user = Driver.init(run_cli, tmp_path, data, "model.epochs=1", "model.vocabulary_size=5")
+    assert "of the words in traffic" in user.round().out
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from deepstate.models.keras.graph import flatten
+from deepstate.models.keras.graph import Node, flatten
 from deepstate.models.keras.internals import all_layers
 from deepstate.models.keras.outputs import Form
 from deepstate.models.keras.partition import directions, is_inert, is_recurrent, mask_value_of
@@ -20,7 +20,8 @@ def shape_of(model: keras.Model, form: Form) -> Shape | None:
     if network is None or not _is_plain(network):
         return None
     graph = flatten(model)
-    chain, node = [], graph.outputs[0].source
+    chain: list[Node] = []
+    node = graph.outputs[0].source
     while node is not None:
         chain.insert(0, node)
         node = node.operands[0].source
