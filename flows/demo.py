@@ -15,7 +15,7 @@ from deepstate.stages.loading import load_round, stored_traces
 from deepstate.workspace import creation, layout
 from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import SAMPLE, TRUTH, Round
+from deepstate.workspace.layout import SAMPLE, TRUTH, RoundFolder
 from deepstate.workspace.params import parse_settings
 from deepstate.workspace.records import Metrics, RoundRecord
 from deepstate.workspace.settings import DemoData, Settings
@@ -97,7 +97,7 @@ def demo_table(workspace: WorkspaceFolder) -> str:
     return columns([*lines, ["Promoted", *("yes" if own else "no" for own in promoted)]])
 
 
-def _errors_found(workspace: WorkspaceFolder, round_: Round) -> dict[str, float]:
+def _errors_found(workspace: WorkspaceFolder, round_: RoundFolder) -> dict[str, float]:
     """The withheld labels also tell what other picks from the same candidates would have found."""
     job = Job(workspace, round_, settings_for(round_), position=round_.opening)
     catalog, traces = Catalog(round_), StoredTraces(round_)

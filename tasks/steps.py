@@ -16,7 +16,7 @@ from deepstate.stages import steps
 from deepstate.stages.job import Runner
 from deepstate.workspace import plan
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _logged(message: str, work: Callable[[], None]) -> None:
     work()
 
 
-def _published(workspace: WorkspaceFolder, round_: Round, close: Callable[[], None]) -> None:
+def _published(workspace: WorkspaceFolder, round_: RoundFolder, close: Callable[[], None]) -> None:
     create_markdown_artifact(
         round_markdown(round_),
         key="deepstate-round",

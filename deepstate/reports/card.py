@@ -19,7 +19,7 @@ from deepstate.reports.summary import escape, markdown_table
 from deepstate.workspace.audit.lineage import model_lineage
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.layout import RoundFolder, pipeline
 from deepstate.workspace.records import Metrics
 from deepstate.workspace.traffic.figures import field_of
 
@@ -50,7 +50,7 @@ def _metrics(workspace: WorkspaceFolder, model: int) -> Iterator[str]:
     where = pipeline(workspace.root, model)
     if accuracy := Metrics.read(where.metrics).accuracy:
         rows = len(StoredRows(workspace.base.splits / "test"))
-        if isinstance(where, Round):
+        if isinstance(where, RoundFolder):
             rows = int(pd.read_parquet(where.predictions, columns=["clean"])["clean"].sum())
         clean = Interval(accuracy.clean, *wilson(accuracy.clean * rows, rows), rows)
         yield (

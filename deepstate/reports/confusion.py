@@ -9,7 +9,7 @@ from deepstate.datasets.store import StoredRows
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Opening
 
 _MOST_CLASSES = 12
@@ -28,7 +28,7 @@ class Confusion:
     pairs: list[tuple[str, str, int]]
 
 
-def answered_rows(round_: Round, known: Resolution) -> pd.DataFrame:
+def answered_rows(round_: RoundFolder, known: Resolution) -> pd.DataFrame:
     """The batch's rows that have a `label`: `id`, `sampled`, and the picking model's `guess`."""
     picks = pd.read_parquet(round_.picks, columns=["id", "sampled"])
     rows = picks.merge(StoredRows(round_.batch).table(["id", "guess"]).astype("str"), on="id")

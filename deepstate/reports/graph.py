@@ -11,7 +11,7 @@ from deepstate.workspace.audit.lineage import own_training, settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.history import rollbacks
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Cutoff, RoundRecord, Sources, Training
 
 
@@ -44,7 +44,7 @@ def graph_lines(workspace: WorkspaceFolder, resolution: Resolution) -> list[Line
 
 
 def _line(
-    workspace: WorkspaceFolder, round_: Round, resolution: Resolution, served: set[int]
+    workspace: WorkspaceFolder, round_: RoundFolder, resolution: Resolution, served: set[int]
 ) -> Line:
     files = [_name(name) for name in Sources.read(round_.sources).files]
     data = (counted(len(StoredRows(round_.pool)), "new pool row"), some(files, 2) or "no new files")

@@ -18,7 +18,7 @@ from deepstate.reports.summary import on_labelers
 from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Strategy, Switch
 from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import Field, field_of
@@ -181,7 +181,7 @@ class Overview:
 
     def _on_labels(self, suspects: pd.DataFrame) -> Iterator[str]:
         for last in self._outcomes[-1:]:
-            yield from on_labelers(Round(self._workspace.root, last.number))
+            yield from on_labelers(RoundFolder(self._workspace.root, last.number))
         if ties := len(self._known.ties):
             yield f"Labelers disagree on {counted(ties, 'row')}, which a reviewer has to settle."
         if count := len(likely_wrong(suspects)):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from deepstate.labeling.pictures import COLORS, Painter
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.catalog import Catalog, fetch
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import StoredTraces, read_array
 
@@ -48,7 +48,7 @@ class Pick:
     strip: Strip | None
 
 
-def top_picks(round_: Round, known: Resolution) -> list[Pick]:
+def top_picks(round_: RoundFolder, known: Resolution) -> list[Pick]:
     table = pd.read_parquet(round_.picks)
     table = table[~table["sampled"] & ~table["id"].isin(known.erased)]
     table = table.head(_PICKS)
@@ -87,7 +87,7 @@ def make_strip(labels: NDArray[Any], confidences: NDArray[Any], classes: Sequenc
     return Strip(len(labels), int(np.count_nonzero(np.diff(labels))), cells)
 
 
-def _strip(round_: Round, place: int, classes: Sequence[str]) -> Strip:
+def _strip(round_: RoundFolder, place: int, classes: Sequence[str]) -> Strip:
     labels, confidences, lengths = (
         read_array(round_.pick_traces, name) for name in ("labels", "confidences", "lengths")
     )

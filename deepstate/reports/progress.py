@@ -21,7 +21,7 @@ from deepstate.workspace import history
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import (
     Accuracy,
     Cutoff,
@@ -67,7 +67,7 @@ class Outcome:
     examples: list[str]
 
     @classmethod
-    def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: Round) -> "Outcome":
+    def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: RoundFolder) -> "Outcome":
         record = RoundRecord.read(round_.record)
         return cls(
             round_.number,
@@ -150,7 +150,7 @@ class Outcome:
         return self.picked.rows + self.sampled.rows
 
 
-def errors_found(round_: Round, known: Resolution) -> tuple[Tally, Tally]:
+def errors_found(round_: RoundFolder, known: Resolution) -> tuple[Tally, Tally]:
     """Among the round's labeled picks, and in its random sample."""
     rows = answered_rows(round_, known)
     wrong = rows["label"] != rows["guess"]

@@ -25,7 +25,7 @@ from deepstate.reports.progress import Outcome, advice_of
 from deepstate.workspace import history, stamps
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Cutoff, Opening, Strategy
 from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import field_of
@@ -129,7 +129,7 @@ def _content(
     }
 
 
-def _has_picks(round_: Round) -> bool:
+def _has_picks(round_: RoundFolder) -> bool:
     about = Strategy.read(round_.strategy)
     return about.rows > about.sampled
 

@@ -10,7 +10,7 @@ from deepstate._text import columns, percent
 from deepstate.reports.answers import how_good
 from deepstate.reports.confusion import answered_rows
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import (
     Accuracy,
     Cutoff,
@@ -26,12 +26,12 @@ _EXAMPLES = 2
 _SETS = ("clean", "augmented", "mixed")
 
 
-def round_text(round_: Round) -> str:
+def round_text(round_: RoundFolder) -> str:
     table = [columns(_accuracy_lines(round_))] if _was_tested(round_) else []
     return "\n".join([*table, *changed_rows(round_), *_findings(round_)])
 
 
-def round_markdown(round_: Round) -> str:
+def round_markdown(round_: RoundFolder) -> str:
     sentences = [VerdictRecord.read(round_.verdict).summary, *_findings(round_)]
     parts = [f"# Round {round_.number}", *map(escape, sentences)]
     metrics = Metrics.read(round_.metrics)
@@ -41,11 +41,11 @@ def round_markdown(round_: Round) -> str:
     return "\n\n".join(parts)
 
 
-def _was_tested(round_: Round) -> bool:
+def _was_tested(round_: RoundFolder) -> bool:
     return not round_.measures and Metrics.read(round_.metrics).accuracy_before is not None
 
 
-def _accuracy_lines(round_: Round) -> list[list[str]]:
+def _accuracy_lines(round_: RoundFolder) -> list[list[str]]:
     metrics = Metrics.read(round_.metrics)
     sides = {"before": metrics.accuracy_before, "after": metrics.accuracy}
     if metrics.accuracy_before and metrics.accuracy_before.micro_f1 is not None:
@@ -60,7 +60,7 @@ def _shares(accuracy: Accuracy | None) -> list[str]:
     return [percent(getattr(accuracy, name) if accuracy else None) for name in _SETS]
 
 
-def _findings(round_: Round) -> list[str]:
+def _findings(round_: RoundFolder) -> list[str]:
     workspace, lines = WorkspaceFolder(round_.root), []
     picked = answered_rows(round_, workspace.resolution()).query("not sampled")
     if len(picked):
@@ -80,7 +80,7 @@ def _findings(round_: Round) -> list[str]:
     return [*lines, *on_labelers(round_), *how_good(workspace, serving)]
 
 
-def on_labelers(round_: Round) -> list[str]:
+def on_labelers(round_: RoundFolder) -> list[str]:
     """A sentence on each person who is clearly worse than the rest."""
     stored = People.find(round_.measurement / PEOPLE)
     return [
@@ -92,7 +92,7 @@ def on_labelers(round_: Round) -> list[str]:
     ]
 
 
-def changed_rows(round_: Round) -> list[str]:
+def changed_rows(round_: RoundFolder) -> list[str]:
     """A few of the rows that the judged model mends, and of those that it breaks."""
     table = pd.read_parquet(round_.changed) if round_.changed.is_file() else pd.DataFrame()
     if table.empty:

@@ -10,7 +10,7 @@ from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.workspace import params, secrets, stamps
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Metrics, RoundRecord, Training, VerdictRecord
 from deepstate.workspace.traffic.figures import field_of
 
@@ -70,7 +70,9 @@ def _experiment(client: Any, name: str) -> str:
     return str(found.experiment_id if found else client.create_experiment(name))
 
 
-def _log_round(client: Any, experiment: str, workspace: WorkspaceFolder, round_: Round) -> None:
+def _log_round(
+    client: Any, experiment: str, workspace: WorkspaceFolder, round_: RoundFolder
+) -> None:
     from mlflow.entities import Metric, Param
     from mlflow.utils.time import get_current_time_millis
 
@@ -98,7 +100,7 @@ def _log_round(client: Any, experiment: str, workspace: WorkspaceFolder, round_:
     client.set_terminated(run.info.run_id)
 
 
-def _settings(round_: Round) -> dict[str, str]:
+def _settings(round_: RoundFolder) -> dict[str, str]:
     """A setting that maps class names is one value, since MLflow refuses most marks in a key."""
     return {
         key: json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
@@ -107,7 +109,7 @@ def _settings(round_: Round) -> dict[str, str]:
     }
 
 
-def _metrics(workspace: WorkspaceFolder, round_: Round, serving: int) -> dict[str, float]:
+def _metrics(workspace: WorkspaceFolder, round_: RoundFolder, serving: int) -> dict[str, float]:
     stored = Metrics.read(round_.metrics).to_json()
     # The round's own key is about the model that picked the batch.
     stored.pop("field_error", None)

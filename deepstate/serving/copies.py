@@ -110,7 +110,7 @@ def _keys(workspace: WorkspaceFolder, number: int) -> tuple[str, str]:
     """Hashes of what the graph follows from, and of what the cut follows from besides."""
     settings, known = workspace.settings, workspace.resolution()
     where, model = layout.pipeline(workspace.root, number), settings.model
-    since = Cutoff.read(where.cutoff).entries if isinstance(where, layout.Round) else 0
+    since = Cutoff.read(where.cutoff).entries if isinstance(where, layout.RoundFolder) else 0
     code = [model.function, model.preprocess, model.custom_objects, *_CODE]
     graph = json_hash([fingerprint([where.model], code), known.renames(since), settings.data.mask])
     if settings.serving.precision is None:

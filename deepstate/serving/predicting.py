@@ -24,7 +24,7 @@ from deepstate.serving.copies import borrowed
 from deepstate.serving.guessing import Guesser, listed
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class Predictor:
             log.warning("The model has no class %s, so it gets those rows wrong.", some(unknown))
         seen = set(StoredRows(self._workspace.base.splits / "train").table(["digest"])["digest"])
         if self._number:
-            manifest = Round(self._workspace.root, self._number).manifest
+            manifest = RoundFolder(self._workspace.root, self._number).manifest
             seen.update(pd.read_parquet(manifest, columns=["digest"])["digest"])
         if count := int(table["digest"].isin(seen).sum()):
             log.warning(

@@ -25,7 +25,7 @@ from deepstate.serving.rows import Form
 from deepstate.workspace.catalog import Catalog, has_catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.traffic.measurement import readings
 
 _CHECKED_ROWS = 256
@@ -129,7 +129,7 @@ def _pool(curated: Curated, number: int, sample: Rows) -> tuple[Rows, Rows]:
         return none, none
     catalog, trained = Catalog(rounds[-1]), pd.Series([], dtype="str")
     if number:
-        trained = pd.read_parquet(Round(workspace.root, number).manifest)["origin"]
+        trained = pd.read_parquet(RoundFolder(workspace.root, number).manifest)["origin"]
     order = np.random.default_rng(0).permutation(len(catalog.ids))
     ids = catalog.ids.iloc[order]
     counts = catalog.traffic().counts

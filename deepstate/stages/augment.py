@@ -17,7 +17,7 @@ from deepstate.datasets.validation.checks import validate_augmented
 from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace.catalog import Part, read_parts, write_parts
-from deepstate.workspace.layout import SPLITS, Base, Round
+from deepstate.workspace.layout import SPLITS, Base, RoundFolder
 from deepstate.workspace.stamps import json_hash
 
 
@@ -34,7 +34,7 @@ def augment_splits(job: Job[Base]) -> None:
     job.require("augmented", validate_augmented(shards, schema, parents))
 
 
-def augment_pool(job: Job[Round]) -> None:
+def augment_pool(job: Job[RoundFolder]) -> None:
     """Variants that an earlier round made in the same way are listed, and not made again."""
     round_, options, schema = job.where, job.settings.augment, job.schema()
     name = job.workspace.relative

@@ -13,7 +13,7 @@ from deepstate.datasets.readers.times import seconds_of
 from deepstate.stages.job import Job
 from deepstate.workspace import intake
 from deepstate.workspace.catalog import read_occurrences
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Sources
 from deepstate.workspace.sources import collected_path
 
@@ -22,10 +22,10 @@ _CONTEXT = 8
 _DAY = 86_400
 
 
-def new_occurrences(job: Job[Round], sources: Sources, read: pd.DataFrame) -> pd.DataFrame:
+def new_occurrences(job: Job[RoundFolder], sources: Sources, read: pd.DataFrame) -> pd.DataFrame:
     """The lines of `Sieve.lines` that no round has counted, as a round stores them."""
-    earlier = [Round(job.root, number) for number in range(1, job.where.number)]
-    first_read: dict[str, Round] = {}
+    earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
+    first_read: dict[str, RoundFolder] = {}
     for round_ in earlier:
         first_read = dict.fromkeys(Sources.read(round_.sources).files.values(), round_) | first_read
     files = pd.Series({_source(job, name): digest for name, digest in sources.files.items()})
@@ -50,7 +50,7 @@ def new_occurrences(job: Job[Round], sources: Sources, read: pd.DataFrame) -> pd
     return lines[~is_known & ~lines["key"].duplicated()]
 
 
-def _source(job: Job[Round], name: str) -> str:
+def _source(job: Job[RoundFolder], name: str) -> str:
     """What the rows of this file have as their `source`."""
     file, collected = job.root / name, collected_path(job.workspace)
     pool = job.root / Path(job.settings.pool.path).expanduser()

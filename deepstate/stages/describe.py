@@ -9,13 +9,13 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.stages.features import FeatureCache
 from deepstate.stages.job import Job
 from deepstate.stages.loading import data_of
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 log = logging.getLogger(__name__)
 
 
-def store_features(job: Job[Round]) -> None:
-    earlier = [Round(job.root, number) for number in range(1, job.where.number)]
+def store_features(job: Job[RoundFolder]) -> None:
+    earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
     stored, shards = FeatureCache(job.workspace, job.settings, earlier), []
     if stored.compute:
         rows = concat(viewed_rows(data_of(job), job.settings)[0])

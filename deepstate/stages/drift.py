@@ -18,7 +18,7 @@ from deepstate.stages.job import Job
 from deepstate.workspace.catalog import Catalog, read_occurrences
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.intake import stored_dialects
-from deepstate.workspace.layout import SPLITS, Round
+from deepstate.workspace.layout import SPLITS, RoundFolder
 from deepstate.workspace.records import Sources
 from deepstate.workspace.traffic.drift import Drift, watch_file
 
@@ -28,12 +28,12 @@ _SURELY_MET = 15
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 100
 
 
-def find_drift(workspace: WorkspaceFolder, last: Round, waiting: Sources) -> Drift | None:
+def find_drift(workspace: WorkspaceFolder, last: RoundFolder, waiting: Sources) -> Drift | None:
     """In the `waiting` sources if there are any, or else in those that the `last` round took in.
 
     An occurrence is judged once. None if too few are left to judge, and these wait for more.
     """
-    following = Round(last.root, last.number + 1)
+    following = RoundFolder(last.root, last.number + 1)
     job = Job(workspace, following, workspace.settings, known=workspace.resolution())
     catalog, judged = Catalog(last), watch_file(workspace).with_name("judged.npy")
     with tempfile.TemporaryDirectory(dir=workspace.local) as folder:
@@ -70,7 +70,7 @@ def _sampled(stored: StoredRows, counts: "pd.Series[int]") -> list[Rows]:
     return parts
 
 
-def _before(job: Job[Round], catalog: Catalog, first: int) -> Rows:
+def _before(job: Job[RoundFolder], catalog: Catalog, first: int) -> Rows:
     """The pool rows before the number `first`, and the labeled rows if those are too few.
 
     New contents are the rare ones, so the rare ones among the old are their like.

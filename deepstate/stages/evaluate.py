@@ -16,7 +16,7 @@ from deepstate.models.model import Model
 from deepstate.reports.statistics import accuracies
 from deepstate.stages.classifiers import classifier_in
 from deepstate.stages.job import Job
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Accuracy, Metrics, Opening, Training
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def evaluate_first(job: Job[Base]) -> None:
     log.info("  clean %s %.1f%%", name, 100 * measured.get("micro_f1", measured["clean"]))
 
 
-def evaluate_round(job: Job[Round]) -> None:
+def evaluate_round(job: Job[RoundFolder]) -> None:
     round_ = job.where
     models = {"before": job.model(round_.parent_model)}
     if not Training.read(round_.training).failure:
@@ -52,19 +52,19 @@ def evaluate_round(job: Job[Round]) -> None:
     Metrics.model_validate(metrics | _batch_metrics(job)).write(round_.metrics)
 
 
-def _predictions(job: Job[Base] | Job[Round], **models: Model) -> pd.DataFrame:
+def _predictions(job: Job[Base] | Job[RoundFolder], **models: Model) -> pd.DataFrame:
     """For each test row and variant: `id`, `label`, `parent`, `clean`, and each model's answer."""
     rows, clean = job.split("test", variants=True), len(job.split("test"))
     places, device = np.arange(len(rows)), job.settings.device
     table = rows.table[["id", "label"]].assign(parent=places % max(clean, 1), clean=places < clean)
     answers = {name: predicted_classes(model, rows, device) for name, model in models.items()}
-    if isinstance(job.where, Round):
+    if isinstance(job.where, RoundFolder):
         keys = (GIVEN + table["id"].iloc[table["parent"]]).tolist()
         answers = {name: job.curated.comparable(keys, own) for name, own in answers.items()}
     return table.assign(**answers)
 
 
-def _batch_metrics(job: Job[Round]) -> dict[str, Any]:
+def _batch_metrics(job: Job[RoundFolder]) -> dict[str, Any]:
     round_, labels = job.where, pd.read_parquet(job.where.labels)
     picks = pd.read_parquet(round_.picks).merge(labels, on="id")
     names = job.curated.known.renames(Opening.read(round_.opening).entries)

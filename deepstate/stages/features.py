@@ -21,7 +21,7 @@ from deepstate.datasets.store import StoredRows, write_rows
 from deepstate.stages.shards import fingerprint
 from deepstate.workspace.encoders import stored_encoder
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stamps import json_hash
 
@@ -40,7 +40,9 @@ def features_in(workspace: WorkspaceFolder, rows: Rows) -> Features:
 class FeatureCache:
     """The features that these rounds have stored, as far as they were made as they are today."""
 
-    def __init__(self, workspace: WorkspaceFolder, settings: Settings, rounds: list[Round]) -> None:
+    def __init__(
+        self, workspace: WorkspaceFolder, settings: Settings, rounds: list[RoundFolder]
+    ) -> None:
         base, teacher = workspace.base, settings.teacher
         folder = base.reference if settings.labeled.path is None else base.splits / "train"
         reference = reference_rows(StoredRows(folder).load())

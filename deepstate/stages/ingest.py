@@ -25,7 +25,7 @@ from deepstate.stages.sieve import Dropped, Sieve
 from deepstate.workspace import intake, notices
 from deepstate.workspace.catalog import read_occurrences
 from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Sources
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.sources import collected_path
@@ -111,7 +111,7 @@ class Intake:
     keys: list[int] = field(default_factory=list)
 
 
-def take_in(job: Job[Round], sources: Sources, dialects: Dialects, folder: Path) -> Intake:
+def take_in(job: Job[RoundFolder], sources: Sources, dialects: Dialects, folder: Path) -> Intake:
     """Store the rows that are new to the job's round in a folder."""
     settings, kind = job.settings, job.schema().kind
     if not sources.files:
@@ -128,7 +128,7 @@ def take_in(job: Job[Round], sources: Sources, dialects: Dialects, folder: Path)
     return Intake(count, occurrences, sieve.problems, sieve.dropped, keys)
 
 
-def ingest_pool(job: Job[Round]) -> None:
+def ingest_pool(job: Job[RoundFolder]) -> None:
     round_, settings, sources = job.where, job.settings, Sources.read(job.where.sources)
     dialects = intake.stored_dialects(job.root, settings, round_.previous)
     taken = take_in(job, sources, dialects, round_.pool)
@@ -146,7 +146,7 @@ def ingest_pool(job: Job[Round]) -> None:
 
 
 def _read_sources(
-    job: Job[Round], sources: Sources, dialects: dict[str, Dialect], keys: list[int]
+    job: Job[RoundFolder], sources: Sources, dialects: dict[str, Dialect], keys: list[int]
 ) -> Iterator[Chunk]:
     """The round's rows, unmasked: the user's as the settings say, then a server's as it wrote them.
 
@@ -157,7 +157,7 @@ def _read_sources(
     read = partial(read_rows, labeled=False, like=job.schema(), shard_rows=settings.pool.shard_rows)
     theirs = [file for file in files if file.parent != collected]
     if theirs or intake.DATABASE in sources.files:
-        earlier = [Round(job.root, number) for number in range(1, job.where.number)]
+        earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
         with intake.pool_on_disk(job.root, settings, earlier) as (path, new_keys):
             keys += new_keys
             options = intake.unmasked(settings.data)

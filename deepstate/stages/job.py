@@ -14,7 +14,7 @@ from deepstate.errors import DeepStateError
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import stamps
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import PARAMS, Base, Round
+from deepstate.workspace.layout import PARAMS, Base, RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
 from deepstate.workspace.stage_table import Stage, learning_stages
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from deepstate.models.model import Model
     from deepstate.workspace.labeled.curated import Curated
 
-Where = TypeVar("Where", Base, Round)
+Where = TypeVar("Where", Base, RoundFolder)
 # Calls each of the functions once, in any order and in any process.
 Runner = Callable[[Sequence[Callable[[], None]]], None]
 
@@ -92,7 +92,7 @@ class Job(Generic[Where]):
         from deepstate.datasets.rows import concat
         from deepstate.datasets.store import StoredRows
 
-        if isinstance(self.where, Round):
+        if isinstance(self.where, RoundFolder):
             rows = self.curated.split(name, variants=variants)
             if name == "train" or not self._model_may_have_seen_splits:
                 return rows
@@ -131,8 +131,8 @@ class Job(Generic[Where]):
         return folder
 
 
-def settings_for(where: Base | Round) -> Settings:
-    return read_settings(where.params if isinstance(where, Round) else where.root / PARAMS)
+def settings_for(where: Base | RoundFolder) -> Settings:
+    return read_settings(where.params if isinstance(where, RoundFolder) else where.root / PARAMS)
 
 
 def resolution_at(
@@ -148,8 +148,8 @@ def resolution_at(
     return resolve(entries, settings.labeling)
 
 
-def _position(where: Base | Round, stage: Stage, settings: Settings) -> Path | None:
-    if not isinstance(where, Round):
+def _position(where: Base | RoundFolder, stage: Stage, settings: Settings) -> Path | None:
+    if not isinstance(where, RoundFolder):
         return None
     # The pool is not read again whenever the batch is picked again, so it has its own position.
     if stage.name == "ingest":
@@ -159,7 +159,10 @@ def _position(where: Base | Round, stage: Stage, settings: Settings) -> Path | N
 
 
 def run_stage(
-    workspace: WorkspaceFolder, where: Base | Round, stage: Stage, run_shards: Runner = one_by_one
+    workspace: WorkspaceFolder,
+    where: Base | RoundFolder,
+    stage: Stage,
+    run_shards: Runner = one_by_one,
 ) -> None:
     """Clear the stage's outputs and make them anew. Both `dvc repro` and the flow come here."""
     for path in stage.outputs:

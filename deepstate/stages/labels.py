@@ -8,14 +8,14 @@ from deepstate.datasets.validation.checks import validate_labels
 from deepstate.labeling.resolve import Resolution
 from deepstate.stages.job import Job, resolution_at, settings_for
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 
-def resolution_at_cutoff(workspace: WorkspaceFolder, round_: Round) -> Resolution:
+def resolution_at_cutoff(workspace: WorkspaceFolder, round_: RoundFolder) -> Resolution:
     return resolution_at(workspace, round_.cutoff, settings_for(round_))
 
 
-def take_labels(job: Job[Round]) -> None:
+def take_labels(job: Job[RoundFolder]) -> None:
     """Every label so far, since corrections and late answers belong to earlier batches."""
     resolution, classes = job.curated.known, job.curated.classes
     table = pd.DataFrame(sorted(resolution.labels.items()), columns=["id", "label"], dtype="str")

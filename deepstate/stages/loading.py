@@ -9,7 +9,7 @@ from deepstate.curation.data import ANSWER_COLUMNS, Data, Trained
 from deepstate.curation.multi_label.round import round_of
 from deepstate.curation.pick import PoolTraces
 from deepstate.curation.plugged import GuessCache
-from deepstate.curation.round import Round as Loop
+from deepstate.curation.round import Round
 from deepstate.datasets.rows import concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
@@ -24,20 +24,20 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.catalog import Catalog, held_out_rows
 from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import SPLITS, Round, pipeline
+from deepstate.workspace.layout import SPLITS, RoundFolder, pipeline
 from deepstate.workspace.records import Position
 from deepstate.workspace.stamps import json_hash
 from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, read_traces
 
 # Several stages in a row work on the same round, and its teacher takes time to fit.
-_last: dict[str, Loop] = {}
+_last: dict[str, Round] = {}
 
 
-def position_of(job: Job[Round]) -> Position:
+def position_of(job: Job[RoundFolder]) -> Position:
     return Position.read(job.position or job.where.opening)
 
 
-def load_round(job: Job[Round]) -> Loop:
+def load_round(job: Job[RoundFolder]) -> Round:
     """Around the model that picks or, after the handoff, that is retrained."""
     position, teacher = position_of(job), job.settings.teacher
     folders = [job.where.pool, job.base.splits]
@@ -60,7 +60,9 @@ def load_round(job: Job[Round]) -> Loop:
     return _last[key]
 
 
-def round_now(workspace: WorkspaceFolder, model: int | None = None) -> tuple[Job[Round], Loop]:
+def round_now(
+    workspace: WorkspaceFolder, model: int | None = None
+) -> tuple[Job[RoundFolder], Round]:
     """The latest round with today's labels, around a model: by default the one in service."""
     rounds = [round_ for round_ in workspace.rounds() if round_.closed or current_batch(round_)]
     if not rounds:
@@ -74,10 +76,10 @@ def round_now(workspace: WorkspaceFolder, model: int | None = None) -> tuple[Job
     return job, round_of(job.where.number, served, data_of(job), settings)
 
 
-def trained(job: Job[Round], number: int) -> Trained:
+def trained(job: Job[RoundFolder], number: int) -> Trained:
     """A stored model, with its classes and labels as they are named at the stage's position."""
     where = pipeline(job.root, number)
-    if isinstance(where, Round):
+    if isinstance(where, RoundFolder):
         table = pd.read_parquet(where.manifest, columns=["digest", "label"])
     else:
         table = StoredRows(where.splits / "train").table(["digest", "label"])
@@ -85,15 +87,15 @@ def trained(job: Job[Round], number: int) -> Trained:
     return Trained.on(number, job.model(where.model), table.assign(label=labels))
 
 
-def stored_traces(round_: Round) -> PoolTraces:
+def stored_traces(round_: RoundFolder) -> PoolTraces:
     shards = StoredTraces(round_)
     return PoolTraces(shards, read_traces(round_.traces / VALIDATION), shards.traced)
 
 
-def data_of(job: Job[Round]) -> Data:
+def data_of(job: Job[RoundFolder]) -> Data:
     """What the stage may see: before the handoff, nothing of the round's own batch."""
     round_, known = job.where, job.curated.known
-    rounds = [Round(job.root, number) for number in range(1, round_.number + 1)]
+    rounds = [RoundFolder(job.root, number) for number in range(1, round_.number + 1)]
     if job.position == round_.opening:
         held_out = held_out_rows(rounds[:-1])
     else:

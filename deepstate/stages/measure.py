@@ -14,12 +14,12 @@ from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.insights import forecast
 from deepstate.curation.measure import Guesses, draw_sample, joint_inclusion
 from deepstate.curation.pick import Batch, drawn, frequent
-from deepstate.curation.round import Round as Loop
+from deepstate.curation.round import Round
 from deepstate.models.confidence import Answers
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round
 from deepstate.workspace.catalog import Catalog
-from deepstate.workspace.layout import Round, pipeline
+from deepstate.workspace.layout import RoundFolder, pipeline
 from deepstate.workspace.records import Cutoff, Opening, Strategy, Training
 from deepstate.workspace.tracefiles import VALIDATION, StoredTraces, read_array
 from deepstate.workspace.traffic.measurement import (
@@ -35,7 +35,7 @@ from deepstate.workspace.traffic.measurement import (
 Array = NDArray[Any]
 
 
-def measuring_batch(job: Job[Round], free: Array, count: int) -> Batch:
+def measuring_batch(job: Job[RoundFolder], free: Array, count: int) -> Batch:
     view = _View(job, load_round(job), _handed_out(job.where.previous))
     guesses, originals = view.guesses(*view.traced())[0], view.catalog.originals
     recent, common = view.loop.view.recent, view.loop.frequent(free, count)
@@ -56,14 +56,14 @@ def measuring_batch(job: Job[Round], free: Array, count: int) -> Batch:
     return Batch(pd.concat(parts, ignore_index=True), "measure", why, inclusion)
 
 
-def record_picker(job: Job[Round]) -> None:
+def record_picker(job: Job[RoundFolder]) -> None:
     """The pool has just been traced, so this costs no prediction."""
     view = _View(job, load_round(job), _handed_out(job.where))
     number = Opening.read(job.where.opening).model
     view.measurement(number, *view.traced()).write(picker_folder(job.where), number)
 
 
-def measure_models(job: Job[Round]) -> None:
+def measure_models(job: Job[RoundFolder]) -> None:
     """Every model that may serve after the verdict."""
     round_ = job.where
     view = _View(job, load_round(job), _handed_out(round_))
@@ -79,15 +79,15 @@ def measure_models(job: Job[Round]) -> None:
     write_json(round_.measurement / CURVE, view.curve(job.curated.known.labels))
 
 
-def measure_now(job: Job[Round], loop: Loop) -> Measurement:
+def measure_now(job: Job[RoundFolder], loop: Round) -> Measurement:
     """For a served model that no round has measured."""
     model, view = loop.served.model, _View(job, loop, _handed_out(job.where))
     return view.measurement(loop.served.number, *loop.outputs(model))
 
 
-def _handed_out(last: Round | None) -> pd.DataFrame:
+def _handed_out(last: RoundFolder | None) -> pd.DataFrame:
     """The `id`, `round` and `sampled` of every pick up to this round, oldest first."""
-    rounds = [Round(last.root, n) for n in range(1, last.number + 1)] if last else []
+    rounds = [RoundFolder(last.root, n) for n in range(1, last.number + 1)] if last else []
     empty = pd.DataFrame({"id": pd.array([], "str"), "sampled": np.zeros(0, bool), "round": 0})
     picks = [
         pd.read_parquet(r.picks, columns=["id", "sampled"]).assign(round=r.number) for r in rounds
@@ -99,8 +99,8 @@ def _handed_out(last: Round | None) -> pd.DataFrame:
 class _View:
     """The round's pool, with the validation rows after it."""
 
-    job: Job[Round]
-    loop: Loop
+    job: Job[RoundFolder]
+    loop: Round
     picks: pd.DataFrame
 
     @cached_property
@@ -135,7 +135,9 @@ class _View:
         trained = picks["id"].isin(self._trained_on(number))
         # A sample is random only as a whole, so one that the model has learnt from is not used.
         random = picks["sampled"] & ~picks["round"].isin(picks["round"][trained & picks["sampled"]])
-        draws = [self._inclusion(Round(self.job.root, n)) for n in picks["round"][random].unique()]
+        draws = [
+            self._inclusion(RoundFolder(self.job.root, n)) for n in picks["round"][random].unique()
+        ]
         # A row that was handed out again keeps its place in the sample.
         picks = picks.assign(origin=(2 * picks["round"] + random).mask(trained, TRAINED))
         picks = picks.iloc[np.argsort(~random.to_numpy(), kind="stable")].drop_duplicates("id")
@@ -183,7 +185,9 @@ class _View:
             view.pool.features.take(~ids.isin(picks["id"])),
             view.class_weights,
         )
-        plain = [n for n in picks["round"].unique() if not self._uneven(Round(self.job.root, n))]
+        plain = [
+            n for n in picks["round"].unique() if not self._uneven(RoundFolder(self.job.root, n))
+        ]
         random = picks["id"][picks["sampled"] & picks["round"].isin(plain)]
         held = pd.Index(view.classes).get_indexer(ids.map(lambda row: labels.get(row, "")))
         used = ids.isin(random) & (held >= 0)
@@ -203,15 +207,15 @@ class _View:
         return self.loop.view.reliability.trust(table, "accuracy")
 
     def _trained_on(self, number: int) -> "pd.Series[str]":
-        if not isinstance(where := pipeline(self.job.root, number), Round):
+        if not isinstance(where := pipeline(self.job.root, number), RoundFolder):
             return pd.Series([], dtype="str")
         manifest = pd.read_parquet(where.manifest, columns=["origin", "role"])
         return manifest["origin"][manifest["role"].isin(["pool", "pool variant"])]
 
-    def _uneven(self, round_: Round) -> bool:
+    def _uneven(self, round_: RoundFolder) -> bool:
         return (round_.selection / INCLUSION).is_file()
 
-    def _inclusion(self, round_: Round) -> Array:
+    def _inclusion(self, round_: RoundFolder) -> Array:
         if self._uneven(round_):
             return np.asarray(np.load(round_.selection / INCLUSION))
         about = Strategy.read(round_.strategy)

@@ -13,14 +13,14 @@ from deepstate.models.training import TrainingSet
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round
 from deepstate.workspace.catalog import fetch
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 log = logging.getLogger(__name__)
 
 _COLUMNS = ["id", "digest", "label", "guess", "origin", "role", "folder", "shard", "row"]
 
 
-def merge_rows(job: Job[Round]) -> None:
+def merge_rows(job: Job[RoundFolder]) -> None:
     if job.where.measures:
         write_table(job.where.manifest, pd.DataFrame(columns=_COLUMNS, dtype="str"))
         return
@@ -37,7 +37,7 @@ def merge_rows(job: Job[Round]) -> None:
     log.info("  %s", ", ".join(f"{count:,} {role}" for role, count in counts.items()))
 
 
-def stored_training_set(job: Job[Round]) -> TrainingSet:
+def stored_training_set(job: Job[RoundFolder]) -> TrainingSet:
     """The one that `merge_rows` listed."""
     manifest = pd.read_parquet(job.where.manifest)
     rows = fetch(job.root, manifest).assign(label=manifest["label"], role=manifest["role"])

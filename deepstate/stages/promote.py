@@ -15,11 +15,11 @@ from deepstate.errors import InputError, some
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, trained
 from deepstate.workspace.fingerprints import erased_content
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Training, VerdictRecord
 
 
-def judge_candidate(job: Job[Round]) -> None:
+def judge_candidate(job: Job[RoundFolder]) -> None:
     position, failure = position_of(job), Training.read(job.where.training).failure
     candidate: Trained | str | None = None
     if not job.where.measures:
@@ -57,7 +57,7 @@ def verdict_record(verdict: Verdict) -> VerdictRecord:
     return VerdictRecord.model_validate(fields)
 
 
-def _must_pass(job: Job[Round]) -> Rows | None:
+def _must_pass(job: Job[RoundFolder]) -> Rows | None:
     if (name := job.settings.gate.must_pass) is None:
         return None
     known, classes = job.curated.known, job.curated.classes

@@ -21,7 +21,7 @@ from deepstate.workspace.audit.erasures import erasures
 from deepstate.workspace.audit.lineage import code_hashes, key_of, trained_rows
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Provenance, Sources
 from deepstate.workspace.sources import collected_path
 from deepstate.workspace.stage_table import Stage, stages_of
@@ -44,7 +44,7 @@ class Replay:
 
 def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
     """The workspace must be undamaged, since the rebuilt files are compared with its own."""
-    round_ = Round(workspace.root, number)
+    round_ = RoundFolder(workspace.root, number)
     if not round_.closed:
         closed = some([other.number for other in workspace.closed_rounds()], 30) or "none"
         raise InputError(f"Only a closed round can be replayed. The closed rounds are: {closed}.")
@@ -88,7 +88,7 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
     return result
 
 
-def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
+def _blanked_since(workspace: WorkspaceFolder, round_: RoundFolder) -> set[str]:
     """The paths whose rows were erased after the round had begun, and those that point at them."""
     later = erasures(workspace.ledger.entries()[Sources.read(round_.sources).entries :])
     files = (Path(name) for entry in later for name in entry.body["rewritten"])
@@ -109,11 +109,11 @@ def _blanked_since(workspace: WorkspaceFolder, round_: Round) -> set[str]:
 
 
 def _set_up(
-    workspace: WorkspaceFolder, round_: Round, stages: list[Stage], scratch: WorkspaceFolder
-) -> Round:
+    workspace: WorkspaceFolder, round_: RoundFolder, stages: list[Stage], scratch: WorkspaceFolder
+) -> RoundFolder:
     """Copy the round and what it was given. Copies, where links would do, keep them safe."""
     root, settings = workspace.root, settings_for(round_)
-    earlier = [Round(root, number) for number in range(1, round_.number)]
+    earlier = [RoundFolder(root, number) for number in range(1, round_.number)]
     # A stage names the models that it opens, and reads no traces but its own round's.
     unread = {path for r in earlier for path in (r.model, r.traces, r.candidate_traces)}
     given = {
@@ -130,7 +130,7 @@ def _set_up(
     _copy(root, scratch.root, (workspace.relative(path) for path in given if path.exists()))
 
     # The raw pool is read where it lies.
-    copy = Round(scratch.root, round_.number)
+    copy = RoundFolder(scratch.root, round_.number)
     pool = settings.pool.model_copy(
         update={"path": str(root / Path(settings.pool.path).expanduser())}
     )
@@ -163,7 +163,7 @@ def _copy(source: Path, target: Path, names: Iterable[str]) -> None:
             shutil.copyfile(source / name, target / name)
 
 
-def _lost_sources(round_: Round) -> list[str]:
+def _lost_sources(round_: RoundFolder) -> list[str]:
     files = Sources.read(round_.sources).files
     return [name for name, digest in files.items() if not _holds(round_.root / name, digest)]
 
@@ -196,7 +196,7 @@ def _same_table(stored: Path, rebuilt: Path) -> bool:
     )
 
 
-def _notes_on_code(round_: Round, ran: Provenance, own: list[str]) -> list[str]:
+def _notes_on_code(round_: RoundFolder, ran: Provenance, own: list[str]) -> list[str]:
     """Which other DeepState made stages of the round, and what has changed around this one."""
     notes, now = [], provenance.environment()
     hashes = code_hashes(round_).items()

@@ -17,7 +17,7 @@ from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, stored_traces, trained
 from deepstate.stages.measure import measuring_batch, record_picker
 from deepstate.workspace.catalog import Catalog
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Strategy
 from deepstate.workspace.tracefiles import StoredTraces, write_traces
 from deepstate.workspace.traffic.measurement import INCLUSION
@@ -25,7 +25,7 @@ from deepstate.workspace.traffic.measurement import INCLUSION
 log = logging.getLogger(__name__)
 
 
-def select_batch(job: Job[Round]) -> None:
+def select_batch(job: Job[RoundFolder]) -> None:
     round_, options, catalog = job.where, job.settings.select, Catalog(job.where)
     asked = job.curated.known.asked
     is_asked = catalog.ids.isin(asked).to_numpy()
@@ -63,7 +63,7 @@ def select_batch(job: Job[Round]) -> None:
         record_picker(job)
 
 
-def _batch(job: Job[Round], catalog: Catalog, free: NDArray[np.bool_]) -> Batch:
+def _batch(job: Job[RoundFolder], catalog: Catalog, free: NDArray[np.bool_]) -> Batch:
     request = job.where.request
     if request.ids is not None:
         rows = catalog.originals[free & catalog.ids.isin(request.ids).to_numpy()]

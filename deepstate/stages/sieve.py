@@ -15,7 +15,7 @@ from deepstate.stages.job import Job
 from deepstate.workspace.catalog import places_of, read_parts
 from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
 from deepstate.workspace.intake import mask_new_rows
-from deepstate.workspace.layout import SPLITS, Round
+from deepstate.workspace.layout import SPLITS, RoundFolder
 
 # A row's id, source and line, and why it was left out.
 Dropped = tuple[str, str, int, str]
@@ -30,7 +30,9 @@ class Sieve:
     Unless it is `lenient`, new rows that share an id pass, for validation to name them both.
     """
 
-    def __init__(self, job: Job[Round], former_masks: Sequence[Mask], *, lenient: bool) -> None:
+    def __init__(
+        self, job: Job[RoundFolder], former_masks: Sequence[Mask], *, lenient: bool
+    ) -> None:
         self._ledger = job.curated.known
         require_keys(self._ledger)
         self._mask, self._former_masks = job.settings.data.mask, former_masks

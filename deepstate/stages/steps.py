@@ -8,7 +8,7 @@ from deepstate.stages.job import Runner, one_by_one, run_stage, settings_for
 from deepstate.stages.labels import resolution_at_cutoff
 from deepstate.workspace import batches, history, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import VerdictRecord
 from deepstate.workspace.versioning.dvc import Versions
 
@@ -32,7 +32,7 @@ def perform(
             _close(round_, workspace, dvc)
 
 
-def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
+def _close(round_: RoundFolder, workspace: WorkspaceFolder, dvc: Versions) -> None:
     workspace.ledger.close(round_.number, settings_for(round_).labeling.answers_per_row)
     dvc.add_ledger()
     if not workspace.settings.pool.keep_traces:
@@ -41,7 +41,7 @@ def _close(round_: Round, workspace: WorkspaceFolder, dvc: Versions) -> None:
     _announce(round_, workspace)
 
 
-def _announce(round_: Round, workspace: WorkspaceFolder) -> None:
+def _announce(round_: RoundFolder, workspace: WorkspaceFolder) -> None:
     verdict = VerdictRecord.read(round_.verdict)
     message = f"Round {round_.number}. {verdict.summary}"
     if verdict.promotes(round_.number):

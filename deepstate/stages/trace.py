@@ -15,13 +15,13 @@ from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
 from deepstate.workspace import tracefiles
 from deepstate.workspace.catalog import Catalog, fetch
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.tracefiles import VALIDATION, has_traces, write_traces
 
 log = logging.getLogger(__name__)
 
 
-def trace_pool(job: Job[Round]) -> None:
+def trace_pool(job: Job[RoundFolder]) -> None:
     round_, device, catalog = job.where, job.settings.device, Catalog(job.where)
     model = round_.picking_model
     key = model_key(model)

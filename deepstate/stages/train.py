@@ -10,7 +10,7 @@ from deepstate.models.opening import open_checked, placement, train_first
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round
 from deepstate.stages.merge import stored_training_set
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Opening, Training
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def first_model(job: Job[Base]) -> None:
     Training.model_validate(about | placement(model, device)).write(job.where.training)
 
 
-def retrain_model(job: Job[Round]) -> None:
+def retrain_model(job: Job[RoundFolder]) -> None:
     round_, device = job.where, job.settings.device
     if round_.measures:
         said = f"Its labels measure model {Opening.read(round_.opening).model}, and train none."

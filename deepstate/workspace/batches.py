@@ -8,7 +8,7 @@ from deepstate._files import read_json
 from deepstate.labeling.batch import Batch
 from deepstate.labeling.channels import touched
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Handoff, Provenance
 from deepstate.workspace.stamps import source_hash
 
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from deepstate.labeling.pictures import Surroundings
 
 
-def current_batch(round_: Round) -> str | None:
+def current_batch(round_: RoundFolder) -> str | None:
     """The name of the batch that the round has out."""
     handoff = Handoff.find(round_.handoff)
     return handoff.batch if handoff else None
 
 
-def batch_is_fixed(workspace: WorkspaceFolder, round_: Round) -> bool:
+def batch_is_fixed(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether it is too late for new settings to replace the round's batch.
 
     An upgrade replaces none: people may have the batch's file, and other code would pick others.
@@ -38,7 +38,7 @@ def batch_is_fixed(workspace: WorkspaceFolder, round_: Round) -> bool:
     return any(touched(name, workspace.handoff, workspace.ledger) for name in names)
 
 
-def name_batch(workspace: WorkspaceFolder, round_: Round) -> None:
+def name_batch(workspace: WorkspaceFolder, round_: RoundFolder) -> None:
     """Give the selected rows a name. Other rows never get a name that was used before."""
     ids = set(_rows(round_).table["id"])
     used = {n: a for n, a in workspace.resolution().batches.items() if a.round == round_.number}
@@ -47,20 +47,20 @@ def name_batch(workspace: WorkspaceFolder, round_: Round) -> None:
     Handoff(batch=name).write(round_.handoff)
 
 
-def matches_selection(workspace: WorkspaceFolder, round_: Round) -> bool:
+def matches_selection(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """False when a plain `dvc repro` has picked other rows since the batch went out."""
     ask = workspace.resolution().batches.get(current_batch(round_) or "")
     return ask is None or set(ask.ids) == set(_rows(round_).table["id"])
 
 
-def withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
+def withdraw(workspace: WorkspaceFolder, round_: RoundFolder) -> None:
     """Take the batch back. Its files stay, and answers to it are still accepted."""
     if name := current_batch(round_):
         workspace.ledger.withdraw(name)
         Handoff().write(round_.handoff)
 
 
-def load_batch(round_: Round, name: str, classes: list[str]) -> Batch:
+def load_batch(round_: RoundFolder, name: str, classes: list[str]) -> Batch:
     channels = tuple(read_json(Base(round_.root).schema)["channels"])
     rows = replace(_rows(round_), channels=channels)
     guesses = rows.table["guess"].tolist()
@@ -74,7 +74,7 @@ def open_batches(workspace: WorkspaceFolder) -> list[Batch]:
     return [load_batch(round_, name, classes) for round_, name in named if name]
 
 
-def _in_the_pool(round_: Round, rows: "Rows") -> "Surroundings":
+def _in_the_pool(round_: RoundFolder, rows: "Rows") -> "Surroundings":
     """The pool is read once for the whole batch, and only if a window is drawn."""
     from deepstate.datasets.store import StoredRows
     from deepstate.datasets.windows import surroundings
@@ -88,7 +88,7 @@ def _in_the_pool(round_: Round, rows: "Rows") -> "Surroundings":
     return lambda position: found()[rows.table["id"].iloc[position]]
 
 
-def _rows(round_: Round) -> "Rows":
+def _rows(round_: RoundFolder) -> "Rows":
     from deepstate.datasets.store import StoredRows
 
     return StoredRows(round_.batch).load()

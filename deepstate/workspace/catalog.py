@@ -18,7 +18,7 @@ from deepstate._files import read_json, write_json
 from deepstate.curation.traffic import Traffic, ages_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import RoundRecord
 
@@ -60,11 +60,11 @@ class Piece:
     is_variant: bool
 
 
-def read_parts(round_: Round | None) -> list[Part]:
+def read_parts(round_: RoundFolder | None) -> list[Part]:
     return [Part(**part) for part in read_json(round_.variants / _FILE)] if round_ else []
 
 
-def has_catalog(round_: Round) -> bool:
+def has_catalog(round_: RoundFolder) -> bool:
     return (round_.variants / _FILE).is_file()
 
 
@@ -72,7 +72,9 @@ def write_parts(folder: Path, parts: Iterable[Part]) -> None:
     write_json(folder / _FILE, [asdict(part) for part in parts])
 
 
-def read_occurrences(rounds: Iterable[Round], columns: Sequence[str] = (*_TYPES,)) -> pd.DataFrame:
+def read_occurrences(
+    rounds: Iterable[RoundFolder], columns: Sequence[str] = (*_TYPES,)
+) -> pd.DataFrame:
     files = [round_.occurrences for round_ in rounds if round_.occurrences.is_file()]
     if not files:
         return pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)[list(columns)]
@@ -88,7 +90,7 @@ def places_of(given: pd.DataFrame) -> "pd.Series[str]":
 class Catalog:
     """Pool rows are numbered in the order they came. Candidates are they and their variants."""
 
-    def __init__(self, round_: Round) -> None:
+    def __init__(self, round_: RoundFolder) -> None:
         self.root, self._round = round_.root, round_
         self.parts = read_parts(round_)
         self.pieces = list(self._pieces())
@@ -147,7 +149,7 @@ class Catalog:
     @cached_property
     def _occurrences(self) -> pd.DataFrame:
         """With each one's `age`, and whether it `is_live`. A row with none has occurred once."""
-        lines = read_occurrences(Round(self.root, n + 1) for n in range(self._round.number))
+        lines = read_occurrences(RoundFolder(self.root, n + 1) for n in range(self._round.number))
         newest = lines["time"].max()
         rounds = np.repeat([p.round for p in self.parts], [sum(p.sizes) for p in self.parts])
         uncounted = np.bincount(lines["row"][lines["given"] == ""], minlength=len(rounds)) == 0
@@ -169,7 +171,9 @@ class Catalog:
         """When an earlier round closed; NaN for this one."""
         if number == self._round.number:
             return np.nan
-        return pd.Timestamp(RoundRecord.read(Round(self.root, number).record).closed).timestamp()
+        return pd.Timestamp(
+            RoundRecord.read(RoundFolder(self.root, number).record).closed
+        ).timestamp()
 
     def take(self, candidates: NDArray[Any]) -> Rows:
         """These candidates, each with the `folder`, `shard` and `row` at which it is stored."""
@@ -203,7 +207,7 @@ def fetch(root: Path, places: pd.DataFrame) -> Rows:
     return concat(parts).take(np.argsort(np.concatenate(positions)))
 
 
-def held_out_rows(rounds: Iterable[Round]) -> dict[str, float]:
+def held_out_rows(rounds: Iterable[RoundFolder]) -> dict[str, float]:
     """The ids that these rounds drew to judge by, each with a weight that evens out the odds."""
     held: dict[str, float] = {}
     for round_ in rounds:

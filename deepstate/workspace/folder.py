@@ -16,7 +16,7 @@ from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import layout
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import Exports, LedgerHead, Marker, Training
 from deepstate.workspace.settings import Settings
@@ -119,13 +119,13 @@ class WorkspaceFolder:
                 )
         return known
 
-    def rounds(self) -> list[Round]:
+    def rounds(self) -> list[RoundFolder]:
         """Every round, oldest first. Only the last can be open."""
         found = (self.root / layout.ROUNDS).glob("[0-9]*/opening.json")
         last = max((int(path.parent.name) for path in found), default=0)
-        return [Round(self.root, number) for number in range(1, last + 1)]
+        return [RoundFolder(self.root, number) for number in range(1, last + 1)]
 
-    def closed_rounds(self) -> list[Round]:
+    def closed_rounds(self) -> list[RoundFolder]:
         return [round_ for round_ in self.rounds() if round_.closed]
 
     def classes(self) -> list[str]:

@@ -13,7 +13,7 @@ from deepstate.labeling.entries import user_name
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace import layout, notices
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Cutoff, RoundRecord, Switch, Training, VerdictRecord
 from deepstate.workspace.stamps import json_hash, now
 from deepstate.workspace.versioning import pipelines
@@ -58,7 +58,7 @@ def replaced_model(workspace: WorkspaceFolder) -> int | None:
         return None
     if by_hand := [e for e in rollbacks(workspace) if e.kind in _PROMOTIONS and e.to == current]:
         return by_hand[-1].from_
-    return Cutoff.read(Round(workspace.root, current).cutoff).model
+    return Cutoff.read(RoundFolder(workspace.root, current).cutoff).model
 
 
 def standing_verdict(workspace: WorkspaceFolder) -> VerdictRecord | None:
@@ -88,7 +88,7 @@ def roll_back(workspace: WorkspaceFolder, to: int | None, reason: str) -> dict[s
 
 def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, Any]:
     """Make a candidate current that waits for approval, or that the gate did not promote."""
-    round_ = Round(workspace.root, model)
+    round_ = RoundFolder(workspace.root, model)
     if _awaits_approval(workspace, model):
         return _switch(workspace, "approve", model, reason)
     if not reason.strip():
@@ -135,7 +135,7 @@ def _switch(
     return event.to_json()
 
 
-def is_news(known: Resolution, last: Round | None) -> bool:
+def is_news(known: Resolution, last: RoundFolder | None) -> bool:
     """Whether there is anything to train on that the last closed round did not have."""
     return labels_hash(known) != (RoundRecord.read(last.record).labels if last else json_hash({}))
 
@@ -147,7 +147,7 @@ def labels_hash(known: Resolution) -> str:
     return json_hash([known.taught, votes] if votes else known.taught)
 
 
-def recorded_files(round_: Round) -> list[Path]:
+def recorded_files(round_: RoundFolder) -> list[Path]:
     """The files in git whose hashes a record has. Each `dvc.lock` has those of the data."""
     files = [round_.sources, round_.opening, round_.handoff, round_.cutoff]
     base = layout.Base(round_.root)
@@ -158,7 +158,7 @@ def recorded_files(round_: Round) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def close(workspace: WorkspaceFolder, round_: Round, known: Resolution) -> None:
+def close(workspace: WorkspaceFolder, round_: RoundFolder, known: Resolution) -> None:
     """Freeze the round and, if its verdict says so, promote its model."""
     pipelines.freeze(round_)
     promoted = VerdictRecord.read(round_.verdict).promotes(round_.number)

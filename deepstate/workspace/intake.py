@@ -24,7 +24,7 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace import secrets
 from deepstate.workspace.fingerprints import disguise
-from deepstate.workspace.layout import LEDGER, Base, Round
+from deepstate.workspace.layout import LEDGER, Base, RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
 
@@ -36,7 +36,7 @@ DATABASE = "database"
 _DIALECTS, _MASKS, KEYS = "dialects.json", "masks.json", "database-keys.npy"
 
 
-def stored_dialects(root: Path, settings: Settings, last: Round | None = None) -> Dialects:
+def stored_dialects(root: Path, settings: Settings, last: RoundFolder | None = None) -> Dialects:
     """Those that the round `last` passed on, or else those of `init`, or else none."""
     rounds = [last.pool / _DIALECTS] if last else []
     return Dialects.under(settings.data, *rounds, Base(root).folder / _DIALECTS)
@@ -55,7 +55,7 @@ def store_first_dialects(root: Path, dialects: Dialects) -> None:
     dialects.write(Base(root).folder / _DIALECTS)
 
 
-def former_masks(root: Path, last: Round | None = None) -> list[Mask]:
+def former_masks(root: Path, last: RoundFolder | None = None) -> list[Mask]:
     """Each `data.mask` that stored rows may have come in under. The earliest came under none."""
     masks: list[Mask] = [[]]
     if (base := Base(root).params).is_file():
@@ -65,7 +65,9 @@ def former_masks(root: Path, last: Round | None = None) -> list[Mask]:
     return _distinct(masks)
 
 
-def pass_on(round_: Round, dialects: Dialects, masks: Sequence[Mask], keys: Sequence[int]) -> None:
+def pass_on(
+    round_: RoundFolder, dialects: Dialects, masks: Sequence[Mask], keys: Sequence[int]
+) -> None:
     dialects.write(round_.pool / _DIALECTS)
     write_json(round_.pool / _MASKS, _distinct(masks))
     if keys:
@@ -115,7 +117,7 @@ def open_database(root: Path, settings: Settings) -> AbstractContextManager["Que
     return open_query(url, settings.pool.query or "", settings.data, disguise(known))
 
 
-def keys_read(rounds: Iterable[Round]) -> set[int]:
+def keys_read(rounds: Iterable[RoundFolder]) -> set[int]:
     """Those of the database's rows that these rounds have read."""
     files = (round_.pool / KEYS for round_ in rounds)
     return {key for file in files if file.is_file() for key in np.load(file).tolist()}
@@ -123,7 +125,7 @@ def keys_read(rounds: Iterable[Round]) -> set[int]:
 
 @contextmanager
 def pool_on_disk(
-    root: Path, settings: Settings, after: Iterable[Round] = (), most_rows: int | None = None
+    root: Path, settings: Settings, after: Iterable[RoundFolder] = (), most_rows: int | None = None
 ) -> Iterator[tuple[Path, list[int]]]:
     """The pool's file or folder. A database's new rows come as a file, with their keys.
 

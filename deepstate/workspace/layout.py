@@ -57,7 +57,7 @@ class Base(Pipeline):
         return "base"
 
 
-class Round(Pipeline):
+class RoundFolder(Pipeline):
     def __init__(self, root: Path, number: int) -> None:
         folder = root / ROUNDS / f"{number:04d}"
         super().__init__(root, number, folder, folder)
@@ -93,8 +93,8 @@ class Round(Pipeline):
         return f"round {self.number}"
 
     @property
-    def previous(self) -> "Round | None":
-        return Round(self.root, self.number - 1) if self.number > 1 else None
+    def previous(self) -> "RoundFolder | None":
+        return RoundFolder(self.root, self.number - 1) if self.number > 1 else None
 
     @property
     def closed(self) -> bool:
@@ -121,6 +121,6 @@ class Round(Pipeline):
         return pipeline(self.root, Cutoff.read(self.cutoff).model).model
 
 
-def pipeline(root: Path, number: int) -> Base | Round:
+def pipeline(root: Path, number: int) -> Base | RoundFolder:
     """A model has the number of the round that trained it; the first model is 0."""
-    return Round(root, number) if number else Base(root)
+    return RoundFolder(root, number) if number else Base(root)

@@ -63,7 +63,7 @@ def _record_withdrawn_rows(root: Path, ledger: Ledger) -> None:
     known = resolve(ledger.entries())
     for name in sorted(known.withdrawn):
         ask = known.batches[name]
-        path = layout.Round(root, ask.round).handoff
+        path = layout.RoundFolder(root, ask.round).handoff
         noted = read_json(path).get("digests", {}) if path.is_file() else {}
         lacking = (row for row in ask.ids if row in noted and row not in known.digests)
         if digests := {row: noted[row] for row in lacking}:

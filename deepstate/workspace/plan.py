@@ -15,7 +15,7 @@ from deepstate.labeling.channels import edited_files, hand_off, unimported_files
 from deepstate.labeling.entries import BOOKKEEPING
 from deepstate.workspace import batches, history, params, requests, sources
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import SAMPLE, Base, Round
+from deepstate.workspace.layout import SAMPLE, Base, RoundFolder
 from deepstate.workspace.records import Cutoff, Opening, RoundRecord, Sources, Strategy
 from deepstate.workspace.stage_table import Stage, base_stages, learning_stages, picking_stages
 from deepstate.workspace.versioning import pipelines
@@ -31,18 +31,18 @@ _PICKING_SECTIONS = (*_READING_SECTIONS, "augment", "select", "teacher", "seed")
 
 @dataclass(frozen=True)
 class RunStage:
-    where: Base | Round
+    where: Base | RoundFolder
     stage: Stage
 
 
 @dataclass(frozen=True)
 class HandOff:
-    round: Round
+    round: RoundFolder
 
 
 @dataclass(frozen=True)
 class Close:
-    round: Round
+    round: RoundFolder
 
 
 Step = RunStage | HandOff | Close
@@ -58,7 +58,7 @@ def steps(
     """
     rounds = workspace.rounds()
     is_open = bool(rounds) and not rounds[-1].closed
-    round_ = rounds[-1] if is_open else Round(workspace.root, len(rounds) + 1)
+    round_ = rounds[-1] if is_open else RoundFolder(workspace.root, len(rounds) + 1)
     fixed = is_open and batches.batch_is_fixed(workspace, round_)
     base_fixed = fixed or bool(round_.previous or workspace.resolution().additions)
     base_fixed = base_fixed or _has_lost_inputs(workspace, round_)
@@ -92,7 +92,7 @@ def steps(
     yield from _learn(workspace, dvc, round_)
 
 
-def offer(workspace: WorkspaceFolder, round_: Round) -> None:
+def offer(workspace: WorkspaceFolder, round_: RoundFolder) -> None:
     """Hand out the round's batch, or restore whatever of it is missing."""
     if name := batches.current_batch(round_):
         batch = batches.load_batch(round_, name, workspace.classes())
@@ -100,7 +100,7 @@ def offer(workspace: WorkspaceFolder, round_: Round) -> None:
 
 
 def _pick(
-    workspace: WorkspaceFolder, dvc: Versions, round_: Round, unattended: bool
+    workspace: WorkspaceFolder, dvc: Versions, round_: RoundFolder, unattended: bool
 ) -> Generator[Step, None, bool]:
     """Open the round and pick its batch. False when the pool has no row left to ask for."""
     # Once a batch has been out, the round keeps to its files unless it has to read them again.
@@ -127,14 +127,14 @@ def _pick(
     return True
 
 
-def _learn(workspace: WorkspaceFolder, dvc: Versions, round_: Round) -> Iterator[Step]:
+def _learn(workspace: WorkspaceFolder, dvc: Versions, round_: RoundFolder) -> Iterator[Step]:
     Cutoff(**_position(workspace)).write(round_.cutoff)
     pipelines.freeze(workspace.base)
     yield from _stale(dvc, round_, _prepare_round(workspace, round_, fixed=True))
     yield Close(round_)
 
 
-def _stale(dvc: Versions, where: Base | Round, stages: list[Stage]) -> Iterator[Step]:
+def _stale(dvc: Versions, where: Base | RoundFolder, stages: list[Stage]) -> Iterator[Step]:
     return (RunStage(where, stage) for stage in stages if dvc.is_stale(where, stage.name))
 
 
@@ -151,7 +151,7 @@ def _position(workspace: WorkspaceFolder) -> dict[str, Any]:
     }
 
 
-def _picking_position(workspace: WorkspaceFolder, round_: Round) -> dict[str, Any]:
+def _picking_position(workspace: WorkspaceFolder, round_: RoundFolder) -> dict[str, Any]:
     """Handing a batch out and taking it back do not move it, or the pool would be traced again."""
     position, ledger = _position(workspace), workspace.ledger
     if (before := Opening.find(round_.opening)) and ledger.head(before.entries)[1] == before.hash:
@@ -169,7 +169,7 @@ def _prepare_base(workspace: WorkspaceFolder) -> list[Stage]:
     return stages
 
 
-def _prepare_round(workspace: WorkspaceFolder, round_: Round, *, fixed: bool) -> list[Stage]:
+def _prepare_round(workspace: WorkspaceFolder, round_: RoundFolder, *, fixed: bool) -> list[Stage]:
     """Write the round's settings and `dvc.yaml`. Returns the stages that may run."""
     settings = workspace.settings.taking(
         params.read_settings(workspace.base.params), *_BASE_SECTIONS
@@ -185,7 +185,7 @@ def _prepare_round(workspace: WorkspaceFolder, round_: Round, *, fixed: bool) ->
     return learning if fixed else picking
 
 
-def _has_lost_inputs(workspace: WorkspaceFolder, round_: Round) -> bool:
+def _has_lost_inputs(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether files that the base was built from are gone, as they are in a fresh clone."""
     if not round_.handoff.exists():
         return False
@@ -198,7 +198,7 @@ def _has_lost_inputs(workspace: WorkspaceFolder, round_: Round) -> bool:
     return any(not (path.exists() or any(map(path.is_relative_to, made))) for path in used & wanted)
 
 
-def _cannot_read_again(workspace: WorkspaceFolder, round_: Round) -> bool:
+def _cannot_read_again(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether the round holds rows from a pool that is not there, as in a fresh clone."""
     if not round_.handoff.exists() or sources.pool_is_there(workspace):
         return False
@@ -206,7 +206,7 @@ def _cannot_read_again(workspace: WorkspaceFolder, round_: Round) -> bool:
 
 
 def _is_outdated(
-    workspace: WorkspaceFolder, dvc: Versions, round_: Round, *, base_fixed: bool
+    workspace: WorkspaceFolder, dvc: Versions, round_: RoundFolder, *, base_fixed: bool
 ) -> bool:
     """Whether settings, code or labeled data have changed under a batch that nobody has begun."""
     if not base_fixed and any(_stale(dvc, workspace.base, _prepare_base(workspace))):
@@ -214,7 +214,7 @@ def _is_outdated(
     return any(_stale(dvc, round_, _prepare_round(workspace, round_, fixed=False)))
 
 
-def _withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
+def _withdraw(workspace: WorkspaceFolder, round_: RoundFolder) -> None:
     log.warning(
         "Batch %s is picked again, since what it was picked from has changed. If other rows come "
         "out, they go in a new file: tell anyone who has the old one. Its answers are still taken.",
@@ -223,7 +223,7 @@ def _withdraw(workspace: WorkspaceFolder, round_: Round) -> None:
     batches.withdraw(workspace, round_)
 
 
-def _may_go_on(workspace: WorkspaceFolder, round_: Round, *, proceed: bool) -> bool:
+def _may_go_on(workspace: WorkspaceFolder, round_: RoundFolder, *, proceed: bool) -> bool:
     name = batches.current_batch(round_) or ""
     resolution = workspace.resolution()
     unanswered = not resolution.has_answers(name)
@@ -245,7 +245,7 @@ def _may_go_on(workspace: WorkspaceFolder, round_: Round, *, proceed: bool) -> b
     return False
 
 
-def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
+def _worth_training(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether the labels have changed since the last training, or the settings it failed by."""
     if (last := round_.previous) and not (RoundRecord.read(last.record).promoted or last.measures):
         tried = params.read_settings(last.params)
@@ -254,7 +254,7 @@ def _worth_training(workspace: WorkspaceFolder, round_: Round) -> bool:
     return history.is_news(workspace.resolution(), round_.previous)
 
 
-def _worth_opening(workspace: WorkspaceFolder, round_: Round) -> bool:
+def _worth_opening(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     if round_.previous is None:
         return False
     pool_rows = Strategy.read(round_.previous.strategy).pool_rows
@@ -267,7 +267,7 @@ def warn_of_idle_settings(workspace: WorkspaceFolder) -> None:
     if not rounds:
         return
     waiting = not rounds[-1].closed and batches.batch_is_fixed(workspace, rounds[-1])
-    late: list[tuple[Base | Round, tuple[str, ...], str]] = []
+    late: list[tuple[Base | RoundFolder, tuple[str, ...], str]] = []
     if waiting or rounds[0].closed:
         mend = "it was fixed when labeling began. Start a new workspace to change it"
         late.append((workspace.base, _BASE_SECTIONS, mend))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from deepstate._plugins import source_file
 from deepstate.workspace.encoders import encoder_folder
-from deepstate.workspace.layout import SAMPLE, Base, Round, pipeline
+from deepstate.workspace.layout import SAMPLE, Base, RoundFolder, pipeline
 from deepstate.workspace.records import Cutoff, Opening
 from deepstate.workspace.settings import Settings
 
@@ -115,7 +115,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
     ]
 
 
-def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
+def picking_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
     """The stages before the handoff."""
     base = Base(round_.root)
     # The round before lists all earlier parts of the pool, so these lists never grow.
@@ -199,7 +199,7 @@ def picking_stages(round_: Round, settings: Settings) -> list[Stage]:
     ]
 
 
-def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
+def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
     """The stages after the handoff. There are none until the round has its labels."""
     if not round_.cutoff.is_file():
         return []
@@ -302,18 +302,18 @@ def learning_stages(round_: Round, settings: Settings) -> list[Stage]:
     ]
 
 
-def _models(round_: Round, *numbers: int | None) -> list[Path]:
+def _models(round_: RoundFolder, *numbers: int | None) -> list[Path]:
     return [pipeline(round_.root, number).model for number in numbers if number is not None]
 
 
-def _teacher(round_: Round, settings: Settings) -> list[Path]:
+def _teacher(round_: RoundFolder, settings: Settings) -> list[Path]:
     """The encoder and the user's code that the teacher runs."""
     options = settings.teacher
     encoder = encoder_folder(round_.root, options)
     return [*([encoder] if encoder else []), *_code(options.features, options.function)]
 
 
-def stages_of(where: Base | Round, settings: Settings) -> list[Stage]:
+def stages_of(where: Base | RoundFolder, settings: Settings) -> list[Stage]:
     if isinstance(where, Base):
         return base_stages(where, settings)
     return picking_stages(where, settings) + learning_stages(where, settings)

@@ -10,7 +10,7 @@ import numpy as np
 from deepstate._files import atomic, read_json, write_json
 from deepstate.models.confidence import Answers, MultiLabelHead, decide
 from deepstate.selection.traces import ARRAYS, Traces, halved
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 FORMAT = 1
 INDEX = "traces.json"
@@ -52,7 +52,7 @@ class StoredTraces(Sequence[Traces]):
     A closed round has them only with `pool.keep_traces`.
     """
 
-    def __init__(self, round_: Round) -> None:
+    def __init__(self, round_: RoundFolder) -> None:
         about, folder = read_json(round_.traces / INDEX), round_.candidate_traces
         self.classes: list[str] = about["classes"]
         self.traced: bool = about["traced"]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from deepstate.labeling.resolve import resolve
 from deepstate.reports.picks import make_strip, top_picks
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=30), st.integers(1, 500))
@@ -18,7 +18,7 @@ def test_a_strip_of_any_length_keeps_its_ends(labels, repeats):
 
 
 def test_each_strip_belongs_to_its_pick(finished):
-    round_ = Round(finished.root, 2)
+    round_ = RoundFolder(finished.root, 2)
     picks = top_picks(round_, resolve([]))
     assert [pick.id for pick in picks] == pd.read_parquet(round_.picks)["id"].tolist()[:8]
     for pick in picks:

@@ -12,7 +12,7 @@ import pytest
 
 from deepstate import Workspace
 from deepstate.datasets.store import StoredRows
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.traffic.measurement import Measurement
 from tests.labeling.conftest import browser  # noqa: F401
 from tests.support.workspaces import Driver, program, text_data
@@ -59,7 +59,7 @@ def test_it_has_every_section_and_agrees_with_status(finished):
     assert f"between {low} and {high}" in first_screen(html)
     assert not re.search(r"teacher|gate|pool|variant", first_screen(html))
     assert not re.search(r"\b(gate|train|select)\.\w", text)
-    for round_ in (Round(finished.root, 1), Round(finished.root, 2)):
+    for round_ in (RoundFolder(finished.root, 1), RoundFolder(finished.root, 2)):
         shown = StoredRows(round_.batch).load().table.set_index("id")["guess"]
         picks = pd.read_parquet(round_.picks).query("not sampled")["id"]
         wrong = sum(shown[row] != finished.truth[row] for row in picks)
@@ -74,7 +74,7 @@ def test_it_has_every_section_and_agrees_with_status(finished):
 
 
 def test_it_tells_of_a_later_correction(finished):
-    row = pd.read_parquet(Round(finished.root, 1).picks)["id"][0]
+    row = pd.read_parquet(RoundFolder(finished.root, 1).picks)["id"][0]
     Workspace(finished.root).label({row: "cannot tell"}, review=True)
     text = words(page(finished))
     assert "1 label changed after the last training" in text
@@ -112,7 +112,7 @@ def test_no_count_of_labels_is_promised_that_unanswered_rows_would_defeat(releas
     user = released("taught-open")
     workspace = Workspace(user.root)
     assert "more labels would narrow" in first_screen(page(user))
-    drawn = pd.read_parquet(Round(user.root, 2).picks)["id"]
+    drawn = pd.read_parquet(RoundFolder(user.root, 2).picks)["id"]
     workspace.label(dict.fromkeys(drawn[:4], "cannot tell"), review=True)
     assert "more labels will not narrow" in first_screen(page(user))
 
@@ -143,7 +143,7 @@ def test_before_any_round_has_closed(waiting, cli, tmp_path):
 
 
 def test_a_diverged_round_and_an_untraceable_model(finished):
-    round_ = Round(finished.root, 2)
+    round_ = RoundFolder(finished.root, 2)
     update(round_.training, failure="The loss became NaN.")
     update(round_.metrics, accuracy=None)
     checks = [{"passed": False, "reason": "The loss became NaN"}]
@@ -173,9 +173,9 @@ def test_a_stored_workspace_says_what_it_lacks(released):
 @pytest.mark.slow
 def test_of_fifty_rounds_the_last_few_are_open(released):
     user = released("taught-open")
-    shutil.rmtree(Round(user.root, 4).folder)
+    shutil.rmtree(RoundFolder(user.root, 4).folder)
     for number in range(4, 51):
-        shutil.copytree(Round(user.root, 3).folder, Round(user.root, number).folder)
+        shutil.copytree(RoundFolder(user.root, 3).folder, RoundFolder(user.root, number).folder)
     text = words(page(user))
     assert "after 50 rounds" in text and "45 earlier rounds" in text
 

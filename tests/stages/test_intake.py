@@ -15,7 +15,7 @@ from deepstate.errors import DeepStateError, InputError
 from deepstate.stages.steps import perform
 from deepstate.workspace import intake, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.postgres import PASSWORD, postgres
 from tests.support.workspaces import Driver, text_data, texts, write_csv
@@ -30,7 +30,7 @@ def take_in(user, *, unattended=False):
     with workspace.locked(), workspace.entered(), versions(workspace) as dvc:
         for step in plan.steps(workspace, dvc, proceed=False, unattended=unattended):
             perform(step, workspace, dvc)
-            if isinstance(step.where, Round) and step.stage.name == "ingest":
+            if isinstance(step.where, RoundFolder) and step.stage.name == "ingest":
                 break
     pool = step.where.pool
     rows = dict(StoredRows(pool).table(["id", "text"]).to_numpy())

@@ -12,7 +12,7 @@ from deepstate.stages.job import Job
 from deepstate.workspace import intake, sources
 from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.tracefiles import StoredTraces
 from tests.support.workspaces import Driver, text_data, texts, write_csv
 
@@ -64,7 +64,7 @@ def test_an_occurrence_counts_once(released, first, later, new):
         for name, lines in files.items():
             rows = [(*line[:-1], known[line[-1]]) for line in lines]
             write_csv(workspace.root / "input/pool" / name, header, rows)
-        round_ = Round(workspace.root, 3)
+        round_ = RoundFolder(workspace.root, 3)
         listed = sources.listed(workspace, sources.new_files(workspace), unattended=False)
         job = Job(workspace, round_, workspace.settings, known=workspace.resolution())
         dialects = intake.stored_dialects(workspace.root, workspace.settings)
@@ -82,15 +82,15 @@ def test_an_occurrence_counts_once(released, first, later, new):
 @pytest.mark.slow
 def test_a_stored_workspace_gets_its_counts_from_the_sources_that_are_left(released):
     user = released("text-rolled-back")
-    before = Catalog(Round(user.root, 2))
+    before = Catalog(RoundFolder(user.root, 2))
     text = before.fetch(np.arange(1)).table["text"].item()
     write_csv(
         user.root / "input/pool/later.csv", ["id", "text"], [(f"x{n}", text) for n in range(9)]
     )
     user("run")
-    lines = pd.read_parquet(Round(user.root, 3).occurrences)
+    lines = pd.read_parquet(RoundFolder(user.root, 3).occurrences)
     assert lines["round"].min() == 1 and (lines["round"] == 3).sum() == 9
-    assert Catalog(Round(user.root, 3)).traffic().counts[0] == 10
+    assert Catalog(RoundFolder(user.root, 3)).traffic().counts[0] == 10
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def test_a_log_that_repeats_ages_and_moves(cli, tmp_path):
     user = Driver.init(cli, tmp_path / "w", (labeled, pool, truth), "pool.max_age=30d")
 
     user("run")
-    round_ = Round(user.root, 1)
+    round_ = RoundFolder(user.root, 1)
     assert "h0" in user.ids() and not any(row.startswith("o") for row in user.ids())
     catalog = Catalog(round_)
     assert sum(map(len, StoredTraces(round_))) == len(catalog.traced) < len(catalog.parents)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deepstate._files import file_hash
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.stamps import json_hash
 
 
@@ -12,7 +12,7 @@ def rejected(finished):
     """The gate promoted model 1 and rejected model 2, and model 0 was brought back."""
     earlier = {}
     for number, promoted in ((1, True), (2, False)):
-        path = Round(finished.root, number).record
+        path = RoundFolder(finished.root, number).record
         record = json.loads(path.read_text())
         del record["hash"]
         record |= {"promoted": promoted, "current_model": 1, "files": record["files"] | earlier}

@@ -11,13 +11,15 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import LedgerHead, Pin
 from deepstate.workspace.versioning import git
 from deepstate.workspace.versioning.lockfiles import read_plain
 
 
-def check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> list[Entry] | None:
+def check_ledger(
+    findings: Findings, ledger: Ledger, rounds: list[RoundFolder]
+) -> list[Entry] | None:
     """Check the chain, the raw copies, and every note of its end. None if it cannot be read."""
     entries = None
     # Read before the ledger, which can only grow meanwhile.
@@ -42,7 +44,7 @@ def check_ledger(findings: Findings, ledger: Ledger, rounds: list[Round]) -> lis
             findings.add(ledger.folder, f"{fault} that {findings.shorten(str(path))} has recorded")
     known = resolve(entries)
     for number in {ask.round for name, ask in known.batches.items() if name not in known.withdrawn}:
-        if not (opening := Round(findings.root, number).opening).exists():
+        if not (opening := RoundFolder(findings.root, number).opening).exists():
             findings.add(opening, f"is missing, though the ledger has a batch of round {number}")
     _check_merges(findings, entries)
     return entries

@@ -13,7 +13,7 @@ from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Base, Pipeline, Round, pipeline
+from deepstate.workspace.layout import Base, Pipeline, RoundFolder, pipeline
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import Cutoff, Provenance, Sources, Training, VerdictRecord
 from deepstate.workspace.settings import Settings
@@ -33,20 +33,20 @@ def settings_of(where: Pipeline) -> Settings:
     return read_settings(where.root / settings_path(where))
 
 
-def inherited_from(where: Base | Round) -> int | None:
+def inherited_from(where: Base | RoundFolder) -> int | None:
     """The model whose weights this one started from."""
-    if isinstance(where, Round) and settings_of(where).train.mode == "fine_tune":
+    if isinstance(where, RoundFolder) and settings_of(where).train.mode == "fine_tune":
         return Cutoff.read(where.cutoff).model
     return None
 
 
-def trained_rows(where: Base | Round) -> pd.DataFrame:
+def trained_rows(where: Base | RoundFolder) -> pd.DataFrame:
     """What a model was itself trained on: `id`, `label`, and the `set` and `origin` of each row.
 
     Ids are unique only within a set. A variant's `origin` is its parent's id. A row that was taught
     with a teacher's guess has no `label`, and the class in `guess` where the manifest gives it.
     """
-    if isinstance(where, Round):
+    if isinstance(where, RoundFolder):
         table = pd.read_parquet(where.manifest)
         from_pool = table["folder"].str.startswith(layout.ROUNDS)
         table = table.assign(set=from_pool.map({True: "pool", False: "labeled"}))
@@ -85,7 +85,7 @@ def labelers_of(resolution: Resolution, row: str, label: str) -> dict[str, Answe
 class PoolFiles:
     """Finds the file that a round read, from the shorter name that its rows give."""
 
-    def __init__(self, round_: Round) -> None:
+    def __init__(self, round_: RoundFolder) -> None:
         self.hashes: dict[str, str] = Sources.read(round_.sources).files
         self._by_name: dict[str, list[str]] = {}
         for path in sorted(self.hashes, key=len):
@@ -118,10 +118,10 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
         "md5": read_lock(where)[stage].outs[path],
         "time": ran.ended,
         "mode": settings.train.mode if number else first,
-        "parent": Cutoff.read(where.cutoff).model if isinstance(where, Round) else None,
+        "parent": Cutoff.read(where.cutoff).model if isinstance(where, RoundFolder) else None,
         "inherits": [ancestor.number for ancestor in chain[1:]],
         "verdict": VerdictRecord.read(where.verdict).to_json()
-        if isinstance(where, Round)
+        if isinstance(where, RoundFolder)
         else None,
         "rollbacks": [
             e.to_json() for e in history.rollbacks(workspace) if number in (e.from_, e.to)
@@ -141,7 +141,7 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
     }
 
 
-def own_training(workspace: WorkspaceFolder, round_: Round) -> tuple[int, int, list[str]]:
+def own_training(workspace: WorkspaceFolder, round_: RoundFolder) -> tuple[int, int, list[str]]:
     """How many labeled and guessed rows a round's model trained on, and who gave those labels.
 
     The people are those whose answers stood at the time, the busiest first.
@@ -157,7 +157,7 @@ def own_training(workspace: WorkspaceFolder, round_: Round) -> tuple[int, int, l
     return len(labeled), len(table) - len(labeled), [name for name, _ in people.most_common()]
 
 
-def _guesses(chain: list[Base | Round]) -> list[dict[str, Any]]:
+def _guesses(chain: list[Base | RoundFolder]) -> list[dict[str, Any]]:
     """The unlabeled rows that these models were taught with a teacher's guess."""
     guesses: list[dict[str, Any]] = []
     for where in reversed(chain):
@@ -169,7 +169,7 @@ def _guesses(chain: list[Base | Round]) -> list[dict[str, Any]]:
 
 
 def _rows(
-    workspace: WorkspaceFolder, chain: list[Base | Round]
+    workspace: WorkspaceFolder, chain: list[Base | RoundFolder]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The rows that these models learnt from, and the files that added rows or answers.
 
@@ -179,7 +179,7 @@ def _rows(
     files: dict[str, str | None] = {}
     resolution = resolve([], workspace.settings.labeling)
     for where in reversed(chain):
-        if isinstance(where, Round):
+        if isinstance(where, RoundFolder):
             cutoff = Cutoff.read(where.cutoff).entries
             for entry in workspace.ledger.entries(cutoff)[resolution.count :]:
                 resolution.add(entry)
@@ -210,7 +210,7 @@ def _rows(
 
 
 def _locate(
-    workspace: WorkspaceFolder, where: Base | Round, rows: list[dict[str, Any]]
+    workspace: WorkspaceFolder, where: Base | RoundFolder, rows: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """Give each row its `source` and `line`. Returns the pool files among those sources."""
     places: dict[tuple[str, str], dict[str, Any]] = {}
@@ -219,8 +219,8 @@ def _locate(
         for row in StoredRows(folder).table(_PLACE).to_dict("records"):
             places["labeled", row["id"]] = {"source": row["source"], "line": row["line"]}
     wanted = [row["id"] for row in rows if row["set"] == "pool"]
-    for part in read_parts(where) if isinstance(where, Round) else ():
-        files = PoolFiles(Round(workspace.root, part.round))
+    for part in read_parts(where) if isinstance(where, RoundFolder) else ():
+        files = PoolFiles(RoundFolder(workspace.root, part.round))
         table = StoredRows(workspace.root / part.pool).table(_PLACE)
         for row in table[table["id"].isin(wanted)].to_dict("records"):
             path = files.path(row["source"])

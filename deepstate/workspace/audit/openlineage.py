@@ -11,7 +11,7 @@ from deepstate.workspace import history, layout, stamps
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Base, Round
+from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Cutoff, Provenance, RoundRecord, Sources, Strategy
 from deepstate.workspace.versioning.lockfiles import read_lock
 
@@ -34,7 +34,7 @@ def events(workspace: WorkspaceFolder) -> list[Event]:
     return [*_events(workspace, workspace.base), *later]
 
 
-def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
+def _events(workspace: WorkspaceFolder, where: Base | RoundFolder) -> Iterator[Event]:
     provenance = Provenance.read(where.provenance)
     stages = sorted(provenance.stages.values(), key=lambda stage: stage.started)
     version = provenance.environments[stages[-1].environment].deepstate
@@ -77,7 +77,9 @@ def _events(workspace: WorkspaceFolder, where: Base | Round) -> Iterator[Event]:
         yield event("COMPLETE", record.closed, outputs)
 
 
-def _datasets(workspace: WorkspaceFolder, where: Base | Round) -> tuple[list[Event], list[Event]]:
+def _datasets(
+    workspace: WorkspaceFolder, where: Base | RoundFolder
+) -> tuple[list[Event], list[Event]]:
     """What the stages read from outside their own folder, and the data that they made."""
     stages = read_lock(where).values()
     made = {path: md5 for stage in stages for path, md5 in stage.outs.items()}
@@ -87,7 +89,7 @@ def _datasets(workspace: WorkspaceFolder, where: Base | Round) -> tuple[list[Eve
         for path, md5 in stage.deps.items()
         if not (workspace.root / path).is_relative_to(where.folder)
     }
-    if isinstance(where, Round):
+    if isinstance(where, RoundFolder):
         # One data set for the pool, which may be a hundred thousand pictures.
         if files := Sources.read(where.sources).files:
             read[settings_of(where).pool.path] = stamps.json_hash(files)

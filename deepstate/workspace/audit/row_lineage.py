@@ -23,7 +23,7 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import SPLITS, Round, pipeline
+from deepstate.workspace.layout import SPLITS, RoundFolder, pipeline
 from deepstate.workspace.records import Opening, Strategy
 
 Record = dict[str, Any]
@@ -124,7 +124,7 @@ def _answers(known: Resolution, key: str) -> list[Record]:
     return [answer._asdict() | {"stands": answer in standing} for answer in known.answers(key)]
 
 
-def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Iterator[Record]:
+def _in_pool(workspace: WorkspaceFolder, rounds: list[RoundFolder], row: str) -> Iterator[Record]:
     for round_ in rounds:
         for stored in _matching(round_.pool, "id", row):
             resolution, later = workspace.resolution(), rounds[round_.number - 1 :]
@@ -151,7 +151,7 @@ def _in_pool(workspace: WorkspaceFolder, rounds: list[Round], row: str) -> Itera
             }
 
 
-def _left_out(rounds: list[Round], row: str) -> Iterator[Record]:
+def _left_out(rounds: list[RoundFolder], row: str) -> Iterator[Record]:
     for round_ in rounds:
         table = pd.read_parquet(round_.pool / "left-out.parquet")
         # Rows that could not be read are listed with an empty id.
@@ -178,7 +178,7 @@ def _variants(folder: Path, row: str, number: int) -> list[Record]:
     ]
 
 
-def _picks(round_: Round, row: str) -> Iterator[Record]:
+def _picks(round_: RoundFolder, row: str) -> Iterator[Record]:
     table = pd.read_parquet(round_.picks)
     for pick in _records(table.assign(rank=table.index + 1)[table["id"] == row]):
         ranked = not pick["sampled"]

@@ -15,7 +15,7 @@ from deepstate.workspace.audit.erasures import erasures, hashes_since, returned_
 from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
 from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Base, Pipeline, Round
+from deepstate.workspace.layout import Base, Pipeline, RoundFolder
 from deepstate.workspace.records import Marker, RoundRecord, Switch
 from deepstate.workspace.versioning import lock_backups
 from deepstate.workspace.versioning.journal import Journal
@@ -77,7 +77,7 @@ def marker_damage(folder: Path) -> list[str]:
     return []
 
 
-def _rounds(workspace: WorkspaceFolder) -> list[Round]:
+def _rounds(workspace: WorkspaceFolder) -> list[RoundFolder]:
     """Unlike `WorkspaceFolder.rounds`, this also finds a last round that has lost its opening."""
     homes = (workspace.root / layout.ROUNDS).glob("[0-9]*")
     names = ("opening.json", "dvc.lock", "record.json")
@@ -86,7 +86,7 @@ def _rounds(workspace: WorkspaceFolder) -> list[Round]:
         for home in homes
         if home.name.isdecimal() and any((home / name).exists() for name in names)
     ]
-    return [Round(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
+    return [RoundFolder(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
 
 
 def _erasures(findings: Findings, ledger: Ledger) -> list[Entry]:
@@ -104,7 +104,7 @@ def _check_erased(findings: Findings, erased: list[Entry]) -> None:
         findings.add(path, "holds an erased row again (`deepstate data erase` removes it)")
 
 
-def _check_record(findings: Findings, round_: Round, erased: list[Entry]) -> list[str]:
+def _check_record(findings: Findings, round_: RoundFolder, erased: list[Entry]) -> list[str]:
     """Check a record and the files that it lists. Returns the rollbacks that it knows of."""
     with findings.reading(round_.record):
         record = RoundRecord.read(round_.record)
@@ -158,7 +158,7 @@ def _check_encoders(findings: Findings, cache: CacheCheck, made: dict[str, str])
 def _check_pipeline(
     findings: Findings,
     cache: CacheCheck,
-    where: Base | Round,
+    where: Base | RoundFolder,
     made: dict[str, str],
     *,
     settled: bool,
@@ -173,7 +173,7 @@ def _check_pipeline(
             frozen = {name for name, stage in stages.items() if stage.get("frozen") == "true"}
             outs = (out for stage in stages.values() for out in stage.get("outs", ()))
             cached, declared = {out for out in outs if isinstance(out, str)}, stages
-    if isinstance(where, Round) and "promote" in frozen and not where.closed:
+    if isinstance(where, RoundFolder) and "promote" in frozen and not where.closed:
         findings.add(where.record, "is missing (`deepstate run` writes it, if a run was cut off)")
     if not (settled or frozen or where.dvc_lock.exists()):
         return

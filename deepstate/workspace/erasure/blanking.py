@@ -16,7 +16,7 @@ from deepstate.workspace.catalog import Catalog, has_catalog
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import VALIDATION
 from deepstate.workspace.versioning.journal import Rewrite
@@ -43,7 +43,7 @@ def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
 
 
 def _traces(
-    workspace: WorkspaceFolder, round_: Round, targets: Targets
+    workspace: WorkspaceFolder, round_: RoundFolder, targets: Targets
 ) -> Iterator[tuple[Path, Mask]]:
     """Traces carry no ids: each folder follows the order of some other table."""
     if round_.picks.is_file():

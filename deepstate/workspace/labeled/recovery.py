@@ -135,7 +135,7 @@ def _withdraw_batches_of_lost_rounds(workspace: WorkspaceFolder) -> None:
     """Git may have taken whole rounds. Their answers stay, and the rest can be picked again."""
     known = resolve(workspace.ledger.entries())
     for name, ask in known.batches.items():
-        round_ = layout.Round(workspace.root, ask.round)
+        round_ = layout.RoundFolder(workspace.root, ask.round)
         if not (name in known.withdrawn or round_.opening.exists() or round_.dvc_file.exists()):
             workspace.ledger.withdraw(name)
             log.warning(

@@ -21,7 +21,7 @@ from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.resolve import Resolution
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Position, Record
 
 Array = NDArray[Any]
@@ -101,7 +101,7 @@ class Reading:
     """
 
     model: int
-    round: Round
+    round: RoundFolder
     stored: Measurement
     classes: list[str]
     # Today's number for each of the stored classes.
@@ -111,7 +111,7 @@ class Reading:
     task: Task
 
 
-def picker_folder(round_: Round) -> Path:
+def picker_folder(round_: RoundFolder) -> Path:
     """Where a round notes the model that picked its batch."""
     return round_.selection / "measurement"
 
@@ -131,7 +131,7 @@ def reading_of(
     workspace: WorkspaceFolder,
     known: Resolution,
     model: int,
-    round_: Round,
+    round_: RoundFolder,
     stored: Measurement,
     since: int,
 ) -> Reading:

@@ -9,7 +9,7 @@ from ruamel.yaml.error import YAMLError
 from deepstate._files import write_text
 from deepstate.errors import DeepStateError
 from deepstate.workspace import layout
-from deepstate.workspace.layout import Pipeline, Round
+from deepstate.workspace.layout import Pipeline, RoundFolder
 from deepstate.workspace.versioning import lockfiles
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def mend(where: Pipeline) -> None:
 
 def _has_gone_out(where: Pipeline) -> bool:
     """Whether a batch was picked from what the pipeline made."""
-    return Round(where.root, where.number or 1).handoff.exists()
+    return RoundFolder(where.root, where.number or 1).handoff.exists()
 
 
 def _is_cut_short(where: Pipeline, found: bytes, kept: bytes) -> bool:

@@ -9,7 +9,7 @@ from deepstate import Workspace
 from deepstate.reports.card import write_card
 from deepstate.reports.graph import graph_lines
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from tests.support.workspaces import texts, write_csv
 
 
@@ -48,7 +48,7 @@ def test_a_row_shows_its_whole_history(curated):
 
 def test_a_model_is_credited_only_with_what_it_trained_on_at_the_time(released):
     user = released("taught-open")
-    manifest = pd.read_parquet(Round(user.root, 1).manifest)
+    manifest = pd.read_parquet(RoundFolder(user.root, 1).manifest)
     answered = manifest[(manifest["role"] == "pool") & manifest["id"].isin(user.truth)]
     row = answered["id"][answered["label"] == "travel"].iloc[0]
     Workspace(user.root).label({row: "weather"}, review=True, labeler="latecomer")
@@ -71,7 +71,7 @@ def test_the_model_card_has_todays_classes(curated, tmp_path):
 
 def test_a_guess_is_shown_as_a_guess(released):
     user = released("text-open")
-    path, row = Round(user.root, 1).manifest, user.ids()[0]
+    path, row = RoundFolder(user.root, 1).manifest, user.ids()[0]
     manifest = pd.read_parquet(path)
     guessed = manifest.head(1).assign(id=row, origin=row, role="guess", label=None, guess="music")
     pd.concat([manifest, guessed]).to_parquet(path)

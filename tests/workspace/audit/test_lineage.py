@@ -8,7 +8,7 @@ import pytest
 
 from deepstate.workspace.audit.lineage import PoolFiles
 from deepstate.workspace.catalog import held_out_rows
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 
 
 def edit(path, old, new):
@@ -17,7 +17,7 @@ def edit(path, old, new):
 
 
 def manifest(user, number):
-    return pd.read_parquet(Round(user.root, number).manifest)
+    return pd.read_parquet(RoundFolder(user.root, number).manifest)
 
 
 def pool_labels(lineage):
@@ -28,7 +28,7 @@ def test_a_model_lists_its_rows_labels_and_sources(finished):
     lineage = finished.json("lineage", "--model", 2)
     bought = {row["id"]: row["label"] for row in finished.json("labels", "list")}
     assert len(bought) == 40
-    drawn = held_out_rows([Round(finished.root, 1), Round(finished.root, 2)])
+    drawn = held_out_rows([RoundFolder(finished.root, 1), RoundFolder(finished.root, 2)])
     assert len(drawn) == 4
     assert pool_labels(lineage) == {row: bought[row] for row in bought if row not in drawn}
     assert sum(lineage["labelers"].values()) == 36
@@ -73,7 +73,7 @@ def test_earlier_models_know_nothing_of_later_answers(finished):
 def test_only_a_fine_tuned_model_inherits_rows(finished):
     table = manifest(finished, 1)
     row = table[table["role"] == "training"]["id"].iloc[0]
-    table[table["origin"] != row].to_parquet(Round(finished.root, 1).manifest)
+    table[table["origin"] != row].to_parquet(RoundFolder(finished.root, 1).manifest)
 
     def learners():
         listed = {r["id"]: r["models"] for r in finished.json("lineage", "--model", 1)["rows"]}
@@ -81,12 +81,12 @@ def test_only_a_fine_tuned_model_inherits_rows(finished):
         return listed.get(row), [m["inherited"] for m in models if m["model"] == 1]
 
     assert learners() == ([0], [True])
-    edit(Round(finished.root, 1).params, "mode: fine_tune", "mode: scratch")
+    edit(RoundFolder(finished.root, 1).params, "mode: fine_tune", "mode: scratch")
     assert learners() == (None, [])
 
 
 def test_a_row_tells_its_story(finished):
-    picks = pd.read_parquet(Round(finished.root, 2).picks)
+    picks = pd.read_parquet(RoundFolder(finished.root, 2).picks)
     row = picks["id"].iloc[2]
     answer = finished.json("lineage", "--row", row)
     assert answer == finished.json("lineage", row)
@@ -145,7 +145,7 @@ def test_mistakes(finished, arguments, message):
 
 
 def test_files_of_one_name_are_told_apart(tmp_path):
-    round_ = Round(tmp_path, 1)
+    round_ = RoundFolder(tmp_path, 1)
     round_.folder.mkdir(parents=True)
     names = ["/in/pool/a/1.png", "/in/pool/ba/1.png", "/in/pool/1.png"]
     round_.sources.write_text(json.dumps({"files": dict.fromkeys(names, "")}))

@@ -10,7 +10,7 @@ from deepstate.labeling.entries import Answer
 from deepstate.stages import promote
 from deepstate.workspace.audit.verify import verify
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.stamps import json_hash
 from deepstate.workspace.versioning import lockfiles
 from deepstate.workspace.versioning.dvc import versions
@@ -75,7 +75,7 @@ def test_a_damaged_marker_is_damage_and_no_workspace_is_a_mistake(waiting, cli, 
 
 
 def test_the_cache_is_rehashed(finished):
-    round_ = Round(finished.root, 1)
+    round_ = RoundFolder(finished.root, 1)
     cache = finished.root / ".dvc/cache/files/md5"
     model, labels = (lockfiles.md5_of(p) for p in (round_.model / "model.keras", round_.labels))
     flip(cache / model[:2] / model[2:])
@@ -87,7 +87,7 @@ def test_the_cache_is_rehashed(finished):
 
 
 def test_a_forgery_that_mends_its_own_lock_shows_downstream(finished):
-    round_ = Round(finished.root, 2)
+    round_ = RoundFolder(finished.root, 2)
     old = lockfiles.md5_of(round_.training)
     round_.training.write_text(round_.training.read_text() + "\n")
     lock = round_.dvc_lock.read_text()
@@ -102,7 +102,9 @@ def test_a_resealed_record_breaks_the_next(finished):
     record = finished.read("rounds/0001/record.json")
     del record["hash"]
     record["closed"] = "2020-01-01T00:00:00+00:00"
-    Round(finished.root, 1).record.write_text(json.dumps(record | {"hash": json_hash(record)}))
+    RoundFolder(finished.root, 1).record.write_text(
+        json.dumps(record | {"hash": json_hash(record)})
+    )
     assert damage(finished) == [f"{ONE}/record.json was changed after round 2 closed"]
 
 
@@ -154,7 +156,7 @@ def test_everyday_changes_are_no_damage(finished):
 
 def test_an_open_round_is_checked_but_for_what_a_run_is_redoing(waiting):
     assert damage(waiting) == []
-    round_ = Round(waiting.root, 1)
+    round_ = RoundFolder(waiting.root, 1)
     shutil.rmtree(round_.selection)
     assert damage(waiting) == [f"{ONE}/selection is missing"]
     with WorkspaceFolder(waiting.root).locked():

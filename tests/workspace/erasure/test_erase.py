@@ -18,7 +18,7 @@ from deepstate.labeling import joining
 from deepstate.labeling.entries import encode_redacted
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import Round
+from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.versioning import lockfiles
 from tests.support.workspaces import (
     FORMAT1,
@@ -84,13 +84,13 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     handoff, (answered, other) = fill_in(user, 2)
     user("labels", "import", handoff)
     user("report")
-    trained = pd.read_parquet(Round(user.root, 1).labels)["id"][0]
+    trained = pd.read_parquet(RoundFolder(user.root, 1).labels)["id"][0]
     ids = [answered, trained, *(first_of(user, split) for split in ("train", "validation", "test"))]
     secrets, labels = contents(user, *ids), user.json("labels", "list")
     before = " ".join(holders(user.root, secrets))
     assert all(place in before for place in ("cache", ".xlsx", "labels/sources", "spare", "batch"))
-    picks = pd.read_parquet(Round(user.root, 1).picks)["id"]
-    tokens = Round(user.root, 1).pick_traces / "tokens.npy"
+    picks = pd.read_parquet(RoundFolder(user.root, 1).picks)["id"]
+    tokens = RoundFolder(user.root, 1).pick_traces / "tokens.npy"
     old_tokens = tokens.read_bytes()
 
     out = user("data", "erase", *ids, "--yes", "--reason", "request 12").out
@@ -98,7 +98,7 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     assert not holders(user.root, [old_tokens])
     assert np.load(tokens).any(axis=1).tolist() == (picks != trained).tolist()
     held = StoredRows(user.root / "data/base/splits/validation").table(["id"])["id"]
-    kept = np.load(Round(user.root, 2).traces / "validation/tokens.npy").any(axis=1)
+    kept = np.load(RoundFolder(user.root, 2).traces / "validation/tokens.npy").any(axis=1)
     assert (kept.reshape(-1, len(held)) == (held != ids[3]).to_numpy()).all()
     assert all(part in out for part in ("first.csv, line", "DVC remotes", "on it (0, 1)"))
 
@@ -136,7 +136,7 @@ def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_p
         workspace.run()
         workspace.label({row: truth.get(row, "music") for row in workspace.batch()["id"]})
         workspace.run()
-    ids = read_json(Round(workspace.path, 2).model / "preprocessing.json")["ids"]
+    ids = read_json(RoundFolder(workspace.path, 2).model / "preprocessing.json")["ids"]
     assert "novel" in ids and len(set(ids.values())) == len(ids)
     assert workspace.verify()
 
@@ -144,7 +144,7 @@ def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_p
 @pytest.mark.parametrize("name", ["images-closed", "series-open"])
 def test_arrays_and_their_pictures_go(released, name):
     user = released(name)
-    batch = StoredRows(Round(user.root, 1).batch).table(["id"])["id"]
+    batch = StoredRows(RoundFolder(user.root, 1).batch).table(["id"])["id"]
     ids = [batch[1], first_of(user, "validation")]
     pictures = user.root / "handoff/round-0001/pictures"
     secrets = contents(user, *ids) | {(pictures / "00002.png").read_bytes()}
@@ -179,7 +179,7 @@ def test_it_stops_for_answers_that_were_not_imported_and_for_damage(released):
     with pytest.raises(DeepStateError, match="answers that were not imported"):
         Workspace(user.root).erase(row)
     user("labels", "import", handoff)
-    shutil.rmtree(Round(user.root, 1).selection)
+    shutil.rmtree(RoundFolder(user.root, 1).selection)
     with pytest.raises(DeepStateError, match="damaged: data/rounds/0001/selection is missing"):
         Workspace(user.root).erase(row)
 
@@ -217,7 +217,7 @@ def test_damage_after_an_erasure_is_still_damage(released):
     Workspace(user.root).erase("p000")
     Workspace(user.root).erase("p001")
     user("verify")
-    lock = Round(user.root, 1).dvc_lock
+    lock = RoundFolder(user.root, 1).dvc_lock
     lock.write_text(lock.read_text() + "\n")
     assert "0001/dvc.lock was changed after round 1 closed" in user("verify", status=1).out
 
@@ -258,7 +258,7 @@ def test_an_id_that_two_rows_share_needs_its_set(released):
 @pytest.mark.slow
 def test_work_goes_on_without_the_rows_and_rounds_replay(released):
     user = released("text-open")
-    trained = pd.read_parquet(Round(user.root, 1).labels)["id"][0]
+    trained = pd.read_parquet(RoundFolder(user.root, 1).labels)["id"][0]
     with (user.root / "input/pool/first.csv").open() as stream:
         text = {row["id"]: row["text"] for row in csv.DictReader(stream)}
     old_sheet = [[row["id"], row["text"], user.truth[row["id"]]] for row in user.batch()]
@@ -273,9 +273,9 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
     write_csv(user.root / "input/pool/second.csv", ["id", "text"], again)
     user.truth["new"] = "music"
     user.round()
-    assert StoredRows(Round(user.root, 3).pool).table(["id"])["id"].tolist() == ["new"]
+    assert StoredRows(RoundFolder(user.root, 3).pool).table(["id"])["id"].tolist() == ["new"]
     for number in (2, 3):
-        round_ = Round(user.root, number)
+        round_ = RoundFolder(user.root, number)
         assert not set(ids) & set(pd.read_parquet(round_.manifest)["origin"])
         assert not set(ids) & set(pd.read_parquet(round_.predictions)["id"])
     assert {name.partition("/")[0] for name in holders(user.root, secrets)} == {"input"}
@@ -288,7 +288,7 @@ def test_work_goes_on_without_the_rows_and_rounds_replay(released):
 @pytest.mark.parametrize("form", ["texts", "arrays", "long table"])
 def test_rows_given_in_memory_leave_the_file_that_we_wrote(released, form):
     user = released("text-open" if form == "texts" else "series-open")
-    pool = StoredRows(Round(user.root, 1).pool).load()
+    pool = StoredRows(RoundFolder(user.root, 1).pool).load()
     ids, rows = pool.table["id"].tolist(), pool.table[["id", *["text"] * (form == "texts")]]
     if form == "arrays":
         rows = {"ids": ids, "x": pool.values, "lengths": pool.table["length"]}
@@ -312,7 +312,7 @@ def test_features_and_first_rows_go_where_there_were_no_labels(tmp_path, cli):
         tmp_path / "w", pool=pool, classes=list("0123456789"), budget=20, settings=settings
     )
     workspace.run()
-    user, round_ = Driver(cli, workspace.path, truth), Round(workspace.path, 1)
+    user, round_ = Driver(cli, workspace.path, truth), RoundFolder(workspace.path, 1)
     state = np.load(round_.traces / "validation/states.npy")[0].tobytes()
     secrets = contents(user, "d0") | {state}
     before = " ".join(holders(user.root, secrets))
