@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from deepstate.datasets.classes import label_key, labels_in
 from deepstate.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
+    from numpy.typing import NDArray
 
 NO_CLASS = "none"
 
@@ -56,8 +55,10 @@ class Task:
             counts.update(dict.fromkeys(self.classes_of(label), rows))
         return counts
 
-    def marks(self, labels: Iterable[str], classes: Sequence[str]) -> NDArray[np.bool_]:
+    def marks(self, labels: Iterable[str], classes: Sequence[str]) -> "NDArray[np.bool_]":
         """(rows, classes), true where the row has the class."""
+        import numpy as np  # The ledger comes here, and stays quick to open.
+
         distinct, rows = np.unique(np.array(list(labels), object), return_inverse=True)
         places = {name: place for place, name in enumerate(classes)}
         marks = np.zeros((len(distinct), len(classes)), bool)
@@ -120,7 +121,7 @@ class MultiLabel(Task):
         counts = self.counts(labels)
         return labels.map(lambda x: min(self.classes_of(x), key=counts.__getitem__, default=x))
 
-    def labels_from(self, marks: NDArray[Any], classes: Sequence[str]) -> list[str]:
+    def labels_from(self, marks: "NDArray[Any]", classes: Sequence[str]) -> list[str]:
         """The reverse of `marks`."""
         return [self.label_of(compress(classes, line)) for line in marks]
 

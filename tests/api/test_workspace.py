@@ -84,8 +84,8 @@ def test_what_a_command_exits_with_2_on_is_raised(released, tmp_path, monkeypatc
     with pytest.raises(DeepStateError, match="is not a workspace"):
         Workspace(tmp_path)
     workspace = Workspace(released("text-rolled-back").root)
-    (workspace.path / "data/rounds/0002/predictions.parquet").write_bytes(b"PAR1")
-    with pytest.raises(DeepStateError, match=r"predictions\.parquet was changed"):
+    (workspace.path / "data/rounds/0002/selection/picks.parquet").write_bytes(b"PAR1")
+    with pytest.raises(DeepStateError, match=r"picks\.parquet was changed"):
         workspace.report()
 
     def fail(*arguments, **options):

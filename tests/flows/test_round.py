@@ -45,13 +45,16 @@ def test_a_text_round_waits_takes_labels_and_closes(waiting, prefect_server):
 
     status = waiting.status()
     assert (status["state"], status["labels"], status["handoff"]) == ("done", 20, None)
-    assert "Errors found by deepstate" in result.out
+    assert "Errors found by teacher" in result.out
     assert waiting.stale() == {}
     assert list(waiting.root.glob(".deepstate/served/model-1-*/model.onnx"))
     listed = {row["id"]: row["label"] for row in waiting.json("labels", "list")}
     assert listed == {row["id"]: waiting.truth[row["id"]] for row in batch}
     trained = manifest(waiting, 1).query("role == 'pool'")
-    assert dict(zip(trained["id"], trained["label"], strict=True)) == listed
+    picks = pd.read_parquet(waiting.root / "data/rounds/0001/selection/picks.parquet")
+    assert dict(zip(trained["id"], trained["label"], strict=True)) == {
+        row: listed[row] for row in picks["id"][~picks["held"]]
+    }
     metrics = waiting.read("rounds/0001/metrics.json")
     assert set(metrics["accuracy"]["per_class"]) == {"music", "travel", "weather"}
     assert (metrics["batch"]["rows"], metrics["field_error"]["rows"]) == (18, 2)
@@ -86,7 +89,9 @@ def test_no_row_is_asked_twice_and_every_label_is_kept(finished):
         pd.read_parquet(p) for p in sorted(finished.root.glob("data/**/picks.parquet"))
     )
     assert not set(first["id"]) & set(second["id"])
-    assert set(manifest(finished, 2).query("role == 'pool'")["id"]) == {*first["id"], *second["id"]}
+    due = {*first["id"][~first["held"]], *second["id"][second["purpose"] == "strategy"]}
+    assert set(manifest(finished, 2).query("role == 'pool'")["id"]) == due
+    assert finished.status()["labels"] == 40
     # The second round stores no pool row or variant again.
     assert not list(finished.root.glob("data/rounds/0002/variants/*/*.parquet"))
     assert len(StoredRows(finished.root / "data/rounds/0002/pool")) == 0
@@ -149,7 +154,8 @@ def test_held_out_rows_never_reach_training(finished):
     trained = manifest(finished, 2)
     assert not set(trained["digest"]) & set(pd.concat(held_out)["digest"])
     assert not set(trained["origin"]) & set(pd.concat(held_out)["id"])
-    assert set(trained["role"]) == {"pool", "pool variant", "training", "training variant"}
+    roles = {"pool", "guess", "training"}
+    assert set(trained["role"]) == roles | {f"{role} variant" for role in roles}
 
 
 def test_a_failed_validation_stops_the_round_and_names_the_rows(finished, prefect_server):

@@ -81,7 +81,7 @@ def test_a_pool_folder_may_fill_later(check, tmp_path, caplog):
 def test_a_huge_picture_is_found_beyond_what_is_read(check, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_POOL_ROWS", 1)
     monkeypatch.setattr("deepstate.datasets.readers.request.CHUNK_VALUES", 64)
-    monkeypatch.setattr("deepstate.datasets.readers.read.CHUNK_VALUES", 64)
+    monkeypatch.setattr("deepstate.datasets.readers.layouts.shapes.CHUNK_VALUES", 64)
     np.savez(tmp_path / "l.npz", x=np.arange(256, dtype=np.uint8).reshape(4, 8, 8), y=[0, 1, 0, 1])
     (tmp_path / "pool").mkdir()
     for name, side in (*((n, 8) for n in "abcde"), ("z", 40)):
