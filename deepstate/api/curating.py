@@ -70,5 +70,5 @@ def request_review(
     except CellError as error:
         raise InputError(f"{error} Nothing was put up for review.") from None
     marks = curated.known.task.marks(table["label"], classes)
-    chosen += table["key"].iloc[marks.any(axis=1).nonzero()[0]].tolist()
+    chosen += table["key"][marks.sum(axis=1) > 0].tolist()
     return amending.put_up_for_review(workspace.ledger, dict.fromkeys(chosen, ""), reason=reason)

@@ -57,7 +57,7 @@ class Reliability:
         """For each `id` and `label` of a table, the best that speaks for it; 1 if none answered."""
         best = self.answers.groupby(["id", "label"])[column].max()
         found = best.reindex(pd.MultiIndex.from_frame(table[["id", "label"]].astype(object)))
-        return np.nan_to_num(found.to_numpy(float), nan=1)
+        return np.asarray(found.astype(float).fillna(1))
 
 
 class _Fit(NamedTuple):
@@ -127,7 +127,7 @@ class _Votes:
         self.round = answers.groupby(["labeler", "round"]).ngroup().to_numpy()
         self.person_of_round = self.person[np.unique(self.round, return_index=True)[1]]
         self.counts = np.bincount(self.person)
-        self.said = np.eye(len(classes), dtype=np.float32)[self.given]
+        self.said = np.equal.outer(self.given, range(len(classes))).astype(np.float32)
         self.shares = (self.said.mean(axis=0) + 1 / len(classes)) / 2
 
     def fit(self, chances: Array) -> _Fit:
@@ -145,7 +145,7 @@ class _Votes:
             by_answer = np.outer(hit, _ACCURACIES) + np.outer(miss, 1 - _ACCURACIES)
             evidence, people, rounds = self._accuracies(np.log(by_answer + 1e-12), people)
             accuracy = (rounds @ _ACCURACIES)[self.round]
-        return _Fit(evidence, people, rounds, truth)
+        return _Fit(evidence, people, rounds, truth.astype(np.float16))
 
     def _mistakes(self, wrong: Array) -> Array:
         """(answers, classes): the chance that a wrong answer to each class is this answer.

@@ -107,7 +107,7 @@ class Trial:
         careless = rng.random(len(right)) < _CARELESS_SHARE
         commonest = right.value_counts().index[:2]
         wild = settings.train.model_copy(update={"learning_rate": 1.0, "epochs": 1})
-        faults = {
+        faults: dict[str, tuple[Iterable[str], Settings]] = {
             "shuffled": (rng.permutation(right), settings),
             "careless": (
                 right.mask(careless, rng.choice(first.data.classes, len(right))),
