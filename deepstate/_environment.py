@@ -7,6 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Set during a scheduled run, which downloads nothing.
+SCHEDULED = "DEEPSTATE_SCHEDULED"
+
 _DEFAULTS = {
     # Nothing calls home.
     "DO_NOT_TRACK": "1",

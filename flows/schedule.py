@@ -25,6 +25,7 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Completed, Failed
 from prefect.types.entrypoint import EntrypointType
 
+from deepstate._environment import SCHEDULED
 from deepstate._files import write_text
 from deepstate._progress import showing_progress
 from deepstate.errors import DeepStateError, InputError
@@ -50,7 +51,7 @@ def _on_crash(flow: Any, flow_run: Any, state: Any) -> None:
 @flow(name="deepstate-tick", persist_result=False, on_crashed=[_on_crash])
 def tick(folder: str) -> Any:
     """Take in new pool files, collect labels and advance the workspace in `folder`."""
-    with showing_progress():
+    with showing_progress(), variables({SCHEDULED: "1"}):
         try:
             workspace = WorkspaceFolder.find(Path(folder))
             worked = advance(workspace, unattended=True)

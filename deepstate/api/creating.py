@@ -39,14 +39,14 @@ def create(root: Path, labeled: Any, pool: Any, model: Any, settings: Mapping[st
         parsed = params.parse_settings(values, "the options")
         parsed = parsed.model_copy(update={"model": take_over(parsed.model, root, undo)})
         try:
-            preview, dialects = preflight(root, parsed)
+            preview, dialects, parsed = preflight(root, parsed)
         except InputError:
             if not lists_labels(root, parsed):
                 raise
             log.info("Some rows have several classes, so data.multi_label is set.")
             values = merge(parsed.model_dump(), {"data": {"multi_label": True}})
             parsed = params.parse_settings(values, "the options")
-            preview, dialects = preflight(root, parsed)
+            preview, dialects, parsed = preflight(root, parsed)
         parsed = parsed.model_copy(update={"teacher": settle_encoder(root, parsed)})
         creation.create(root, _without_password(parsed), stored)
         intake.store_first_dialects(root, dialects)

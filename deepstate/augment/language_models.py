@@ -6,6 +6,7 @@ variant's own seed. So answers can be batched and cached without changing the va
 
 import importlib.util
 import logging
+import os
 import random
 import re
 import warnings
@@ -16,6 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from deepstate._environment import SCHEDULED
 from deepstate.augment.model_cache import cached_answers
 from deepstate.augment.options import TextOptions
 from deepstate.augment.words import NEGATIONS
@@ -210,6 +212,11 @@ def _loading(setting: str, *names: str) -> Iterator[None]:
     try:
         for name in names:
             if not Path(name).is_dir() and not try_to_load_from_cache(name, "config.json"):
+                if os.environ.get(SCHEDULED):
+                    raise DeepStateError(
+                        f"This machine lacks the language model {name}, and a scheduled run "
+                        "downloads nothing. Run `deepstate run` once by hand."
+                    )
                 log.warning("Downloading the language model %s from Hugging Face, once.", name)
         with _quiet():
             yield

@@ -29,10 +29,10 @@ class ModelOptions(Options):
     weights: str | None = Field(
         None, description="The weights for an architecture JSON or a PyTorch module."
     )
-    trained_on_labeled: bool = Field(
-        True,
-        description="Your model may have trained on the labeled rows, so none is drawn for "
-        "validation or test. Set it to false if they are all new to it.",
+    trained_on_labeled: bool | None = Field(
+        None,
+        description="Whether your model may have trained on the labeled rows, so that none is "
+        "drawn for validation or test. `init` works it out, and empty counts as true.",
     )
     trust: bool = Field(
         False, description="Let the model's file run its own code (Lambda layers, pickles)."

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from deepstate.curation.familiarity import may_have_learnt
 from deepstate.curation.metrics import check_metric
 from deepstate.datasets.dialects import Dialect, Dialects
 from deepstate.datasets.files import list_files, sort_of, unread_types
@@ -30,17 +31,18 @@ log = logging.getLogger(__name__)
 _POOL_ROWS, _POOL_VALUES = 100_000, 50_000_000
 
 
-def preflight(root: Path, settings: Settings) -> tuple[str, Dialects]:
+def preflight(root: Path, settings: Settings) -> tuple[str, Dialects, Settings]:
     """Read the labeled rows and the start of the pool, and try the model on the rows.
 
-    Returns a preview of what was read, and how the files are written.
+    Returns a preview of what was read, how the files are written, and the settings with what that
+    has settled.
     """
     was_there, copies, dialects = root.exists(), [], Dialects.under(settings.data)
     root.mkdir(parents=True, exist_ok=True)
     try:
         copies = _bring_code(root, settings)
         with WorkspaceFolder(root).entered():
-            shown = _check(root, settings, dialects)
+            shown, settings = _check(root, settings, dialects)
     except DeepStateError as error:
         for copy in copies:
             copy.unlink()
@@ -51,7 +53,7 @@ def preflight(root: Path, settings: Settings) -> tuple[str, Dialects]:
         raise InputError(f"{error}\n{hint}") from error
     for copy in copies:
         log.info("Copied %s into the workspace. From now on, edit that copy.", copy.name)
-    return shown, dialects
+    return shown, dialects, settings
 
 
 def lists_labels(root: Path, settings: Settings) -> bool:
@@ -79,29 +81,34 @@ def _bring_code(root: Path, settings: Settings) -> list[Path]:
     return [Path(shutil.copyfile(name, root / name)) for name in wanted]
 
 
-def _check(root: Path, settings: Settings, dialects: Dialects) -> str:
+def _check(root: Path, settings: Settings, dialects: Dialects) -> tuple[str, Settings]:
     user_code(settings)
     if settings.labeled.path is None:
         first_pool_rows(root, settings)
-        return f"Labeled: none yet\n{_pool(root, settings, dialects, None, None)}"
+        return f"Labeled: none yet\n{_pool(root, settings, dialects, None, None)[0]}", settings
     rows, schema = _labeled(settings, dialects)
     check_metric(settings.metric, [*schema.classes, *(settings.model.classes or ())])
+    of_pool, pool = _pool(root, settings, dialects, schema, rows)
     shown = [
         preview("Labeled", rows, f"{len(rows):,}"),
         *how_read(intake.of_labeled(dialects, settings.labeled.path)),
         *masked([rows], settings.data.mask),
-        _pool(root, settings, dialects, schema, rows),
+        of_pool,
     ]
+    if settings.model.path:
+        from deepstate.models.opening import open_checked
+
+        model = open_checked(settings.model, schema, rows)
+        if settings.model.trained_on_labeled is None:
+            seen = pool is None or may_have_learnt(model, rows, pool)
+            own = settings.model.model_copy(update={"trained_on_labeled": seen})
+            settings = settings.model_copy(update={"model": own})
     if not settings.may_draw_splits and "split" not in rows.table:
         shown.append(
             "No labeled row is held out, since your model may have trained on them. Give test rows "
             "in split.test_path, or set model.trained_on_labeled to false."
         )
-    if settings.model.path:
-        from deepstate.models.opening import open_checked
-
-        open_checked(settings.model, schema, rows)
-    return "\n".join(shown)
+    return "\n".join(shown), settings
 
 
 def _labeled(settings: Settings, dialects: Dialects) -> tuple[Rows, Schema]:
@@ -159,12 +166,12 @@ def _report(problems: list[Problem]) -> None:
 
 def _pool(
     root: Path, settings: Settings, dialects: Dialects, like: Schema | None, labeled: Rows | None
-) -> str:
-    """The preview of the pool's first rows, if it has any yet."""
+) -> tuple[str, Rows | None]:
+    """The preview of the pool's first rows and some of them, if it has any yet."""
     with intake.pool_on_disk(root, settings, most_rows=_POOL_ROWS + 1) as (path, keys):
         if not (keys if settings.pool.query else list_files(path) or unread_types(path)):
             log.warning("The pool is empty. Put unlabeled rows there before the first run.")
-            return "Pool: empty"
+            return "Pool: empty", None
         return _pool_rows(path, settings, intake.of_pool(dialects, settings), like, labeled)
 
 
@@ -174,7 +181,7 @@ def _pool_rows(
     dialects: dict[str, Dialect],
     like: Schema | None,
     labeled: Rows | None,
-) -> str:
+) -> tuple[str, Rows]:
     data = settings.data
     files, parts, problems = list_files(path), list[Rows](), list[Problem]()
     count, size, whole = 0, 0, True
@@ -210,7 +217,7 @@ def _pool_rows(
     if labeled is not None and first.kind == "series":
         _check_steps(labeled, first)
     shown = preview("Pool", first, f"{'' if whole else 'over '}{count:,}")
-    return "\n".join([shown, *how_read(dialects), *masked(parts, data.mask)])
+    return "\n".join([shown, *how_read(dialects), *masked(parts, data.mask)]), first
 
 
 def _check_steps(labeled: Rows, pool: Rows) -> None:

@@ -188,7 +188,7 @@ class Settings(Options):
     @property
     def may_draw_splits(self) -> bool:
         """Whether the labeled rows are new to model 0, so that some can be held out to judge by."""
-        return not (self.model.path and self.model.trained_on_labeled)
+        return not self.model.path or self.model.trained_on_labeled is False
 
     def seed_of(self, round_: int) -> int:
         """Differs from round to round."""

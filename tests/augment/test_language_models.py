@@ -106,3 +106,11 @@ def test_an_english_model_is_not_asked_about_other_languages():
 def test_a_model_that_is_not_there(tmp_path):
     with pytest.raises(DeepStateError, match=r"augment\.text\.summary_model"):
         variants("summary", summary_model=str(tmp_path))
+
+
+@needs_extra
+@pytest.mark.slow
+def test_a_scheduled_run_downloads_no_model(monkeypatch):
+    monkeypatch.setenv("DEEPSTATE_SCHEDULED", "1")
+    with pytest.raises(DeepStateError, match="a scheduled run downloads nothing"):
+        variants("summary", summary_model="nobody/not-here")
