@@ -139,4 +139,4 @@ def word_dropout(encoder: Encoder, inputs: Any, seed: int) -> Callable[[Any], An
     chances, rng = 0.08 + 0.5 / (1 + np.bincount(inputs.ravel())), np.random.default_rng(seed)
     if encoder.recipe.get("encoder"):  # A rare subword's pretrained vector is as good as any.
         chances[:] = 0.05
-    return lambda ids: np.where(rng.random(ids.shape) < chances[ids], unknown, ids)
+    return lambda ids: np.where(rng.random(ids.shape) < chances[ids.astype(int)], unknown, ids)

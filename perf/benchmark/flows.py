@@ -23,7 +23,8 @@ from perf.benchmark.paper.report import write_report
 from perf.benchmark.paper.store import Store
 from perf.benchmark.paper.subjects import find_subjects
 
-log = logging.getLogger(__name__)
+# Under the package, whose progress the command shows.
+log = logging.getLogger("deepstate.benchmark")
 
 
 def _make(path: Path, title: str, step: Callable[..., None], *arguments: Any) -> None:
