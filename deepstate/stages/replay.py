@@ -70,7 +70,15 @@ def replay_round(workspace: WorkspaceFolder, number: int) -> Replay:
                     )
                     continue
                 log.info("replaying %s: %s", copy, stage.doing)
-                run_stage(scratch, copy, stage)
+                try:
+                    run_stage(scratch, copy, stage)
+                except InputError:
+                    # A source still has a row that is erased from the stored pool, under its id.
+                    if name != "ingest" or not blanked:
+                        raise
+                    result.notes.append("The stored pool was used, since rows were erased from it.")
+                    _copy(workspace.root, scratch.root, [workspace.relative(round_.pool)])
+                    continue
                 # A closed round keeps the pool's traces only if it was asked to.
                 kept = [workspace.relative(path) for path in stored.outputs if path.exists()]
                 differing = _compare(workspace.root, scratch.root, kept)

@@ -50,7 +50,7 @@ def test_another_language_in_either_file_asks_for_the_multilingual_encoder(
 
 @pytest.mark.slow
 def test_the_encoder_is_fetched_once_and_dvc_keeps_it(tmp_path, request):
-    user = init(tmp_path, "select.strategy=auto")
+    user = init(tmp_path, "teacher.encoder=auto")
     teacher = teacher_of(user)
     assert teacher.encoder == encoders.ENGLISH and len(teacher.revision) == 40
 

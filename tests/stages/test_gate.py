@@ -1,5 +1,7 @@
 """The gate and the labelers, through the commands."""
 
+import io
+
 import pandas as pd
 import pytest
 
@@ -55,7 +57,7 @@ def test_a_careless_labeler_is_named_asked_after_and_breaks_no_row_that_must_pas
     assert people["Cy"]["is_worse"] and people["Cy"]["high"] < people["Al"]["low"]
 
     pool = waiting.root / "input/pool/first.csv"
-    before = pd.DataFrame(waiting.json("predict", pool))
+    before = pd.read_csv(io.StringIO(waiting("predict", pool).out))
     must = pd.read_csv(pool).merge(before, on="id")[["text", "label"]]
     must.to_csv(waiting.root / "must.csv", index=False)
     waiting.set("gate.must_pass", "must.csv")

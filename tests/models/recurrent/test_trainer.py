@@ -32,6 +32,7 @@ def pooled(x, first, core):
         (TOKENS, built(TOKENS, architecture="bilstm", vocabulary_size=9, embedding_width=3)),
         (SERIES, built(SERIES, architecture="gru", mask_value=0.0, dense=6)),
         (SERIES, built(SERIES)),
+        (TOKENS.astype(np.float32), built(TOKENS, vocabulary_size=9, embedding_width=3)),
         (TOKENS[3:], built(TOKENS, embeddings=np.zeros((9, 3)), pooled=True)),
         (SERIES, lambda: pooled(SERIES, layers.Dropout(0), layers.GRU(5, return_sequences=True))),
     ],

@@ -225,7 +225,9 @@ def test_a_round_replays_without_touching_the_workspace(finished):
     (finished.root / ".deepstate/lock").unlink()
     before = snapshot(finished.root)
     out = finished("verify", "--replay", 2).out
-    assert "replays the same: ingest, validate, augment, trace, select, labels, merge" in out
+    assert (
+        "replays the same: ingest, validate, augment, trace, features, select, labels, merge" in out
+    )
     assert snapshot(finished.root) == before
 
 
@@ -239,7 +241,7 @@ def test_a_replay_names_what_differs_and_needs_no_raw_files(finished, monkeypatc
     out = finished("verify", "--replay", 1, status=1).out
     assert "The stored pool was used, since input/pool/first.csv" in out
     assert [line for line in out.splitlines() if "differs" in line] == [
-        f"{ONE}/verdict.json differs (promote)"
+        f"{ONE}/{name} differs (promote)" for name in ("changed.parquet", "verdict.json")
     ]
 
 

@@ -336,7 +336,8 @@ def test_nothing_confirms_a_guess_and_the_row_stays_out(tmp_path, cli, monkeypat
     labeled = write_csv(tmp_path / "labeled.csv", ["text", "label"], rows)
     pool = [[row[1]] for row in texts(11, 1, "p")] + [[secret]]
     write_csv(tmp_path / "pool/first.csv", ["text"], pool)
-    user = Driver.init(cli, root, (labeled, tmp_path / "pool", {}), "git.commit=true", budget=12)
+    settings = "git.commit=true", "data.mask=[]"
+    user = Driver.init(cli, root, (labeled, tmp_path / "pool", {}), *settings, budget=12)
     user("run")
     [row], sheet = content_ids(text_digests([secret])), user.batch()
     old_sheet = [[line["id"], line["text"], "travel"] for line in sheet]

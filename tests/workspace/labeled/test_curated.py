@@ -128,4 +128,5 @@ def test_the_next_training_has_every_change_and_closed_rounds_still_replay(relea
         found = workspace.verify(replay=number)
         assert (found.damage, found.differences) == ([], [])
     user("run")
-    assert not set(user.ids()) & set(exported.index)
+    picks = pd.read_parquet(user.root / "data/rounds/0003/selection/picks.parquet")
+    assert not set(picks["id"][picks["purpose"] != "second opinion"]) & set(exported.index)

@@ -140,6 +140,8 @@ class KernelTrainer:
     ) -> _Pass:
         """With no `random` there is no dropout."""
         shape = self._shape
+        if shape.embedding:  # A model of Keras 2 takes its token ids as floats.
+            x = x.astype(np.int32)
 
         def dropout(like: Array, rate: float) -> Array:
             if random is None or not rate:
