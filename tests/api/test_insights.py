@@ -105,6 +105,7 @@ def test_with_few_labels_the_interval_comes_before_the_estimate(user):
     assert f"too few to trust the estimate, which is {field['estimate']:.1%}" in said
 
 
+@pytest.mark.slow
 def test_a_slice_goes_to_labelers_and_each_model_keeps_its_own_error(user):
     first, worst = user.status()["field_error"], user.json("insights")["slices"][0]
     assert "Choose from slice-1" in user("insights", "--send", "slice-9", status=2).err

@@ -27,6 +27,7 @@ open("tokenizer.json", "w").write(words.to_json())
 """
 
 
+@pytest.mark.slow
 def test_a_folder_of_pictures_with_the_users_model_and_code(
     cli, tmp_path, finished_images, monkeypatch
 ):

@@ -117,6 +117,7 @@ def test_no_count_of_labels_is_promised_that_unanswered_rows_would_defeat(releas
     assert "more labels will not narrow" in first_screen(page(user))
 
 
+@pytest.mark.slow
 def test_it_loads_no_heavy_library(finished, tmp_path):
     script = (
         "import sys; from deepstate.cli.main import main; main(['report', '--out', sys.argv[1]]);"

@@ -65,10 +65,12 @@ def test_a_guess_is_never_a_label_and_held_out_rows_never_train(played):
     assert set(Workspace(played.root).labels()["id"]) == set(picks["id"])
 
 
+@pytest.mark.slow
 def test_a_taught_round_replays(played):
     assert "differs" not in played("verify", "--replay", "2").out
 
 
+@pytest.mark.slow
 def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
     taught("run")
     taught("run", "--measure", "30")  # It replaces the batch that nobody has begun.
@@ -86,6 +88,7 @@ def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
     taught("verify"), taught("lineage"), taught("report")
 
 
+@pytest.mark.slow
 def test_a_workspace_starts_with_no_labels(tmp_path):
     _, pool, truth = text_data(tmp_path / "input", pool=200)
     assert "--classes" in run_cli("init", tmp_path / "w", "--pool", pool).err
@@ -134,6 +137,7 @@ def test_a_stored_workspace_gets_a_teacher_when_asked(released):
     assert settings.teacher.enabled and settings.gate.min_gain == 0
 
 
+@pytest.mark.slow
 def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
     def words(number):
         return set(taught.read(f"rounds/000{number}/model/preprocessing.json")["ids"])

@@ -137,7 +137,8 @@ class Contest:
             after=after,
             labels=labels,
             trust=self.trust,
-            weights=table["weight"].to_numpy(float),
+            # What the test rows say of a new class goes into the guesses.
+            weights=np.where(self._is_new & (table["source"] == "test"), 0.0, table["weight"]),
             is_counted=(table["source"] == "repeats").to_numpy(),
         )
 
@@ -238,7 +239,26 @@ class Contest:
         logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
         counts = np.bincount(labels, minlength=classes)
         fewest = np.minimum(counts[before], counts[after])
-        return np.asarray(logits.clip(-SUREST, SUREST) * fewest / (fewest + _FEW_LABELS))
+        logits = logits.clip(-SUREST, SUREST) * fewest / (fewest + _FEW_LABELS)
+        return np.where(self._is_new, self._for_new_classes(), logits)
+
+    @cached_property
+    def _is_new(self) -> "pd.Series[bool]":
+        """Where the new model answers with a class that the old one lacks."""
+        return ~self.table["after"].isin(self.old.model.classes)
+
+    def _for_new_classes(self) -> float:
+        """The log-odds that an answer of a new class is right.
+
+        No test row has such a class, so only what traffic gets beyond their share can be right.
+        """
+        is_test, is_new = (self.table["source"] == "test").to_numpy(), self._is_new.to_numpy()
+        weights = self.evidence.weights * ~is_test
+        if not (is_test.any() and weights.any()):
+            return 0.0
+        wrong, given = is_new[is_test].mean(), np.average(is_new, weights=weights)
+        odds = (max(given - wrong, 0) + 0.01) / (wrong + 0.01)
+        return float(self.view.likeness * np.clip(np.log(odds), -SUREST, SUREST))
 
     def _against_forgetting(
         self, gains: "pd.Series[int]", labels: "pd.Series[str]", overall: Change

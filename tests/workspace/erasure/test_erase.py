@@ -113,6 +113,7 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     assert "Erased    2 rows" in user("lineage", "--model", 1).out
 
 
+@pytest.mark.slow
 def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_path):
     labeled, pool, truth = text_data(tmp_path)
     named = [(f"n{n}", f"call Zorvanek Zorvanek {'now ' * n}", "music") for n in range(4)]
@@ -382,6 +383,7 @@ def test_an_entry_cannot_be_changed_under_the_cover_of_a_redaction(tmp_path):
     assert ledger.verify() == [f"{tmp_path}, entry 1 was changed after it was written"]
 
 
+@pytest.mark.slow
 def test_erasing_again_takes_out_the_plain_hashes_of_an_earlier_release(released):
     user, erased = released("taught-open"), read_json(FORMAT1 / "taught-open.json")["erased"]
     hashes = [digest.encode() for digest in text_digests(erased.values())]
