@@ -144,6 +144,14 @@ def test_a_model_that_breaks_a_row_that_must_pass_is_refused():
     assert not verdict.promoted and "breaks 1 of the 1 rows that must pass" in verdict.summary
 
 
+def test_failed_training_shows_where_the_test_rows_have_no_say():
+    round_ = round_around(0.2)
+    round_.__dict__["view"] = replace(round_.view, likeness=0.0)
+    verdict = round_.judge(wrong_on(0.7, 2))
+    assert verdict.candidate.outcome == "worse"
+    assert "on the labels that it trained on" in verdict.summary
+
+
 def test_a_better_model_waits_for_approval():
     verdict = round_around(0.2, gate={"approval": True}).judge(wrong_on(0.1, 2))
     assert (verdict.better, verdict.promotes) == (2, None)

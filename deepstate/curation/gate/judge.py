@@ -29,6 +29,8 @@ Array = NDArray[Any]
 SUREST = 2.5
 # A guess counts half where one of its two classes is known from this many labels.
 _FEW_LABELS = 10
+# Training has failed if a model is this much worse than the served one on its own labels.
+_COLLAPSE = 0.25
 # A model is better if it is this likely to gain, and risks a loss of a point no more than this.
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 # Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
@@ -91,6 +93,10 @@ class Contest:
         if not all(check.passed for check in checks[1:]) and outcome != "worse":
             # Test rows that are unlike traffic can hold a model back, but not condemn it.
             outcome = "worse" if self.view.likeness > 0.5 else "undecided"
+        if (fit := self._change_on_its_labels()).high < -_COLLAPSE:
+            reason = f"on the labels that it trained on, accuracy changes by {fit}"
+            checks.append(Check("Training has learnt its labels", False, reason))
+            outcome = "worse"
         if must_pass is not None:
             rows = self._answered(must_pass).assign(source="must pass")
             checks.append(_must_pass(rows))
@@ -100,6 +106,16 @@ class Contest:
         return Judgment(
             self.new.number, outcome, checks, changes, table[is_changed].filter(_CHANGED)
         )
+
+    def _change_on_its_labels(self) -> Change:
+        """No measure of a model, but it shows failed training where little else could."""
+        view = self.view
+        rows = view.labeled.rows.take(view.teacher.freshness(view.teacher.ages) >= 0.5)
+        if not len(rows):
+            return Change(0, 0, 0)
+        table = self._answered(rows.take(np.arange(0, len(rows), len(rows) // 1000 + 1)))
+        gains = (table["after"] == table["label"]).astype(int) - (table["before"] == table["label"])
+        return paired_change(gains.to_numpy(), self.settings.gate.confidence)
 
     def change_by_labels(self) -> Change:
         gains = self.evidence.gains(self.settings.metric, self.seed)
