@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from deepstate.labeling.pictures import COLORS, Painter
 from deepstate.labeling.resolve import Resolution
-from deepstate.workspace.catalog import Catalog, fetch
+from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Opening
 from deepstate.workspace.tracefiles import StoredTraces, read_array
@@ -55,7 +55,7 @@ def top_picks(round_: RoundFolder, known: Resolution) -> list[Pick]:
     if table.empty:
         return []
     lines = table.index.tolist()
-    rows = fetch(round_.root, Catalog(round_).locate(table["candidate"].to_numpy()))
+    rows = Catalog(round_).fetch(table["candidate"].to_numpy())
     traces, names = StoredTraces(round_), known.renames(Opening.read(round_.opening).entries)
     classes = [names.get(name, name) for name in traces.classes]
     contents = rows.table["text"].tolist() if rows.kind == "text" else []

@@ -29,7 +29,7 @@ from deepstate.reports.findings import Findings, Group
 from deepstate.stages.features import features_in
 from deepstate.stages.loading import round_now
 from deepstate.stages.measure import measure_now
-from deepstate.workspace.catalog import Catalog, fetch
+from deepstate.workspace.catalog import Catalog
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.traffic.figures import interval_json
@@ -48,7 +48,7 @@ def find_insights(workspace: WorkspaceFolder, reading: Reading) -> Findings:
     lots = stable_random(catalog.ids) / counts.clip(1) - (reading.sample.labels[:size] >= 0)
     present = np.flatnonzero(~catalog.ids.isin(curated.known.erased) & (counts > 0))
     places = np.sort(present[np.argsort(lots[present], kind="stable")[:_MOST_POOL]])
-    pool = fetch(catalog.root, catalog.locate(catalog.originals[places]))
+    pool = catalog.fetch(catalog.originals[places])
 
     labeled = curated.labeled()
     own = labeled.table

@@ -87,8 +87,7 @@ class Contest:
         table, changes = self.table, {"traffic": change}
         test = table[table["source"] == "test"]
         if len(test := test[self._is_fair(test)]):
-            gains = (test["after"] == test["label"]).astype(int) - (test["before"] == test["label"])
-            changes["clean"] = paired_change(gains.to_numpy(), self.settings.gate.confidence)
+            changes["clean"] = paired_change(_gains(test).to_numpy(), self.settings.gate.confidence)
             checks += self._against_forgetting(*self._by_class(test), changes["clean"])
         if not all(check.passed for check in checks[1:]) and outcome != "worse":
             # Test rows that are unlike traffic can hold a model back, but not condemn it.
@@ -114,8 +113,7 @@ class Contest:
         if not len(rows):
             return Change(0, 0, 0)
         table = self._answered(rows.take(np.arange(0, len(rows), len(rows) // 1000 + 1)))
-        gains = (table["after"] == table["label"]).astype(int) - (table["before"] == table["label"])
-        return paired_change(gains.to_numpy(), self.settings.gate.confidence)
+        return paired_change(_gains(table).to_numpy(), self.settings.gate.confidence)
 
     def change_by_labels(self) -> Change:
         gains = self.evidence.gains(self.settings.metric, self.seed)
@@ -175,8 +173,7 @@ class Contest:
 
     def _by_class(self, test: pd.DataFrame) -> tuple["pd.Series[int]", "pd.Series[str]"]:
         """For each class of each test row, the gain in finding it, and that class."""
-        labels = test["label"]
-        return (test["after"] == labels).astype(int) - (test["before"] == labels), labels
+        return _gains(test), test["label"]
 
     def _freshness(self, ids: "pd.Series[str]") -> Array:
         traffic = self.data.traffic
@@ -304,6 +301,11 @@ class Contest:
             not falls,
             "; ".join(falls) or f"no class clearly falls by more than {100 * limit:.0f} points",
         )
+
+
+def _gains(table: pd.DataFrame) -> "pd.Series[int]":
+    """1 for each row that the new model mends, -1 for one that it breaks, and else 0."""
+    return (table["after"] == table["label"]).astype(int) - (table["before"] == table["label"])
 
 
 def _must_pass(table: pd.DataFrame) -> Check:

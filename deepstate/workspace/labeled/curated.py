@@ -18,7 +18,7 @@ from deepstate.labeling.entries import GIVEN, answers_in
 from deepstate.labeling.filled import Stored
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
-from deepstate.workspace.catalog import Catalog, fetch, has_catalog, held_out_rows
+from deepstate.workspace.catalog import Catalog, has_catalog, held_out_rows
 from deepstate.workspace.fingerprints import current_id, erased_content
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Cutoff
@@ -155,7 +155,7 @@ class Curated:
         for round_ in list(filter(has_catalog, rounds))[-1:] if wanted else ():
             catalog = Catalog(round_)
             if len(places := catalog.originals[catalog.ids.isin(wanted).to_numpy()]):
-                yield fetch(catalog.root, catalog.locate(places))
+                yield catalog.fetch(places)
 
     def stored(self) -> Stored:
         """What an import is checked against. It is empty where the data is not checked out."""
