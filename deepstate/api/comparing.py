@@ -40,7 +40,7 @@ def compare(
     workspace: WorkspaceFolder, given: Mapping[str, Any], asked: Comparison
 ) -> dict[str, Any]:
     """`given` has the `pool`, the `truth` and the `future`, each as rows or None."""
-    settings = _for_one_class(workspace.settings)
+    settings = workspace.settings
     with ExitStack() as stack:
         files = {
             name: stack.enter_context(frames.as_file(rows, settings.data))[0]
@@ -60,20 +60,16 @@ def compare_files(
     values: dict[str, Any], labeled: Path | None, files: Mapping[str, Path], asked: Comparison
 ) -> dict[str, Any]:
     """With no workspace. `values` are the settings that the flags amount to."""
-    settings = _for_one_class(from_flags(values, labeled))
+    settings = from_flags(values, labeled)
     if files:
         return _play_rounds(settings, files, asked)
     assert labeled
     return _count_errors(*open_with_labels(settings.model, settings.data, labeled), asked)
 
 
-def _for_one_class(settings: Settings) -> Settings:
-    if settings.data.multi_label:
-        raise InputError("`compare` needs one class a row, and data.multi_label is set.")
-    return settings
-
-
 def _count_errors(model: Model, rows: Rows, asked: Comparison) -> dict[str, Any]:
+    if model.multi_label:
+        raise InputError("With data.multi_label, compare whole rounds: give --truth and --future.")
     return backtesting.compare(
         model,
         rows,

@@ -43,8 +43,6 @@ def _good_rows(
 ) -> Iterator[Rows]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if data.multi_label:
-        raise InputError("With data.multi_label, rows are picked in a workspace: `deepstate init`.")
     found = False
     for chunk in read_rows(path, data, labeled=labeled, like=like):
         if data.bad_rows == "stop":
@@ -171,7 +169,7 @@ def _select(
             training_hidden=None if known is None else partial(classifier.hidden_states, known),
         )
         evidence = None
-        if known is not None and learns(options.strategy):
+        if known is not None and learns(options.strategy) and not data.multi_label:
             evidence = _evidence(tracer, classifier, known, seed)
         budget = picks_for(options.budget, len(table))
         picked = choose(
@@ -183,6 +181,7 @@ def _select(
             seed=seed,
             classes=classifier.classes,
             traced=tracer.traced,
+            multi_label=bool(data.multi_label),
         )
     if not len(picked):
         raise InputError(f"Every row of {pool} is in {labeled} too. Give a pool of unlabeled rows.")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.curation.options import MetricOptions
+from deepstate.datasets.task import Task
 from deepstate.errors import InputError, did_you_mean
 
 Array = NDArray[Any]
@@ -31,15 +32,15 @@ def score(
     return float(np.mean(hits[counted] / among[counted])) if counted.any() else np.nan
 
 
-def score_guesses(labels: Any, guesses: Any, metric: MetricOptions) -> float:
-    """From each row's true and guessed class, as names."""
-    classes, numbers = np.unique(np.array([labels, guesses], dtype=str), return_inverse=True)
-    true, guessed = numbers.reshape(2, -1)
-    counts = (
-        np.bincount(n, minlength=len(classes)) for n in (true[true == guessed], true, guessed)
-    )
-    hits, true, guessed = counts
-    return score(hits, true, guessed, classes.tolist(), metric)
+def score_guesses(task: Task, metric: str | MetricOptions, labels: Any, guesses: Any) -> float:
+    """From each row's true and guessed label. Where neither has any class, micro F1 is 1."""
+    metric = MetricOptions.model_validate(metric)
+    if metric.name in ("accuracy", "exact_match"):
+        return float(np.mean(np.asarray(labels, object) == np.asarray(guesses, object)))
+    classes = sorted(task.counts([*labels, *guesses]))
+    true, given = (task.marks(own, classes) for own in (labels, guesses))
+    counts = [marks.sum(axis=0) for marks in (true & given, true, given)]
+    return score(counts[0], counts[1], counts[2], classes, metric) if classes else 1.0
 
 
 def class_weights(shares: Array, classes: Sequence[str], metric: MetricOptions) -> Array:

@@ -11,6 +11,7 @@ from deepstate._files import atomic
 from deepstate._plugins import load_object
 from deepstate.curation.features.space import content_of
 from deepstate.datasets.rows import Rows
+from deepstate.datasets.task import Task
 from deepstate.errors import InputError
 
 Array = NDArray[Any]
@@ -40,26 +41,28 @@ class GuessCache:
                 )
                 self.guesses = dict(zip(stored["digests"].tolist(), stored["guesses"], strict=True))
 
-    def probabilities(self, function: str, labeled: Rows, rows: Rows, classes: list[str]) -> Array:
+    def probabilities(
+        self, function: str, labeled: Rows, rows: Rows, classes: list[str], task: Task
+    ) -> Array:
         """(rows, classes). Earlier answers stand unless the function has learnt from new labels."""
         shown = labeled.table["digest"] + " " + labeled.table["label"]
-        if classes != self.classes or self._has_learnt(function, labeled, shown.tolist()):
+        if classes != self.classes or self._has_learnt(function, labeled, shown.tolist(), task):
             self.guesses = {}
         self.classes, self.labeled = list(classes), {*shown}
         digests = rows.table["digest"]
         if len(new := rows.take(~digests.isin(self.guesses.keys()))):
-            asked = _ask(function, labeled, new, classes)
+            asked = _ask(function, labeled, new, classes, task)
             self.guesses.update(zip(new.table["digest"], asked, strict=True))
         self._save()
         return np.array([self.guesses[digest] for digest in digests]).reshape(-1, len(classes))
 
-    def _has_learnt(self, function: str, labeled: Rows, shown: list[str]) -> bool:
+    def _has_learnt(self, function: str, labeled: Rows, shown: list[str], task: Task) -> bool:
         """Ask again about a few rows whose label is news. A learner changes its mind on these."""
         if {*shown} == self.labeled:
             return False
         table = labeled.table
         news = {
-            place: self.guesses[digest][self.classes.index(label)]
+            place: -np.abs(self.guesses[digest] - task.marks([label], self.classes)).sum()
             for place, (digest, label) in enumerate(
                 zip(table["digest"], table["label"], strict=True)
             )
@@ -69,7 +72,9 @@ class GuessCache:
             return True
         checked = labeled.take(sorted(news, key=news.__getitem__)[:_SPOT_CHECKS])
         before = [self.guesses[digest] for digest in checked.table["digest"]]
-        return not np.allclose(_ask(function, labeled, checked, self.classes), before, atol=0.01)
+        return not np.allclose(
+            _ask(function, labeled, checked, self.classes, task), before, atol=0.01
+        )
 
     def _save(self) -> None:
         if self.path:
@@ -83,7 +88,7 @@ class GuessCache:
                 )
 
 
-def _ask(reference: str, labeled: Rows, rows: Rows, classes: list[str]) -> Array:
+def _ask(reference: str, labeled: Rows, rows: Rows, classes: list[str], task: Task) -> Array:
     function, labels = load_object(reference), labeled.table["label"].tolist()
     try:
         given = function(content_of(labeled), labels, content_of(rows), list(classes))
@@ -93,10 +98,11 @@ def _ask(reference: str, labeled: Rows, rows: Rows, classes: list[str]) -> Array
             f"teacher.function ({reference}) failed: {type(error).__name__}: {error}. It is "
             "called as f(labeled, labels, rows, classes)."
         ) from error
-    fits = guesses.shape == (len(rows), len(classes))
-    if not (fits and (guesses >= 0).all() and np.allclose(guesses.sum(axis=1), 1, atol=1e-3)):
+    fits = guesses.shape == (len(rows), len(classes)) and (np.abs(guesses - 0.5) < 0.501).all()
+    if not fits or not (task.separator or np.allclose(guesses.sum(axis=1), 1, atol=1e-3)):
+        kind = "a probability for each class" if task.separator else "probabilities that sum to 1"
         raise InputError(
-            f"teacher.function ({reference}) must give probabilities that sum to 1, of shape "
+            f"teacher.function ({reference}) must give {kind}, of shape "
             f"{len(rows), len(classes)}. It gave an array of {guesses.shape}."
         )
-    return guesses
+    return guesses.clip(0, 1)

@@ -18,8 +18,8 @@ from deepstate.curation.measure import UNKNOWN, Guesses, proportional_chances, r
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.pick import Batch, PoolTraces, drawn, frequent, picked
 from deepstate.curation.traffic import ATTENTION_TO_EARLIER
-from deepstate.curation.training import gather, with_encoder
-from deepstate.curation.view import TeacherView, view_of
+from deepstate.curation.training import gather, with_features
+from deepstate.curation.view import TeacherView, most_viewed, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.models.confidence import Answers, decide
@@ -162,7 +162,7 @@ class Round:
         """Train a candidate. Raises `Diverged` or `NotTrainableError`."""
         settings, start = self.settings, self.served.model
         if not settings.train.function:
-            training_set = with_encoder(training_set, self.data, self.view)
+            training_set = self._enriched(training_set)
             start = to_retrain(start, training_set, settings.model, self.seed)
         model, history = start.trained(
             training_set, settings.train, seed=self.seed, device=settings.device
@@ -231,7 +231,7 @@ class Round:
         # Of a large pool the teacher sees a part, and every row with a label. To use more of the
         # sample's rows than of the rest would bias the estimate.
         lots, unasked = self.data.lots, view.numbers[~asked[view.numbers]]
-        if len(unasked) >= self.settings.teacher.pool_rows // 2:
+        if len(unasked) >= most_viewed(self.data, self.settings) // 2:
             unseen = np.flatnonzero(lots > lots[unasked].max(initial=0))
             support[unseen] = confidences[unseen]
         labels = np.full(len(guesses), UNKNOWN)
@@ -240,6 +240,12 @@ class Round:
         labels[checked] = pd.Index(classes).get_indexer(names) % 2**31
         risk = risks(guesses, confidences, support, labels).risk.astype(np.float16)
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
+
+    def _enriched(self, training_set: TrainingSet) -> TrainingSet:
+        """With what only our own training can use."""
+        if not self.settings.teacher.enabled:
+            return training_set
+        return with_features(training_set, self.data, self.view)
 
     def _teacher_on_known(self) -> tuple[Array, Array]:
         """Its probabilities for its labeled rows, each left out, and for the validation rows."""
@@ -293,7 +299,7 @@ class Round:
         if not count or self.data.answers["labeler"].nunique() < 2:
             return np.empty(0, np.intp)
         view = self.view
-        new = np.sort(1 - view.probabilities[eligible[view.numbers]].max(axis=1))[-count:]
+        new = np.sort(self._doubts(view.probabilities[eligible[view.numbers]]))[-count:]
         rows = view.reliability.answers.groupby("id")["doubt"].agg(["max", "size"])
         rows = rows[rows["size"] < min(_MOST_ANSWERS, len(view.reliability.people))]
         rows = rows[rows["max"] > _DOUBT_OF_SECOND_OPINION * new.min(initial=1)]
@@ -301,6 +307,10 @@ class Round:
         ids = ids[~ids.isin([*asked_again, *self.data.held_out])]
         numbers = pd.Index(self.data.pool.ids).get_indexer(ids)
         return numbers[self.data.counts[numbers] > 0]
+
+    def _doubts(self, chances: Array) -> Array:
+        """(rows,), the chance that the teacher's likeliest label is wrong."""
+        return np.asarray(1 - chances.max(axis=1))
 
     def _clear_of_held_out(self, eligible: Mask, free: Mask, count: int) -> Mask:
         """A window that overlaps a held-out one cannot train, so its label would be wasted."""

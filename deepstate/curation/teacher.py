@@ -29,7 +29,8 @@ _NOISE = 0.08
 _NOISE_OF_DOUBT = 0.5
 _SHIFTS, _TRAFFIC_NOISES = (0.0, 0.03, 0.1, 0.3, 1.0), (_NOISE, 0.3, 1.5, 10.0)
 _AGEINGS = (0.5, 1.5, 4.0, 12.0)
-# Forgetting good labels costs much, so ageing must lower the error by so many standard errors.
+_SHARE_OF_SUMMARIES, _FEWEST_FOR_SHARE, _ROWS_FOR_SHARE = 0.6, 30, 1000
+# Ageing and summaries cost much where they do not fit, so they must win by so many standard errors.
 _CAUTION = 2
 _CHUNK = 2048
 _USUAL_INVERSE_TEMPERATURE = 8.0
@@ -105,7 +106,7 @@ def fit_teacher(
     `traffic` marks the rows that come from the pool, and `ages` are as in `Teacher`. Without
     those, all traffic is of one time, and no label goes stale.
     """
-    targets = np.eye(classes, dtype=np.float32)[labels]
+    targets = np.equal.outer(labels, range(classes)).astype(np.float32)
     teacher = fit_process(features, targets, traffic, trust, ages)
     (fitted,) = fit_blend([teacher.left_out], labels, np.array([teacher.inverse_temperature]))
     return replace(teacher, inverse_temperature=float(fitted))
@@ -144,6 +145,22 @@ def fit_process(
         left_out=left_out,
         inverse_temperature=_USUAL_INVERSE_TEMPERATURE,
     )
+
+
+def best_share(features: Features, targets: Array) -> float:
+    """For series: a share for their summaries, if with it the labels clearly foretell each other
+    better. Levels tell gestures apart, but only blur a heartbeat's shape."""
+    rows = slice(None, None, len(targets) // _ROWS_FOR_SHARE + 1)
+    if features.summaries is None or len(targets) < _FEWEST_FOR_SHARE:
+        return features.share
+
+    def errors(share: float) -> Array:
+        own = replace(features.take(rows), share=share)
+        kernel = own.similarity(own) + 1 + _NOISE * np.eye(len(own), dtype=np.float32)
+        left_out = _solve(_inverse_factor(kernel), targets[rows])[1]
+        return np.asarray(np.square(targets[rows] - left_out).sum(axis=1))
+
+    return _SHARE_OF_SUMMARIES if _cautious_mean(errors(_SHARE_OF_SUMMARIES) - errors(0)) < 0 else 0
 
 
 def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
@@ -203,14 +220,13 @@ def _tune(
         return min(settings, key=lambda setting: errors(setting).sum())
 
     timeless = best_of(product(_SHIFTS, _TRAFFIC_NOISES, [0.0]))
-
-    def cautious_change(setting: _Setting) -> float:
-        changes = errors(setting) - errors(timeless)
-        return float(changes.mean() + _CAUTION * changes.std() / np.sqrt(len(changes)))
-
     noises = sorted({_NOISE, timeless[1]})
     aged = [best_of(product(_SHIFTS[::2], noises, [ageing])) for ageing in ageings]
-    return min([timeless, *aged], key=cautious_change)
+    return min([timeless, *aged], key=lambda own: _cautious_mean(errors(own) - errors(timeless)))
+
+
+def _cautious_mean(changes: Array) -> float:
+    return float(changes.mean() + _CAUTION * changes.std() / np.sqrt(len(changes)))
 
 
 def _inverse_factor(kernel: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ _MOST_FIRST_ROWS, _SHARE_OF_FIRST = 40_000, (0.15, 0.4)
 # Weights, where a guessed row has 1. A row's variants share theirs.
 _WEIGHT_OF_ANSWERED = 4.0
 _WEIGHT_OF_VARIANTS = {"text": 0.3, "series": 0.5, "image": 1.0}
+_WIDTH_OF_VECTORS = 384
 
 
 def trains_on_guesses(settings: LoopSettings) -> bool:
@@ -45,7 +47,9 @@ def gather(
     targets = _targets(rows.table, view)
     guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
     rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
-    weights = row_weights(rows, view, data) * (targets @ np.sqrt(view.class_weights))
+    weights = row_weights(rows, view, data)
+    if settings.metric.is_by_class:
+        weights = weights * np.einsum("ij,j->i", targets, np.sqrt(view.class_weights))
     return training_set(rows, view.classes, targets, weights, data, settings)
 
 
@@ -84,29 +88,33 @@ def training_set(
         rows=rows,
         classes=classes,
         # A round stores the targets at half precision, which must change nothing.
-        targets=targets.astype(np.float16).astype(np.float32),
+        targets=targets.astype(np.float16, copy=False),
         weights=weights.astype(np.float32),
         validation=validation.take([]) if trains_on_guesses(settings) else validation,
         max_vocabulary=settings.model.vocabulary_size,
     )
 
 
-def with_encoder(gathered: TrainingSet, data: Data, view: TeacherView) -> TrainingSet:
-    """With the sentence encoder's subwords, and its vector for each row that the teacher saw.
+def with_features(gathered: TrainingSet, data: Data, view: TeacherView) -> TrainingSet:
+    """With the teacher's features of each row that it saw, and its sentence encoder's subwords.
 
     A variant has the vector of the row that it comes from.
     """
     table = gathered.rows.table
-    if data.encoder is None or gathered.rows.kind != "text":
+    encoder = data.encoder if gathered.rows.kind == "text" else None
+    if encoder is None and gathered.rows.kind == "text":
         return gathered
     seen = concat([view.labeled.rows, view.pool.rows.assign(traffic=True)]).table
-    points = np.vstack([view.labeled.features.points, view.pool.features.points])
+    parts = [part.features.points for part in (view.labeled, view.pool)]
+    # Random filters are all alike, so a part of them will do.
+    step = 1 if encoder else ceil(parts[0].shape[1] / _WIDTH_OF_VECTORS)
+    points = np.vstack([part[:, ::step] for part in parts])
     # A row of the first file and one of the pool may have the same id.
     places = {key: n for n, key in enumerate(zip(seen["traffic"], seen["id"], strict=True))}
     keys = zip(~table["role"].str.startswith("training"), _origins(table), strict=True)
     points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9
     vectors = np.pad(points, [(0, 1), (0, 0)])[[places.get(key, -1) for key in keys]]
-    return replace(gathered, vectors=vectors, pretrained=PretrainedSubwords(data.encoder))
+    return replace(gathered, vectors=vectors, pretrained=encoder and PretrainedSubwords(encoder))
 
 
 def held_out_rows(data: Data, view: TeacherView) -> Rows:
@@ -155,13 +163,16 @@ def _first_rows(data: Data, rng: np.random.Generator) -> Rows:
 
 def _targets(table: pd.DataFrame, view: TeacherView) -> Array:
     guessed = table["label"].isna().to_numpy()
-    targets = np.zeros((len(table), len(view.classes)), np.float32)
+    targets = np.zeros((len(table), len(view.classes)), np.float16)
     targets[~guessed, pd.Index(view.classes).get_indexer(pd.Index(table["label"].dropna()))] = 1
     if guessed.any():
-        places = np.searchsorted(view.numbers, table["number"][guessed])
         # Squaring sharpens them, as in self-training.
-        targets[guessed] = np.square(view.probabilities[places]) * np.sqrt(view.class_weights)
-    return np.asarray(targets / targets.sum(axis=1, keepdims=True))
+        guesses = np.square(view.probabilities, dtype=np.float32)
+        guesses *= np.sqrt(view.class_weights)
+        guesses /= guesses.sum(axis=1, keepdims=True)
+        places = np.searchsorted(view.numbers, table["number"][guessed])
+        targets[guessed] = guesses.astype(np.float16)[places]
+    return targets
 
 
 def row_weights(rows: Rows, view: TeacherView, data: Data) -> Array:

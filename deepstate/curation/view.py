@@ -13,7 +13,7 @@ from deepstate.curation.features.space import Features, features_of
 from deepstate.curation.labelers import Reliability, weigh_answers
 from deepstate.curation.metrics import check_metric, class_weights
 from deepstate.curation.options import LoopSettings
-from deepstate.curation.teacher import MOST_ROWS, Teacher, fit_blend, fit_teacher
+from deepstate.curation.teacher import MOST_ROWS, Teacher, best_share, fit_blend, fit_teacher
 from deepstate.datasets.content import content_keys
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import locate, overlapping
@@ -22,7 +22,7 @@ from deepstate.selection.options import budget_count
 
 Array = NDArray[Any]
 
-_MOST_CHECKED = 2000
+_MOST_CHECKED, _MOST_CHANCES = 2000, 20_000_000
 _FEW_LABELS = 3
 # The logit of a label that a review has settled.
 _CERTAIN = 30
@@ -85,6 +85,11 @@ class TeacherView:
     reliability: Reliability
 
 
+def most_viewed(data: Data, settings: LoopSettings) -> int:
+    """The most unlabeled rows that the teacher looks at. Each costs memory for every class."""
+    return min(settings.teacher.pool_rows, _MOST_CHANCES // max(len(data.classes), 1))
+
+
 def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray[np.intp]]:
     """The labeled, validation, test and pool rows that the teacher looks at; the last's numbers.
 
@@ -100,7 +105,7 @@ def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray
     is_open &= data.counts > 0
     sample = np.argsort(np.where(is_open, data.lots, np.inf), kind="stable")
     budget = budget_count(settings.select.budget, int(is_open.sum()))
-    count = min(max(settings.teacher.pool_rows, 2 * budget), is_open.sum())
+    count = min(max(most_viewed(data, settings), 2 * budget), is_open.sum())
     numbers = np.union1d(sample[:count], np.flatnonzero(data.is_held_out))
     return [labeled, *checked, data.rows(numbers)], numbers
 
@@ -135,6 +140,7 @@ def sample_of(
     classes = served.model.classes + [name for name in data.classes if name in taught]
     labeled, validation, test, pool = _with_features(
         data,
+        classes,
         concat([people, _class_names(people, [c for c in classes if counts[c] < few_labels])]),
         checked.take(data.task.has_only(checked.table["label"], classes)),
         tested,
@@ -151,7 +157,9 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
     held_out = pool.take(pool.rows.table["label"].notna())
     labeled, teacher, reliability = _teach(sample.labeled, held_out, data, classes, sample.likeness)
     if function := settings.teacher.function:
-        alone = blended = data.cache.probabilities(function, sample.people, pool.rows, classes)
+        alone = blended = data.cache.probabilities(
+            function, sample.people, pool.rows, classes, data.task
+        )
     else:
         scores = teacher.scores(pool.features)
         alone = blended = softmax(teacher.inverse_temperature * scores, axis=1)
@@ -237,9 +245,12 @@ def _sampled_weights(data: Data, numbers: Array, recent: Array) -> Array:
     return np.asarray(weights / weights[~data.is_held_out[numbers]].mean())
 
 
-def _with_features(data: Data, *sets: Rows) -> list[Part]:
+def _with_features(data: Data, classes: list[str], *sets: Rows) -> list[Part]:
+    """The first set is labeled."""
     features = features_of(concat(sets), data.vectors())
     places = np.split(np.arange(len(features)), np.cumsum([len(rows) for rows in sets[:-1]]))
+    targets = data.task.marks(sets[0].table["label"], classes).astype(np.float32)
+    features = replace(features, share=best_share(features.take(places[0]), targets))
     return [Part(rows, features.take(own)) for rows, own in zip(sets, places, strict=True)]
 
 
@@ -258,7 +269,7 @@ def _teach(
     answered = pd.concat([table[traffic], held_out.rows.table])
     scores = np.vstack([teacher.left_out[traffic], teacher.scores(held_out.features)])
     logits = teacher.inverse_temperature * scores
-    reliability = _weigh(data, answered, logits, classes, likeness)
+    reliability = weigh(data, answered, logits, classes, likeness)
     is_doubted = reliability.answers["trust"] < 1
     if not is_doubted.any():
         return labeled, teacher, reliability
@@ -269,7 +280,7 @@ def _teach(
             [first.scores(one.features) for one in (labeled.take(traffic), held_out)]
         )
         logits = (1 - anchor) * logits + anchor * first.inverse_temperature * scores
-        anchored = _weigh(data, answered, logits, classes, likeness).answers["trust"]
+        anchored = weigh(data, answered, logits, classes, likeness).answers["trust"]
         answers = reliability.answers.assign(trust=anchored.where(is_doubted, 1))
         reliability = replace(reliability, answers=answers)
     rows = labeled.rows.assign(label=reliability.settled(table).where(traffic, table["label"]))
@@ -279,7 +290,7 @@ def _teach(
     return Part(rows, labeled.features), teacher, reliability
 
 
-def _weigh(
+def weigh(
     data: Data, answered: pd.DataFrame, logits: Array, classes: list[str], likeness: float
 ) -> Reliability:
     """`logits` have a line for each answered row. A review's label is certain, and stays."""

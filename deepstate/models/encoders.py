@@ -15,6 +15,7 @@ from deepstate.models.preprocessing import encode_arrays, encode_texts, splitter
 from deepstate.models.subwords import PretrainedSubwords, learnt_inventory, used_subwords
 
 _LONGEST_TEXT = 256
+_FRAMES, _WIDEST_FRAME = 8, 128
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,25 @@ def fit_encoder(
         return Encoder(_fit_subwords(_original_texts(rows), options, pretrained) | sides)
     sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, 5000, dtype=int)))
     assert sample.values is not None
-    values = sample.values.astype(np.float64)
+    values, recipe = sample.values.astype(np.float64), {"frame": frame_of(sample, options)}
     if rows.kind == "image":
         shape = [values.shape[1], int(np.prod(values.shape[2:]))]
-        return Encoder({"kind": "image", "shape": shape} | _standardize(values.ravel()))
+        return Encoder(recipe | {"kind": "image", "shape": shape} | _standardize(values.ravel()))
     real = np.arange(values.shape[1]) < sample.table["length"].to_numpy()[:, None]
-    recipe = {"kind": "series", "shape": None, "steps": options.max_length}
-    return Encoder(recipe | {"fill": 0.0, "protect": True} | sides | _standardize(values[real]))
+    series = {"kind": "series", "shape": None, "steps": options.max_length, "protect": True}
+    return Encoder(recipe | series | {"fill": 0.0} | sides | _standardize(values[real]))
+
+
+def frame_of(rows: Rows, options: ModelOptions) -> int:
+    """How many steps of these series, or lines of these images, the built-in model reads at once.
+
+    An LSTM learns a shape far sooner from ten wide steps than from a hundred narrow ones.
+    """
+    assert rows.values is not None
+    steps = rows.values.shape[1]
+    if rows.kind == "series":
+        steps = min(int(rows.table["length"].median()), options.max_length or steps)
+    return max(min(steps // _FRAMES, _WIDEST_FRAME // int(np.prod(rows.values.shape[2:]))), 1)
 
 
 def _standardize(values: Any) -> dict[str, Any]:

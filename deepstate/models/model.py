@@ -118,17 +118,14 @@ class Model:
         plan = Plan(
             inputs,
             training_set.targets,
-            training_set.steps(options, seed),
+            training_set.steps(options, seed, encoder.recipe.get("frame", 1)),
             seed,
             self.backend.resolve_device(device),
             word_dropout(encoder, inputs.arrays[0], seed),
             training_set.vectors,
             self.multi_label is not None,
         )
-        scratch, taught = (
-            options.mode == "scratch",
-            _classes_in(plan.targets >= 0.5 if plan.multi_label else plan.labels),
-        )
+        scratch, taught = options.mode == "scratch", _classes_in(plan.labels)
         if scratch and (lost := [c for n, c in enumerate(model.classes) if n not in taught]):
             raise InputError(
                 f"No labeled row is of class {some(lost)}, so a model trained from scratch would "

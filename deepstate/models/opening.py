@@ -17,7 +17,7 @@ from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError, InputError
 from deepstate.models import checks, devices
 from deepstate.models.backend import Backend
-from deepstate.models.encoders import Encoder
+from deepstate.models.encoders import Encoder, frame_of
 from deepstate.models.errors import gist
 from deepstate.models.exports import read_export
 from deepstate.models.generic.functions import FunctionBackend
@@ -114,22 +114,24 @@ def train_first(
 
 
 def to_retrain(served: Model, training_set: TrainingSet, options: ModelOptions, seed: int) -> Model:
-    """The served model or, where a better built-in text model can now be had, that one, untrained.
-
-    So it is for a model that reads whole words, or that lacks the present encoder's subwords.
-    """
-    recipe, pretrained = served.encoder.recipe, training_set.pretrained
-    if options.path or recipe["kind"] != "text":
-        return served
-    if recipe["split"] == "subwords" and (not pretrained or pretrained.name == recipe["encoder"]):
+    """The served model or, where a better built-in model can now be had, that one, untrained."""
+    recipe, pretrained, rows = served.encoder.recipe, training_set.pretrained, training_set.rows
+    if recipe["kind"] == "text":
+        lacks_subwords = pretrained is not None and pretrained.name != recipe.get("encoder")
+        is_outdone = recipe["split"] != "subwords" or lacks_subwords
+        how = f"on {'pretrained' if pretrained else 'learnt'} subwords"
+    else:
+        is_unframed = recipe["kind"] in ("series", "image") and "frame" not in recipe
+        is_outdone, how = (
+            is_unframed and frame_of(rows, options) > 1,
+            "to read several steps at once",
+        )
+    if options.path or not is_outdone:
         return served
     from deepstate.models.keras import builtin
 
-    log.info(
-        "  building the model anew, on %s subwords", "the encoder's" if pretrained else "learnt"
-    )
-    rows, classes = training_set.rows, training_set.classes
-    return builtin.untrained(rows, classes, options, seed, pretrained, served.task)
+    log.info("  building the model anew, %s", how)
+    return builtin.untrained(rows, training_set.classes, options, seed, pretrained, served.task)
 
 
 def placement(model: Model, device: str) -> dict[str, str]:

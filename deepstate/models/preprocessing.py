@@ -129,7 +129,7 @@ def _keras_splitter(recipe: Recipe) -> Any:
 def encode_arrays(
     recipe: Recipe, values: NDArray[Any], lengths: Sequence[int] | None = None
 ) -> NDArray[np.float32]:
-    """Scaled and reshaped images, or scaled and padded series (rows, steps, channels)."""
+    """Scaled and reshaped images, or scaled and padded series (rows, steps, width)."""
     values = np.asarray(values)
     series = recipe["kind"] == "series" or lengths is not None
     scale = recipe["scale"]
@@ -152,8 +152,17 @@ def encode_arrays(
         scaled = padded
     shape = recipe["shape"]
     if shape is not None and _joins_or_splits_axes(scaled.shape[1:], shape):
-        return scaled.reshape(len(scaled), *shape)
-    return scaled
+        scaled = scaled.reshape(len(scaled), *shape)
+    return _framed(scaled, recipe) if "frame" in recipe else scaled
+
+
+def _framed(series: NDArray[np.float32], recipe: Recipe) -> NDArray[np.float32]:
+    """With each `frame` of steps side by side, as one step."""
+    frame = recipe["frame"]
+    if lacking := -series.shape[1] % frame:
+        sides = (lacking, 0) if recipe.get("padding") == "pre" else (0, lacking)
+        series = np.pad(series, [(0, 0), sides, (0, 0)], constant_values=recipe.get("fill", 0))
+    return series.reshape(len(series), series.shape[1] // frame, frame * series.shape[2])
 
 
 def _steps(recipe: Recipe, lengths: Sequence[int]) -> int:

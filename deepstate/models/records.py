@@ -54,6 +54,7 @@ class RecipeRecord(_Record):
         encoder: the sentence encoder whose subwords the `ids` are.
         scale, offset: a value becomes value * scale + offset. A list has one a channel.
         shape: what a row is reshaped to.
+        frame: how many steps of a series, or lines of an image, the network reads at once.
         fill: the value of a padded step. With `protect`, a real step that has it is nudged.
     """
 
@@ -81,6 +82,7 @@ class RecipeRecord(_Record):
     scale: float | list[float] | None = None
     offset: float | list[float] = 0.0
     shape: list[int] | None = None
+    frame: int = 1
     fill: float | list[Any] = 0.0
     protect: bool = False
 

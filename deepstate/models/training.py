@@ -41,30 +41,34 @@ class TrainingSet:
     Attributes:
         rows: their `label` is a person's, or missing where the target is a teacher's guess.
         classes: the model's own, then any that join its head.
-        targets: (rows, classes) probabilities.
+        targets: (rows, classes) probabilities. With many classes, half precision saves much.
         weights: (rows,), how often each row is drawn, relative to the others.
         validation: labeled rows that are never trained on. With any, the best epoch is kept.
         max_vocabulary: the size to which a text model's vocabulary may grow; 0 leaves it as it is.
-        vectors: (rows, width), what a sentence encoder makes of each row; zeros where unknown.
-        pretrained: that encoder's subwords.
+        vectors: (rows, width), the teacher's features of each row; zeros where unknown.
+        pretrained: the subwords of the teacher's sentence encoder.
+        spliced: how many of the rows are made of others, and so call for no further steps.
     """
 
     rows: Rows
     classes: list[str]
-    targets: NDArray[np.float32]
+    targets: Array
     weights: NDArray[np.float32]
     validation: Rows
     max_vocabulary: int = 0
     vectors: NDArray[np.float32] | None = None
     pretrained: PretrainedSubwords | None = None
+    spliced: int = 0
 
-    def steps(self, options: TrainOptions, seed: int) -> list[Step]:
-        size, lengths = options.batch_size or BATCH_SIZE, self._lengths()
+    def steps(self, options: TrainOptions, seed: int, frame: int = 1) -> list[Step]:
+        """`frame` is how many of a row's steps the model reads at once."""
+        size, lengths = options.batch_size or BATCH_SIZE, -(-self._lengths() // frame)
+        rows = len(self.rows) - self.spliced
         if options.epochs:
-            count = options.epochs * math.ceil(len(self.rows) / size)
+            count = options.epochs * math.ceil(rows / size)
         else:
             usual = np.clip(_WORK / max(lengths.mean(), 1), *_STEPS) * BATCH_SIZE
-            count = math.ceil(min(usual, _MOST_PASSES * len(self.rows)) / size)
+            count = math.ceil(min(usual, _MOST_PASSES * rows) / size)
         rate = options.learning_rate or LEARNING_RATE
         return draw_steps(self.weights, lengths, count, size, rate, seed)
 
@@ -110,7 +114,7 @@ class Plan:
     """
 
     inputs: Inputs
-    targets: NDArray[np.float32]
+    targets: Array
     steps: list[Step]
     seed: int
     device: str
@@ -120,7 +124,12 @@ class Plan:
 
     @property
     def labels(self) -> NDArray[np.int32]:
-        return np.asarray(self.targets.argmax(axis=1), np.int32)
+        """As `Labeled` has them."""
+        labels = self.targets >= 0.5 if self.multi_label else self.targets.argmax(axis=1)
+        return np.asarray(labels, np.int32)
+
+    def wanted(self, rows: Index) -> NDArray[np.float32]:
+        return self.targets[rows].astype(np.float32)
 
     def noisy(self, batch: list[Array]) -> list[Array]:
         if self.noise is None:

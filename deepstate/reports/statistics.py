@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from deepstate.curation.multi_label.scores import micro_f1
+from deepstate.curation.metrics import score_guesses
 from deepstate.datasets.task import ONE_CLASS, Task
 
 
@@ -24,6 +24,8 @@ def accuracies(
     found = zip(classes, given, true, strict=True)
     by_class = {name: three(pd.Series(own, test.index)[rows]) for name, own, rows in found}
     f1 = (
-        {"micro_f1": micro_f1(task, test["label"][clean], guesses[clean])} if task.separator else {}
+        {"micro_f1": score_guesses(task, "micro_f1", test["label"][clean], guesses[clean])}
+        if task.separator
+        else {}
     )
     return {**three(right), **f1, "per_class": by_class}

@@ -9,7 +9,7 @@ import numpy as np
 
 from deepstate.errors import InputError
 from deepstate.selection.built_in import BUILT_IN
-from deepstate.selection.options import UNTRACED, Aim, check_strategy
+from deepstate.selection.options import ONE_CLASS_STRATEGIES, UNTRACED, Aim, check_strategy
 from deepstate.selection.reasons import reasons
 from deepstate.selection.request import (
     Advice,
@@ -82,6 +82,8 @@ def choose(
     only its final output. The other settings are those of `SelectOptions`.
     """
     pick = find_strategy(strategy, traced=traced)
+    if multi_label and strategy in ONE_CLASS_STRATEGIES:
+        raise InputError(f"The strategy {strategy} needs one class a row. Choose another.")
     if labeled is not None and not len(labeled.labels):
         labeled = None
     no_rows = next(iter(candidates), None) is None
@@ -93,8 +95,17 @@ def choose(
         nothing = np.empty(0, dtype=np.int64)
         return Selection(nothing, np.empty(0), [], own.name_of(strategy), "No row was picked.")
     request = Request(
-        candidates, budget, aim, labeled, seed, confidence, similarity, weighted, advice
+        candidates,
+        budget,
+        aim,
+        labeled,
+        seed,
+        confidence,
+        similarity,
+        weighted,
+        advice,
+        multi_label,
     )
     picks = pick(request)
-    words = reasons(request, picks, classes, multi_label=multi_label)
+    words = reasons(request, picks, classes)
     return Selection(picks.indices, picks.scores, words, picks.strategy, picks.explanation)

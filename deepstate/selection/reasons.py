@@ -11,9 +11,7 @@ from deepstate.selection.traces import Traces
 _RUNS_SHOWN = 6
 
 
-def reasons(
-    request: Request, picks: Picks, classes: Sequence[str] | None, *, multi_label: bool = False
-) -> list[str]:
+def reasons(request: Request, picks: Picks, classes: Sequence[str] | None) -> list[str]:
     """For each pick: what its score means, the model's answer, and its label sequence."""
     lines = list(picks.phrases)
     for places, traces in request.candidates.pieces(picks.indices):
@@ -21,10 +19,8 @@ def reasons(
             continue
         known = list(classes or ())
         names = known + [str(c) for c in range(len(known), traces.probabilities.shape[1])]
-        answers, paths = (
-            _answers(traces, names, multi_label),
-            _paths(traces, names, request.confidence),
-        )
+        answers = _answers(traces, names, request.multi_label)
+        paths = _paths(traces, names, request.confidence)
         for place, answer, path in zip(places.tolist(), answers, paths, strict=True):
             lines[place] += f"; {answer}{path}"
     return lines

@@ -159,6 +159,7 @@ class Request:
     similarity: float = 0.5
     weighted: bool = True
     advice: Advice | None = None
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)

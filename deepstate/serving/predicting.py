@@ -11,7 +11,7 @@ import pandas as pd
 
 from deepstate._files import read_json
 from deepstate.curation.measure import wilson
-from deepstate.curation.multi_label.scores import micro_f1
+from deepstate.curation.metrics import score_guesses
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.memory import Held
 from deepstate.datasets.readers.read import read_rows
@@ -60,7 +60,7 @@ class Predictor:
             "accuracy_interval": list(wilson(right, len(table))),
             "macro_f1": float(scores[2].mean()) if names else 1.0,
             **(
-                {"micro_f1": micro_f1(task, table["label"], table["guess"])}
+                {"micro_f1": score_guesses(task, "micro_f1", table["label"], table["guess"])}
                 if task.separator
                 else {}
             ),

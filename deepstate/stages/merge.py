@@ -30,8 +30,7 @@ def merge_rows(job: Job[RoundFolder]) -> None:
     held_out = held_out_rows(round_.data, round_.view).table["digest"]
     job.require("training", validate_training(manifest, held_out_digests=held_out))
     with atomic(job.where.targets) as temporary, temporary.open("wb") as stream:
-        targets = gathered.targets.astype(np.float16)
-        np.savez_compressed(stream, targets=targets, classes=np.array(gathered.classes))
+        np.savez_compressed(stream, targets=gathered.targets, classes=np.array(gathered.classes))
     write_table(job.where.manifest, manifest)
     counts = manifest["role"].value_counts(sort=False)
     log.info("  %s", ", ".join(f"{count:,} {role}" for role, count in counts.items()))

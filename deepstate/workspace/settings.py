@@ -173,15 +173,10 @@ class Settings(Options):
         return self
 
     def _refuse_what_needs_one_class(self) -> None:
-        strategy = self.select.strategy
-        settings = {
-            f"select.strategy {strategy}": strategy in ONE_CLASS_STRATEGIES,
-            "select.aim find_errors": self.select.aim == "find_errors",
-            "teacher.function": self.teacher.function,
-            "train.function": self.train.function,
-        }
-        if used := [name for name, is_set in settings.items() if is_set]:
-            raise ValueError(f"{used[0]} needs one class a row, and data.multi_label is set")
+        if (name := self.select.strategy) in ONE_CLASS_STRATEGIES:
+            raise ValueError(
+                f"select.strategy {name} needs one class a row, and data.multi_label is set"
+            )
         for name in self.model.classes or ():
             self.data.task.check_class(name)
 

@@ -65,7 +65,7 @@ def field_benchmark(
     """Play each scenario in each of these ways, and return the path of the report."""
     with TemporaryDirectory() as scratch:
         for team in teams:
-            rows = TEAMS[team].scenario(data_dir, 0).pool
+            rows = TEAMS[team].scenario(data_dir, 0, [])[0].pool
             options = TeacherOptions()
             encoder = encoder_at_hand(options, rows, Path(scratch))
             vectors = remembering(sentence_features(encoder)) if encoder else None

@@ -10,9 +10,10 @@ from deepstate.benchmark.field.rounds import answered, begin, one_labeler
 from deepstate.curation.data import Trained
 from deepstate.curation.features.space import features_of
 from deepstate.curation.measure import UNKNOWN, Sample
+from deepstate.curation.metrics import score_guesses
 from deepstate.curation.multi_label.audit import suspects
 from deepstate.curation.multi_label.round import round_of
-from deepstate.curation.multi_label.scores import OnTraffic, micro_f1
+from deepstate.curation.multi_label.scores import OnTraffic
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.task import MultiLabel
 from deepstate.errors import InputError
@@ -56,7 +57,7 @@ def round_around(share, first=LABELS[:300], **values):
 def test_the_teacher_guesses_each_class_for_itself():
     table = round_around(0.3).training_set().rows.table.dropna(subset="guess")
     truth = table["id"].map(dict(zip(IDS, LABELS, strict=True)))
-    assert len(table) > 200 and micro_f1(TASK, truth, table["guess"]) > 0.98
+    assert len(table) > 200 and score_guesses(TASK, "micro_f1", truth, table["guess"]) > 0.98
 
 
 def test_a_later_class_is_not_taught_as_absent_from_earlier_rows():
@@ -83,7 +84,9 @@ def test_the_gates_interval_holds_the_true_gain():
     round_, better = round_around(0.2), Flipping(0.1)
     rows = make_rows("text", TEXTS)
     before, after = (
-        micro_f1(TASK, LABELS, TASK.labels_from(model.predict(rows) > 0.5, CLASSES))
+        score_guesses(
+            TASK, "micro_f1", LABELS, TASK.labels_from(model.predict(rows) > 0.5, CLASSES)
+        )
         for model in (round_.served.model, better)
     )
     change = round_.judge(Trained(2, better, {})).candidate.changes["traffic"]
@@ -95,7 +98,7 @@ def test_the_interval_of_micro_f1_on_traffic_covers_the_truth():
     true = MARKS @ 2 ** np.arange(4)
     guesses = true ^ (rng.random(MARKS.shape) < 0.1) @ 2 ** np.arange(4)
     labels = np.array(TASK.labels_from(every, CLASSES))
-    truth, covered = micro_f1(TASK, labels[true], labels[guesses]), 0
+    truth, covered = score_guesses(TASK, "micro_f1", labels[true], labels[guesses]), 0
     for _ in range(20):
         drawn = rng.permutation(700) < 60
         sample = Sample(np.where(drawn, true, UNKNOWN), drawn, np.full(700, 60 / 700))

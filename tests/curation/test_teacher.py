@@ -19,6 +19,7 @@ from deepstate.curation.plugged import GuessCache
 from deepstate.curation.round import Round
 from deepstate.curation.teacher import fit_teacher
 from deepstate.datasets.content import make_rows
+from deepstate.datasets.task import ONE_CLASS
 from deepstate.errors import InputError
 from deepstate.selection.request import Advice, Candidates, Request
 from deepstate.selection.strategies.teacher import pick as pick_by_teacher
@@ -87,9 +88,11 @@ def test_metrics_agree_with_scikit_learn(pairs):
     labels, guesses = zip(*pairs, strict=True)
     options = {"labels": sorted(set(labels)), "average": "macro"}
     f1, recall = MetricOptions(name="macro_f1"), MetricOptions(name="recall", classes=list("abc"))
-    assert score_guesses(labels, guesses, f1) == pytest.approx(f1_score(labels, guesses, **options))
+    assert score_guesses(ONE_CLASS, f1, labels, guesses) == pytest.approx(
+        f1_score(labels, guesses, **options)
+    )
     expected = recall_score(labels, guesses, **options)
-    assert score_guesses(labels, guesses, recall) == pytest.approx(expected)
+    assert score_guesses(ONE_CLASS, recall, labels, guesses) == pytest.approx(expected)
 
 
 @dataclass

@@ -7,7 +7,7 @@ import pytest
 
 from deepstate._plugins import importable
 from deepstate.curation.gate.judge import predicted_classes
-from deepstate.curation.multi_label.scores import micro_f1
+from deepstate.curation.metrics import score_guesses
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import Schema
 from deepstate.datasets.task import MultiLabel
@@ -51,7 +51,7 @@ def check_learnt_and_exported(model, folder):
     model = load_classifier(folder / "stored")
     labels = predicted_classes(model, ROWS, "cpu").tolist()
     assert model.multi_label["cuts"] == [0.4, 0.5, 0.6]
-    assert micro_f1(TASK, ROWS.table["label"], labels) > 0.95
+    assert score_guesses(TASK, "micro_f1", ROWS.table["label"], labels) > 0.95
     export_model(model, folder / "export", "onnx", ROWS)
     with importable(folder / "export"):
         served = runpy.run_path(str(folder / "export" / "serve.py"))["classify"](ROWS.values)
@@ -68,7 +68,10 @@ def test_the_built_in_model(tmp_path):
     traces = model.trace(ROWS, device="cpu")
     assert (traces.labels[:, -1] == traces.probabilities.argmax(axis=1)).all()
     merged = predicted_classes(model.renamed({"c": "a"}), ROWS, "cpu")
-    assert micro_f1(TASK, TASK.relabeled(ROWS.table["label"], {"c": "a"}), merged) > 0.95
+    assert (
+        score_guesses(TASK, "micro_f1", TASK.relabeled(ROWS.table["label"], {"c": "a"}), merged)
+        > 0.95
+    )
     assert len(trained(model, [*CLASSES, "d"]).multi_label["cuts"]) == 4
 
 

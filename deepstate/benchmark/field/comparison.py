@@ -18,8 +18,7 @@ from deepstate.benchmark.summary import interval, write_csv
 from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.gate.judge import predicted_classes
 from deepstate.curation.metrics import score_guesses
-from deepstate.curation.options import MetricOptions
-from deepstate.datasets.classes import label_key, labels_in, match_label, usual_spellings
+from deepstate.datasets.classes import label_key, match_label, usual_spellings
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import stop_on
 from deepstate.datasets.readers import names
@@ -27,6 +26,7 @@ from deepstate.datasets.readers.formats.tables import read_table
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
+from deepstate.datasets.task import NO_CLASS
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CellError, IdMatcher, verdict_in
 from deepstate.models.model import Model
@@ -93,7 +93,8 @@ def read_truth(
     ids, labels = ([at for n in own if n and (at := table.find(n)) is not None] for own in wanted)
     if not ids or not labels:
         raise InputError(f"{path} needs the columns id and label. It has {some(table.columns)}.")
-    given = [labels_in(cells[labels[0]]) for cells in table.rows]
+    task, absent = options.task, NO_CLASS if options.multi_label else None
+    given = [task.names_in(cells[labels[0]]) for cells in table.rows]
     usual = usual_spellings(Counter(name for listed in given for name in listed or ()))
     spelled = {name: match_label(name, classes) or own for name, own in usual.items()}
     marks = {*map(label_key, options.missing_labels)}
@@ -101,10 +102,11 @@ def read_truth(
     matcher = IdMatcher({*pool} - {cells[ids[0]].strip() for cells in table.rows})
     answers: dict[str, str] = {}
     for cells, listed, line in zip(table.rows, given, table.lines, strict=True):
-        if listed is None or len(listed) > 1 or len(cells) > len(table.columns):
+        if listed is None or len(cells) > len(table.columns) or (listed[1:] and not task.separator):
             raise InputError(f"{path}, line {line}: a row needs one label. Correct the file.")
-        label = spelled[listed[0]] if listed else ""
-        if not label or label_key(label) in marks or (verdict_in(label) and label not in classes):
+        label = task.label_of(spelled[name] for name in listed if name != absent) if listed else ""
+        is_mark = label_key(label) in marks or (verdict_in(label) and label not in classes)
+        if label != absent and (is_mark or not label):
             continue
         with suppress(CellError):
             row = cell if (cell := cells[ids[0]].strip()) in pool else matcher.find(cell)
@@ -116,9 +118,11 @@ def read_truth(
 def scores(model: Model, scenario: Scenario, settings: Settings) -> dict[str, float]:
     """On the future rows. `score` is the metric of the settings."""
     labels, guesses = scenario.future.table["label"], predicted_classes(model, scenario.future)
-    metrics = {name: MetricOptions.model_validate(name) for name in ("accuracy", "macro_f1")}
-    metrics["score"] = settings.metric
-    return {name: score_guesses(labels, guesses, metric) for name, metric in metrics.items()}
+    metrics: dict[str, Any] = {name: name for name in ("accuracy", "macro_f1")}
+    return {
+        name: score_guesses(settings.data.task, metric, labels, guesses)
+        for name, metric in (metrics | {"score": settings.metric}).items()
+    }
 
 
 def outcome(last: Played, played: Played, scenario: Scenario, settings: Settings) -> dict[str, Any]:
@@ -165,8 +169,7 @@ def compare_rounds(
     for seed in range(settings.seed, settings.seed + seeds):
         seeded = settings.model_copy(update={"seed": seed})
         log.info("Seed %d: model 0", seed)
-        start = begin(scenario.labeled, scenario.pool, seeded, vectors)
-        start = replace(start, data=replace(start.data, encoder=encoder))
+        start = begin(scenario.labeled, scenario.pool, seeded, vectors, encoder=encoder)
         for name in strategies:
             log.info("Seed %d: %s", seed, name)
             select = seeded.select.model_copy(update={"strategy": name})

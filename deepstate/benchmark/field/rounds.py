@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,10 +77,11 @@ def begin(
     settings: Settings,
     vectors: Featurizer | None = None,
     model: Model | None = None,
+    encoder: Path | None = None,
 ) -> Played:
     """Round 0: model 0, unless it is given, and the data before any label is bought.
 
-    `vectors` replaces our own features.
+    `vectors` replaces our own features, and `encoder` is the folder that they come from.
     """
     seed, cold, task = settings.seed, labeled is None, settings.data.task
     labeled = None if labeled is None else replace(labeled, task=task)
@@ -111,11 +113,12 @@ def begin(
         model = train_first(
             first, parts["validation"], schema, settings.model, seed, settings.device
         )
+    model = model.calibrated(parts["validation"], device=settings.device)
     own = vectors or featurizer(reference_rows(first), seed, function=settings.teacher.features)
     remembered = own and remembering(own)
     variants = augment(pool, settings.augment, seed=seed, schema=schema)
     held = HeldPool(concat([pool, variants]), len(pool))
-    data = Data(split, held, model.classes, vectors=lambda: remembered, task=task)
+    data = Data(split, held, model.classes, vectors=lambda: remembered, encoder=encoder, task=task)
     return Played(0, data, Trained.on(0, model, parts["train"].table))
 
 
@@ -217,7 +220,7 @@ def finish(last: Played, batch: pd.DataFrame, votes: Votes, settings: Settings) 
 
 def _traces(round_: Round) -> PoolTraces:
     model, data, device = round_.served.model, round_.data, round_.settings.device
-    rows, trace = data.pool.take(np.arange(len(data.pool.parents))), model.trace
+    rows, trace = data.pool.take(data.traffic.traced(data.pool.parents)), model.trace
     try:
         traces = trace(rows, device=device)
     except UntraceableError:

@@ -1,18 +1,21 @@
-"""Series as the answers of random dilated convolutions (ROCKET, Dempster et al. 2020)."""
+"""Series as the answers of random convolutions (ROCKET, Dempster et al. 2020), and as levels."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from deepstate.datasets.rows import Rows
 
 _KERNELS, _TAPS = 384, 9
 _MOST_STEPS = 256
 _BATCH_STEPS = 8192
+_PARTS = np.array([(n / count, (n + 1) / count) for count in (1, 2, 4) for n in range(count)])
 
 Array = NDArray[Any]
 
@@ -66,6 +69,26 @@ def series_features(reference: Rows, seed: int) -> Callable[[Rows], Array]:
         return np.vstack([describe(values[batch], real[batch]) for batch in batches])
 
     return features
+
+
+def series_summaries(rows: Rows) -> Array:
+    """Each channel's spread, and its mean over the whole series, its halves and its quarters.
+
+    Each is given by its rank among these rows, so neither units nor outliers play a part.
+    """
+    assert rows.values is not None
+    lengths, parts = rows.table["length"].to_numpy()[:, None, None], []
+    size = max(_BATCH_STEPS // rows.values.shape[1], 1)
+    for start in range(0, len(rows), size):
+        values, own = rows.values[start : start + size].astype(float), lengths[start : start + size]
+        places = (np.arange(values.shape[1]) + 0.5) / own
+        members = (places >= _PARTS[:, :1]) & (places < _PARTS[:, 1:])
+        shares = members / members.sum(axis=2, keepdims=True).clip(1)
+        means = shares @ values
+        variances = shares[:, :1] @ np.square(values - means[:, :1])
+        parts.append(np.hstack([means, variances]).reshape(len(values), -1))
+    ranks = pd.DataFrame(np.vstack(parts)).rank().to_numpy()
+    return np.asarray(ndtri(ranks / (len(rows) + 1)), np.float32)
 
 
 def _thinned(rows: Rows, pace: int) -> tuple[Array, Array]:

@@ -1,17 +1,18 @@
 """A set of rows as points, and how alike two of them are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from deepstate._plugins import load_object
 from deepstate.curation.features.images import image_features
 from deepstate.curation.features.sentences import sentence_features
-from deepstate.curation.features.series import series_features
+from deepstate.curation.features.series import series_features, series_summaries
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
 
@@ -21,42 +22,71 @@ Featurizer = Callable[[Rows], Array]
 
 _REFERENCE_ROWS = 512
 _SKETCH_WIDTH, _MOST_CHARACTERS = 384, 1000
-_GAMMA, _SHARE_OF_GRAMS = 0.35, 0.25
+_SHARE_OF_GRAMS = 0.25
+_GAMMA, _GAMMA_OF_SUMMARIES = 0.35, 1.0
+# The n-grams that more than this share of pairs of texts have in common are multiplied densely.
+_DENSE_FROM, _MOST_DENSE = 0.002, 1024
 
 
 @dataclass(frozen=True)
 class Features:
-    """Attributes:
-    points: (rows, width), with a mean square distance of 1 from their centre.
-    grams: for text, sparse TF-IDF of character 2- to 5-grams.
-    share_of_grams: their share of `similarity`. At 1, the points are only a sketch of them.
+    """Texts and series are seen in a second way, beside their points.
+
+    Attributes:
+        points: (rows, width), with a mean square distance of 1 from their centre.
+        grams: for text, sparse TF-IDF of character 2- to 5-grams.
+        summaries: for series, the level of each channel, scaled like the points.
+        share: that of the second way in `similarity`. At 1, the points are only a sketch of it.
     """
 
     points: NDArray[np.float32]
     grams: Any = None
-    share_of_grams: float = 0.0
+    summaries: Any = None
+    share: float = 0.0
 
     def __len__(self) -> int:
         return len(self.points)
 
     def take(self, rows: Any) -> "Features":
-        grams = None if self.grams is None else self.grams[rows]
-        return replace(self, points=self.points[rows], grams=grams)
+        grams, summaries = (None if x is None else x[rows] for x in (self.grams, self.summaries))
+        return Features(self.points[rows], grams, summaries, self.share)
+
+    def joined(self, other: "Features") -> "Features":
+        grams = None if self.grams is None else sparse.vstack([self.grams, other.grams], "csr")
+        summaries = None if self.summaries is None else np.vstack([self.summaries, other.summaries])
+        return Features(np.vstack([self.points, other.points]), grams, summaries, self.share)
 
     def similarity(self, other: "Features") -> NDArray[np.float32]:
         """(rows, other's rows): a kernel, which is 1 for equal rows."""
         result = np.zeros((len(self), len(other)), np.float32)
-        if self.share_of_grams < 1:
-            result += self.points @ other.points.T
-            result -= np.square(self.points).sum(axis=1, keepdims=True) / 2
-            result -= np.square(other.points).sum(axis=1) / 2
-            # Far pairs would give subnormal numbers, with which processors are very slow.
-            np.exp((2 * _GAMMA * result).clip(-20, 0), out=result)
-            result *= 1 - self.share_of_grams
-        if self.share_of_grams:
-            cosines = (self.grams @ other.grams.T).toarray()
-            result += self.share_of_grams / 2 * cosines * (1 + cosines)
+        if self.share < 1:
+            result += (1 - self.share) * _nearness(self.points, other.points, _GAMMA)
+        if self.share and self.grams is None:
+            result += self.share * _nearness(self.summaries, other.summaries, _GAMMA_OF_SUMMARIES)
+        elif self.share:
+            cosines = _products(self.grams, other.grams)
+            result += self.share / 2 * cosines * (1 + cosines)
         return result
+
+
+def _nearness(one: Array, other: Array, gamma: float) -> Array:
+    result = one @ other.T
+    result -= np.square(one).sum(axis=1, keepdims=True) / 2
+    result -= np.square(other).sum(axis=1) / 2
+    # Far pairs would give subnormal numbers, with which processors are very slow.
+    return np.asarray(np.exp((2 * gamma * result).clip(-20, 0), out=result))
+
+
+def _products(one: Any, other: Any) -> Array:
+    """Of each row with each of the other's. A few common n-grams would take most of the time."""
+    pairs = one.getnnz(axis=0) / max(one.shape[0], 1) * other.getnnz(axis=0)
+    shared = np.flatnonzero(pairs)
+    shared = shared[np.argsort(-pairs[shared], kind="stable")]
+    count = min((pairs > _DENSE_FROM * other.shape[0]).sum(), _MOST_DENSE)
+    common, rare = shared[:count], shared[count:]
+    result = (one[:, rare] @ other[:, rare].T).toarray()
+    result += one[:, common].toarray() @ other[:, common].toarray().T
+    return np.asarray(result)
 
 
 def reference_rows(rows: Rows) -> Rows:
@@ -84,14 +114,20 @@ def features_of(rows: Rows, vectors: Featurizer | None) -> Features:
         points, share = sketch(grams.T, _SKETCH_WIDTH, seed=0).T.toarray(), 1.0  # type: ignore[union-attr]
     else:
         # The cache holds half precision, and must change nothing.
-        points, share = vectors(rows).astype(np.float16), 0.0 if grams is None else _SHARE_OF_GRAMS
+        points, share = vectors(rows).astype(np.float16), _SHARE_OF_GRAMS
     points = points.astype(np.float32)
+    if grams is not None:
+        return Features(_centred(points), grams, share=share)
+    spread = points.std(axis=0)
+    summaries = _centred(series_summaries(rows)) if rows.kind == "series" else None
+    return Features(_centred(points / (spread + 0.1 * spread.mean() + 1e-9)), summaries=summaries)
+
+
+def _centred(points: Array) -> Array:
+    """In place."""
     points -= points.mean(axis=0)
-    if grams is None:
-        spread = points.std(axis=0)
-        points /= spread + 0.1 * spread.mean() + 1e-9
     points /= np.linalg.norm(points) / np.sqrt(len(points)) + 1e-9
-    return Features(points, grams, share)
+    return points
 
 
 def content_of(rows: Rows) -> Any:

@@ -7,7 +7,6 @@ one fit, since a Gaussian process can forget any of its rows exactly.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 
 from deepstate.curation.features.space import Features
@@ -97,10 +96,8 @@ def labels_saved(
     """
     if len(random) < LEAST_RANDOM or not len(picks):
         return None
-    grams = None if parts[0].grams is None else sparse.vstack([p.grams for p in parts], "csr")
-    features = replace(parts[0], points=np.vstack([p.points for p in parts]), grams=grams)
     traffic = np.isin(np.arange(len(labels)), np.concatenate([picks, random]))
-    teacher = fit_teacher(features, labels, labels.max() + 1, traffic)
+    teacher = fit_teacher(parts[0].joined(parts[1]), labels, labels.max() + 1, traffic)
     # What the first labeled rows leave unknown of these is a small process of its own.
     rows = np.concatenate([picks, random])
     factor = teacher.inverse_factor[:, rows].astype(float)

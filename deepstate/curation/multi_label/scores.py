@@ -1,6 +1,6 @@
-"""Figures for labels of several classes: on a labeled file, and on traffic from a sample."""
+"""Figures for labels of several classes on traffic, from a sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,20 +11,11 @@ from deepstate.curation.insights.by_class import LEAST_FOR_MEAN, Score, recall
 from deepstate.curation.measure import UNKNOWN, Interval, Numbers, Sample
 from deepstate.curation.metrics import score
 from deepstate.curation.options import MetricOptions
-from deepstate.datasets.task import Task
 
 Array = NDArray[Any]
 
 # With fewer random labels, a bootstrap's interval is too narrow.
 _LEAST_LABELS, _RESAMPLES = 30, 1000
-
-
-def micro_f1(task: Task, labels: Iterable[str], guesses: Iterable[str]) -> float:
-    """It is 1 where neither has any class."""
-    pairs = zip(labels, guesses, strict=True)
-    sets = [({*task.classes_of(label)}, {*task.classes_of(guess)}) for label, guess in pairs]
-    total = sum(len(true) + len(given) for true, given in sets)
-    return 2 * sum(len(true & given) for true, given in sets) / total if total else 1.0
 
 
 @dataclass(frozen=True)

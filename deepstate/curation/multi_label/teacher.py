@@ -83,6 +83,7 @@ def fit_teacher(
     is_name: Mask,
     traffic: Mask,
     ages: Array | None = None,
+    trust: Array | None = None,
 ) -> MultiLabelTeacher:
     """`marks` and `is_known` are (rows, classes). `is_name` marks the classes' names, in order."""
     targets = marks.astype(np.float32)
@@ -92,7 +93,7 @@ def fit_teacher(
             columns = (is_known == rows[:, None]).all(axis=0)
             late = fit_process(features.take(rows), targets[rows][:, columns])
             targets[np.ix_(~rows, columns)] = late.scores(features.take(~rows)).clip(0, 1)
-    process = fit_process(features, targets, traffic, ages=ages)
+    process = fit_process(features, targets, traffic, trust, ages)
     names = features.take(is_name) if is_name.any() else None
     clues = MultiLabelTeacher(process, targets, names, _USUAL).own_clues()
     cells = ~is_name[:, None] & is_known.all(axis=0)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from deepstate.curation.data import Data, Trained
-from deepstate.curation.labelers import weigh_answers
+from deepstate.curation.labelers import Reliability
 from deepstate.curation.measure import fit_logistic, logit
 from deepstate.curation.multi_label.teacher import MultiLabelTeacher, fit_teacher
 from deepstate.curation.options import LoopSettings
@@ -20,12 +21,14 @@ from deepstate.curation.view import (
     label_ages,
     sample_of,
     viewed,
+    weigh,
 )
 
 Array = NDArray[Any]
 
 # A constant, and the factors on the teacher's logits and on the model's.
 _BLEND, _BLEND_SPREAD = np.array([0.0, 1.0, 0.0]), np.array([0.1, 0.1, 0.1])
+_OTHER, _NEVER = "another label", -12
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,48 @@ class MultiLabelView(TeacherView):
 def view_of(served: Trained, data: Data, settings: LoopSettings) -> MultiLabelView:
     sample = sample_of(served, data, settings, few_labels=np.inf)
     teacher = teach(sample.labeled, data, sample.classes)
-    alone = teacher.probabilities(sample.pool.features)
-    blended = _blended(alone, teacher, served, sample, data, settings.device)
-    # The votes are settled already, and nobody's accuracy is estimated.
-    reliability = weigh_answers(data.answers[:0], alone[:0], sample.classes, sample.likeness)
+    reliability = _weigh(teacher, sample, data)
+    if (reliability.answers["trust"] < 1).any():
+        table = sample.labeled.rows.table
+        trust = np.where(table["traffic"], reliability.trust(table), 1)
+        teacher = teach(sample.labeled, data, sample.classes, trust)
+    if function := settings.teacher.function:
+        asked = function, sample.people, sample.pool.rows, sample.classes, data.task
+        alone = blended = data.cache.probabilities(*asked)
+    else:
+        alone = teacher.probabilities(sample.pool.features)
+        blended = _blended(alone, teacher, served, sample, data, settings.device)
     view = viewed(sample, teacher.process, alone, blended, reliability, data, settings)
     return MultiLabelView(**vars(view), by_class=teacher)
 
 
-def teach(labeled: Part, data: Data, classes: list[str]) -> MultiLabelTeacher:
+def teach(
+    labeled: Part, data: Data, classes: list[str], trust: Array | None = None
+) -> MultiLabelTeacher:
     table = labeled.rows.table
     is_name, traffic = (table["digest"] == "").to_numpy(), table["traffic"].to_numpy(bool)
     marks = data.task.marks(table["label"], classes)
     is_known = marks | is_name[:, None] | ~data.is_unknown(table["id"], traffic, classes)
-    return fit_teacher(labeled.features, marks, is_known, is_name, traffic, label_ages(table, data))
+    ages = label_ages(table, data)
+    return fit_teacher(labeled.features, marks, is_known, is_name, traffic, ages, trust)
+
+
+def _weigh(teacher: MultiLabelTeacher, sample: Sample, data: Data) -> Reliability:
+    """Each label that somebody gave counts as a class, and all other labels as one more."""
+    held_out, traffic = (
+        sample.pool.take(sample.pool.rows.table["label"].notna()),
+        teacher.process.traffic,
+    )
+    answered = pd.concat([sample.labeled.rows.table[traffic], held_out.rows.table])
+    chances = np.vstack([teacher.out_of_fold()[traffic], teacher.probabilities(held_out.features)])
+    labels = sorted({*answered["label"], *data.answers["label"]})
+    marks = data.task.marks(labels, sample.classes)
+    # Nobody is held to a class that came after their answer.
+    is_known = ~data.is_unknown(answered["id"], [True] * len(answered), sample.classes)
+    logits = np.where(is_known, logit(chances), _NEVER)
+    logs = logits @ marks.T + log_expit(-logits).sum(axis=1, keepdims=True)
+    others = np.log((1 - np.exp(logs).sum(axis=1, keepdims=True)).clip(1e-6))
+    return weigh(data, answered, np.hstack([logs, others]), [*labels, _OTHER], sample.likeness)
 
 
 def _blended(

@@ -69,7 +69,7 @@ def train_first(
         return model
     require_classes(schema.task.counts(train.table["label"]), classes)
     marks = schema.task.marks(train.table["label"], classes)
-    targets = np.pad(marks, [(0, 0), (0, len(classes) < 2)]).astype(np.float32)
+    targets = np.pad(marks, [(0, 0), (0, len(classes) < 2)]).astype(np.float16)
     training_set = TrainingSet(train, classes, targets, np.ones(len(train), np.float32), validation)
     effort = _effort(options, train)
     return model.trained(training_set, effort, seed=seed, device=device)[0]

@@ -53,7 +53,7 @@ class TorchTrainer:
         for part in np.array_split(self._tracer.longest_first(rows), parts):
             batch = dict(zip(inputs.names, self._plan.noisy(inputs.batch(part)), strict=True))
             scores = self._calling(self._module, to_tensors(batch, self._module))
-            targets = torch.from_numpy(self._plan.targets[part]).to(scores)
+            targets = torch.from_numpy(self._plan.wanted(part)).to(scores)
             loss = self._summed_loss(scores, targets) / len(rows)
             loss.backward()
             total += loss.item()

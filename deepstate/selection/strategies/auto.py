@@ -70,6 +70,8 @@ def _explained(picks: Picks, why: str) -> Picks:
 def pick(request: Request) -> Picks:
     improve = request.aim == "improve_model"
     aim = "the aim is to improve the model, and " if improve else ""
+    if request.multi_label and not (improve and request.advice):
+        return _explained(uncertainty.pick_by_gini(request), "a row has any number of classes")
     if request.advice:
         picks = teacher.pick(request) if improve else calibrated.pick(request)
         return _explained(picks, f"{aim}there is a teacher to ask")

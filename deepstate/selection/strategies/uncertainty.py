@@ -3,6 +3,8 @@
 Each score takes traces and returns (rows,); higher is less sure.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from deepstate.selection.features import gini
@@ -26,15 +28,35 @@ def entropy(traces: Traces) -> Scores:
 
 def pick_by_gini(request: Request) -> Picks:
     how = "Rows are ranked by the Gini impurity of the model's output (DeepGini)."
-    return highest(request, request.candidates.scores(gini), "gini", how, "Gini impurity {:.2f}")
+    scores = request.candidates.scores(_gini_of_sets if request.multi_label else gini)
+    return highest(request, scores, "gini", how, "Gini impurity {:.2f}")
 
 
 def pick_by_margin(request: Request) -> Picks:
     how = "Rows are ranked by how close the two most probable classes are."
-    scores = request.candidates.scores(margin)
+    scores = request.candidates.scores(_margin_of_sets if request.multi_label else margin)
     return highest(request, scores, "margin", how, "closeness of the top two classes {:.2f}")
 
 
 def pick_by_entropy(request: Request) -> Picks:
     how = "Rows are ranked by the entropy of the model's output."
-    return highest(request, request.candidates.scores(entropy), "entropy", how, "entropy {:.2f}")
+    scores = request.candidates.scores(_entropy_of_sets if request.multi_label else entropy)
+    return highest(request, scores, "entropy", how, "entropy {:.2f}")
+
+
+# Where a row has any number of classes, each set of them is one answer.
+
+
+def _gini_of_sets(traces: Traces) -> Scores:
+    chances = traces.probabilities.astype(np.float64)
+    return np.asarray(1 - (chances**2 + (1 - chances) ** 2).prod(axis=1))
+
+
+def _margin_of_sets(traces: Traces) -> Scores:
+    """The second likeliest set differs from the first in the least sure class."""
+    sure = np.maximum(traces.probabilities, 1 - traces.probabilities.astype(np.float64))
+    return np.asarray(1 - sure.prod(axis=1) * (2 - 1 / sure.min(axis=1)))
+
+
+def _entropy_of_sets(traces: Traces) -> Scores:
+    return entropy(traces) + entropy(replace(traces, probabilities=1 - traces.probabilities))

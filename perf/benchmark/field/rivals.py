@@ -1,16 +1,59 @@
-"""Other people's ways to pick, in the place of a round's strategy."""
+"""Other ways to pick, in the place of a round's strategy, and to learn from its labels."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
-from deepstate.benchmark.field.rounds import Picker
+from deepstate.benchmark.field.comparison import Scenario
+from deepstate.benchmark.field.rounds import Picker, Played
+from deepstate.curation.data import Data
+from deepstate.curation.features.space import features_of
+from deepstate.curation.metrics import score_guesses
+from deepstate.curation.multi_label.round import CUT, round_of
+from deepstate.curation.multi_label.view import MultiLabelView
 from deepstate.curation.round import Round
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.splits import SPLITS
 from deepstate.errors import DeepStateError
+from deepstate.workspace.settings import Settings
 
 Array = NDArray[Any]
+
+
+def on_the_same_labels(played: Played, scenario: Scenario, settings: Settings) -> dict[str, float]:
+    """On the future: the `teacher`, and for text `logistic` regression on the encoder's vectors.
+
+    That is also given the labels that we hold out, and the best of three penalties in hindsight.
+    """
+    data, future = played.data, scenario.future
+    view, task = round_of(played.number, played.served, data, settings).view, data.task
+    features = features_of(concat([view.labeled.rows, view.pool.rows, future]), data.vectors())
+    features = replace(features, share=view.labeled.features.share)
+    teacher = replace(view.teacher, features=features.take(slice(len(view.labeled))))
+    ahead, labels = features.take(slice(-len(future), None)), future.table["label"]
+    if isinstance(view, MultiLabelView):
+        marks = replace(view.by_class, process=teacher).probabilities(ahead) >= CUT
+        guesses = data.multi_label.labels_from(marks, view.classes)
+        return {"teacher": score_guesses(task, settings.metric, labels, guesses)}
+    chances = teacher.probabilities(ahead) * np.sqrt(view.class_weights)
+    found: dict[Any, Array] = {"teacher": np.array(view.classes)[chances.argmax(axis=1)]}
+    if future.kind == "text" and (vectors := data.vectors()):
+        rows = all_labeled(data)
+        for strength in (3, 30, 300):
+            regression = LogisticRegression(C=strength, max_iter=500)
+            regression.fit(vectors(rows), rows.table["label"])
+            found[strength] = regression.predict(vectors(future))
+    own, *others = (score_guesses(task, settings.metric, labels, x) for x in found.values())
+    return {"teacher": own, "logistic": max(others, default=np.nan)}
+
+
+def all_labeled(data: Data) -> Rows:
+    bought = data.rows(np.flatnonzero(data.pool_labels.notna()))
+    return concat([*(data.split(name) for name in SPLITS), bought])
 
 
 def deepvec(round_: Round, free: Array, count: int) -> Array:

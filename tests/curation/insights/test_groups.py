@@ -95,8 +95,8 @@ def test_errors_that_fall_at_random_make_no_slice(seed):
 
 
 def proposals(labeled, labels, pool, traits):
-    teacher = fit_teacher(Features(labeled, None, 0.0), labels, 10)
-    fit = teacher.scores(Features(pool, None, 0.0)).max(axis=1)
+    teacher = fit_teacher(Features(labeled), labels, 10)
+    fit = teacher.scores(Features(pool)).max(axis=1)
     return find_new_classes(labeled, labels, pool, traits, fit, np.zeros(len(pool), bool))
 
 

@@ -30,8 +30,8 @@ def training(model: keras.Model, plan: Plan) -> Iterator[Trainer]:
     """The model is left with the trainer's weights."""
     with runtime.running_on(plan.device), seeded(plan.seed):
         form = KerasTracer(model, plan.inputs, plan.device).form
-        # Only the kernels know the second target, which is worth more than a GPU's speed.
-        on_cpu = plan.device == "cpu" or plan.vectors is not None
+        # Only the kernels know the second target, which for text is worth more than a GPU's speed.
+        on_cpu = plan.device == "cpu" or (plan.vectors is not None and plan.inputs.tokens)
         # On the kernels, sigmoids are each for itself and all else is a softmax.
         if on_cpu and (form == "sigmoids") == plan.multi_label and (shape := shape_of(model, form)):
             with on_kernels(shape, model.get_weights(), plan) as trainer:
@@ -58,7 +58,7 @@ class KerasTrainer:
         for state in seed_states(model):
             state.assign(np.array([random.integers(2**31 - 1), 0], state.dtype))
         self._plan, self._form = plan, form
-        self._targets = plan.targets[:, 1:] if form in ("sigmoid", "logit") else plan.targets
+        self._columns = slice(1 if form in ("sigmoid", "logit") else 0, None)
         self._network = keras.Model(_single(functional.inputs), class_tensor(model))
         self._adam = keras.optimizers.Adam(global_clipnorm=1.0)
         categorical = form in ("softmax", "logits")
@@ -77,7 +77,9 @@ class KerasTrainer:
         self._adam.learning_rate.assign(np.float32(rate))
         batch = self._crop(self._plan.noisy(self._plan.inputs.batch(rows)))
         tensors = _single([runtime.to_tensor(x) for x in batch])
-        return float(self._network.train_on_batch(tensors, self._targets[rows]))
+        return float(
+            self._network.train_on_batch(tensors, self._plan.wanted(rows)[:, self._columns])
+        )
 
     def predict(self, inputs: Inputs) -> Array:
         def work(rows: Index) -> Fields:

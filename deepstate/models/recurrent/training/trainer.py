@@ -107,7 +107,7 @@ class KernelTrainer:
                 directions, x[side::2], self._random[side]
             )
             entropy = _binary_cross_entropy if self._plan.multi_label else _cross_entropy
-            loss, gradient = entropy(logits, self._plan.targets[rows[side::2]], len(rows))
+            loss, gradient = entropy(logits, self._plan.wanted(rows[side::2]), len(rows))
             errors = states @ self._to_vectors
             if self._plan.vectors is not None:
                 wanted = self._plan.vectors[rows[side::2]]
