@@ -17,8 +17,9 @@ from deepstate.curation.gate.verdict import Verdict, failure, paired_change
 from deepstate.curation.measure import UNKNOWN, Guesses, proportional_chances, risks, systematic
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.pick import Batch, PoolTraces, drawn, frequent, picked
+from deepstate.curation.splicing import with_splices
 from deepstate.curation.traffic import ATTENTION_TO_EARLIER
-from deepstate.curation.training import gather, with_features
+from deepstate.curation.training import gather, trains_on_guesses, with_features
 from deepstate.curation.view import TeacherView, most_viewed, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
@@ -161,8 +162,11 @@ class Round:
     def learn(self, training_set: TrainingSet) -> tuple[Trained, History]:
         """Train a candidate. Raises `Diverged` or `NotTrainableError`."""
         settings, start = self.settings, self.served.model
+        if trains_on_guesses(settings):
+            training_set = with_features(training_set, self.data, self.view)
+            rng = np.random.default_rng(self.seed)
+            training_set = with_splices(training_set, self.data, self.view, rng)
         if not settings.train.function:
-            training_set = self._enriched(training_set)
             start = to_retrain(start, training_set, settings.model, self.seed)
         model, history = start.trained(
             training_set, settings.train, seed=self.seed, device=settings.device
@@ -240,12 +244,6 @@ class Round:
         labels[checked] = pd.Index(classes).get_indexer(names) % 2**31
         risk = risks(guesses, confidences, support, labels).risk.astype(np.float16)
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
-
-    def _enriched(self, training_set: TrainingSet) -> TrainingSet:
-        """With what only our own training can use."""
-        if not self.settings.teacher.enabled:
-            return training_set
-        return with_features(training_set, self.data, self.view)
 
     def _teacher_on_known(self) -> tuple[Array, Array]:
         """Its probabilities for its labeled rows, each left out, and for the validation rows."""
@@ -343,7 +341,7 @@ class Round:
 
     def _regression(self, replaced: Trained) -> str | None:
         contest = self._contest(replaced, self.served)
-        if (change := contest.change_by_labels()).high >= 0:
+        if (change := contest.change_by_labels).high >= 0:
             return None
         return (
             f"Model {self.served.number}, which is in service, has proved worse than model "

@@ -166,13 +166,17 @@ def _targets(table: pd.DataFrame, view: TeacherView) -> Array:
     targets = np.zeros((len(table), len(view.classes)), np.float16)
     targets[~guessed, pd.Index(view.classes).get_indexer(pd.Index(table["label"].dropna()))] = 1
     if guessed.any():
-        # Squaring sharpens them, as in self-training.
-        guesses = np.square(view.probabilities, dtype=np.float32)
-        guesses *= np.sqrt(view.class_weights)
-        guesses /= guesses.sum(axis=1, keepdims=True)
         places = np.searchsorted(view.numbers, table["number"][guessed])
-        targets[guessed] = guesses.astype(np.float16)[places]
+        targets[guessed] = sharpened(view.probabilities, view.class_weights)[places]
     return targets
+
+
+def sharpened(probabilities: Array, class_weights: Array) -> Array:
+    """Guesses as targets. They are squared, as in self-training."""
+    targets = np.square(probabilities, dtype=np.float32)
+    targets *= np.sqrt(class_weights)
+    targets /= targets.sum(axis=1, keepdims=True)
+    return np.asarray(targets, np.float16)
 
 
 def row_weights(rows: Rows, view: TeacherView, data: Data) -> Array:

@@ -1,6 +1,8 @@
 """The teacher's view of a round: what it has learnt, and makes of the pool and the people."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,10 +52,14 @@ class Part:
         return Part(self.rows.take(places), self.features.take(np.asarray(places)))
 
 
+Guess = Callable[[Part], tuple[Array, Array]]
+
+
 @dataclass(frozen=True)
 class TeacherView:
     """Attributes:
     classes: the model's, then those that only the labels have.
+    guess: gives `alone` and `probabilities` for other rows, where that costs nothing.
     labeled: what `teacher` learnt from. Its column `traffic` marks the rows from the pool.
     validation, test: labeled rows of the first file that it did not learn from.
     pool: a sample of the unlabeled rows, and all that are held out. `numbers` are theirs in the
@@ -70,6 +76,7 @@ class TeacherView:
 
     classes: list[str]
     teacher: Teacher
+    guess: Guess | None
     labeled: Part
     validation: Part
     test: Part
@@ -156,34 +163,47 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
     classes, pool = sample.classes, sample.pool
     held_out = pool.take(pool.rows.table["label"].notna())
     labeled, teacher, reliability = _teach(sample.labeled, held_out, data, classes, sample.likeness)
-    if function := settings.teacher.function:
-        alone = blended = data.cache.probabilities(
-            function, sample.people, pool.rows, classes, data.task
-        )
-    else:
-        scores = teacher.scores(pool.features)
-        alone = blended = softmax(teacher.inverse_temperature * scores, axis=1)
+    guess = None
+    if not settings.teacher.function:
         blend = _blend(teacher, served, labeled, sample.validation, classes, settings.device)
-        if blend[1]:
-            logits = log_probabilities(
-                served.model.predict(pool.rows, device=settings.device), len(classes)
-            )
-            blended = softmax(blend[0] * scores + blend[1] * logits, axis=1)
-    settled = replace(sample, labeled=labeled)
-    return viewed(settled, teacher, alone, blended, reliability, data, settings)
+        guess = partial(_guess, teacher, served, blend, settings.device)
+    return viewed(replace(sample, labeled=labeled), teacher, guess, reliability, data, settings)
+
+
+def _guess(
+    teacher: Teacher, served: Trained, blend: Array, device: str, part: Part
+) -> tuple[Array, Array]:
+    scores = teacher.scores(part.features)
+    alone = softmax(teacher.inverse_temperature * scores, axis=1)
+    if not blend[1]:
+        return alone, alone
+    logits = log_probabilities(served.model.predict(part.rows, device=device), scores.shape[1])
+    return alone, softmax(float(blend[0]) * scores + float(blend[1]) * logits, axis=1)
+
+
+def part_beside(view: TeacherView, rows: Rows, data: Data) -> Part:
+    """Further rows, with features that go with the view's."""
+    known = concat([part.rows for part in (view.labeled, view.validation, view.test, view.pool)])
+    features = features_of(concat([known, rows]), data.vectors(), len(known))
+    own = features.take(slice(len(known), None))
+    return Part(rows, replace(own, share=view.labeled.features.share))
 
 
 def viewed(
     sample: Sample,
     teacher: Teacher,
-    alone: Array,
-    probabilities: Array,
+    guess: Guess | None,
     reliability: Reliability,
     data: Data,
     settings: LoopSettings,
 ) -> TeacherView:
-    """The view, once the teacher has answered for the sample's pool rows."""
+    """The view, once the teacher has learnt. With no `guess`, the user's own function guesses."""
     classes, pool, numbers = sample.classes, sample.pool, sample.numbers
+    if guess:
+        alone, probabilities = guess(pool)
+    else:
+        asked = str(settings.teacher.function), sample.people, pool.rows, classes, data.task
+        alone = probabilities = data.cache.probabilities(*asked)
     is_newest, earlier = data.traffic.last_seen[numbers] < 1, 1.0
     if min(is_newest.sum(), (~is_newest).sum()) >= _ENOUGH_TO_COMPARE:
         earlier = max(_likeness(pool.take(is_newest), pool.take(~is_newest)), _LEAST_OF_EARLIER)
@@ -193,6 +213,8 @@ def viewed(
     return TeacherView(
         classes=classes,
         teacher=teacher,
+        # The user's own features may be paid for, so they are asked for real rows alone.
+        guess=None if settings.teacher.features else guess,
         labeled=sample.labeled,
         validation=sample.validation,
         test=sample.test,

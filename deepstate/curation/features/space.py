@@ -34,7 +34,7 @@ class Features:
 
     Attributes:
         points: (rows, width), with a mean square distance of 1 from their centre.
-        grams: for text, sparse TF-IDF of character 2- to 5-grams.
+        grams: for text, sparse TF-IDF of character 1- to 4-grams.
         summaries: for series, the level of each channel, scaled like the points.
         share: that of the second way in `similarity`. At 1, the points are only a sketch of it.
     """
@@ -105,9 +105,9 @@ def featurizer(
     return (image_features if reference.kind == "image" else series_features)(reference, seed)
 
 
-def features_of(rows: Rows, vectors: Featurizer | None) -> Features:
-    """Scales and weights come from all these rows together, so give them all in one call."""
-    grams = _grams(rows) if rows.values is None else None
+def features_of(rows: Rows, vectors: Featurizer | None, first: int | None = None) -> Features:
+    """Scales and weights come from these rows together, or from so many `first` ones of them."""
+    grams = _grams(rows, first) if rows.values is None else None
     if vectors is None:
         from scipy.linalg import clarkson_woodruff_transform as sketch
 
@@ -117,16 +117,18 @@ def features_of(rows: Rows, vectors: Featurizer | None) -> Features:
         points, share = vectors(rows).astype(np.float16), _SHARE_OF_GRAMS
     points = points.astype(np.float32)
     if grams is not None:
-        return Features(_centred(points), grams, share=share)
-    spread = points.std(axis=0)
-    summaries = _centred(series_summaries(rows)) if rows.kind == "series" else None
-    return Features(_centred(points / (spread + 0.1 * spread.mean() + 1e-9)), summaries=summaries)
+        return Features(_centred(points, first), grams, share=share)
+    spread = points[:first].std(axis=0)
+    points /= spread + 0.1 * spread.mean() + 1e-9
+    summaries = _centred(series_summaries(rows), first) if rows.kind == "series" else None
+    return Features(_centred(points, first), summaries=summaries)
 
 
-def _centred(points: Array) -> Array:
+def _centred(points: Array, first: int | None) -> Array:
     """In place."""
-    points -= points.mean(axis=0)
-    points /= np.linalg.norm(points) / np.sqrt(len(points)) + 1e-9
+    known = points[:first]
+    points -= known.mean(axis=0)
+    points /= np.linalg.norm(known) / np.sqrt(len(known)) + 1e-9
     return points
 
 
@@ -135,14 +137,14 @@ def content_of(rows: Rows) -> Any:
     return rows.table["text"].tolist() if rows.values is None else np.array(rows.values)
 
 
-def _grams(rows: Rows) -> Any:
+def _grams(rows: Rows, first: int | None) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
     hashing = HashingVectorizer(
-        analyzer="char", ngram_range=(2, 5), alternate_sign=False, norm=None, dtype=np.float32
+        analyzer="char", ngram_range=(1, 4), alternate_sign=False, norm=None, dtype=np.float32
     )
     counts = hashing.transform(" " + rows.table["text"].str[:_MOST_CHARACTERS] + " ")
-    return TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    return TfidfTransformer(sublinear_tf=True).fit(counts[:first]).transform(counts)
 
 
 def _their_features(reference: str, rows: Rows) -> Array:

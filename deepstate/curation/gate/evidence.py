@@ -46,6 +46,8 @@ class Evidence:
         weights: how much traffic the row stands for; 0 if it was not drawn at random.
         guesses: the earlier teacher's log-odds of `after` against `before`. None with no teacher.
         is_counted: marks the rows that stand for their own repeats, which no resample changes.
+        is_of_batch: marks the labels that were given with the batch that the new model learnt last.
+        care: the share of that batch's answers that are thought to be right.
     """
 
     classes: list[str]
@@ -56,6 +58,8 @@ class Evidence:
     weights: Array
     guesses: Array | None = None
     is_counted: NDArray[np.bool_] | bool = False
+    is_of_batch: NDArray[np.bool_] | bool = False
+    care: float = 1.0
 
     @property
     def mended(self) -> NDArray[np.bool_]:
@@ -67,6 +71,9 @@ class Evidence:
 
     def labels_alone(self) -> "Evidence":
         return replace(self, guesses=None)
+
+    def without_batch(self) -> "Evidence":
+        return replace(self, labels=np.where(self.is_of_batch, NO_LABEL, self.labels))
 
     def gains(self, metric: MetricOptions, seed: int) -> NDArray[np.float64]:
         """The new model's gain on traffic in each resample; 0 where no row bears on the metric."""

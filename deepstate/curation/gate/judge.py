@@ -115,8 +115,11 @@ class Contest:
         table = self._answered(rows.take(np.arange(0, len(rows), len(rows) // 1000 + 1)))
         return paired_change(_gains(table).to_numpy(), self.settings.gate.confidence)
 
+    @cached_property
     def change_by_labels(self) -> Change:
-        gains = self.evidence.gains(self.settings.metric, self.seed)
+        """By random ones alone. A batch's picks are where the served model is at its worst."""
+        evidence = replace(self.evidence, trust=self.evidence.trust * (self.evidence.weights > 0))
+        gains = evidence.gains(self.settings.metric, self.seed)
         return Change.of(gains, self.settings.gate.confidence)
 
     def describe(self, change: Change) -> str:
@@ -154,7 +157,21 @@ class Contest:
             # What the test rows say of a new class goes into the guesses.
             weights=np.where(self._is_new & (table["source"] == "test"), 0.0, table["weight"]),
             is_counted=(table["source"] == "repeats").to_numpy(),
+            is_of_batch=self._is_of_batch,
+            care=self._care,
         )
+
+    @cached_property
+    def _is_of_batch(self) -> NDArray[np.bool_]:
+        answers, table = self.data.answers, self.table
+        ids = answers["id"][answers["round"] == self.new.number]
+        return (table["id"].isin(ids) & (table["source"] == "traffic")).to_numpy()
+
+    @cached_property
+    def _care(self) -> float:
+        answers = self.view.reliability.answers
+        own = answers["accuracy"][answers["round"] == self.new.number]
+        return float(own.mean()) if len(own) else 1.0
 
     @cached_property
     def trust(self) -> Array:
@@ -280,7 +297,7 @@ class Contest:
         gate = self.settings.gate
         scale = 1 / max(self.view.likeness, 0.1 * self.view.teacher.freshness(1))
         # Only a gain that people's labels prove excuses a further fall.
-        proven = max(self.change_by_labels().low, 0)
+        proven = max(self.change_by_labels.low, 0)
         limit = min(scale * gate.max_clean_drop + proven, 1)
         yield Check(
             "The test rows do not clearly fall (gate.max_clean_drop)",

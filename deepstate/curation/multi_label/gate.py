@@ -77,6 +77,8 @@ class MultiLabelContest(Contest):
             trust=self.trust[rows],
             weights=weights[rows],
             is_counted=(table["source"] == "repeats").to_numpy()[rows],
+            is_of_batch=self._is_of_batch[rows],
+            care=self._care,
             rows=rows,
             columns=columns,
             row_weights=weights,

@@ -17,7 +17,6 @@ from deepstate.curation.multi_label.view import MultiLabelView, view_of
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.round import Round
 from deepstate.curation.training import row_weights, rows_to_train, training_set
-from deepstate.datasets.rows import Rows, concat
 from deepstate.models.cuts import fit_cuts, half_of_f1
 from deepstate.models.model import Model
 from deepstate.models.training import History, TrainingSet
@@ -30,7 +29,6 @@ CUT = 0.42
 # The price of an answer, for a class whose recall is the metric.
 _PRICE_OF_RECALL = 0.15
 _ROWS_FOR_CUTS = 5000
-_SPLICES_A_ROW, _MOST_SPLICES = 8, 30_000
 
 
 class MultiLabelRound(Round):
@@ -74,12 +72,6 @@ class MultiLabelRound(Round):
         prices = np.where(np.isin(model.classes, metric.classes), _PRICE_OF_RECALL, prices)
         return replace(learnt, model=model.with_cuts(fit_cuts(chances, targets, prices))), history
 
-    def _enriched(self, training_set: TrainingSet) -> TrainingSet:
-        enriched = super()._enriched(training_set)
-        if enriched.rows.kind != "text" or not self.settings.teacher.enabled:
-            return enriched
-        return _with_splices(enriched, np.random.default_rng(self.seed))
-
     def _on_labeled(self, ids: "pd.Series[str]", is_traffic: Array) -> Array:
         """The teacher's chances for labeled rows; for one that it has not seen, their mean."""
         seen, chances = self.view.labeled.rows.table, self.view.by_class.out_of_fold()
@@ -115,36 +107,6 @@ class MultiLabelRound(Round):
 
     def _on_the_teacher(self, candidate: Model) -> Iterator[str]:
         return iter(())
-
-
-def _with_splices(given: TrainingSet, rng: np.random.Generator) -> TrainingSet:
-    """With pairs of texts joined, which have the classes of both.
-
-    From these a model learns which words carry which class, and not which classes go together.
-    """
-    table, weights = given.rows.table, given.weights.astype(float)
-    pairs = rng.choice(len(table), (2, _SPLICES_A_ROW * len(table)), p=weights / weights.sum())
-    # The model cuts a text that is longer than nearly all.
-    lengths = table["text"].str.len().to_numpy()
-    one, other = pairs[:, lengths[pairs].sum(axis=0) < np.quantile(lengths, 0.99)][
-        :, :_MOST_SPLICES
-    ]
-    if not len(one):
-        return given
-    texts = table["text"].to_numpy(object)
-    spliced = pd.DataFrame({"text": texts[one] + " " + texts[other], "parent": ""}, dtype="str")
-    vectors = given.vectors
-    if vectors is not None:
-        sums = vectors[one] + vectors[other]
-        vectors = np.vstack([vectors, sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-9)])
-    return replace(
-        given,
-        rows=concat([given.rows, Rows("text", spliced)]),
-        targets=np.vstack([given.targets, np.maximum(given.targets[one], given.targets[other])]),
-        weights=np.append(given.weights, np.full(len(one), weights.sum() / len(one), np.float32)),
-        vectors=vectors,
-        spliced=len(one),
-    )
 
 
 def round_of(number: int, served: Trained, data: Data, settings: LoopSettings) -> Round:

@@ -14,6 +14,7 @@ from deepstate.curation.measure import fit_logistic, logit
 from deepstate.curation.multi_label.teacher import MultiLabelTeacher, fit_teacher
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.view import (
+    Guess,
     Part,
     Sample,
     TeacherView,
@@ -23,6 +24,7 @@ from deepstate.curation.view import (
     viewed,
     weigh,
 )
+from deepstate.datasets.rows import Rows
 
 Array = NDArray[Any]
 
@@ -46,13 +48,8 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> MultiLabelVi
         table = sample.labeled.rows.table
         trust = np.where(table["traffic"], reliability.trust(table), 1)
         teacher = teach(sample.labeled, data, sample.classes, trust)
-    if function := settings.teacher.function:
-        asked = function, sample.people, sample.pool.rows, sample.classes, data.task
-        alone = blended = data.cache.probabilities(*asked)
-    else:
-        alone = teacher.probabilities(sample.pool.features)
-        blended = _blended(alone, teacher, served, sample, data, settings.device)
-    view = viewed(sample, teacher.process, alone, blended, reliability, data, settings)
+    guess = None if settings.teacher.function else _guess(teacher, served, sample, data, settings)
+    view = viewed(sample, teacher.process, guess, reliability, data, settings)
     return MultiLabelView(**vars(view), by_class=teacher)
 
 
@@ -85,32 +82,29 @@ def _weigh(teacher: MultiLabelTeacher, sample: Sample, data: Data) -> Reliabilit
     return weigh(data, answered, np.hstack([logs, others]), [*labels, _OTHER], sample.likeness)
 
 
-def _blended(
-    alone: Array,
-    teacher: MultiLabelTeacher,
-    served: Trained,
-    sample: Sample,
-    data: Data,
-    device: str,
-) -> Array:
+def _guess(
+    teacher: MultiLabelTeacher, served: Trained, sample: Sample, data: Data, settings: LoopSettings
+) -> Guess:
     """With the model's answers, as far as labels that neither learnt speak for it."""
     rows, model = sample.validation.rows, served.model
     chances = teacher.probabilities(sample.validation.features, traffic=False)
     if is_traffic := not len(rows):
         fresh = teacher.process.traffic & ~is_learnt_by(sample.labeled.rows.table, served)
         rows, chances = sample.labeled.rows.take(fresh), teacher.out_of_fold()[fresh]
-    if not len(rows):
-        return alone
     count = len(model.classes)
 
-    def inputs(own: Array, theirs: Array) -> Array:
-        return np.stack([np.ones(theirs.shape), logit(own[:, :count]), logit(theirs)], axis=-1)
+    def inputs(own: Array, rows: Rows) -> Array:
+        theirs = logit(model.predict(rows, device=settings.device))
+        return np.stack([np.ones(theirs.shape), logit(own[:, :count]), theirs], axis=-1)
 
     known = ~data.is_unknown(rows.table["id"], np.full(len(rows), is_traffic), model.classes)
     marks = data.task.marks(rows.table["label"], model.classes)
-    both = inputs(chances, model.predict(rows, device=device))
-    factors = fit_logistic(both[known], marks[known], _BLEND, _BLEND_SPREAD)
-    if factors[2] <= 0:
-        return alone
-    blended = expit(inputs(alone, model.predict(sample.pool.rows, device=device)) @ factors)
-    return np.hstack([blended, alone[:, count:]])
+    factors = fit_logistic(inputs(chances, rows)[known], marks[known], _BLEND, _BLEND_SPREAD)
+
+    def guess(part: Part) -> tuple[Array, Array]:
+        alone = teacher.probabilities(part.features)
+        if factors[2] <= 0:
+            return alone, alone
+        return alone, np.hstack([expit(inputs(alone, part.rows) @ factors), alone[:, count:]])
+
+    return guess

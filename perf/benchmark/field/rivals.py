@@ -1,6 +1,5 @@
 """Other ways to pick, in the place of a round's strategy, and to learn from its labels."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from deepstate.benchmark.field.comparison import Scenario
 from deepstate.benchmark.field.rounds import Picker, Played
 from deepstate.curation.data import Data
-from deepstate.curation.features.space import features_of
 from deepstate.curation.metrics import score_guesses
 from deepstate.curation.multi_label.round import CUT, round_of
-from deepstate.curation.multi_label.view import MultiLabelView
 from deepstate.curation.round import Round
+from deepstate.curation.view import part_beside
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.splits import SPLITS
 from deepstate.errors import DeepStateError
@@ -31,15 +29,11 @@ def on_the_same_labels(played: Played, scenario: Scenario, settings: Settings) -
     """
     data, future = played.data, scenario.future
     view, task = round_of(played.number, played.served, data, settings).view, data.task
-    features = features_of(concat([view.labeled.rows, view.pool.rows, future]), data.vectors())
-    features = replace(features, share=view.labeled.features.share)
-    teacher = replace(view.teacher, features=features.take(slice(len(view.labeled))))
-    ahead, labels = features.take(slice(-len(future), None)), future.table["label"]
-    if isinstance(view, MultiLabelView):
-        marks = replace(view.by_class, process=teacher).probabilities(ahead) >= CUT
-        guesses = data.multi_label.labels_from(marks, view.classes)
+    labels, (chances, _) = future.table["label"], view.guess(part_beside(view, future, data))
+    if task.separator:
+        guesses = data.multi_label.labels_from(chances >= CUT, view.classes)
         return {"teacher": score_guesses(task, settings.metric, labels, guesses)}
-    chances = teacher.probabilities(ahead) * np.sqrt(view.class_weights)
+    chances *= np.sqrt(view.class_weights)
     found: dict[Any, Array] = {"teacher": np.array(view.classes)[chances.argmax(axis=1)]}
     if future.kind == "text" and (vectors := data.vectors()):
         rows = all_labeled(data)
