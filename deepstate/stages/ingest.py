@@ -136,7 +136,7 @@ def ingest_pool(job: Job[RoundFolder]) -> None:
     write_table(round_.occurrences, taken.occurrences)
     _record_left_out(round_.pool, problems, taken.dropped)
     intake.pass_on(round_, dialects, [*masks, settings.data.mask], taken.keys)
-    if problems and sources.unattended:
+    if problems:
         listed = job.workspace.relative(round_.pool / LEFT_OUT)
         message = f"{len(problems):,} bad pool rows were set aside in {round_}. See {listed}."
         notices.post(job.workspace, "rows_set_aside", message)

@@ -53,6 +53,23 @@ def test_the_three_verdicts(found, outcome):
     assert weigh(found, settings(), 0)[0] == outcome
 
 
+def test_a_batch_cannot_outvote_the_earlier_labels_that_it_contradicts():
+    swapped = evidence(12, 4, unlabeled=60, guess=-2)
+    assert weigh(swapped, settings(), 0)[0] == "better"
+    swapped = replace(swapped, is_of_batch=swapped.mended)
+    outcome, change = weigh(swapped, settings(), 0)
+    assert outcome == "undecided" and change.mean < 0
+    # With no other label against it, guesses do not overrule the batch.
+    first = evidence(8, 1, unlabeled=25, guess=-2.5)
+    assert weigh(replace(first, is_of_batch=first.labels >= 0), settings(), 0)[0] == "better"
+
+
+def test_a_careless_batch_earns_its_model_no_benefit_of_the_doubt():
+    open_case = evidence(0, 0, unlabeled=10, guess=-0.3)
+    assert weigh(open_case, settings(), 0)[0] == "better"
+    assert weigh(replace(open_case, care=0.4), settings(), 0)[0] == "undecided"
+
+
 def test_a_significant_gain_can_be_demanded():
     slight = evidence(7, 3)
     assert weigh(slight, settings(), 0)[0] == "better"
@@ -167,6 +184,15 @@ def test_a_served_model_that_proves_worse_names_the_rollback():
     round_ = round_around(0.3)
     assert "deepstate rollback 5" in round_.judge(None, replaced=wrong_on(0.1, 5)).regression
     assert round_.judge(None, replaced=wrong_on(0.4, 5)).regression is None
+
+
+def test_picks_where_the_served_model_fails_name_no_rollback():
+    round_, replaced = round_around(0.1), wrong_on(0.4, 5)
+    round_.__dict__["view"] = replace(round_.view, likeness=0.0)
+    for _, text, label in POOL[4:20]:
+        replaced.model.told[text] = label
+        round_.served.model.told[text] = next(name for name in WORDS if name != label)
+    assert round_.judge(None, replaced=replaced).regression is None
 
 
 @given(st.integers(1, 500), st.floats(0, 1))

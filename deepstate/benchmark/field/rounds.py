@@ -163,7 +163,7 @@ def next_batch(last: Played, settings: Settings, picker: Picker | None = None) -
     """The `id` and `purpose` of each row."""
     round_, pool = round_of(last.number + 1, last.served, last.data, settings), last.data.pool
     free = ~pool.ids.isin(last.asked).to_numpy()
-    picks = round_.pick(_traces(round_), free, waiting=last.waiting).picks
+    picks = round_.pick(pool_traces(round_), free, waiting=last.waiting).picks
     numbers, own = pool.parents[picks["candidate"]], (picks["purpose"] == "strategy").to_numpy()
     if picker:
         others = np.setdiff1d(np.flatnonzero(free), numbers[~own])
@@ -218,7 +218,7 @@ def finish(last: Played, batch: pd.DataFrame, votes: Votes, settings: Settings) 
     )
 
 
-def _traces(round_: Round) -> PoolTraces:
+def pool_traces(round_: Round) -> PoolTraces:
     model, data, device = round_.served.model, round_.data, round_.settings.device
     rows, trace = data.pool.take(data.traffic.traced(data.pool.parents)), model.trace
     try:

@@ -25,7 +25,7 @@ Array = NDArray[Any]
 NO_LABEL = -1
 _RESAMPLES = 400
 # Means and spreads of the prior. The earlier teacher knows nothing of the new labels and has taught
-# the old model, so it leans that way, which the mean lead makes up for.
+# the old model, so it leans that way, which the mean lead makes up for if the labels are right.
 _LEAD, _SLOPE = (0.8, 0.5), (0.65, 0.15)
 _LEAD_WITH_NO_GUESSES = (0.0, 1.0)
 _LEADS, _SLOPES = (
@@ -98,7 +98,9 @@ class Evidence:
         logits = _LEADS[:, None] + _SLOPES[:, None] * guesses[telling]
         by_row = log_expit(np.where(self.mended[telling], logits, -logits))
         fit = by_row @ (resamples * self.trust)[:, telling].T
-        lead = _LEAD_WITH_NO_GUESSES if self.guesses is None else _LEAD
+        lead = (
+            _LEAD_WITH_NO_GUESSES if self.guesses is None else (_LEAD[0] * self.care**2, _LEAD[1])
+        )
         for values, (mean, spread) in ((_LEADS, lead), (_SLOPES, _SLOPE)):
             fit -= np.square((values[:, None] - rng.normal(mean, spread, _RESAMPLES)) / spread) / 2
         best = fit.argmax(axis=0)

@@ -35,6 +35,8 @@ _COLLAPSE = 0.25
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 # Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
 _SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
+# A batch cannot speak for its own model where the other labels give this chance of a loss.
+_DOUBT_OF_OTHERS = 0.55
 # A sample cannot speak for a row that is more of traffic than this. Its own label does.
 _MOST_OF_DRAWN = 0.02
 _MOST_REPEATED = 5000
@@ -56,16 +58,26 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     if by_labels.high < 0:
         return "worse", by_labels
     if _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
-        return "better", by_labels
-    helped = evidence.gains(settings.metric, seed)
-    change = Change.of(helped, gate.confidence)
-    if _is_better(helped, gate) and np.mean(alone < 0) < _DOUBT_OF_LABELS:
-        return "better", change
-    return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
+        change = by_labels
+    else:
+        helped = evidence.gains(settings.metric, seed)
+        change = Change.of(helped, gate.confidence)
+        if not _is_better(helped, gate) or np.mean(alone < 0) >= _DOUBT_OF_LABELS:
+            return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
+    # A model and the labels that judge it may share a batch's mistakes, such as two classes swapped.
+    apart = evidence.without_batch()
+    others = apart.labels_alone().gains(settings.metric, seed)
+    if _loses(others) > _DOUBT_OF_OTHERS and _loses(apart.gains(settings.metric, seed)) > 0.5:
+        return "undecided", Change.of(others, gate.confidence)
+    return "better", change
+
+
+def _loses(gains: Array) -> float:
+    return float(np.mean(gains < -_TOLERATED_LOSS))
 
 
 def _is_better(gains: Array, gate: GateOptions) -> bool:
-    is_likely, is_safe = np.mean(gains > 0) >= _LIKELY, np.mean(gains < -_TOLERATED_LOSS) <= _RISK
+    is_likely, is_safe = np.mean(gains > 0) >= _LIKELY, _loses(gains) <= _RISK
     return bool(is_likely and is_safe and Change.of(gains, gate.confidence).low >= gate.min_gain)
 
 

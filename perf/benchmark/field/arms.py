@@ -121,10 +121,12 @@ class Trial:
         }
         return parse_settings(values | changed, "the benchmark")
 
-    def start(self, arm: str = "default") -> Played:
+    def start(self, arm: str = "default", pool_rows: int | None = None) -> Played:
         folder = self.out / "cache" / f"{self.team}-seed-{self.seed}" / "model-0"
         kept = load_classifier(folder) if (folder / "classifier.json").is_file() else None
-        pool = self.scenario.pool.take(np.arange(len(self.scenario.pool))[: ARMS[arm].pool_rows])
+        pool = self.scenario.pool.take(
+            np.arange(len(self.scenario.pool))[: pool_rows or ARMS[arm].pool_rows]
+        )
         vectors, encoder = (None, None) if arm == "no-download" else (self.vectors, self.encoder)
         start = begin(self.scenario.labeled, pool, self.settings(), vectors, kept, encoder)
         start.served.model.save(folder)
