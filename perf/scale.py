@@ -2,6 +2,7 @@
 
     python -m perf.scale images --rows 100000 1000000
     python -m perf.scale texts --rows 100000 1000000 --data-dir DIR
+    python -m perf.scale classes --rows 20000
 
 The pool is made of Fashion-MNIST's images with a little noise, or of Snips' queries with two words
 added. The model is the built-in LSTM 128. Memory is the sum over the run and its Prefect server.
@@ -19,6 +20,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from deepstate.datasets.limits import CLASSES
 from deepstate.datasets.public import load_public
 from perf.faults import deepstate, label, start
 
@@ -51,6 +53,17 @@ def write_texts(train, folder, rows, rng):
     return folder / "labeled.csv", folder / "pool.csv"
 
 
+def write_classes(_, folder, rows, rng):
+    """Texts of as many classes as we take, with four labeled rows each."""
+    words = rng.choice(list("aeioubdgklmnrst"), (CLASSES, 3, 6)).view("U6")[..., 0]
+    numbers = np.append(np.arange(4 * CLASSES) % CLASSES, rng.integers(CLASSES, size=rows))
+    texts = [" ".join([*rng.choice(words[n], 3), *rng.choice(words[:99, 0], 3)]) for n in numbers]
+    table = pd.DataFrame({"text": texts, "label": [f"class {n}" for n in numbers]})
+    table[: 4 * CLASSES].to_csv(folder / "labeled.csv", index=False)
+    table[4 * CLASSES :][["text"]].to_csv(folder / "pool.csv", index=False)
+    return folder / "labeled.csv", folder / "pool.csv"
+
+
 def measured_run(root):
     """Seconds and peak bytes of one `deepstate run`."""
     started, peak = time.perf_counter(), 0
@@ -72,20 +85,27 @@ class AnyLabel(dict):
         return self["any"]
 
 
+KINDS = {
+    "images": (write_images, "fashion"),
+    "texts": (write_texts, "snips"),
+    "classes": (write_classes, None),
+}
+
+
 def main(folder, kind, sizes, data_dir):
-    public = load_public("fashion" if kind == "images" else "snips", data_dir)
-    write = write_images if kind == "images" else write_texts
+    write, name = KINDS[kind]
+    public = name and load_public(name, data_dir)
     print("| Pool | Round, s | Peak, GB | Ingest | Validate | Augment | Trace | Select |")
     print("|---" * 8 + "|")
     for rows in sizes:
         root = folder / f"{kind}-{rows}"
-        labeled, pool = write(public.train, folder, rows, np.random.default_rng(0))
+        labeled, pool = write(public and public.train, folder, rows, np.random.default_rng(0))
         quick = ("--set", "model.epochs=2", "--set", "train.epochs=1")
         deepstate(
             folder, "init", root, "--labeled", labeled, "--pool", pool, "--budget", 1000, *quick
         )
         picking = measured_run(root)
-        label(root, AnyLabel(any=public.classes[0]))
+        label(root, AnyLabel(any=public.classes[0] if public else "class 0"))
         learning = measured_run(root)
         stages = json.loads((root / "data/rounds/0001/provenance.json").read_text())["stages"]
         cells = [
@@ -103,7 +123,7 @@ def main(folder, kind, sizes, data_dir):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("kind", choices=["images", "texts"])
+    parser.add_argument("kind", choices=KINDS)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--data-dir", type=Path, help="Where the public data sets are.")
     options = parser.parse_args()

@@ -123,6 +123,7 @@ class _Votes:
     def __init__(self, answers: pd.DataFrame, classes: list[str]) -> None:
         self.row = pd.factorize(answers["id"])[0]
         self.given = pd.Index(classes).get_indexer(pd.Index(answers["label"]))
+        self.answer = pd.factorize(self.given)[0]
         self.person, self.names = pd.factorize(answers["labeler"], sort=True)
         self.round = answers.groupby(["labeler", "round"]).ngroup().to_numpy()
         self.person_of_round = self.person[np.unique(self.round, return_index=True)[1]]
@@ -152,7 +153,7 @@ class _Votes:
 
         `wrong` has the chance, for each answer and class, that it is a wrong answer to that class.
         """
-        alike = _sums(wrong, self.given)[self.given] - wrong
+        alike = _sums(wrong, self.answer)[self.answer] - wrong
         usual = self.shares[self.given, None] / (1 - self.shares + 1e-9)
         total = wrong.sum(axis=0) - wrong + _PRIOR_MISTAKES
         return np.asarray((alike + _PRIOR_MISTAKES * usual) / total * (1 - self.said))
@@ -187,11 +188,12 @@ def _sums(values: Array, groups: Array) -> Array:
 
 def _confusions(truth: Array, given: Array, classes: list[str]) -> list[Confusion]:
     """One person's three commonest mistakes, of those made at least twice."""
-    counts = _sums(truth, given)
-    counts[np.diag_indices(len(counts))] = 0
+    answers, places = np.unique(given, return_inverse=True)
+    counts = _sums(truth, places)
+    counts[np.arange(len(answers)), answers] = 0
     commonest = np.unravel_index(np.argsort(-counts, axis=None)[:3], counts.shape)
     return [
-        Confusion(classes[true], classes[answer], round(counts[answer, true]))
+        Confusion(classes[true], classes[answers[answer]], round(counts[answer, true]))
         for answer, true in zip(*commonest, strict=True)
         if counts[answer, true] >= 1.5
     ]

@@ -24,7 +24,7 @@ from deepstate.curation.view import TeacherView, most_viewed, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.models.confidence import Answers, decide
-from deepstate.models.model import Model
+from deepstate.models.model import Model, rows_at_once
 from deepstate.models.opening import to_retrain
 from deepstate.models.training import History, TrainingSet
 from deepstate.selection.choose import Selection, choose
@@ -44,7 +44,6 @@ _FREQUENT_SHARE = 0.5
 # The strategy picks among the newest rows, but among at least this many for each pick.
 _CHOICE = 5
 _CLEAR_LEAD = 0.02
-_ROWS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -229,7 +228,7 @@ class Round:
         checked = size + np.arange(len(view.validation))
         support = confidences.astype(float)
         of_labeled, of_checked = self._teacher_on_known()
-        parts = (view.numbers, view.alone), (learnt, of_labeled[traffic]), (checked, of_checked)
+        parts = (view.numbers, view.alone), (learnt, of_labeled), (checked, of_checked)
         for rows, chances in parts:
             support[rows] = self._support(chances, classes, guesses[rows])
         # Of a large pool the teacher sees a part, and every row with a label. To use more of the
@@ -246,10 +245,10 @@ class Round:
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
 
     def _teacher_on_known(self) -> tuple[Array, Array]:
-        """Its probabilities for its labeled rows, each left out, and for the validation rows."""
+        """Its probabilities for the labeled pool rows, each left out, and for the validation rows."""
         teacher = self.view.teacher
         checked = teacher.probabilities(self.view.validation.features, traffic=False)
-        return teacher.out_of_fold(), checked
+        return teacher.out_of_fold(teacher.traffic), checked
 
     def _support(self, chances: Array, labels: list[str], guesses: Array) -> Array:
         """By the teacher's `chances`, how likely each guess is right. It is a place in `labels`."""
@@ -332,8 +331,9 @@ class Round:
         )
 
     def _pool_in_parts(self, candidates: Array) -> Iterator[Rows]:
-        for start in range(0, len(candidates), _ROWS_AT_ONCE):
-            yield self.data.pool.take(candidates[start : start + _ROWS_AT_ONCE])
+        size = rows_at_once(self.served.model.classes)
+        for start in range(0, len(candidates), size):
+            yield self.data.pool.take(candidates[start : start + size])
 
     def _hidden_states(self, parts: Iterator[Rows]) -> Iterator[tuple[Array, Array]]:
         for rows in parts:

@@ -6,7 +6,7 @@ few bought labels can outweigh a large first file where traffic differs (Daumé 
 are the less alike the more time lies between them, at a rate that is learnt as well.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -32,7 +32,7 @@ _AGEINGS = (0.5, 1.5, 4.0, 12.0)
 _SHARE_OF_SUMMARIES, _FEWEST_FOR_SHARE, _ROWS_FOR_SHARE = 0.6, 30, 1000
 # Ageing and summaries cost much where they do not fit, so they must win by so many standard errors.
 _CAUTION = 2
-_CHUNK = 2048
+_CHUNK, _MOST_BLENDED = 1024, 2_000_000
 _USUAL_INVERSE_TEMPERATURE = 8.0
 
 
@@ -64,9 +64,8 @@ class Teacher:
 
         They are for today's traffic, or else for the time of the first file.
         """
-        chunks = (features.take(slice(n, n + _CHUNK)) for n in range(0, len(features), _CHUNK))
-        parts = [self._against_labeled(chunk, traffic) @ self.coefficients for chunk in chunks]
-        return np.vstack([self.coefficients[:0], *parts])
+        parts = (self._against_labeled(part, traffic) for part in _chunks(features))
+        return np.vstack([part @ self.coefficients for part in parts])
 
     def probabilities(self, features: Features, *, traffic: bool = True) -> Array:
         """(rows, classes)"""
@@ -78,9 +77,9 @@ class Teacher:
         """How far a label of this age, or each of these ages, holds today."""
         return np.exp(-self.ageing * age)
 
-    def out_of_fold(self) -> Array:
+    def out_of_fold(self, rows: Any = slice(None)) -> Array:
         """(labeled rows, classes): each row's probabilities, as learnt from all the others."""
-        return np.asarray(special.softmax(self.inverse_temperature * self.left_out, axis=1))
+        return np.asarray(special.softmax(self.inverse_temperature * self.left_out[rows], axis=1))
 
     def covariance(self, features: Features) -> Array:
         """(rows, rows): how far what is still unknown of one pool row holds for another."""
@@ -122,7 +121,7 @@ def fit_process(
     """As `fit_teacher`, for any `targets` (rows, classes), and with no fitted temperature."""
     traffic = np.zeros(len(targets), bool) if traffic is None else traffic
     trust = np.ones(len(targets)) if trust is None else trust
-    kernel = features.similarity(features) + 1
+    kernel = np.vstack([part.similarity(features) + 1 for part in _chunks(features)])
     doubt = (_NOISE_OF_DOUBT * (1 - trust) / (trust + 0.01)).astype(np.float32)
     ageings = () if ages is None else _AGEINGS
     ages = (~traffic if ages is None else ages).astype(np.float32)
@@ -168,7 +167,8 @@ def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
 
     With few labels they stay near the `usual` ones.
     """
-    stacked = np.array(scores, np.float64)
+    rows = slice(None, None, scores[0].size // _MOST_BLENDED + 1)
+    stacked, labels = np.array([own[rows] for own in scores], np.float64), labels[rows]
     truth = stacked[:, np.arange(len(labels)), labels]
     pull = 4 * np.maximum(usual, 0.5) ** -2
 
@@ -180,6 +180,11 @@ def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
 
     found = optimize.minimize(loss, usual, jac=True, bounds=[(0, None)] * len(usual))
     return np.asarray(found.x.round(3))
+
+
+def _chunks(features: Features) -> Iterator[Features]:
+    """At least one."""
+    return (features.take(slice(n, n + _CHUNK)) for n in range(0, len(features) or 1, _CHUNK))
 
 
 def _holding(ageing: float, ages: Array, at: Array | float) -> Array:
@@ -202,10 +207,9 @@ def _tune(
     doubt, trust, ages = doubt[traffic], trust[traffic], ages[traffic]
     first, own = kernel[np.ix_(~traffic, ~traffic)], kernel[np.ix_(traffic, traffic)]
     first[np.diag_indices(len(first))] += _NOISE
-    factor = linalg.cholesky(first, lower=True, overwrite_a=True, check_finite=False)
-    across = np.hstack([kernel[np.ix_(~traffic, traffic)], targets[~traffic]])
-    known, told = np.hsplit(linalg.solve_triangular(factor, across, lower=True), [len(own)])
-    explained, foretold = known.T @ known, known.T @ told
+    factor, across = _factor(first), kernel[np.ix_(~traffic, traffic)]
+    solved = linalg.cho_solve((factor, True), across, check_finite=False)
+    explained, foretold = across.T @ solved, solved.T @ targets[~traffic]
 
     @cache
     def errors(setting: _Setting) -> Array:
@@ -229,12 +233,20 @@ def _cautious_mean(changes: Array) -> float:
     return float(changes.mean() + _CAUTION * changes.std() / np.sqrt(len(changes)))
 
 
+def _factor(kernel: Array) -> Array:
+    """Cholesky's, in the kernel's own memory. Turned, that has the order that LAPACK wants."""
+    return np.asarray(linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False))
+
+
 def _inverse_factor(kernel: Array) -> Array:
-    factor = linalg.cholesky(kernel, lower=True, overwrite_a=True, check_finite=False)
-    return np.asarray(linalg.lapack.strtri(factor, lower=True)[0] if len(factor) else factor)
+    if not len(kernel):
+        return kernel
+    return np.asarray(linalg.lapack.strtri(_factor(kernel), lower=True, overwrite_c=True)[0])
 
 
 def _solve(inverse: Array, targets: Array) -> tuple[Array, Array]:
     """The coefficients, and each row's leave-one-out answer."""
     coefficients = inverse.T @ (inverse @ targets)
-    return coefficients, targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+    left_out = coefficients / -np.einsum("ij,ij->j", inverse, inverse)[:, None]
+    left_out += targets
+    return coefficients, left_out

@@ -24,8 +24,8 @@ from deepstate.selection.options import budget_count
 
 Array = NDArray[Any]
 
-_MOST_CHECKED, _MOST_CHANCES = 2000, 20_000_000
-_FEW_LABELS = 3
+_MOST_CHECKED, _MOST_CHANCES = 2000, 10_000_000
+_FEW_LABELS, _MOST_WITH_NAMES = 3, MOST_ROWS + 1000
 # The logit of a label that a review has settled.
 _CERTAIN = 30
 _PROBE_SHARE, _MOST_PROBED = 0.1, 1500
@@ -145,10 +145,11 @@ def sample_of(
     # A class joins the model's head with its first label, and not before.
     taught = set(counts) - set(served.model.classes)
     classes = served.model.classes + [name for name in data.classes if name in taught]
+    rare = [name for name in classes if counts[name] < few_labels]
     labeled, validation, test, pool = _with_features(
         data,
         classes,
-        concat([people, _class_names(people, [c for c in classes if counts[c] < few_labels])]),
+        concat([people, _class_names(people, rare)]),
         checked.take(data.task.has_only(checked.table["label"], classes)),
         tested,
         unlabeled,
@@ -394,7 +395,7 @@ def _some_of_each_class(rows: Rows, most: int) -> Rows:
 
 
 def _class_names(labeled: Rows, classes: list[str]) -> Rows:
-    if labeled.kind != "text":
+    if labeled.kind != "text" or len(labeled) + len(classes) > _MOST_WITH_NAMES:
         return labeled.take([])
     names = pd.Series(classes, dtype="str")
     texts = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", regex=True)

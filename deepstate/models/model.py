@@ -1,6 +1,6 @@
 """What everything outside this package sees of a model. No method changes one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -195,6 +195,11 @@ class Model:
             added = np.tile(start, (len(words), 1))
         ids = recipe["ids"] | {word: n for n, word in enumerate(words, len(known))}
         return Encoder(recipe | {"ids": ids}), np.vstack([known, added])
+
+
+def rows_at_once(classes: Sized, most: int = 20_000) -> int:
+    """So many rows' probabilities take at most 20 MB."""
+    return min(most, 5_000_000 // max(len(classes), 1))
 
 
 def _classes_in(labels: Array) -> set[int]:

@@ -10,6 +10,7 @@ import pandas as pd
 from deepstate._files import read_json, write_json
 from deepstate._plugins import importable
 from deepstate.models.errors import UntraceableError
+from deepstate.models.model import rows_at_once
 from deepstate.stages.classifiers import classifier_in, model_key
 from deepstate.stages.job import Job
 from deepstate.stages.shards import fingerprint, publish
@@ -35,7 +36,7 @@ def trace_pool(job: Job[RoundFolder]) -> None:
         log.warning("%s", error)
         held_out, traced = classifier.single_step_traces(tried, device=device), False
 
-    shard_rows = job.settings.pool.shard_rows
+    shard_rows = rows_at_once(classifier.classes, job.settings.pool.shard_rows)
     inputs = fingerprint([round_.pool, round_.variants])
     live, max_age = catalog.traced, job.settings.pool.max_age
     scratch = job.scratch("trace", [key, names, inputs, device, shard_rows, max_age, round_.number])

@@ -18,6 +18,9 @@ from deepstate.datasets.content import make_rows
 from deepstate.datasets.task import MultiLabel
 from deepstate.errors import InputError
 from deepstate.models.cuts import fit_cuts
+from deepstate.selection.choose import find_strategy
+from deepstate.selection.request import Candidates, Request
+from deepstate.selection.traces import blank_traces
 from deepstate.workspace.params import parse_settings
 
 TASK, CLASSES = MultiLabel(), ["a", "b", "c", "d"]
@@ -121,9 +124,35 @@ def test_each_cut_follows_its_own_class():
     assert ((chances >= fit_cuts(chances, MARKS.astype(float))) == MARKS).all()
 
 
-@pytest.mark.parametrize(
-    "values", [{"select": {"strategy": "margin"}}, {"train": {"function": "a:b"}}]
-)
-def test_what_needs_one_class_is_refused(values):
+def test_a_careless_labeler_is_named_and_counts_for_less():
+    round_, rng = round_around(0.3), np.random.default_rng(0)
+    answers = round_.data.answers.assign(labeler=["Ana", "Ben", "Cy"] * 20)
+    is_wrong = (answers["labeler"] == "Cy") & (rng.random(60) < 0.7)
+    answers["label"] = answers["label"].mask(is_wrong, rng.permutation(answers["label"]))
+    labels = dict(zip(answers["id"], answers["label"], strict=True))
+    round_ = replace(round_, data=replace(round_.data, answers=answers, labels=labels))
+    assert [one.is_worse for one in round_.view.reliability.people] == [False, False, True]
+    gathered = round_.training_set()
+    table = gathered.rows.table.assign(weight=gathered.weights).query("role == 'pool'")
+    is_right = table["label"] == table["id"].map(dict(zip(IDS, LABELS, strict=True)))
+    assert table["weight"][~is_right].mean() < table["weight"][is_right].mean() / 4
+
+
+@pytest.mark.parametrize("strategy", ["gini", "margin", "entropy"])
+def test_a_models_doubt_is_of_whole_labels(strategy):
+    chances = np.array([[0.99, 0.99, 0.01], [0.9, 0.6, 0.2], [0.01, 0.01, 0.01]], np.float32)
+    sets = np.arange(8)[:, None] >> np.arange(3) & 1
+    of_sets = np.where(sets, chances[:, None], 1 - chances[:, None]).prod(axis=2)
+    several, one = (
+        find_strategy(strategy)(
+            Request(Candidates([replace(blank_traces(3), probabilities=own)]), 3, multi_label=flag)
+        )
+        for own, flag in ((chances, True), (of_sets, False))
+    )
+    assert several.indices[0] == 1
+    np.testing.assert_allclose(several.scores, one.scores, atol=1e-5)
+
+
+def test_what_needs_one_class_is_refused():
     with pytest.raises(InputError, match="needs one class a row"):
-        settings(**values)
+        settings(select={"strategy": "calibrated"})

@@ -12,12 +12,13 @@ from sklearn.metrics import f1_score, recall_score
 
 from deepstate._plugins import importable, load_object
 from deepstate.benchmark.field.rounds import HeldPool, answered, begin, one_labeler
+from deepstate.curation.features.series import series_summaries
 from deepstate.curation.features.space import Features, features_of, featurizer
 from deepstate.curation.metrics import score_guesses
 from deepstate.curation.options import MetricOptions
 from deepstate.curation.plugged import GuessCache
 from deepstate.curation.round import Round
-from deepstate.curation.teacher import fit_teacher
+from deepstate.curation.teacher import best_share, fit_teacher
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.task import ONE_CLASS
 from deepstate.errors import InputError
@@ -64,12 +65,31 @@ def test_features_tell_classes_apart_and_ignore_the_rest_of_the_batch(kind):
     assert np.mean(guesses == digits.target[300:500]) > 0.85
 
 
+@pytest.mark.parametrize("told_by", ["level", "shape"])
+def test_the_levels_of_a_series_count_only_where_they_tell_its_class(told_by):
+    rng, labels = np.random.default_rng(0), np.arange(200) % 4
+    wave = np.sin(np.arange(40) * (0.5 + labels[:, None] / 4) + 6 * rng.random((200, 1)))
+    level = 0.6 * np.equal.outer(labels, range(4))[:, None]
+    values = rng.normal(size=(200, 40, 4)) + (level if told_by == "level" else 2 * wave[..., None])
+    rows = make_rows("series", values.astype(np.float32))
+    share = best_share(features_of(rows, featurizer(rows, 0)), np.eye(4, dtype="f")[labels])
+    assert (share > 0) == (told_by == "level")
+
+
+def test_the_likeness_of_texts_is_that_of_their_n_grams():
+    features = features_of(make_rows("text", [text for _, text, _ in texts(90, 0, "")]), None)
+    cosines = (features.grams[:30] @ features.grams.T).toarray()
+    found = features.take(slice(30)).similarity(features)
+    np.testing.assert_allclose(found, cosines * (1 + cosines) / 2, atol=1e-5)
+
+
 def test_padding_does_not_change_a_series_features():
     values = np.random.default_rng(0).normal(size=(20, 30, 2)).astype(np.float32)
     rows = make_rows("series", values)
     padded = make_rows("series", np.pad(values, ((0, 0), (0, 9), (0, 0))), length=[30] * 20)
     vectors = featurizer(rows, 0)
     assert np.mean(np.abs(vectors(rows) - vectors(padded))) < 1e-4
+    np.testing.assert_allclose(series_summaries(rows), series_summaries(padded))
 
 
 def test_picks_go_to_doubtful_rows_and_take_one_of_each_crowd():

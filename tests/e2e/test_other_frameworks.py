@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import deepstate
+from deepstate.api.exporting import serve_export
+from tests.serving.test_server import TEXTS, ask, assert_same
 from tests.support.workspaces import FILLER, WORDS, Driver, text_data
 
 pytestmark = pytest.mark.slow
@@ -28,6 +30,12 @@ def build():
 
     torch.manual_seed(0)
     return Net()
+
+def numbers(texts):
+    import numpy as np
+
+    ids = [[{VOCABULARY}.index(word) for word in text.split()] for text in texts]
+    return np.array([row + [0] * (8 - len(row)) for row in ids])
 
 def chances(texts):
     counts = [[1 + sum(w in words for w in text.split()) for words in {list(WORDS.values())}]
@@ -62,6 +70,8 @@ def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp
     assert workspace.evaluate(data[0], model=0)["accuracy"] < 0.5
     assert workspace.evaluate(data[0])["accuracy"] > 0.7
     user("verify")
+    with workspace.serve_model() as server:
+        assert_same(ask(server.address, TEXTS).json()["predictions"], workspace.predict(TEXTS))
     folder = user("export", "--format", "onnx").out.strip()
     assert deepstate.load_model(folder).classes == [*WORDS, "songs"]
 
@@ -69,6 +79,17 @@ def test_a_pytorch_module_learns_a_new_class_and_its_export_picks(cli, data, tmp
     assert "An ONNX graph cannot be retrained" in served.round().err
     assert served.status()["model"] == 0
     assert len(deepstate.Workspace(served.root).labels()) == 20
+
+
+def test_a_model_with_its_own_preprocessing_is_served(cli, data, tmp_path):
+    user = Driver.init(cli, tmp_path / "own", data, "model.preprocess=nets:numbers")
+    user("run")
+    workspace = deepstate.Workspace(user.root)
+    folder, expected = workspace.export(tmp_path / "model"), workspace.predict(TEXTS)
+    with workspace.serve_model() as own, serve_export(folder, "127.0.0.1", 0, True) as exported:
+        for server in (own, exported):
+            assert_same(ask(server.address, TEXTS).json()["predictions"], expected)
+    assert "--trust" in cli("serve", folder).err
 
 
 def test_a_function_picks_in_a_workspace(cli, data, tmp_path):

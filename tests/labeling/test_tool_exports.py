@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from deepstate.datasets.task import MultiLabel
 from deepstate.errors import InputError
 
 ANSWERS = {"r0": ["PlayMusic"], "r1": ["GetWeather"], "r2": []}
@@ -37,6 +38,16 @@ def test_another_tools_export_gives_answers(office, tool, ending):
     text = json.dumps(items) if ending == "json" else "\n".join(map(json.dumps, items))
     assert office.take(office.file(f"export.{ending}", text)).new == 2
     assert {row: [a.label for a in office.known.answers(row)] for row in ANSWERS} == ANSWERS
+
+
+@pytest.mark.parametrize("tool", ["doccano", "prodigy choice", "argilla"])
+def test_another_tools_export_gives_several_classes(office, tool):
+    office.options = office.options.for_task(MultiLabel())
+    office.hand_out(2)
+    both = ["PlayMusic", "GetWeather"]
+    items = [TOOLS[tool]("r0", [both] if tool == "argilla" else both), TOOLS[tool]("r1", both[:1])]
+    office.take(office.file("export.jsonl", "\n".join(map(json.dumps, items))))
+    assert office.known.labels == {"r0": "GetWeather|PlayMusic", "r1": "PlayMusic"}
 
 
 def test_several_labels_are_named_as_such(office):

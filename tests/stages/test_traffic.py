@@ -94,7 +94,7 @@ def test_a_stored_workspace_gets_its_counts_from_the_sources_that_are_left(relea
 
 
 @pytest.mark.slow
-def test_a_log_that_repeats_ages_and_moves(cli, tmp_path):
+def test_a_log_that_repeats_ages_and_moves(cli, tmp_path, webhook):
     labeled, pool, _ = text_data(tmp_path, pool=0)
     (pool / "first.csv").unlink()
     # The words are those of one class, and people mean another.
@@ -125,6 +125,8 @@ def test_a_log_that_repeats_ages_and_moves(cli, tmp_path):
     user("verify", "--replay", "1")
 
     user("run")
+    address, received = webhook
+    user.set("notify.webhook", address)
     for day, (name, strange) in enumerate([("calm", 0), ("moved", 60)]):
         rows = [row[:2] for row in texts(100 - strange, 5 + day, name)]
         rows += [(f"n{n}", f"refund my invoice number {n} @here") for n in range(strange)]
@@ -135,5 +137,7 @@ def test_a_log_that_repeats_ages_and_moves(cli, tmp_path):
         assert drift["alarm"] == bool(strange)
         assert drift["share"] == pytest.approx(strange / 100, abs=0.1)
     assert "refund my invoice" in drift["description"] and "refund" in user("status").out
+    (notice,) = (one["text"] for one in received if one["event"] == "drift")
+    assert "refund my invoice" in notice and "@here" not in notice
     holders = [p for p in user.root.rglob("*") if p.is_file() and b"refund my" in p.read_bytes()]
     assert [path.relative_to(user.root).parts[0] for path in holders] == [".deepstate"]

@@ -107,13 +107,13 @@ def begin(
         return concat([rows, augment(rows, options, seed=seed, schema=schema)])
 
     first = pool if cold else parts["train"]
-    if model is None and settings.model.path:
-        model = open_checked(settings.model, schema, first)
-    elif model is None:
-        model = train_first(
-            first, parts["validation"], schema, settings.model, seed, settings.device
-        )
-    model = model.calibrated(parts["validation"], device=settings.device)
+    if model is None:
+        options, validation, device = settings.model, parts["validation"], settings.device
+        if options.path:
+            model = open_checked(options, schema, first)
+        else:
+            model = train_first(first, validation, schema, options, seed, device)
+        model = model.calibrated(validation, device=device)
     own = vectors or featurizer(reference_rows(first), seed, function=settings.teacher.features)
     remembered = own and remembering(own)
     variants = augment(pool, settings.augment, seed=seed, schema=schema)

@@ -20,8 +20,8 @@ from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
 from deepstate.errors import some
 from deepstate.models.checks import class_numbers
-from deepstate.models.confidence import decide
-from deepstate.models.model import Model
+from deepstate.models.confidence import Answers, decide
+from deepstate.models.model import Model, rows_at_once
 
 Array = NDArray[Any]
 
@@ -46,8 +46,11 @@ _CHANGED = ["id", "digest", "text", "source", "label", "before", "after"]
 
 def predicted_classes(model: Model, rows: Rows, device: str = "auto") -> "pd.Series[str]":
     """The label that the model gives each row."""
-    probabilities = model.predict(rows, device=device)
-    return pd.Series(decide(probabilities, model.classes, model.multi_label).labels, dtype="str")
+    size = rows_at_once(model.classes)
+    parts = (rows.take(range(len(rows))[n : n + size]) for n in range(0, len(rows), size))
+    chances = (model.predict(part, device=device) for part in parts)
+    answers = Answers.joined(decide(own, model.classes, model.multi_label) for own in chances)
+    return pd.Series(answers.labels, dtype="str")
 
 
 def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcome, Change]:
@@ -268,15 +271,8 @@ class Contest:
         trust = np.where(traffic, self.view.reliability.trust(own, "accuracy"), 1)
         classes, ages = len(self.evidence.classes), label_ages(own, self.data)
         teacher = fit_teacher(earlier.features, labels, classes, traffic, trust, ages)
-        scores = np.vstack(
-            [
-                teacher.scores(
-                    part.features, traffic=not (part.rows.table["source"] == "test").any()
-                )
-                for part in self._parts
-            ]
-        )
-        scores = np.pad(scores, [(0, len(self._repeats)), (0, 0)])
+        parts = [teacher.scores(part.features, traffic=is_of_traffic(part)) for part in self._parts]
+        scores = np.vstack([*parts, np.zeros((len(self._repeats), classes), np.float32)])
         rows, before, after = np.arange(len(scores)), self.evidence.before, self.evidence.after
         logits = teacher.inverse_temperature * (scores[rows, after] - scores[rows, before])
         counts = np.bincount(labels, minlength=classes)
@@ -330,6 +326,10 @@ class Contest:
             not falls,
             "; ".join(falls) or f"no class clearly falls by more than {100 * limit:.0f} points",
         )
+
+
+def is_of_traffic(part: Part) -> bool:
+    return not (part.rows.table["source"] == "test").any()
 
 
 def _gains(table: pd.DataFrame) -> "pd.Series[int]":

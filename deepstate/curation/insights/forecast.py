@@ -7,7 +7,6 @@ one fit, since a Gaussian process can forget any of its rows exactly.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
 
 from deepstate.curation.features.space import Features
 from deepstate.curation.measure import Floats, Numbers
@@ -66,13 +65,14 @@ def learning_curve(
     if len(bought) < LEAST_BOUGHT or not len(pool):
         return None
     pool = pool.take(slice(None, None, len(pool) // _MOST_ROWS + 1))
-    earlier = [_forgetting(teacher, rows) for rows in (bought[len(bought) // 2 :], bought)]
-    together = replace(teacher, coefficients=np.hstack([teacher.coefficients, *earlier]))
-    now, *before = np.hsplit(together.scores(pool), 3)
-    chances, rows = softmax(teacher.inverse_temperature * now, axis=1), np.arange(len(pool))
-    best, weights = chances.max(axis=1), class_weights[now.argmax(axis=1)]
-    half, whole = (np.mean(weights * (best - chances[rows, s.argmax(axis=1)])) for s in before)
-    churn = float(np.mean(weights**2 * (before[0].argmax(axis=1) != now.argmax(axis=1))))
+    before = [
+        replace(teacher, coefficients=_forgetting(teacher, rows)).scores(pool).argmax(axis=1)
+        for rows in (bought[len(bought) // 2 :], bought)
+    ]
+    chances, places = teacher.probabilities(pool), np.arange(len(pool))
+    now, best = chances.argmax(axis=1), chances.max(axis=1)
+    half, whole = (np.mean(class_weights[now] * (best - chances[places, own])) for own in before)
+    churn = float(np.mean(class_weights[now] ** 2 * (before[0] != now)))
     # The last doubling alone is a noisy guide, and the whole way a stale one.
     return Curve(len(bought), len(pool), round(float(half * whole) ** 0.5, 4), round(churn, 4))
 

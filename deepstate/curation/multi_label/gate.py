@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.gate.evidence import NO_LABEL, Evidence
-from deepstate.curation.gate.judge import SUREST, Contest
+from deepstate.curation.gate.judge import SUREST, Contest, is_of_traffic
 from deepstate.curation.measure import logit
 from deepstate.curation.metrics import score
 from deepstate.curation.multi_label.view import teach
@@ -114,12 +114,7 @@ class MultiLabelContest(Contest):
             return None
         teacher = teach(earlier, self.data, view.classes)
         chances = np.vstack(
-            [
-                teacher.probabilities(
-                    part.features, traffic=not (part.rows.table["source"] == "test").any()
-                )
-                for part in self._parts
-            ]
+            [teacher.probabilities(x.features, traffic=is_of_traffic(x)) for x in self._parts]
         )
         # It has no say on repeats, nor on a class that it has no label of.
         logits = logit(chances) * (teacher.marks[earlier.rows.table["digest"] != ""] == 1).any(

@@ -82,7 +82,7 @@ class MultiLabelRound(Round):
     def _teacher_on_known(self) -> tuple[Array, Array]:
         teacher = self.view.by_class
         checked = teacher.probabilities(self.view.validation.features, traffic=False)
-        return teacher.out_of_fold(), checked
+        return teacher.out_of_fold()[teacher.process.traffic], checked
 
     def _support(self, chances: Array, labels: list[str], guesses: Array) -> Array:
         given = self.data.task.marks(np.array(labels, object)[guesses], self.view.classes)

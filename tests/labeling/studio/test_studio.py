@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from deepstate.datasets.task import MultiLabel
 from deepstate.errors import DeepStateError
 from deepstate.labeling.amending import add_class
 from deepstate.labeling.channels import collect
@@ -82,6 +83,16 @@ def test_each_kind_goes_out_and_its_answers_come_back(office, line, first, kind,
     office.hand_out_again()
     assert all(name.startswith("GET") for name in line.seen)
     assert pull(office) == 0 and office.snapshot() == before
+
+
+def test_several_classes_or_none_come_back(office, line, first):
+    office.options = office.options.for_task(MultiLabel())
+    office.hand_out(3)
+    tasks = first.task_numbers(project_of(office, first)["id"])
+    for row, choices in {"r0": ["PlayMusic", "GetWeather"], "r1": ["none"]}.items():
+        first.annotate(tasks[row], *choices)
+    assert pull(office) == 2
+    assert office.known.labels == {"r0": "GetWeather|PlayMusic", "r1": "none"}
 
 
 def test_edits_deletions_and_bad_annotations_over_several_pages(office, line, first, caplog):

@@ -66,6 +66,29 @@ def test_an_export_gives_first_labels(write, read, tool):
     assert read(path, labeled=False).table["text"].tolist() == [text for text, _ in PAIRS]
 
 
+SEVERAL = {
+    "doccano": lambda text, labels: {"text": text, "label": labels, "Comments": []},
+    "spacy": lambda text, labels: {"text": text, "cats": {n: float(n in labels) for n in "ab"}},
+    "prodigy": lambda text, labels: prodigy(text, accept=labels),
+    "label studio": lambda text, labels: {
+        "data": {"text": text},
+        "annotations": [{"result": [{"from_name": "kind", "value": {"choices": labels}}]}],
+    },
+    "argilla": lambda text, labels: {
+        "fields": {"text": text},
+        "responses": {"kind": [{"value": labels, "user_id": "u"}]},
+    },
+}
+
+
+@pytest.mark.parametrize("tool", SEVERAL)
+def test_an_export_gives_several_first_labels(write, read, tool):
+    labels = [["b", "a"], ["b"], []]
+    items = [SEVERAL[tool](text, own) for (text, _), own in zip(PAIRS, labels, strict=True)]
+    rows = read(write("export.jsonl", lines(items)), multi_label=True)
+    assert rows.table["label"].tolist() == ["a|b", "b", "none"]
+
+
 def test_what_nobody_accepted_is_no_label(write, read, caplog):
     caplog.set_level("INFO")
     answers = ("accept", "reject", "ignore")
