@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -24,7 +25,8 @@ from deepstate.workspace.versioning.pipelines import render_pipeline
 CHECKOUT = Path(__file__).resolve().parents[1]
 _MARK = "<!-- Generated from the code by `make docs`. -->"
 # Many commands have these flags with this help, so the page explains them once.
-_SHARED = ("-C", "--json", "--set")
+_SHARED = ("-C", "--json", "--set", "--reason", "--by")
+_RANGE = re.compile(r" \[[\d<>=x]+\]|; [\d<>=x]+(?=\])")
 
 
 def _page(title: str, *blocks: str) -> str:
@@ -41,28 +43,37 @@ def commands() -> str:
         "mend exits with 2.\n\n"
         "`-C DIR` names the workspace, before or after the command. Where a command lists them, "
         "`--json` prints JSON, and `--set KEY=VALUE` gives any [setting](settings.md) and may be "
-        "repeated."
+        "repeated. `--reason TEXT` says why, for the record, and `--by NAME` who decided, if not "
+        "your login. Keep personal data out of both."
     )
-    return _page("Commands", intro, *_commands(cli, []))
+    return _page("Commands", intro, *_commands(cli, [], {}))
 
 
-def _commands(command: click.Command, words: list[str]) -> Iterator[str]:
+def _commands(command: click.Command, words: list[str], told: dict[str, str]) -> Iterator[str]:
+    """`told` has each flag that is explained already, and the command that has it."""
     context = click.Context(command)
     if isinstance(command, click.Group):
         for name in command.list_commands(context):
             own = command.get_command(context, name)
             if own and not own.hidden:
-                yield from _commands(own, [*words, name])
+                yield from _commands(own, [*words, name], told)
         return
     arguments = [p.make_metavar(context) for p in command.params if isinstance(p, click.Argument)]
     options = [p for p in command.params if isinstance(p, click.Option) and not p.hidden]
-    shared = [f"[{p.opts[0]}]" for p in options if p.opts[0] in _SHARED[1:]]
+    shared = [
+        p.opts[0] if p.required else f"[{p.opts[0]}]" for p in options if p.opts[0] in _SHARED[1:]
+    ]
     yield f"## `{' '.join([*words, *arguments, *shared])}`"
     yield from map(_one_line, inspect.cleandoc(command.help or "").split("\n\n"))
     records = [p.get_help_record(context) for p in options if p.opts[0] not in _SHARED]
-    yield "\n".join(
-        f"- `{flag}` {_one_line(text)}".rstrip() for flag, text in filter(None, records)
-    )
+    name, lines, again = " ".join(words), [], defaultdict(list)
+    for flag, text in filter(None, records):
+        line = _RANGE.sub("", f"- `{flag.replace('INTEGER RANGE', 'N')}` {_one_line(text)}")
+        if (first := told.setdefault(line, name)) == name:
+            lines.append(line.rstrip())
+        else:
+            again[first].append(f"`{flag.split()[0]}`")
+    yield "\n".join(lines + [f"- As in `{n}`: {', '.join(flags)}" for n, flags in again.items()])
 
 
 def settings() -> str:
@@ -89,7 +100,7 @@ def _setting(name: str, field: FieldInfo) -> str:
     meaning = field.description or ""
     kinds = (field.annotation, *get_args(field.annotation))
     choices = [str(c) for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
-    if not all(choice in meaning for choice in choices):
+    if not all(choice in f"{meaning} {default}" for choice in choices):
         meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
     shown = name if default is None else f"{name}={params.as_yaml(default)}"
     return f"- `{shown}` {meaning}"

@@ -34,8 +34,7 @@ from deepstate.api import running
     "teams",
     multiple=True,
     metavar="NAME",
-    help="Play whole rounds on real traffic instead: banking, motion, heartbeats, digits, chatbot, "
-    "agnews, snips, or all. May be repeated.",
+    help="Play whole rounds on real traffic instead, such as banking, or all. May be repeated.",
 )
 @click.option(
     "--arm",

@@ -245,7 +245,7 @@ class Round:
         return Guesses(guesses[:size], risk[:size]), Guesses(guesses[size:], risk[size:])
 
     def _teacher_on_known(self) -> tuple[Array, Array]:
-        """Its probabilities for the labeled pool rows, each left out, and for the validation rows."""
+        """Its probabilities for the pool rows that it learnt, each left out, and for validation."""
         teacher = self.view.teacher
         checked = teacher.probabilities(self.view.validation.features, traffic=False)
         return teacher.out_of_fold(teacher.traffic), checked

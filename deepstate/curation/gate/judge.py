@@ -67,7 +67,7 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
         change = Change.of(helped, gate.confidence)
         if not _is_better(helped, gate) or np.mean(alone < 0) >= _DOUBT_OF_LABELS:
             return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
-    # A model and the labels that judge it may share a batch's mistakes, such as two classes swapped.
+    # A model and the labels that judge it may share a batch's mistake, such as two swapped classes.
     apart = evidence.without_batch()
     others = apart.labels_alone().gains(settings.metric, seed)
     if _loses(others) > _DOUBT_OF_OTHERS and _loses(apart.gains(settings.metric, seed)) > 0.5:
