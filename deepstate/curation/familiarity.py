@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from deepstate.curation.gate.judge import predicted_classes
+from deepstate.curation.gate.contest import predicted_classes
 from deepstate.datasets.rows import Rows
 from deepstate.models.model import Model
 

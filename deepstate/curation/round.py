@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.data import Data, Trained
-from deepstate.curation.gate.judge import Contest, predicted_classes
+from deepstate.curation.gate.contest import Contest, predicted_classes
+from deepstate.curation.gate.judge import judgment, regression
 from deepstate.curation.gate.verdict import Verdict, failure, paired_change
 from deepstate.curation.measure import UNKNOWN, Guesses, proportional_chances, risks, systematic
 from deepstate.curation.options import LoopSettings
@@ -185,18 +186,18 @@ class Round:
         waiting: an earlier model that was undecided.
         replaced: the model that was in service before the served one.
         """
-        own, earlier, regression, remarks = None, None, None, []
+        own, earlier, warning, remarks = None, None, None, []
         if isinstance(candidate, Trained):
-            own = self._contest(self.served, candidate).judgment(must_pass)
+            own = judgment(self._contest(self.served, candidate), must_pass)
             remarks = list(self._on_the_teacher(candidate.model))
         elif candidate is not None:
             own = failure(self.number, candidate)
         if waiting and not (own and own.outcome == "better"):
-            earlier = self._contest(self.served, waiting).judgment(must_pass)
+            earlier = judgment(self._contest(self.served, waiting), must_pass)
         approval = self.settings.gate.approval
         if replaced and Verdict(own, earlier, approval).promotes is None:
-            regression = self._regression(replaced)
-        return Verdict(own, earlier, approval, regression, remarks)
+            warning = regression(self._contest(replaced, self.served))
+        return Verdict(own, earlier, approval, warning, remarks)
 
     def outputs(self, model: Model) -> Answers:
         """A model's answers for the pool and then the validation rows.
@@ -338,16 +339,6 @@ class Round:
     def _hidden_states(self, parts: Iterator[Rows]) -> Iterator[tuple[Array, Array]]:
         for rows in parts:
             yield from self.served.model.hidden_states(rows, device=self.settings.device)
-
-    def _regression(self, replaced: Trained) -> str | None:
-        contest = self._contest(replaced, self.served)
-        if (change := contest.change_by_labels).high >= 0:
-            return None
-        return (
-            f"Model {self.served.number}, which is in service, has proved worse than model "
-            f"{replaced.number}: {contest.describe(change)}. `deepstate rollback "
-            f"{replaced.number}` goes back."
-        )
 
     def _on_the_teacher(self, candidate: Model) -> Iterator[str]:
         """What the user should know of the teacher, going by people's labels alone."""

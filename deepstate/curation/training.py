@@ -114,7 +114,8 @@ def with_features(gathered: TrainingSet, data: Data, view: TeacherView) -> Train
     keys = zip(~table["role"].str.startswith("training"), _origins(table), strict=True)
     points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9
     vectors = np.pad(points, [(0, 1), (0, 0)])[[places.get(key, -1) for key in keys]]
-    return replace(gathered, vectors=vectors, pretrained=encoder and PretrainedSubwords(encoder))
+    pretrained = PretrainedSubwords(encoder) if encoder else None
+    return replace(gathered, vectors=vectors, pretrained=pretrained)
 
 
 def held_out_rows(data: Data, view: TeacherView) -> Rows:

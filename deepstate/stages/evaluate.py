@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepstate._files import write_text
-from deepstate.curation.gate.judge import predicted_classes
+from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.measure import wilson
 from deepstate.datasets.store import StoredRows, write_table
 from deepstate.labeling.cells import as_text

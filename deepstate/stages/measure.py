@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from deepstate._files import write_json
 from deepstate.curation.data import stable_random
-from deepstate.curation.gate.judge import predicted_classes
+from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.insights import forecast
 from deepstate.curation.measure import Guesses, draw_sample, joint_inclusion
 from deepstate.curation.pick import Batch, drawn, frequent

@@ -18,6 +18,8 @@ from deepstate.workspace.folder import WorkspaceFolder
 from tests.conftest import run_cli
 from tests.support.workspaces import Driver, text_data, texts, write_csv
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("insights")]
+
 MONEY = ["invoice", "refund", "payment", "overdraft", "balance", "deposit", "loan"]
 SPOILT = {"l003": "travel", "l009": "weather", "l005": "music"}
 
@@ -105,7 +107,6 @@ def test_with_few_labels_the_interval_comes_before_the_estimate(user):
     assert f"too few to trust the estimate, which is {field['estimate']:.1%}" in said
 
 
-@pytest.mark.slow
 def test_a_slice_goes_to_labelers_and_each_model_keeps_its_own_error(user):
     first, worst = user.status()["field_error"], user.json("insights")["slices"][0]
     assert "Choose from slice-1" in user("insights", "--send", "slice-9", status=2).err
@@ -140,13 +141,11 @@ def test_the_audit_lists_wrong_labels_and_puts_them_up_for_review(user):
     assert "l003" not in set(Workspace(user.root).audit_labels()["id"])
 
 
-@pytest.mark.slow
 def test_insights_of_a_stored_workspace_load_its_model(released):
     found = released("series-open").json("insights")
     assert found["answers"]["where_it_fails"].startswith(f"Model {found['model']} ")
 
 
-@pytest.mark.slow
 def test_rounds_reach_mlflow_once_even_if_it_was_down(finished, tmp_path, monkeypatch, caplog):
     from deepstate.reports.tracking import log_rounds
 

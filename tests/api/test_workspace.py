@@ -56,6 +56,7 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(tmp_path, wrong, said):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_data_frame_goes_round_the_loop(tmp_path):
     labeled = pd.DataFrame(texts(150, 0, "l"), columns=["id", "text", "label"])
     truth = {row: label for row, _, label in texts(30, 1, "p")}

@@ -53,6 +53,7 @@ def test_in_a_workspace_it_uses_the_current_model_and_held_out_rows(cli, prefect
     assert (workspace.root / "compare.png").is_file()
 
 
+@pytest.mark.slow
 def test_it_plays_whole_rounds_and_adds_a_class_that_an_answer_brings(cli, tmp_path, monkeypatch):
     _, _, truth = text_data(tmp_path, pool=300)
     first = [row for row in texts(120, 0, "l") if row[2] != "weather"]

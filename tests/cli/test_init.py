@@ -52,6 +52,7 @@ def test_a_folder_that_is_no_workspace_is_named(cli, tmp_path):
 
 
 @pytest.mark.parametrize("ignored", ["", "data/\n", "ml/\n"])
+@pytest.mark.slow
 def test_a_workspace_in_the_users_repository(cli, tmp_path, prefect_server, ignored):
     repository = tmp_path / "repository"
     repository.mkdir()

@@ -70,6 +70,7 @@ def test_it_verifies_with_the_same_labels_history_and_predictions(released, name
 @pytest.mark.parametrize(
     "name", [NAMES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in NAMES[1:])]
 )
+@pytest.mark.slow
 def test_it_plays_one_more_round(released, name):
     user, then = released(name), recorded(name)
     was_open = then["status"]["state"] == "waiting_for_labels"

@@ -25,6 +25,7 @@ STARTS = {
     ("rows", "budget", "teacher", "repeats", "answers"),
     [(1, 5, True, 0, 1), (30, 1, False, 0, 1), (30, 1, True, 9, 0), (12, 12, False, 9, 12)],
 )
+@pytest.mark.slow
 def test_a_round_goes_through(start, rows, budget, teacher, repeats, answers):
     given, model = STARTS[start]
     options = settings(model=model, select={"budget": budget}, teacher={"enabled": teacher})

@@ -145,7 +145,7 @@ def test_the_batch_under_judgment_shapes_no_guess():
         answers=pd.concat([round_.data.answers.iloc[:4], picked]),
     )
     guesses = [
-        one._contest(one.served, candidate)._guesses()
+        one._contest(one.served, candidate).guesses()
         for one in (round_, replace(round_, data=spoiled))
     ]
     np.testing.assert_array_equal(*guesses)

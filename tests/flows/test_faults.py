@@ -11,6 +11,8 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.versioning.dvc import versions
 from tests.support.workspaces import texts, write_csv
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_second_run_is_turned_away(waiting):
     with WorkspaceFolder(waiting.root).locked():
@@ -40,7 +42,6 @@ def test_a_file_still_being_written_waits_for_a_later_round(finished):
     assert finished.read("rounds/0003/sources.json")["files"] == {}
 
 
-@pytest.mark.slow
 def test_an_exhausted_pool_idles_until_rows_or_corrections_come(waiting):
     waiting.set("select.budget", 1000)
     waiting.round()
@@ -91,7 +92,6 @@ def test_a_waiting_round_does_without_the_raw_files(waiting):
     assert (waiting.ids(), waiting.stale()) == (ids, {})
 
 
-@pytest.mark.slow
 def test_a_label_outlasts_its_rows_leaving_the_pool(waiting):
     pool, (back, other, *_) = waiting.root / "input/pool", waiting.batch()
     write_csv(pool / "first.csv", ["id", "text"], [row[:2] for row in texts(30, 2, "q")])
@@ -140,7 +140,6 @@ def test_work_that_was_not_imported_is_protected(waiting):
     assert "dvc checkout" in waiting("run", status=2).err
 
 
-@pytest.mark.slow
 def test_a_full_disk_is_told_once_and_the_next_run_goes_on(
     waiting, monkeypatch, webhook, prefect_server
 ):

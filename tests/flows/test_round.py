@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
+import pytest
 from PIL import Image
 
 from deepstate.datasets.store import StoredRows
@@ -158,6 +159,7 @@ def test_held_out_rows_never_reach_training(finished):
     assert set(trained["role"]) == roles | {f"{role} variant" for role in roles}
 
 
+@pytest.mark.slow
 def test_a_failed_validation_stops_the_round_and_names_the_rows(finished, prefect_server):
     path = finished.root / "input/pool/second.csv"
     write_csv(path, ["id", "text"], [["x7", "one text"], ["x7", "another text"]])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from deepstate._plugins import importable
-from deepstate.curation.gate.judge import predicted_classes
+from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.metrics import score_guesses
 from deepstate.datasets.content import make_rows
 from deepstate.datasets.schema import Schema

@@ -17,6 +17,8 @@ from deepstate.workspace.params import read_settings
 from tests.conftest import run_cli
 from tests.support.workspaces import Driver, image_data, text_data, write_csv
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("teaching")]
+
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
@@ -65,12 +67,10 @@ def test_a_guess_is_never_a_label_and_held_out_rows_never_train(played):
     assert set(Workspace(played.root).labels()["id"]) == set(picks["id"])
 
 
-@pytest.mark.slow
 def test_a_taught_round_replays(played):
     assert "differs" not in played("verify", "--replay", "2").out
 
 
-@pytest.mark.slow
 def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
     taught("run")
     taught("run", "--measure", "30")  # It replaces the batch that nobody has begun.
@@ -88,7 +88,6 @@ def test_a_measuring_round_trains_nothing_and_its_labels_never_train(taught):
     taught("verify"), taught("lineage"), taught("report")
 
 
-@pytest.mark.slow
 def test_a_workspace_starts_with_no_labels(tmp_path):
     _, pool, truth = text_data(tmp_path / "input", pool=200)
     assert "--classes" in run_cli("init", tmp_path / "w", "--pool", pool).err
@@ -137,7 +136,6 @@ def test_a_stored_workspace_gets_a_teacher_when_asked(released):
     assert settings.teacher.enabled and settings.gate.min_gain == 0
 
 
-@pytest.mark.slow
 def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
     def words(number):
         return set(taught.read(f"rounds/000{number}/model/preprocessing.json")["ids"])
@@ -150,14 +148,12 @@ def test_the_vocabulary_learns_words_that_are_new_in_traffic(taught):
     assert taught.read("rounds/0003/training.json")["unknown_words"] == 0
 
 
-@pytest.mark.slow
 def test_a_vocabulary_that_cannot_grow_is_reported(tmp_path):
     data = text_data(tmp_path / "input")
     user = Driver.init(run_cli, tmp_path, data, "model.epochs=1", "model.vocabulary_size=5")
     assert "of the words in traffic" in user.round().out
 
 
-@pytest.mark.slow
 def test_a_stored_model_of_words_is_succeeded_by_one_of_subwords(released):
     user = released("taught-open")
     user.answer(), user("run")

@@ -16,7 +16,7 @@ from deepstate.benchmark import plots
 from deepstate.benchmark.field.rounds import Played, begin, one_labeler, play, remembering
 from deepstate.benchmark.summary import interval, write_csv
 from deepstate.curation.features.sentences import sentence_features
-from deepstate.curation.gate.judge import predicted_classes
+from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.metrics import score_guesses
 from deepstate.datasets.classes import label_key, match_label, usual_spellings
 from deepstate.datasets.options import DataOptions

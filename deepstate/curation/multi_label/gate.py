@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepstate.curation.gate.contest import SUREST, Contest, is_of_traffic
 from deepstate.curation.gate.evidence import NO_LABEL, Evidence
-from deepstate.curation.gate.judge import SUREST, Contest, is_of_traffic
 from deepstate.curation.measure import logit
 from deepstate.curation.metrics import score
 from deepstate.curation.multi_label.view import teach
@@ -84,18 +84,18 @@ class MultiLabelContest(Contest):
             row_weights=weights,
         )
 
-    def _is_fair(self, table: pd.DataFrame) -> "pd.Series[bool]":
+    def is_fair(self, table: pd.DataFrame) -> "pd.Series[bool]":
         return pd.Series(True, table.index)
 
-    def _by_class(self, test: pd.DataFrame) -> tuple["pd.Series[int]", "pd.Series[str]"]:
+    def by_class(self, test: pd.DataFrame) -> tuple["pd.Series[int]", "pd.Series[str]"]:
         task, classes = self.data.task, self.data.classes
         before, after, marks = (task.marks(test[n], classes) for n in ("before", "after", "label"))
         gains = (after.astype(int) - before)[marks]
         return pd.Series(gains), pd.Series(np.array(classes)[marks.nonzero()[1]], dtype="str")
 
-    def _answered(self, rows: Rows) -> pd.DataFrame:
+    def answered(self, rows: Rows) -> pd.DataFrame:
         """An answer is not held against a model where the row was labeled before its class came."""
-        table = super()._answered(rows)
+        table = super().answered(rows)
         if "source" not in table or not table["source"].isin(["traffic", "test", "repeats"]).all():
             return table
         is_traffic = (table["source"] != "test") & table["id"].isin(self.data.labels.keys())
@@ -106,7 +106,7 @@ class MultiLabelContest(Contest):
             table[name] = task.labels_from(task.marks(table[name], classes) & ~unknown, classes)
         return table
 
-    def _guesses(self) -> Array | None:
+    def guesses(self) -> Array | None:
         view, evidence = self.view, self.evidence
         table = view.labeled.rows.table
         earlier = view.labeled.take(is_learnt_by(table, self.old) | (table["digest"] == ""))

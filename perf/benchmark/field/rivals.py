@@ -29,6 +29,7 @@ def on_the_same_labels(played: Played, scenario: Scenario, settings: Settings) -
     """
     data, future = played.data, scenario.future
     view, task = round_of(played.number, played.served, data, settings).view, data.task
+    assert view.guess
     labels, (chances, _) = future.table["label"], view.guess(part_beside(view, future, data))
     if task.separator:
         guesses = data.multi_label.labels_from(chances >= CUT, view.classes)

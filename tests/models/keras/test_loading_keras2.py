@@ -178,6 +178,7 @@ def edit_h5(path, edit, version=None):
         separable_and_turned_round,
     ],
 )
+@pytest.mark.slow
 def test_every_format_predicts_what_keras2_did(build, tmp_path):
     model, x, expected = made(build)
     model.save(tmp_path / "whole.h5")

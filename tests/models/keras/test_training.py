@@ -85,6 +85,7 @@ def test_a_head_that_cannot_grow_is_not_trainable(head):
         lambda: [keras.Sequential([layers.Dense(2), layers.Activation("softmax")])],
     ],
 )
+@pytest.mark.slow
 def test_a_grown_head_keeps_its_answers_and_learns_the_new_class(head):
     with_seed = keras.Sequential([keras.Input((3, 2)), layers.SimpleRNN(8), *head()])
     model = reinitialized(with_seed, 0)

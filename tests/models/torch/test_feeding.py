@@ -16,7 +16,11 @@ from deepstate.models.onnx.writing import with_probabilities
 from deepstate.models.torch.calling import Calling, arguments, to_tensors
 from tests.models.torch.modules import UNITS, Reader, own, pack, sentences, torch, unpack
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.xdist_group("torch"),
+]
 IDS, LENGTHS = sentences()
 
 

@@ -26,6 +26,8 @@ from tests.models.torch.modules import (
     torch,
 )
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("torch")]
+
 X = series()
 FORWARD = {
     "last output": lambda: Tagged(last_output),
@@ -269,7 +271,6 @@ def test_hidden_states_come_in_the_order_of_the_rows():
     assert np.allclose(states, expected * (ids != 0)[..., None], atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["last output", "stacked GRU", "ReLU RNN", "mean", "max"])
 def test_a_common_shape_takes_the_fast_path(name, fast):
     module = FORWARD[name]()
@@ -277,7 +278,6 @@ def test_a_common_shape_takes_the_fast_path(name, fast):
     assert fast()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("module", [Reader(bidirectional=True), Reader("mean", 1), Sentiment()])
 def test_the_fast_path_gives_the_same_traces(module, fast, monkeypatch):
     ids = sentences(padding=module.words.padding_idx or 0)[0]
