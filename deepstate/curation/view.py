@@ -33,7 +33,7 @@ _WINDOWS_A_STRETCH = 4
 # The teacher's shift at which the validation rows count half in saying how good the model is.
 _HALVING_SHIFT = 0.1
 # The share of neighbours from the other side, doubled, at which two sets are apart, and alike.
-_APART, _ALIKE = 0.6, 0.9
+_APART, _ALIKE, _MOST_COMPARED = 0.6, 0.9, 500
 # The rows that tell the newest traffic from the earlier, and the least that the earlier counts.
 _ENOUGH_TO_COMPARE, _LEAST_OF_EARLIER = 150, 0.05
 
@@ -50,6 +50,9 @@ class Part:
 
     def take(self, places: Any) -> "Part":
         return Part(self.rows.take(places), self.features.take(np.asarray(places)))
+
+    def joined(self, other: "Part") -> "Part":
+        return Part(concat([self.rows, other.rows]), self.features.joined(other.features))
 
 
 Guess = Callable[[Part], tuple[Array, Array]]
@@ -155,7 +158,10 @@ def sample_of(
         unlabeled,
     )
     is_first = ~labeled.rows.table["traffic"] & (labeled.rows.table["digest"] != "")
-    likeness = _likeness(labeled.take(is_first.to_numpy(bool)), pool)
+    traffic = pool
+    if len(pool) < _MOST_COMPARED:  # What the picks leave of a small pool is no sample of it.
+        traffic = pool.joined(labeled.take(labeled.rows.table["traffic"].to_numpy(bool)))
+    likeness = _likeness(labeled.take(is_first.to_numpy(bool)), traffic)
     return Sample(classes, labeled, validation, test, pool, numbers, likeness)
 
 
@@ -355,7 +361,7 @@ def _blend(
 
 def _likeness(first: Part, pool: Part) -> float:
     """By how often a row's nearest neighbours are from the other side (Schilling 1986)."""
-    if (count := min(len(first), len(pool), 500)) < 10:
+    if (count := min(len(first), len(pool), _MOST_COMPARED)) < 10:
         return 0.0
     sides = [
         part.features.take(np.argsort(stable_random(part.rows.table["digest"]))[:count])

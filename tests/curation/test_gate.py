@@ -67,7 +67,14 @@ def test_a_batch_cannot_outvote_the_earlier_labels_that_it_contradicts():
 def test_a_careless_batch_earns_its_model_no_benefit_of_the_doubt():
     open_case = evidence(0, 0, unlabeled=10, guess=-0.3)
     assert weigh(open_case, settings(), 0)[0] == "better"
-    assert weigh(replace(open_case, care=0.4), settings(), 0)[0] == "undecided"
+    assert weigh(replace(open_case, care=0.4, usual_care=0.4), settings(), 0)[0] == "undecided"
+
+
+def test_after_a_lapse_only_labels_pass_a_model():
+    guessed, proven = evidence(0, 0, unlabeled=40, guess=2), evidence(20, 4)
+    assert weigh(replace(guessed, care=0.85, usual_care=0.85), settings(), 0)[0] == "better"
+    assert weigh(replace(guessed, care=0.85), settings(), 0)[0] == "undecided"
+    assert weigh(replace(proven, care=0.85), settings(), 0)[0] == "better"
 
 
 def test_a_significant_gain_can_be_demanded():

@@ -30,6 +30,8 @@ _FEW_LABELS = 10
 # A sample cannot speak for a row that is more of traffic than this. Its own label does.
 _MOST_OF_DRAWN = 0.02
 _MOST_REPEATED = 5000
+# A first batch is compared with how often a paid crowd is right.
+_CROWD = 0.75
 
 
 def predicted_classes(model: Model, rows: Rows, device: str = "auto") -> "pd.Series[str]":
@@ -96,7 +98,8 @@ class Contest:
             weights=np.where(self._is_new & (table["source"] == "test"), 0.0, table["weight"]),
             is_counted=(table["source"] == "repeats").to_numpy(),
             is_of_batch=self._is_of_batch,
-            care=self._care,
+            care=self._care[0],
+            usual_care=self._care[1],
         )
 
     @cached_property
@@ -106,10 +109,14 @@ class Contest:
         return (table["id"].isin(ids) & (table["source"] == "traffic")).to_numpy()
 
     @cached_property
-    def _care(self) -> float:
-        answers = self.view.reliability.answers
-        own = answers["accuracy"][answers["round"] == self.new.number]
-        return float(own.mean()) if len(own) else 1.0
+    def _care(self) -> tuple[float, float]:
+        """Of the new model's batch, and of those before."""
+        answers, number = self.view.reliability.answers, self.new.number
+        own, before = (
+            answers["accuracy"][rows]
+            for rows in (answers["round"] == number, answers["round"] < number)
+        )
+        return float(own.mean()) if len(own) else 1, float(before.mean()) if len(before) else _CROWD
 
     @cached_property
     def trust(self) -> Array:

@@ -47,7 +47,7 @@ class Evidence:
         guesses: the earlier teacher's log-odds of `after` against `before`. None with no teacher.
         is_counted: marks the rows that stand for their own repeats, which no resample changes.
         is_of_batch: marks the labels that were given with the batch that the new model learnt last.
-        care: the share of that batch's answers that are thought to be right.
+        care, usual_care: how many of that batch's answers seem right, and of the earlier ones.
     """
 
     classes: list[str]
@@ -60,6 +60,7 @@ class Evidence:
     is_counted: NDArray[np.bool_] | bool = False
     is_of_batch: NDArray[np.bool_] | bool = False
     care: float = 1.0
+    usual_care: float = 1.0
 
     @property
     def mended(self) -> NDArray[np.bool_]:

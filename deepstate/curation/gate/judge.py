@@ -25,6 +25,8 @@ _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 _SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
 # A batch cannot speak for its own model where the other labels give this chance of a loss.
 _DOUBT_OF_OTHERS = 0.55
+# After a batch with so much less care than the earlier ones, only labels can pass its model.
+_LAPSE = 0.06
 _RULE = "It is better on rows that it did not train on"
 _CHANGED = ["id", "digest", "text", "source", "label", "before", "after"]
 
@@ -33,6 +35,9 @@ def judgment(contest: Contest, must_pass: Rows | None = None) -> Judgment:
     evidence, settings = replace(contest.evidence, guesses=contest.guesses()), contest.settings
     outcome, change = weigh(evidence, settings, contest.seed)
     checks = [Check(_RULE, outcome == "better", contest.describe(change))]
+    if outcome != "better" and _is_lapse(evidence):
+        reason = f"only about {evidence.care:.0%} of its batch's answers seem to be right"
+        checks[0] = replace(checks[0], reason=f"{checks[0].reason}, and {reason}")
     table, changes = contest.table, {"traffic": change}
     test = table[table["source"] == "test"]
     if len(test := test[contest.is_fair(test)]):
@@ -79,7 +84,8 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     else:
         helped = evidence.gains(settings.metric, seed)
         change = Change.of(helped, gate.confidence)
-        if not _is_better(helped, gate) or np.mean(alone < 0) >= _DOUBT_OF_LABELS:
+        may_help = not _is_lapse(evidence) and np.mean(alone < 0) < _DOUBT_OF_LABELS
+        if not (may_help and _is_better(helped, gate)):
             return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
     # A model and the labels that judge it may share a batch's mistake, such as two swapped classes.
     apart = evidence.without_batch()
@@ -88,6 +94,10 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
         if _loses(others) > _DOUBT_OF_OTHERS:
             return "undecided", Change.of(others, gate.confidence)
     return "better", change
+
+
+def _is_lapse(evidence: Evidence) -> bool:
+    return evidence.care < evidence.usual_care - _LAPSE
 
 
 def _loses(gains: Array) -> float:
