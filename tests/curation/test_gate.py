@@ -64,6 +64,14 @@ def test_a_batch_cannot_outvote_the_earlier_labels_that_it_contradicts():
     assert weigh(replace(first, is_of_batch=first.labels >= 0), settings(), 0)[0] == "better"
 
 
+@pytest.mark.parametrize(("said", "outcome"), [(0, "better"), (1, "undecided")])
+def test_a_batch_that_faults_both_models_where_earlier_labels_did_not(said, outcome):
+    found, places = evidence(6, 0), np.arange(400)
+    labels = np.select([places < 6, places < 14, places < 30], [1, said, 0], NO_LABEL)
+    found = replace(found, labels=labels, trust=1.0 * (labels >= 0), is_of_batch=places < 14)
+    assert weigh(found, settings(), 0)[0] == outcome
+
+
 def test_a_careless_batch_earns_its_model_no_benefit_of_the_doubt():
     open_case = evidence(0, 0, unlabeled=10, guess=-0.3)
     assert weigh(open_case, settings(), 0)[0] == "better"
@@ -75,6 +83,7 @@ def test_after_a_lapse_only_labels_pass_a_model():
     assert weigh(replace(guessed, care=0.85, usual_care=0.85), settings(), 0)[0] == "better"
     assert weigh(replace(guessed, care=0.85), settings(), 0)[0] == "undecided"
     assert weigh(replace(proven, care=0.85), settings(), 0)[0] == "better"
+    assert weigh(replace(evidence(2, 0), care=0.85), settings(), 0)[0] == "undecided"
 
 
 def test_a_significant_gain_can_be_demanded():

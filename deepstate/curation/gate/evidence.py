@@ -33,6 +33,7 @@ _LEADS, _SLOPES = (
 )
 # The prior share of disagreements on which one of the two is right, and its worth in labels.
 _EITHER_RIGHT, _WORTH_OF_PRIOR = 0.7, 4
+_FEWEST_TO_COMPARE, _CONTRADICTION = 5, 0.5
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,16 @@ class Evidence:
     @property
     def broken(self) -> NDArray[np.bool_]:
         return np.asarray((self.before == self.labels) & (self.after != self.labels))
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether, where both models agree, the batch says far more often that both are wrong."""
+        counts = self.trust * self.weights.clip(max=1) * (self.before == self.after)
+        sides = counts * self.is_of_batch, counts * np.logical_not(self.is_of_batch)
+        if min(side.sum() for side in sides) < _FEWEST_TO_COMPARE:
+            return False
+        own, others = (np.average(self.labels == self.before, weights=side) for side in sides)
+        return bool(own < others - _CONTRADICTION)
 
     def labels_alone(self) -> "Evidence":
         return replace(self, guesses=None)

@@ -23,6 +23,8 @@ _COLLAPSE = 0.25
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 # Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
 _SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
+# No resample leaves a label out, so one or two would always look sure.
+_FEWEST_MENDED = 3
 # A batch cannot speak for its own model where the other labels give this chance of a loss.
 _DOUBT_OF_OTHERS = 0.55
 # After a batch with so much less care than the earlier ones, only labels can pass its model.
@@ -35,8 +37,8 @@ def judgment(contest: Contest, must_pass: Rows | None = None) -> Judgment:
     evidence, settings = replace(contest.evidence, guesses=contest.guesses()), contest.settings
     outcome, change = weigh(evidence, settings, contest.seed)
     checks = [Check(_RULE, outcome == "better", contest.describe(change))]
-    if outcome != "better" and _is_lapse(evidence):
-        reason = f"only about {evidence.care:.0%} of its batch's answers seem to be right"
+    if outcome != "better" and (_is_lapse(evidence) or evidence.is_contradicted):
+        reason = "the answers of its batch do not fit the earlier ones"
         checks[0] = replace(checks[0], reason=f"{checks[0].reason}, and {reason}")
     table, changes = contest.table, {"traffic": change}
     test = table[table["source"] == "test"]
@@ -79,7 +81,8 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     by_labels = Change.of(alone, gate.confidence)
     if by_labels.high < 0:
         return "worse", by_labels
-    if _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
+    is_enough = evidence.trust @ evidence.mended >= _FEWEST_MENDED
+    if is_enough and _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
         change = by_labels
     else:
         helped = evidence.gains(settings.metric, seed)
@@ -87,13 +90,23 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
         may_help = not _is_lapse(evidence) and np.mean(alone < 0) < _DOUBT_OF_LABELS
         if not (may_help and _is_better(helped, gate)):
             return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
-    # A model and the labels that judge it may share a batch's mistake, such as two swapped classes.
+    return _doubting_the_batch(evidence, settings, seed) or ("better", change)
+
+
+def _doubting_the_batch(
+    evidence: Evidence, settings: LoopSettings, seed: int
+) -> tuple[Outcome, Change] | None:
+    """A model and the labels that judge it may share a mistake, such as two swapped classes."""
+    if not np.any(evidence.is_of_batch):
+        return None
     apart = evidence.without_batch()
-    if np.any(evidence.is_of_batch) and _loses(apart.gains(settings.metric, seed)) > 0.5:
-        others = apart.labels_alone().gains(settings.metric, seed)
-        if _loses(others) > _DOUBT_OF_OTHERS:
-            return "undecided", Change.of(others, gate.confidence)
-    return "better", change
+    others = apart.labels_alone().gains(settings.metric, seed)
+    are_against = _loses(others) > _DOUBT_OF_OTHERS
+    if evidence.is_contradicted or (
+        are_against and _loses(apart.gains(settings.metric, seed)) > 0.5
+    ):
+        return "undecided", Change.of(others, settings.gate.confidence)
+    return None
 
 
 def _is_lapse(evidence: Evidence) -> bool:
