@@ -34,8 +34,8 @@ def build():
 def numbers(texts):
     import numpy as np
 
-    ids = [[{VOCABULARY}.index(word) for word in text.split()] for text in texts]
-    return np.array([row + [0] * (8 - len(row)) for row in ids])
+    ids = [[len(word) for word in text.split()] for text in texts]
+    return np.array([(row + [0] * 8)[:8] for row in ids])
 
 def chances(texts):
     counts = [[1 + sum(w in words for w in text.split()) for words in {list(WORDS.values())}]

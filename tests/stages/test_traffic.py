@@ -106,7 +106,8 @@ def test_a_log_that_repeats_ages_and_moves(cli, tmp_path, webhook):
     write_csv(pool / "log.csv", ["id", "text", "created_at"], log)
     write_csv(pool / "log-again.csv", ["id", "text", "created_at"], log)
     truth = {row[0]: row[2] for row in old + recent}
-    user = Driver.init(cli, tmp_path / "w", (labeled, pool, truth), "pool.max_age=30d")
+    settings = "pool.max_age=30d", "train.epochs=15"
+    user = Driver.init(cli, tmp_path / "w", (labeled, pool, truth), *settings)
 
     user("run")
     round_ = RoundFolder(user.root, 1)

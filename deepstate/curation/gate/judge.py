@@ -24,7 +24,7 @@ _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 # Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
 _SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
 # No resample leaves a label out, so one or two would always look sure.
-_FEWEST_MENDED = 3
+_FEWEST_MENDED = 2.5
 # A batch cannot speak for its own model where the other labels give this chance of a loss.
 _DOUBT_OF_OTHERS = 0.55
 # After a batch with so much less care than the earlier ones, only labels can pass its model.
