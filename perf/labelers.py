@@ -84,6 +84,8 @@ def by_worker(answers):
 def crowdlab(answers, chances):
     from cleanlab.multiannotator import get_label_quality_multiannotator
 
+    if answers["task"].is_unique:  # cleanlab refuses that.
+        return majority(answers, chances)
     table = by_worker(answers)
     found = get_label_quality_multiannotator(table, chances[table.index], verbose=False)
     return pd.Series(found["label_quality"]["consensus_label"].to_numpy(), table.index)

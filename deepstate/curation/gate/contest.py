@@ -195,7 +195,7 @@ class Contest:
         table = self.view.labeled.rows.table
         earlier = self.view.labeled.take(is_learnt_by(table, self.old) | (table["digest"] == ""))
         if not len(earlier):
-            return None
+            return self._with_no_teacher()
         labels, own = class_numbers(self.view.classes, earlier.rows), earlier.rows.table
         traffic = own["traffic"].to_numpy(bool)
         trust = np.where(traffic, self.view.reliability.trust(own, "accuracy"), 1)
@@ -209,6 +209,10 @@ class Contest:
         fewest = np.minimum(counts[before], counts[after])
         logits = logits.clip(-SUREST, SUREST) * fewest / (fewest + _FEW_LABELS)
         return np.where(self._is_new, self._for_new_classes(), logits)
+
+    def _with_no_teacher(self) -> Array | None:
+        """An untrained model has no row in its favour. Of a user's own, nothing is known."""
+        return None if self.settings.model.path else np.zeros(len(self.evidence.labels))
 
     @cached_property
     def _is_new(self) -> "pd.Series[bool]":

@@ -112,7 +112,7 @@ class MultiLabelContest(Contest):
         table = view.labeled.rows.table
         earlier = view.labeled.take(is_learnt_by(table, self.old) | (table["digest"] == ""))
         if not (earlier.rows.table["digest"] != "").any():
-            return None
+            return self._with_no_teacher()
         teacher = teach(earlier, self.data, view.classes)
         chances = np.vstack(
             [teacher.probabilities(x.features, traffic=is_of_traffic(x)) for x in self._parts]
