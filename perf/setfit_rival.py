@@ -41,8 +41,8 @@ def main(given):
     heads = [
         LogisticRegression(C=c, max_iter=500).fit(known, labeled["label"]) for c in (1, 10, 100)
     ]
-    model.model_head = max(heads, key=lambda head: head.score(ahead, future["label"]))
-    report("SetFit", lambda texts: list(model.predict(texts, as_numpy=True)), future)
+    best = max(heads, key=lambda head: head.score(ahead, future["label"]))
+    report("SetFit", lambda texts: best.predict(model.encode(texts)), future)
 
     sys.path.insert(0, given.export)
     from serve import classify

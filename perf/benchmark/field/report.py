@@ -10,11 +10,9 @@ from matplotlib.figure import Figure
 from deepstate._files import write_text
 from deepstate.benchmark import plots
 from deepstate.benchmark.field.comparison import draw_curves
-from perf.benchmark.field.arms import ARMS, ROUNDS
+from perf.benchmark.field.arms import ARMS, POINT, ROUNDS
 from perf.benchmark.field.scenarios import TEAMS
 from perf.benchmark.summary import figure, markdown, with_interval
-
-_POINT = 0.01
 
 
 def write_report(out: Path) -> Path:
@@ -27,7 +25,7 @@ def write_report(out: Path) -> Path:
     parts = [
         "# Rounds on real traffic",
         f"Written by `deepstate benchmark`. A figure is the served model after {ROUNDS} rounds, "
-        "on the future rows: macro F1 for heartbeats, else accuracy. It is the mean over seeds, "
+        "or its mean over the periods, on the future rows. It is the mean over seeds, "
         "with its 95% interval and, in brackets, the count of seeds. A dash was not run.",
         _ends(runs, teams),
         "## Against the default, on the same seeds",
@@ -43,7 +41,8 @@ def write_report(out: Path) -> Path:
 
 def _last(runs: pd.DataFrame) -> Any:
     """A series of the final scores, by arm, team and seed."""
-    return runs[runs["round"] == ROUNDS].set_index(["arm", "team", "seed"])["score"].sort_index()
+    ends = runs.reindex(columns=["arm", "team", "seed", "figure"]).dropna()
+    return ends.set_index(["arm", "team", "seed"])["figure"].sort_index()
 
 
 def _ends(runs: pd.DataFrame, teams: Sequence[str]) -> str:
@@ -76,15 +75,15 @@ def _gate(runs: pd.DataFrame) -> str:
     judged = runs.reindex(columns=["arm", "gain", "promoted"]).dropna()
     judged = judged.astype({"promoted": bool})
     kinds = {
-        "Default rounds": judged["arm"].isin(["default", "no-download"]),
-        "Spoiled rounds": judged["arm"] == "spoiled",
+        "Default rounds": judged["arm"].isin(["default", "no-download", "small-pool"]),
+        "Spoiled rounds": judged["arm"].str.startswith("spoiled"),
         "All rounds": judged["arm"].notna(),
     }
     gain = judged["gain"]
     bands = {
-        "A point or more better": gain >= _POINT,
-        "Within a point": gain.abs() < _POINT,
-        "A point or more worse": gain <= -_POINT,
+        "A point or more better": gain >= POINT,
+        "Within a point": gain.abs() < POINT,
+        "A point or more worse": gain <= -POINT,
     }
     counts = (
         [
@@ -107,8 +106,8 @@ def _curves(runs: pd.DataFrame, teams: Sequence[str]) -> Figure:
         axes, own = drawing.add_subplot(rows, columns, number), runs[runs["team"] == team]
         if len(whole := own["score"][own["arm"] == "whole-pool"]):
             axes.axhline(whole.mean(), color=plots.GREY, linestyle="--", label="whole pool")
-        curves = own[~own["arm"].isin(["whole-pool", "spoiled"])]
-        metric = TEAMS[team].metric.replace("macro_f1", "macro F1")
+        curves = own[~own["arm"].str.contains("whole-pool|spoiled")]
+        metric = TEAMS[team].metric.replace("_f1", " F1")
         draw_curves(axes, curves.assign(strategy=curves["arm"]), metric)
         axes.set(title=team)
     return drawing
