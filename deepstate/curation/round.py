@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.data import Data, Trained
-from deepstate.curation.gate.contest import Contest, predicted_classes
+from deepstate.curation.gate.contest import Contest, answers_of, predicted_classes
 from deepstate.curation.gate.judge import judgment, regression
 from deepstate.curation.gate.verdict import Verdict, failure, paired_change
 from deepstate.curation.measure import UNKNOWN, Guesses, proportional_chances, risks, systematic
@@ -24,7 +24,7 @@ from deepstate.curation.training import gather, trains_on_guesses, with_features
 from deepstate.curation.view import TeacherView, most_viewed, view_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.windows import overlapping
-from deepstate.models.confidence import Answers, decide
+from deepstate.models.confidence import Answers
 from deepstate.models.model import Model, rows_at_once
 from deepstate.models.opening import to_retrain
 from deepstate.models.training import History, TrainingSet
@@ -206,12 +206,8 @@ class Round:
         """
         is_read = np.append(self.data.counts > 0, np.ones(len(self.view.validation), bool))
         live = self.data.pool.originals[self.data.counts > 0]
-        read = Answers.joined(
-            decide(
-                model.predict(rows, device=self.settings.device), model.classes, model.multi_label
-            )
-            for rows in chain(self._pool_in_parts(live), [self.view.validation.rows])
-        )
+        parts = chain(self._pool_in_parts(live), [self.view.validation.rows])
+        read = answers_of(model, parts, self.settings.device)
         numbers, confidences = np.zeros(len(is_read), int), np.zeros(len(is_read))
         numbers[is_read], confidences[is_read] = read.numbers, read.chances
         return Answers(read.names, numbers, confidences)

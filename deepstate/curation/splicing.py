@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepstate.curation.data import Data
+from deepstate.curation.features.space import unit_length
 from deepstate.curation.training import held_out_rows, sharpened
 from deepstate.curation.view import TeacherView, part_beside
 from deepstate.datasets.content import content_keys, make_rows
@@ -43,9 +44,7 @@ def with_splices(
     if not data.task.separator:
         targets = sharpened(targets, view.class_weights)
     if vectors is not None:
-        points = part.features.points
-        points = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
-        vectors = np.vstack([vectors, points])
+        vectors = np.vstack([vectors, unit_length(part.features.points)])
     weights = np.full(len(rows), given.weights.sum() / (real + count))
     return replace(
         given,

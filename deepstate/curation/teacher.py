@@ -150,7 +150,7 @@ def best_share(features: Features, targets: Array) -> float:
     """For series: a share for their summaries, if with it the labels clearly foretell each other
     better. Levels tell gestures apart, but only blur a heartbeat's shape."""
     rows = slice(None, None, len(targets) // _ROWS_FOR_SHARE + 1)
-    if features.summaries is None or len(targets) < _FEWEST_FOR_SHARE:
+    if len(targets) < _FEWEST_FOR_SHARE:
         return features.share
 
     def errors(share: float) -> Array:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.data import Data
+from deepstate.curation.features.space import unit_length
 from deepstate.curation.options import LoopSettings
 from deepstate.curation.view import TeacherView
 from deepstate.datasets.content import content_keys
@@ -108,11 +109,10 @@ def with_features(gathered: TrainingSet, data: Data, view: TeacherView) -> Train
     parts = [part.features.points for part in (view.labeled, view.pool)]
     # Random filters are all alike, so a part of them will do.
     step = 1 if encoder else ceil(parts[0].shape[1] / _WIDTH_OF_VECTORS)
-    points = np.vstack([part[:, ::step] for part in parts])
+    points = unit_length(np.vstack([part[:, ::step] for part in parts]))
     # A row of the first file and one of the pool may have the same id.
     places = {key: n for n, key in enumerate(zip(seen["traffic"], seen["id"], strict=True))}
     keys = zip(~table["role"].str.startswith("training"), _origins(table), strict=True)
-    points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9
     vectors = np.pad(points, [(0, 1), (0, 0)])[[places.get(key, -1) for key in keys]]
     pretrained = PretrainedSubwords(encoder) if encoder else None
     return replace(gathered, vectors=vectors, pretrained=pretrained)

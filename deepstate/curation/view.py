@@ -278,8 +278,9 @@ def _with_features(data: Data, classes: list[str], *sets: Rows) -> list[Part]:
     """The first set is labeled."""
     features = features_of(concat(sets), data.vectors())
     places = np.split(np.arange(len(features)), np.cumsum([len(rows) for rows in sets[:-1]]))
-    targets = data.task.marks(sets[0].table["label"], classes).astype(np.float32)
-    features = replace(features, share=best_share(features.take(places[0]), targets))
+    if features.summaries is not None:
+        targets = data.task.marks(sets[0].table["label"], classes).astype(np.float32)
+        features = replace(features, share=best_share(features.take(places[0]), targets))
     return [Part(rows, features.take(own)) for rows, own in zip(sets, places, strict=True)]
 
 

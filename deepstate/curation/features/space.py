@@ -69,6 +69,10 @@ class Features:
         return result
 
 
+def unit_length(points: Array) -> Array:
+    return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9))
+
+
 def _nearness(one: Array, other: Array, gamma: float) -> Array:
     result = one @ other.T
     result -= np.square(one).sum(axis=1, keepdims=True) / 2

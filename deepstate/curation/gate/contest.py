@@ -1,5 +1,6 @@
 """Two models, and the rows, labels and guesses by which they can be compared."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -34,13 +35,17 @@ _MOST_REPEATED = 5000
 _CROWD = 0.75
 
 
+def answers_of(model: Model, parts: Iterable[Rows], device: str) -> Answers:
+    """Only one part's probabilities are held at a time."""
+    chances = (model.predict(part, device=device) for part in parts)
+    return Answers.joined(decide(own, model.classes, model.multi_label) for own in chances)
+
+
 def predicted_classes(model: Model, rows: Rows, device: str = "auto") -> "pd.Series[str]":
     """The label that the model gives each row."""
     size = rows_at_once(model.classes)
     parts = (rows.take(range(len(rows))[n : n + size]) for n in range(0, len(rows), size))
-    chances = (model.predict(part, device=device) for part in parts)
-    answers = Answers.joined(decide(own, model.classes, model.multi_label) for own in chances)
-    return pd.Series(answers.labels, dtype="str")
+    return pd.Series(answers_of(model, parts, device).labels, dtype="str")
 
 
 @dataclass

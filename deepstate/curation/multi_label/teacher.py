@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from deepstate.curation.features.space import Features
+from deepstate.curation.features.space import Features, unit_length
 from deepstate.curation.measure import Mask, fit_logistic
 from deepstate.curation.teacher import Teacher, fit_process
 
@@ -59,7 +59,7 @@ class MultiLabelTeacher:
         if self.names is not None:
             grams, of_names = features.grams.sign(), self.names.grams.sign()
             clues[..., 2] = self._best_gram(grams, left_out)
-            clues[..., 3] = _directions(features) @ _directions(self.names).T
+            clues[..., 3] = unit_length(features.points) @ unit_length(self.names.points).T
             clues[..., 4] = np.square((grams @ of_names.T).toarray() / of_names.getnnz(axis=1))
         return clues
 
@@ -99,8 +99,3 @@ def fit_teacher(
     cells = ~is_name[:, None] & is_known.all(axis=0)
     factors = fit_logistic(clues[cells], marks[cells], _USUAL, _SPREAD)
     return MultiLabelTeacher(process, targets, names, factors)
-
-
-def _directions(features: Features) -> Array:
-    points = features.points
-    return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9))
