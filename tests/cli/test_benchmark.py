@@ -68,7 +68,9 @@ def test_a_scenario_is_played_and_reported(cli, shared, prefect_server, tmp_path
     flags = "--out", tmp_path, "--data-dir", shared / "data", "--seeds", 1, "--scenario", "chatbot"
     result = cli("benchmark", *flags, "--arm", "no-download")
     assert result.status == 0, result.err
-    scores = pd.read_csv(tmp_path / "field/chatbot/no-download-seed-0.csv")["score"]
-    assert len(scores) == 4 and scores.iloc[-1] > scores[0] + 0.2
-    assert f"| With no download | {scores.iloc[-1]:.3f} (1) |" in result.out
+    # A fourth round follows if a better model still waits. It is no part of the figure.
+    rounds = pd.read_csv(tmp_path / "field/chatbot/no-download-seed-0.csv", index_col="round")
+    assert rounds["figure"].dropna().to_dict() == {3: rounds["score"][3]}
+    assert rounds["score"][3] > rounds["score"][0] + 0.2
+    assert f"| With no download | {rounds['score'][3]:.3f} (1) |" in result.out
     assert 'Did you mean "default"' in cli("benchmark", *flags, "--arm", "defalt").err
