@@ -1,14 +1,9 @@
-"""Checking a workspace, and tracing its history."""
+"""`deepstate verify`: checking a workspace's hashes, and replaying a round."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from deepstate.errors import InputError
 from deepstate.workspace.audit import verify as hashes
-from deepstate.workspace.audit.lineage import model_lineage
-from deepstate.workspace.audit.openlineage import events
-from deepstate.workspace.audit.row_lineage import row_lineage
+from deepstate.workspace.audit.verify import marker_damage as marker_damage
 from deepstate.workspace.folder import WorkspaceFolder
 
 
@@ -42,18 +37,3 @@ def verify(workspace: WorkspaceFolder, replay: int | None) -> Verification:
 
     again = replay_round(workspace, replay)
     return Verification(found.files, [], found.notes + again.notes, again.stages, again.differences)
-
-
-def marker_damage(folder: Path) -> list[str]:
-    """Damage to the one file without which a workspace cannot even be opened."""
-    return hashes.marker_damage(folder)
-
-
-def lineage(
-    workspace: WorkspaceFolder, row: str | None, model: int | None, openlineage: bool
-) -> Any:
-    if (row is not None) + (model is not None) + openlineage > 1:
-        raise InputError("Give only one of a row's id, --model and --openlineage.")
-    if openlineage:
-        return events(workspace)
-    return model_lineage(workspace, model) if row is None else row_lineage(workspace, str(row))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +20,34 @@ from deepstate.errors import InputError
 from deepstate.models.checks import class_numbers
 from deepstate.models.model import Model
 from deepstate.selection.choose import find_strategy
-from deepstate.selection.options import UNTRACED
+from deepstate.selection.options import UNTRACED, check_budget
 from deepstate.selection.request import with_variants
 
 log = logging.getLogger(__name__)
 
 
-def compare(
-    classifier: Model,
-    rows: Rows,
-    strategies: Sequence[str],
-    budget: int | float,
-    *,
-    repeats: int,
-    seed: int,
-    out: Path,
-) -> dict[str, Any]:
-    """Write compare.csv and compare.png to `out`, and return the result as plain values."""
-    for strategy in strategies:
-        find_strategy(strategy)
+@dataclass(frozen=True)
+class Comparison:
+    """What to compare. None stands for the default, which differs for rounds and for errors."""
+
+    strategies: Sequence[str]
+    rounds: int
+    budget: float | None
+    repeats: int | None
+    seed: int | None
+    out: Path
+
+    def __post_init__(self) -> None:
+        for strategy in self.strategies:
+            find_strategy(strategy)
+
+
+def count_errors(classifier: Model, rows: Rows, asked: Comparison) -> dict[str, Any]:
+    """Write compare.csv and compare.png, and return the result as plain values."""
+    if classifier.multi_label:
+        raise InputError("With data.multi_label, compare whole rounds: give --truth and --future.")
+    budget, out = check_budget(asked.budget or 0.1), asked.out
+    repeats, seed = asked.repeats or 10, asked.seed or 0
     if not len(rows):
         raise InputError(
             "No labeled row is held out from the model, so there are no errors to count. "
@@ -45,7 +55,7 @@ def compare(
         )
     tracer = Tracer(classifier, "auto")
     traces = trace_with_copies(tracer, rows, seed)
-    names = strategies or [name for name in DEFAULT if tracer.traced or name in UNTRACED]
+    names = asked.strategies or [name for name in DEFAULT if tracer.traced or name in UNTRACED]
     log.info("Replaying labeling %d times on %s rows.", repeats, f"{len(rows):,}")
     result = replay(
         with_variants(traces, class_numbers(classifier.classes, rows)),
@@ -72,22 +82,10 @@ def compare(
 
 
 def _table(result: Replay) -> pd.DataFrame:
-    lines = [
-        (
-            name,
-            *mean_and_margin(result.at_budget(name)),
-            *mean_and_margin(result.labels_saved(name)),
-        )
-        for name in result.found
-    ]
-    columns = [
-        "strategy",
-        "errors_found",
-        "errors_found_margin",
-        "labels_saved",
-        "labels_saved_margin",
-    ]
-    table = pd.DataFrame(lines, columns=columns)
+    figures = {"errors_found": result.at_budget, "labels_saved": result.labels_saved}
+    table = pd.DataFrame({"strategy": list(result.found)})
+    for column, figure in figures.items():
+        table[[column, f"{column}_margin"]] = [mean_and_margin(figure(n)) for n in result.found]
     return table.sort_values("errors_found", ascending=False, kind="stable").round(2)
 
 

@@ -1,20 +1,19 @@
 """`deepstate compare`: what other strategies would have done."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from deepstate.api import backtesting, frames
+from deepstate.api import frames
+from deepstate.api.backtesting import Comparison as Comparison
+from deepstate.api.backtesting import count_errors
 from deepstate.api.select_files import open_with_labels
 from deepstate.api.settings import from_flags
 from deepstate.benchmark.field import comparison
-from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.rows import concat
 from deepstate.errors import InputError
-from deepstate.models.model import Model
-from deepstate.selection.choose import find_strategy
 from deepstate.selection.options import check_budget
 from deepstate.stages.enabling import encoder_at_hand
 from deepstate.workspace import history
@@ -22,18 +21,6 @@ from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.intake import pool_on_disk
 from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.settings import Settings
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """What to compare. None stands for the default, which differs for rounds and for errors."""
-
-    strategies: Sequence[str]
-    rounds: int
-    budget: float | None
-    repeats: int | None
-    seed: int | None
-    out: Path
 
 
 def compare(
@@ -53,7 +40,7 @@ def compare(
         history.check_model(workspace, history.current_model(workspace))
         curated = Curated(workspace)
         rows = concat([curated.split(name) for name in ("validation", "test")])
-        return _count_errors(curated.model(), rows.take(~rows.table["digest"].duplicated()), asked)
+        return count_errors(curated.model(), rows.take(~rows.table["digest"].duplicated()), asked)
 
 
 def compare_files(
@@ -64,21 +51,7 @@ def compare_files(
     if files:
         return _play_rounds(settings, files, asked)
     assert labeled
-    return _count_errors(*open_with_labels(settings.model, settings.data, labeled), asked)
-
-
-def _count_errors(model: Model, rows: Rows, asked: Comparison) -> dict[str, Any]:
-    if model.multi_label:
-        raise InputError("With data.multi_label, compare whole rounds: give --truth and --future.")
-    return backtesting.compare(
-        model,
-        rows,
-        asked.strategies,
-        check_budget(asked.budget or 0.1),
-        repeats=asked.repeats or 10,
-        seed=asked.seed or 0,
-        out=asked.out,
-    )
+    return count_errors(*open_with_labels(settings.model, settings.data, labeled), asked)
 
 
 def _play_rounds(
@@ -91,8 +64,6 @@ def _play_rounds(
     if asked.rounds < 1 or seeds < 1:
         raise InputError("Give at least one round and one repeat.")
     strategies = list(dict.fromkeys(asked.strategies or comparison.DEFAULT))
-    for strategy in strategies:
-        find_strategy(strategy)
     if asked.budget:
         select = settings.select.model_copy(update={"budget": check_budget(asked.budget)})
         settings = settings.model_copy(update={"select": select})

@@ -1,49 +1,14 @@
-"""Changing the labeled data and its classes, and exporting the result."""
+"""Renaming classes, and putting labeled rows up for review."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
-
-from deepstate.api.frames import as_file
-from deepstate.api.settings import for_other_rows
 from deepstate.errors import InputError
 from deepstate.labeling import amending
 from deepstate.labeling.cells import CellError, IdMatcher
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.labeled import exporting
-from deepstate.workspace.labeled.adding import Added, add_rows
 from deepstate.workspace.labeled.curated import Curated
 
 
-def add_data(
-    workspace: WorkspaceFolder,
-    rows: Any,
-    settings: Mapping[str, Any] | None,
-    reason: str,
-    by: str | None,
-) -> Added:
-    data = for_other_rows(workspace, settings).data
-    with as_file(rows, data) as (path, data), workspace.locked(), workspace.entered():
-        return add_rows(workspace, path, data, reason=reason, by=by)
-
-
-def export_data(workspace: WorkspaceFolder, file: str | Path | None) -> pd.DataFrame:
-    if file is None:
-        return exporting.table_of(Curated(workspace).labeled())
-    path = Path(file).expanduser().resolve()
-    return exporting.export_rows(workspace, Curated(workspace).labeled(), path)
-
-
 def rename_classes(
-    workspace: WorkspaceFolder,
-    old: list[str],
-    new: str,
-    reason: str,
-    by: str | None,
-    *,
-    merge: bool,
+    workspace: WorkspaceFolder, old: list[str], new: str, reason: str, by: str | None, merge: bool
 ) -> dict[str, str]:
     curated = Curated(workspace)
     names = amending.class_changes(curated.known, curated.classes, old, new, merge=merge)

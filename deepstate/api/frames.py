@@ -1,5 +1,6 @@
-"""Rows from memory as a file, for the calls that keep or version one."""
+"""The rows that a call is given: from memory as a file, and from a file without the bad ones."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -13,8 +14,31 @@ import pyarrow.parquet as pq
 from deepstate._files import atomic
 from deepstate.api.settings import existing
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.readers.memory import hold, options_for
-from deepstate.errors import InputError
+from deepstate.datasets.problems import Problem, stop_on
+from deepstate.datasets.readers.memory import Held, hold, options_for
+from deepstate.datasets.readers.read import read_rows
+from deepstate.datasets.rows import Rows
+from deepstate.errors import InputError, some
+
+log = logging.getLogger(__name__)
+
+
+def good_rows(source: Path | Held, options: DataOptions, **how: Any) -> Iterator[Rows]:
+    """The shards of `read_rows`. A bad row stops them or is set aside, as `options` say."""
+    problems: list[Problem] = []
+    found = False
+    for chunk in read_rows(source, options, **how):
+        problems += chunk.problems
+        if options.bad_rows == "stop":
+            stop_on(problems)
+        if len(chunk.rows):
+            found = True
+            yield chunk.rows
+    if not found:
+        stop_on(problems)
+        raise InputError(f"There are no rows in {source}. Check the path.")
+    if problems:
+        log.warning("%d rows were set aside: %s", len(problems), some(problems, separator="; "))
 
 
 @contextmanager

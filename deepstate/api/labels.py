@@ -1,26 +1,21 @@
 """Handing rows out, and taking their labels in."""
 
 import json
-import logging
 from collections.abc import Iterable, Mapping
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from deepstate.datasets.task import NO_CLASS
-from deepstate.errors import InputError, some
-from deepstate.labeling import importing
-from deepstate.labeling.channels import collect, handoff_path
-from deepstate.labeling.importing import Imported
+from deepstate.errors import InputError
+from deepstate.labeling.channels import handoff_path
+from deepstate.labeling.importing import Importer
 from deepstate.labeling.sheets import shown_columns
 from deepstate.workspace.batches import current_batch, load_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
-
-log = logging.getLogger(__name__)
 
 
 def batch(workspace: WorkspaceFolder) -> pd.DataFrame:
@@ -36,43 +31,12 @@ def batch(workspace: WorkspaceFolder) -> pd.DataFrame:
     return pd.DataFrame({"id": [], "text": []}, dtype="str")
 
 
-def label(workspace: WorkspaceFolder, labels: Any, **options: Any) -> Imported:
-    return _told(importing.import_labels(_lines(labels), **_target(workspace), **options))
+def importer(workspace: WorkspaceFolder, **terms: Any) -> Importer:
+    options, stored = workspace.settings.labeling, Curated(workspace).stored()
+    return Importer(workspace.ledger, workspace.classes(), options, stored, **terms)
 
 
-def import_file(workspace: WorkspaceFolder, path: Path, **options: Any) -> Imported:
-    return _told(importing.import_file(path, **_target(workspace), **options))
-
-
-def pull(workspace: WorkspaceFolder) -> int:
-    options = workspace.settings.labeling
-    if options.channel != "label_studio":
-        raise InputError("Set labeling.channel to label_studio in params.yaml to pull from there.")
-    classes = workspace.classes()
-    return collect(workspace.ledger, workspace.handoff, options, classes, every_batch=True)
-
-
-def _target(workspace: WorkspaceFolder) -> dict[str, Any]:
-    """Where an import goes, and what it is checked against."""
-    return {
-        "ledger": workspace.ledger,
-        "classes": workspace.classes(),
-        "options": workspace.settings.labeling,
-        "stored": Curated(workspace).stored(),
-    }
-
-
-def _told(done: Imported) -> Imported:
-    if done.unsettled:
-        log.warning(
-            "These rows had a label, and now have none, so they leave training: %s. To settle "
-            "them, import their labels with --review, or review them in `deepstate labels serve`.",
-            some(done.unsettled, 20),
-        )
-    return done
-
-
-def _lines(labels: Any) -> list[tuple[str, str, str]]:
+def lines_of(labels: Any) -> list[list[str]]:
     """Each label with its id and its text, which is empty unless a DataFrame has it."""
 
     def cell(value: Any) -> str:
@@ -90,4 +54,4 @@ def _lines(labels: Any) -> list[tuple[str, str, str]]:
         )
     pairs: list[tuple[Any, Any]] = list(labels.items())
     lines = zip(pairs, texts, strict=False)
-    return [(str(row), cell(label), cell(text)) for (row, label), text in lines]
+    return [[str(row), cell(label), cell(text)] for (row, label), text in lines]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from importlib import import_module
 from importlib.metadata import distribution
@@ -81,19 +81,11 @@ def stage(root: Path, name: str, number: int) -> None:
         run_stage(workspace, where, stages[name])
 
 
-def benchmark(
-    out: Path,
-    data_dir: Path | None,
-    names: Sequence[str],
-    teams: Sequence[str],
-    arms: Sequence[str],
-    sets: int,
-    seeds: int,
-) -> Path:
-    """Run the subjects in `names`, or the scenarios in `teams`. Returns the report."""
+def benchmark(out: Path, **options: Any) -> Path:
+    """Run the benchmark of the clone, with the flags of its command. Returns the report."""
     sys.path.append(str(_checkout()))
     command = import_module("perf.benchmark.command")
-    return Path(command.run(out, data_dir, names, teams, arms, sets, seeds))
+    return Path(command.run(out, **options))
 
 
 def _checkout() -> Path:

@@ -1,6 +1,5 @@
 """Selection straight from the user's files, with no workspace."""
 
-import csv
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -11,54 +10,37 @@ from typing import Any
 
 import pandas as pd
 
-from deepstate._files import atomic
+from deepstate.api.frames import good_rows
 from deepstate.api.select import Tracer, learns, picks_for
 from deepstate.api.settings import from_flags
+from deepstate.api.tables import csv_text, replacing
 from deepstate.curation.copies import augmented_rows, copy_groups
 from deepstate.datasets.options import DataOptions
-from deepstate.datasets.problems import stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.schema import Schema, describe
 from deepstate.errors import InputError, some
-from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.models.checks import class_numbers
 from deepstate.models.inputs import Inputs
 from deepstate.models.model import Model
 from deepstate.models.opening import open_checked, open_classifier
 from deepstate.models.options import ModelOptions
 from deepstate.selection.choose import Candidates, Labeled, Selection, choose, find_strategy
-from deepstate.selection.options import Aim, SelectOptions
+from deepstate.selection.options import SelectOptions
 from deepstate.selection.request import copies_for, with_variants
 from deepstate.selection.shards import stored
 from deepstate.selection.traces import Traces
+from deepstate.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _KEPT_COLUMNS = ("id", "digest", "text", "source", "line")
-
-
-def _good_rows(
-    path: Path, data: DataOptions, *, labeled: bool, like: Schema | None = None
-) -> Iterator[Rows]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    found = False
-    for chunk in read_rows(path, data, labeled=labeled, like=like):
-        if data.bad_rows == "stop":
-            stop_on(chunk.problems)
-        elif chunk.problems:
-            log.warning("Set aside: %s", some(chunk.problems, separator="; "))
-        if len(chunk.rows):
-            found = True
-            yield chunk.rows
-    if not found:
-        raise InputError(f"{path} has no rows that can be used. Check the path.")
+_HEADER = "id,score,reason,(text,)?source,line"
 
 
 def open_with_labels(model: ModelOptions, data: DataOptions, path: Path) -> tuple[Model, Rows]:
     """The model, checked against the labeled rows in `path`, and those rows without repeats."""
-    rows = concat(list(_good_rows(path, data, labeled=True)))
+    rows = concat(list(good_rows(path, data, labeled=True)))
     rows = rows.take(~rows.table["digest"].duplicated())
     return open_checked(model, describe(rows), rows), rows
 
@@ -77,70 +59,38 @@ def _evidence(tracer: Tracer, classifier: Model, rows: Rows, seed: int) -> Label
 
 
 def write_selection(
-    values: dict[str, Any],
-    pool: Path,
-    labeled: Path | None,
-    out: Path,
-    *,
-    budget: int | float,
-    strategy: str,
-    aim: Aim,
-    seed: int,
+    values: dict[str, Any], pool: Path, labeled: Path | None, out: Path, seed: int, **how: Any
 ) -> Selection:
     """`deepstate select`. `values` are the settings that its flags amount to."""
-    find_strategy(strategy)
-    options = SelectOptions(budget=budget, strategy=strategy, aim=aim)
-    settings = from_flags(values, labeled or pool)
-    _check_out(out)
-    picked, table = _select(
-        settings.model, settings.data, options, pool=pool, labeled=labeled, seed=seed
-    )
-    ids, rest = table.pop("id"), table.astype(str).itertuples(index=False)
-    with atomic(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(["id", "score", "reason", *table.columns])
-        for row, score, reason, cells in zip(ids, picked.scores, picked.reasons, rest, strict=True):
-            writer.writerow([id_as_text(row), f"{score:.6g}", *map(as_text, (reason, *cells))])
+    find_strategy(how["strategy"])
+    options, settings = SelectOptions(**how), from_flags(values, labeled or pool)
+    with replacing(out, _HEADER, "an untouched selection") as stream:
+        picked, table = _select(settings, options, pool, labeled, seed)
+        table.insert(1, "score", [f"{score:.6g}" for score in picked.scores])
+        table.insert(2, "reason", picked.reasons)
+        # Under any other ending, a text with a carriage return would go unquoted.
+        stream.write(csv_text(table, ending="\r\n"))
     return picked
 
 
-def _check_out(out: Path) -> None:
-    """Replace only an earlier selection, and not one to which somebody has added columns."""
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"--out is written as CSV. Name it {out.with_suffix('.csv')}.")
-    if out.is_file() and out.stat().st_size:
-        with out.open(encoding="utf-8", errors="replace", newline="") as stream:
-            header = stream.readline().strip()
-        if header not in (f"id,score,reason,{text}source,line" for text in ("", "text,")):
-            raise InputError(
-                f"{out} exists, and is not an untouched selection. Name another file with --out."
-            )
-
-
 def _select(
-    model: ModelOptions,
-    data: DataOptions,
-    options: SelectOptions,
-    *,
-    pool: Path,
-    labeled: Path | None,
-    seed: int,
+    settings: Settings, options: SelectOptions, pool: Path, labeled: Path | None, seed: int
 ) -> tuple[Selection, pd.DataFrame]:
     """The selection, and a table of its rows: id, source, line and, for text, the text.
 
     Rows with the same content cost one label, and those that are labeled already cost none, so
     the first are picked once at most and the others never.
     """
-    known = None
+    model, data, known = settings.model, settings.data, None
     if labeled is None:
-        shards = _good_rows(pool, data, labeled=False)
+        shards = good_rows(pool, data, labeled=False)
         first = next(shards)
         shards, schema = chain([first], shards), describe(first)
         classifier = open_classifier(model, schema, first)
     else:
         classifier, known = open_with_labels(model, data, labeled)
         schema = describe(known)
-        shards = _good_rows(pool, data, labeled=False, like=schema)
+        shards = good_rows(pool, data, labeled=False, like=schema)
         if schema.kind == "image":
             shards = _in_scale(shards, schema, pool)
     tracer, tables = Tracer(classifier, options.strategy), []
@@ -159,12 +109,11 @@ def _select(
         table = pd.concat(tables, ignore_index=True)
         tables.clear()
         _refuse_shared_ids(table, pool)
+        is_new = None if known is None else ~table["digest"].isin(known.table["digest"]).to_numpy()
         candidates = Candidates(
             traced,
             parents=pd.factorize(table["digest"])[0],
-            eligible=None
-            if known is None
-            else ~table["digest"].isin(known.table["digest"]).to_numpy(),
+            eligible=is_new,
             hidden=hidden,
             training_hidden=None if known is None else partial(classifier.hidden_states, known),
         )

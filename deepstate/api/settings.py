@@ -44,7 +44,7 @@ def read_budget(text: str) -> int | float:
         if text.endswith("%"):
             budget = float(text[:-1]) / 100
         else:
-            budget = float(text) if "." in text else int(text)
+            budget = float(text) if "." in text or "e-" in text else int(text)
     except ValueError:
         raise InputError(
             f'The budget is "{text}". Give a count such as 200, or a share such as 0.1 or 10%.'

@@ -1,39 +1,40 @@
 """What the commands print, where that takes more than a call's result."""
 
-import csv
-import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from deepstate.api.workspace import Workspace
 from deepstate.curation.measure import Interval
-from deepstate.labeling.cells import as_text, id_as_text
 from deepstate.labeling.resolve import Progress
 from deepstate.reports import answers, lineage
 from deepstate.serving.cut import Promise
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def how_good(workspace: Workspace) -> list[str]:
-    return answers.how_good(WorkspaceFolder(workspace.path))
+def status_lines(workspace: Workspace, status: Status) -> Iterator[str]:
+    yield status.message
+    if status.model is not None:
+        yield f"Labels so far: {status.labels:,}. Current model: {status.model}."
+    if status.labels:
+        yield from answers.how_good(WorkspaceFolder(workspace.path))
+    if status.drift and status.drift["alarm"]:
+        yield status.drift["description"]
+    if status.serving:
+        yield Promise(**status.serving).describe()
 
 
-def promise(serving: dict[str, Any]) -> str:
-    return Promise(**serving).describe()
-
-
-def closed_rounds(workspace: Workspace) -> int:
-    return len(WorkspaceFolder(workspace.path).closed_rounds())
-
-
-def rounds_after(workspace: Workspace, number: int) -> Iterator[str]:
-    """A few lines on each round that has closed since that one."""
+def run(workspace: Workspace, **options: Any) -> list[str]:
+    """Run, and give a few lines on each round that closed, and then the status."""
     from deepstate.reports.summary import round_text
 
-    return map(round_text, WorkspaceFolder(workspace.path).closed_rounds()[number:])
+    before = len(WorkspaceFolder(workspace.path).closed_rounds())
+    status = workspace.run(**options)
+    closed = WorkspaceFolder(workspace.path).closed_rounds()[before:]
+    return [*map(round_text, closed), status.message]
 
 
 def demo_table(workspace: Workspace) -> str:
@@ -67,14 +68,6 @@ def is_merging(workspace: Workspace) -> bool:
 def batch_progress(batch: dict[str, Any]) -> str:
     counts = Progress(*(batch[name] for name in Progress._fields))
     return f"Round {batch['round']}: {counts.describe()}."
-
-
-def labels_csv(labels: "pd.DataFrame") -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(labels.columns)
-    writer.writerows((id_as_text(row), as_text(label)) for row, label in labels.to_numpy())
-    return text.getvalue()
 
 
 def confused_pairs(suspects: "pd.DataFrame") -> list[dict[str, Any]]:

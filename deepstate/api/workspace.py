@@ -6,7 +6,7 @@ Each method imports its own code, so that a call loads only the libraries that i
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from datetime import timedelta
 from numbers import Integral
 from pathlib import Path
@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, Self, TextIO
 from deepstate._progress import progress_unless_logged
 from deepstate.api import checking, running
 from deepstate.api.guard import guarded
-from deepstate.api.settings import merge
-from deepstate.errors import InputError
+from deepstate.api.settings import for_other_rows, merge
+from deepstate.errors import InputError, some
 from deepstate.flows.notify import deliver
-from deepstate.labeling import people
+from deepstate.labeling import amending, people
+from deepstate.labeling.channels import collect
 from deepstate.labeling.copies import describe
 from deepstate.serving.copies import promise_of
 from deepstate.workspace import history
@@ -196,8 +197,8 @@ class Workspace:
         from deepstate.api.comparing import Comparison, compare
 
         folder = Path(out).resolve() if out else self.path
-        asked = Comparison(strategies, rounds, budget, repeats, seed, folder)
         with self._opened() as workspace, progress_unless_logged():
+            asked = Comparison(strategies, rounds, budget, repeats, seed, folder)
             return compare(workspace, {"pool": pool, "truth": truth, "future": future}, asked)
 
     # Label
@@ -225,10 +226,12 @@ class Workspace:
         A label is a class, "cannot tell" or "skip"; None is no answer. `labeler` is by default
         your login. `review` makes the labels final, and lets them correct any labeled row.
         """
-        from deepstate.api.labels import label
+        from deepstate.api.labels import importer, lines_of
 
         with self._amended() as workspace:
-            return label(workspace, labels, labeler=labeler, review=review, reason=reason)
+            lines = lines_of(labels)
+            taking = importer(workspace, labeler=labeler, review=review, reason=reason)
+            return _told(taking.take_labels(lines))
 
     def import_labels(
         self,
@@ -243,12 +246,11 @@ class Workspace:
         sheet: str | None = None,
     ) -> "Imported":
         """Import a filled-in file or an export of Label Studio, as `labels import` does."""
-        from deepstate.api.labels import import_file
+        from deepstate.api.labels import importer
 
         with self._amended() as workspace:
-            return import_file(
+            taking = importer(
                 workspace,
-                self._beside(file),
                 labeler=labeler,
                 review=review,
                 reason=reason,
@@ -257,6 +259,7 @@ class Workspace:
                 encoding=encoding,
                 sheet=sheet,
             )
+            return _told(taking.take_file(self._beside(file)))
 
     def labels(self) -> "pd.DataFrame":
         """The `id` and `label` of every pool row that has its label. See also `export_data`."""
@@ -321,10 +324,11 @@ class Workspace:
 
     def pull_labels(self) -> int:
         """Pull from Label Studio, for every round so far. Returns how many answers were new."""
-        from deepstate.api.labels import pull
-
         with self._amended() as workspace:
-            return pull(workspace)
+            options, classes = workspace.settings.labeling, workspace.classes()
+            if options.channel != "label_studio":
+                raise InputError("To pull, set labeling.channel to label_studio in params.yaml.")
+            return collect(workspace.ledger, workspace.handoff, options, classes, every_batch=True)
 
     def reopen(
         self,
@@ -338,22 +342,20 @@ class Workspace:
 
         A row that is named loses its label, until it gets a new one.
         """
-        from deepstate.labeling.amending import reopen_rows
-
         flags = {"pending": pending, "skipped": skipped, "cannot_tell": cannot_tell}
         named, states = _names(ids), [state for state, chosen in flags.items() if chosen]
         if not named and not states:
             raise InputError("Name the rows to reopen: ids, --pending, --skipped or --cannot-tell.")
         with self._amended() as workspace:
-            return reopen_rows(workspace.ledger, workspace.settings.labeling, named, states)
+            return amending.reopen_rows(
+                workspace.ledger, workspace.settings.labeling, named, states
+            )
 
     def add_class(self, name: str) -> str:
         """Add a class that the model does not have yet. Returns its name as stored."""
-        from deepstate.labeling.amending import add_class
-
         with self._amended() as workspace:
             task = workspace.settings.data.task
-            return add_class(workspace.ledger, workspace.classes(), str(name), task)
+            return amending.add_class(workspace.ledger, workspace.classes(), str(name), task)
 
     def restore_labels(self, *, set_aside: bool = False) -> str | None:
         """Bring back what git or DVC took from the ledger. Returns what came back, in words.
@@ -386,10 +388,15 @@ class Workspace:
         The columns are `labeler`, `answers`, `accuracy`, the ends `low` and `high` of its 95%
         interval, `is_worse` (clearly below the others) and `confusions`.
         """
-        from deepstate.api.people import people
+        import pandas as pd
 
-        with self._opened() as workspace:
-            return people(workspace)
+        from deepstate.curation.people import Labeler
+        from deepstate.stages.loading import round_now
+
+        with self._opened() as workspace, workspace.entered():
+            has_votes = bool(workspace.resolution().votes)
+            found = round_now(workspace)[1].view.reliability.people if has_votes else []
+        return pd.DataFrame(map(asdict, found), columns=[own.name for own in fields(Labeler)])
 
     def audit_labels(self, *, top: int | None = None, review: bool = False) -> "pd.DataFrame":
         """The labels that are likely wrong, likeliest first; with `top`, only so many.
@@ -428,21 +435,28 @@ class Workspace:
 
         `settings` changes `data.*` for rows that are laid out unlike the workspace's own.
         """
-        from deepstate.api.curating import add_data
+        from deepstate.api.frames import as_file
+        from deepstate.workspace.labeled.adding import add_rows
 
         rows = self._beside(rows) if isinstance(rows, str | Path) else rows
         with self._amended() as workspace:
-            return add_data(workspace, rows, settings, reason, by)
+            data = for_other_rows(workspace, settings).data
+            with as_file(rows, data) as (path, data), workspace.locked(), workspace.entered():
+                return add_rows(workspace, path, data, reason=reason, by=by)
 
     def export_data(self, file: str | Path | None = None) -> "pd.DataFrame":
         """Every labeled row with today's label: `id`, `text` if text, `label`, `split`, `origin`.
 
         With `file`, a .csv, .parquet or .jsonl, it is also written, with its arrays beside it.
         """
-        from deepstate.api.curating import export_data
+        from deepstate.workspace.labeled import exporting
+        from deepstate.workspace.labeled.curated import Curated
 
         with self._opened() as workspace:
-            return export_data(workspace, file)
+            rows = Curated(workspace).labeled()
+            if file is None:
+                return exporting.table_of(rows)
+            return exporting.export_rows(workspace, rows, Path(file).expanduser().resolve())
 
     def erase(
         self,
@@ -498,10 +512,10 @@ class Workspace:
         that are laid out unlike the workspace's own. With `serving.precision`, the confidence is
         calibrated, and `abstain` marks the rows on which the model is not sure.
         """
-        from deepstate.api.predicting import as_table, predictor
+        from deepstate.api.predicting import Predictor
 
-        with self._opened() as workspace, predictor(workspace, rows, model, settings) as own:
-            return as_table(own.predictions(), rows)
+        with self._opened() as workspace:
+            return Predictor(workspace, rows, model, settings).table()
 
     def write_predictions(
         self,
@@ -512,23 +526,19 @@ class Workspace:
         settings: Mapping[str, Any] | None = None,
     ) -> int:
         """Write `predict` as CSV, a shard at a time. Returns the count of rows."""
-        from deepstate.api.predicting import opened, predictor, write_csv
+        from deepstate.api.predicting import Predictor
 
-        with (
-            self._opened() as workspace,
-            opened(out) as stream,
-            predictor(workspace, rows, model, settings) as own,
-        ):
-            return write_csv(own.predictions(), stream)
+        with self._opened() as workspace:
+            return Predictor(workspace, rows, model, settings).write(out)
 
     def evaluate(
         self, rows: Any, *, model: int | None = None, settings: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """`accuracy`, `macro_f1` and `per_class` on labeled rows, as `evaluate --json` gives."""
-        from deepstate.api.predicting import predictor
+        from deepstate.api.predicting import Predictor
 
-        with self._opened() as workspace, predictor(workspace, rows, model, settings) as own:
-            return own.evaluation()
+        with self._opened() as workspace:
+            return Predictor(workspace, rows, model, settings).evaluation()
 
     def export(
         self, out: str | Path | None = None, *, model: int | None = None, format: str | None = None
@@ -617,10 +627,16 @@ class Workspace:
 
         The result is that of `lineage --json`: a dictionary, or a list of events.
         """
-        from deepstate.api.audit import lineage
+        from deepstate.workspace.audit.lineage import model_lineage
+        from deepstate.workspace.audit.openlineage import events
+        from deepstate.workspace.audit.row_lineage import row_lineage
 
+        if (row is not None) + (model is not None) + openlineage > 1:
+            raise InputError("Give only one of a row's id, --model and --openlineage.")
         with self._opened() as workspace:
-            return lineage(workspace, row, model, openlineage)
+            if row is not None:
+                return row_lineage(workspace, str(row))
+            return events(workspace) if openlineage else model_lineage(workspace, model)
 
     def rollback(self, model: int | None = None, *, reason: str = "") -> dict[str, Any]:
         """Make an earlier model current: by default, the one that the current model replaced.
@@ -672,6 +688,16 @@ def revived(path: Path) -> Workspace:
     """The workspace at `path`, made again around its labels if `git clean` has taken it."""
     recovery.revive(path)
     return Workspace(path)
+
+
+def _told(done: "Imported") -> "Imported":
+    if done.unsettled:
+        log.warning(
+            "These rows had a label, and now have none, so they leave training: %s. To settle "
+            "them, import their labels with --review, or review them in `deepstate labels serve`.",
+            some(done.unsettled, 20),
+        )
+    return done
 
 
 def _names(given: Iterable[Any]) -> list[str]:

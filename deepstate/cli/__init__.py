@@ -1,1 +1,1 @@
-"""The command line: one thin module a command."""
+"""The command line. Its modules import heavy things only when a command runs."""

@@ -9,15 +9,29 @@ from typing import Any
 import click
 
 from deepstate.api.guard import guarded
+from deepstate.api.settings import assigned
 from deepstate.api.workspace import Workspace
 
+PATH = click.Path(path_type=Path)
+EXISTING = click.Path(exists=True, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+reason_option = click.option("--reason", default="", help="Why, for the record.")
+by_option = click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
 folder_option = click.option(
-    "-C",
-    "folder",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="The workspace to act on, in place of the current folder.",
+    "-C", "folder", type=PATH, metavar="DIR", help="The workspace. Default: the current folder."
+)
+model_option = click.option(
+    "--model", type=click.IntRange(0), metavar="N", help="Another model than the current one."
+)
+settings_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda context, option, assignments: assigned(assignments),
+    help="A setting of params.yaml, such as data.text_column=body. May be repeated.",
 )
 
 
@@ -46,15 +60,3 @@ def echo_lines(lines: Iterable[str]) -> None:
 
 def echo_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, ensure_ascii=False))
-
-
-settings_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Any setting of params.yaml, such as data.text_column=body. May be repeated.",
-)
-model_option = click.option(
-    "--model", type=click.IntRange(0), metavar="N", help="Another model than the current one."
-)

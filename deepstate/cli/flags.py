@@ -9,20 +9,21 @@ from typing import Any
 import click
 
 from deepstate._plugins import importable
-from deepstate.api.settings import assigned, merge
+from deepstate.api.settings import merge
+from deepstate.cli.common import settings_option
 from deepstate.errors import DeepStateError, InputError
 
-PATH = click.Path(exists=True, path_type=Path)
 MODEL_HELP = (
     "A Keras or ONNX file, an export, or the MODULE:FUNCTION that builds a PyTorch module or "
     "gives probabilities."
 )
 _CODE = "MODULE:NAME"
+_FILE = click.Path(exists=True)
 _MODEL: dict[str, dict[str, Any]] = {
-    "weights": {"metavar": "PATH", "help": "Those of a PyTorch module or architecture JSON."},
+    "weights": {"type": _FILE, "help": "Those of a PyTorch module or architecture JSON."},
     "classes": {"metavar": "A,B,...", "help": "Class names in the model's output order."},
-    "tokenizer": {"metavar": "PATH", "help": "A Keras 2 tokenizer's JSON."},
-    "vocabulary": {"metavar": "PATH", "help": "A word a line, or JSON of word to id."},
+    "tokenizer": {"type": _FILE, "help": "A Keras 2 tokenizer's JSON."},
+    "vocabulary": {"type": _FILE, "help": "A word a line, or JSON of word to id."},
     "preprocess": {"metavar": _CODE, "help": "Your function from rows to the model's inputs."},
     "custom_objects": {"metavar": "MODULE", "help": "The module with the model's custom layers."},
     "max_length": {"type": int, "help": "Steps that rows are cut to, if the model has no limit."},
@@ -49,38 +50,39 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def model_and_data_flags(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags. The command takes them as `**flags`, for `model_and_data`."""
-    function = click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="Any other model or data setting, such as data.delimiter=';'.",
-    )(function)
-    for name, details in reversed((_MODEL | _DATA).items()):
+def _with_flags(function: Callable[..., Any], flags: dict[str, Any]) -> Callable[..., Any]:
+    for name, details in reversed(flags.items()):
         function = click.option(_flag(name), name, **details)(function)
     return function
 
 
-def flag_values(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """The settings that the flags amount to."""
+def model_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the model's flags and `--set`. The command takes them as `**flags`."""
+    return _with_flags(settings_option(function), _MODEL)
+
+
+def model_and_data_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    return model_flags(_with_flags(function, _DATA))
+
+
+def flag_values(flags: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the flags amount to, with `--model` if that is among them."""
     values: dict[str, Any] = {
-        section: {name: flags[name] for name in names if flags[name] is not None}
+        section: {name: flags[name] for name in names if flags.get(name) is not None}
         for section, names in (("model", _MODEL), ("data", _DATA))
     }
-    values["model"]["path"] = model
-    if flags["classes"] is not None:
+    values["model"]["path"] = flags.get("model")
+    if flags["classes"]:
         values["model"]["classes"] = [name.strip() for name in flags["classes"].split(",")]
-    return merge(values, assigned(flags["assignments"]))
+    return merge(values, flags["settings"])
 
 
-def model_and_data(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+def model_and_data(flags: dict[str, Any]) -> dict[str, Any]:
     """As `flag_values`, for a command that has no use for other settings."""
-    for assignment in flags["assignments"]:
-        if not assignment.startswith(("model.", "data.")):
-            raise InputError(f'--set takes model and data settings, and "{assignment}" is neither.')
-    return flag_values(model, flags)
+    for section in flags["settings"]:
+        if section not in ("model", "data"):
+            raise InputError(f'--set takes model and data settings, and "{section}" is neither.')
+    return flag_values(flags)
 
 
 @contextmanager

@@ -8,31 +8,34 @@ import click
 
 from deepstate._text import printable
 from deepstate.api import terminal
+from deepstate.api.tables import csv_text
 from deepstate.api.workspace import Workspace, revived
 from deepstate.cli.common import (
+    PATH,
     echo_json,
     echo_lines,
     folder_option,
     json_option,
     named_folder,
+    reason_option,
     workspace_option,
 )
-from deepstate.cli.labels_audit import command as audit
+from deepstate.cli.insights import audit
 from deepstate.errors import some
 
 log = logging.getLogger(__name__)
 
 
-@click.group("labels")
-def command() -> None:
+@click.group(commands=[audit])
+def labels() -> None:
     """Take labels in, and show them."""
 
 
-@command.command("import")
-@click.argument("file", type=click.Path(path_type=Path))
+@labels.command("import")
+@click.argument("file", type=PATH)
 @click.option("--labeler", metavar="NAME", help="Who labeled, where the file does not say.")
 @click.option("--review", is_flag=True, help="Make these answers final. Corrects any labeled row.")
-@click.option("--reason", default="", help="Why, for the record.")
+@reason_option
 @click.option("--skip-invalid", is_flag=True, help="Take the good rows of a file with bad ones.")
 @click.option("--again", is_flag=True, help="Take answers even if later ones have replaced them.")
 @click.option("--encoding", metavar="NAME", help="The file's encoding, if it is misjudged.")
@@ -74,7 +77,7 @@ def import_(workspace: Workspace, file: Path, **options: Any) -> None:
     echo_lines(terminal.next_step(workspace))
 
 
-@command.command()
+@labels.command()
 @json_option
 @workspace_option
 def people(workspace: Workspace, as_json: bool) -> None:
@@ -95,25 +98,24 @@ def people(workspace: Workspace, as_json: bool) -> None:
         click.echo("Nobody has answered yet.")
 
 
-@command.command("list")
+@labels.command("list")
 @json_option
 @workspace_option
 def list_(workspace: Workspace, as_json: bool) -> None:
     """Print the id and label of every resolved row, as CSV."""
-    labels = workspace.labels()
+    table = workspace.labels()
     if as_json:
-        echo_json(labels.to_dict("records"))
+        echo_json(table.to_dict("records"))
     else:
         # As bytes, so that the CSV is UTF-8 in every locale.
-        click.echo(terminal.labels_csv(labels).encode(), nl=False)
+        click.echo(csv_text(table).encode(), nl=False)
 
 
-@command.command()
+@labels.command()
 @json_option
 @workspace_option
 def progress(workspace: Workspace, as_json: bool) -> None:
     """Show how far each batch is, the ties, and how well labelers agree."""
-
     report = workspace.label_progress()
     if as_json:
         echo_json(report)
@@ -134,10 +136,7 @@ def progress(workspace: Workspace, as_json: bool) -> None:
             click.echo(f"  {share:4.0%}  {name}")
 
 
-command.add_command(audit)
-
-
-@command.command()
+@labels.command()
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -159,7 +158,7 @@ def serve(workspace: Workspace, port: int, host: str) -> None:
     echo_lines(terminal.next_step(workspace))
 
 
-@command.command()
+@labels.command()
 @click.argument("name")
 @click.option("--reviewer", is_flag=True, help="Let them see and correct everybody's answers.")
 @click.option("--url", help="Where people reach the page. By default, where it was last served.")
@@ -170,7 +169,7 @@ def invite(workspace: Workspace, name: str, reviewer: bool, url: str | None) -> 
     log.info("Send this link to %s alone. It cannot be shown again.", name)
 
 
-@command.command()
+@labels.command()
 @click.argument("name")
 @workspace_option
 def revoke(workspace: Workspace, name: str) -> None:
@@ -179,7 +178,7 @@ def revoke(workspace: Workspace, name: str) -> None:
     click.echo(f"The link of {name} no longer works.")
 
 
-@command.command()
+@labels.command()
 @click.argument("name")
 @click.option("--reason", required=True, help="Why, for the record.")
 @workspace_option
@@ -193,9 +192,9 @@ def distrust(workspace: Workspace, name: str, reason: str) -> None:
     echo_lines(terminal.next_step(workspace))
 
 
-@command.command()
+@labels.command()
 @click.argument("name")
-@click.option("--reason", default="", help="Why, for the record.")
+@reason_option
 @workspace_option
 def trust(workspace: Workspace, name: str, reason: str) -> None:
     """Let the answers count again that `labels distrust` set aside."""
@@ -204,7 +203,7 @@ def trust(workspace: Workspace, name: str, reason: str) -> None:
     echo_lines(terminal.next_step(workspace))
 
 
-@command.command()
+@labels.command()
 @workspace_option
 def pull(workspace: Workspace) -> None:
     """Pull answers and corrections from Label Studio, for every round so far."""
@@ -213,7 +212,7 @@ def pull(workspace: Workspace) -> None:
     echo_lines(terminal.next_step(workspace))
 
 
-@command.command()
+@labels.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--pending", is_flag=True, help="Every row that still lacks answers.")
 @click.option("--skipped", is_flag=True, help="Every row that was skipped.")
@@ -228,7 +227,7 @@ def reopen(workspace: Workspace, ids: tuple[str, ...], **states: bool) -> None:
     click.echo(f"Rows reopened: {count:,}. The page offers them, and later rounds may pick them.")
 
 
-@command.command("add-class")
+@labels.command("add-class")
 @click.argument("name")
 @workspace_option
 def add_class(workspace: Workspace, name: str) -> None:
@@ -237,23 +236,21 @@ def add_class(workspace: Workspace, name: str) -> None:
     click.echo(f'"{name}" is now a class. The model learns it once rows have it as their label.')
 
 
-@command.command()
+@labels.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Every row of this class.")
 @click.option("--reason", default="", help="Why. The reviewer sees it.")
 @workspace_option
-def review(
-    workspace: Workspace, ids: tuple[str, ...], classes: tuple[str, ...], reason: str
-) -> None:
+def review(workspace: Workspace, **options: Any) -> None:
     """Put labeled rows up for review on the page, as when a class is to be split.
 
     They keep their labels meanwhile, and count against no budget.
     """
-    count = workspace.request_review(ids, classes=classes, reason=reason)
+    count = workspace.request_review(**options)
     click.echo(f"Rows put up for review: {count:,}. `deepstate labels serve` shows them.")
 
 
-@command.command()
+@labels.command()
 @click.option("--set-aside", is_flag=True, help="Keep the ledger as it is, and work on from here.")
 @folder_option
 def restore(folder: Path | None, set_aside: bool) -> None:
@@ -265,7 +262,7 @@ def restore(folder: Path | None, set_aside: bool) -> None:
         click.echo(f"Restored {back}." if back else "The ledger is whole, and lacks no answer.")
 
 
-@command.command()
+@labels.command()
 @click.argument("other", required=False, metavar="[FOLDER_OR_REVISION]")
 @workspace_option
 def join(workspace: Workspace, other: str | None) -> None:
@@ -283,3 +280,6 @@ def join(workspace: Workspace, other: str | None) -> None:
         )
     if ties := workspace.label_progress()["ties"]:
         click.echo(f"Tied, for review on the page of `deepstate labels serve`: {some(ties)}")
+
+
+COMMANDS = [labels]

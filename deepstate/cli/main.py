@@ -3,7 +3,6 @@
 import gc
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 import click
@@ -11,50 +10,28 @@ import click
 import deepstate
 from deepstate._progress import showing_progress
 from deepstate.api.guard import explain_os_error
+from deepstate.cli import checks, data, insights, labels, models, rounds, strategies
 from deepstate.cli.common import folder_option
 from deepstate.errors import DeepStateError, did_you_mean
 
-# Each is a module of this package with a `command`. They import heavy things only when they run.
-COMMANDS = (
-    "demo",
-    "init",
-    "run",
-    "status",
-    "labels",
-    "data",
-    "classes",
-    "predict",
-    "evaluate",
-    "serve",
-    "insights",
-    "select",
-    "teacher",
-    "compare",
-    "benchmark",
-    "schedule",
-    "promote",
-    "rollback",
-    "export",
-    "lineage",
-    "verify",
-    "report",
-    "check",
-    "stage",
-)
+_TOPICS = (rounds, labels, data, models, insights, strategies, checks)
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self.commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in COMMANDS:
-            ctx.fail(f'"{cmd_name}" is not a command.{did_you_mean(cmd_name, COMMANDS)}')
-        command: click.Command = import_module(f"deepstate.cli.{cmd_name}").command
-        return command
+        if cmd_name not in self.commands:
+            ctx.fail(f'"{cmd_name}" is not a command.{did_you_mean(cmd_name, self.commands)}')
+        return self.commands[cmd_name]
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[command for topic in _TOPICS for command in topic.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @folder_option
 @click.version_option(deepstate.__version__, prog_name="deepstate")
 @click.pass_context

@@ -62,7 +62,7 @@ def read_label(
         return "label", NO_CLASS
     if task.separator and NO_CLASS in listed:
         raise CellError(f'{quoted(cell)} has "{NO_CLASS}" beside a class.')
-    said = [_read_name(name, classes, former) for name in listed]
+    said = [_read_name(name, classes, former, task) for name in listed]
     names = [name for _, name in said if name is not None]
     if len(names) == len(said):
         return "label", task.label_of(names)
@@ -72,7 +72,7 @@ def read_label(
 
 
 def _read_name(
-    cell: str, classes: Sequence[str], former: Mapping[str, str] | None
+    cell: str, classes: Sequence[str], former: Mapping[str, str] | None, task: Task
 ) -> tuple[Verdict, str | None]:
     for names in ({name: name for name in classes}, former or {}):
         for text in (cell, cell.removeprefix("'")):
@@ -82,6 +82,8 @@ def _read_name(
         return verdict, None
     hint = did_you_mean(cell.strip(), [*classes, CANNOT_TELL])
     hint = hint or f" The classes are {some(classes)}."
+    if task.separator and sum(name.casefold() in cell.casefold() for name in classes) > 1:
+        hint += f' Join several classes with "{task.separator}".'
     raise CellError(f"{quoted(cell)} is not a class.{hint}")
 
 
@@ -90,9 +92,6 @@ class IdMatcher:
 
     def __init__(self, ids: Collection[str], which: str = "was handed out") -> None:
         self._ids, self._which = ids, which
-
-    def __contains__(self, cell: str) -> bool:
-        return cell in self._ids
 
     @cached_property
     def _by_key(self) -> dict[object, list[str]]:

@@ -124,26 +124,9 @@ def timestamp(time: datetime) -> str:
 
 
 def answers_in(entry: Entry) -> list[Answer]:
-    body = entry.body
-    return [
-        Answer(
-            id=item["id"],
-            labeler=item["labeler"],
-            verdict=item.get("verdict", "label"),
-            label=item.get("label"),
-            review=item.get("review", False),
-            time=item.get("time", entry.time),
-            line=item.get("line"),
-            note=item.get("note"),
-            annotation=item.get("annotation"),
-            channel=body["channel"],
-            source=body.get("source"),
-            sha256=body.get("sha256"),
-            entry=entry.number,
-            reason=body.get("reason"),
-        )
-        for item in body["answers"]
-    ]
+    shared = {name: entry.body.get(name) for name in ("channel", "source", "sha256", "reason")}
+    shared |= {"verdict": "label", "time": entry.time, "entry": entry.number}
+    return [Answer(**shared | item) for item in entry.body["answers"]]
 
 
 def encode(number: int, time: str, kind: Kind, body: Mapping[str, Any], previous: str) -> bytes:

@@ -7,17 +7,16 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from deepstate.datasets.readers.formats.tables import Table, read_table
 from deepstate.errors import InputError, some
-from deepstate.labeling.cells import IdMatcher
 from deepstate.labeling.entries import Answer, Channel, user_name
 from deepstate.labeling.filled import Answerable, Reading, Stored, read_filled
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
 from deepstate.labeling.resolve import Resolution, resolve
-from deepstate.labeling.studio import exports
+from deepstate.labeling.studio.exports import read_export
 
 log = logging.getLogger(__name__)
 
@@ -45,203 +44,194 @@ class Imported:
     shared: list[str] = field(default_factory=list)
 
 
-class _Delivery(NamedTuple):
-    """Answers that have been read, and how they are to be taken."""
+@dataclass
+class Importer:
+    """Takes one file of answers into the ledger, or one table of them from Python.
 
-    path: Path
-    raw: bytes
-    channel: Channel
-    reading: Reading
-    labeler: str
-    review: bool
-    reason: str
+    `labeler` stands in where the answers name nobody. `review` makes them final. `again` takes
+    them even where they were imported before and have been replaced since.
+    """
+
+    ledger: Ledger
+    classes: Sequence[str]
+    options: LabelingOptions = field(default_factory=LabelingOptions)
+    stored: Stored = field(default_factory=Stored)
+    labeler: str | None = None
+    review: bool = False
+    reason: str = ""
     skip_invalid: bool = False
     again: bool = False
+    encoding: str | None = None
+    sheet: str | None = None
 
+    def __post_init__(self) -> None:
+        entries = self.ledger.entries()
+        self.known = resolve(entries, self.options)
+        self.rows = Answerable(self.known, entries, self.stored, review=self.review)
+        self.classes = list(dict.fromkeys([*self.classes, *self.known.added_classes]))
 
-def import_file(
-    path: Path,
-    ledger: Ledger,
-    classes: Sequence[str],
-    *,
-    labeler: str | None = None,
-    options: LabelingOptions | None = None,
-    review: bool = False,
-    skip_invalid: bool = False,
-    again: bool = False,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    reason: str = "",
-    stored: Stored | None = None,
-) -> Imported:
-    """Import a filled-in handoff file or an export of Label Studio.
+    def take_file(self, path: Path) -> Imported:
+        """Import a filled-in handoff file, or an export of a labeling tool."""
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Name the filled-in CSV or xlsx, or an export.")
+        self._require_rows()
+        raw = path.read_bytes()
+        channel, reading = self._read(path, raw)
+        if path.read_bytes() != raw:
+            raise InputError(f"{path} is still being written. Import it again once it is saved.")
+        if reading.problems and not self.skip_invalid:
+            raise InputError(_refusal(path, reading))
+        return self._take(reading, channel, path, raw)
 
-    `labeler` stands in where the file names nobody. `review` makes the answers final. `again`
-    takes them even where they were imported before and have been replaced since.
-    """
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Name the filled-in CSV or xlsx, or an export.")
-    stored = stored or Stored()
-    rows = _answerable(ledger, options, stored, review)
-    raw = path.read_bytes()
-    classes = list(dict.fromkeys([*classes, *rows.known.added_classes]))
-    control = options.label_studio.control if options else None
-    channel, reading = _read(path, raw, rows, classes, encoding, sheet, control)
-    if path.read_bytes() != raw:
-        raise InputError(f"{path} is still being written. Import it again once it is saved.")
-    if reading.problems and not skip_invalid:
-        raise InputError(_refusal(path, reading))
-    name = (labeler or "").strip()
-    delivery = _Delivery(path, raw, channel, reading, name, review, reason, skip_invalid, again)
-    return _take(delivery, ledger, rows.known, stored)
+    def take_labels(self, labels: list[list[str]]) -> Imported:
+        """Import rows of id, label and text. Unlike a file, they are never out of date."""
+        self._require_rows()
+        path = Path("Workspace.label")
+        table = Table(["id", "label", "text"], labels, [*range(1, len(labels) + 1)])
+        reading = read_filled(path, table, self.rows, self.classes)
+        if reading.problems:
+            lines = (problem.removeprefix("line ").partition(": ") for problem in reading.problems)
+            named = [f"{labels[int(line) - 1][0]}: {what}" for line, _, what in lines]
+            raise InputError(some(named, 20, "\n") + "\nNothing was recorded.")
+        reading.answers = [answer._replace(line=None) for answer in reading.answers]
+        return self._take(reading, "python", path, b"")
 
+    def _require_rows(self) -> None:
+        if not self.known.batch_of and not self.stored.given:
+            raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
 
-def import_labels(
-    labels: Sequence[tuple[str, str, str]],
-    ledger: Ledger,
-    classes: Sequence[str],
-    *,
-    labeler: str | None,
-    options: LabelingOptions,
-    review: bool,
-    reason: str,
-    stored: Stored,
-) -> Imported:
-    """Import rows of id, label and text. Unlike a file, they are never older than what is known."""
-    rows, path = _answerable(ledger, options, stored, review), Path("Workspace.label")
-    table = Table(["id", "label", "text"], [*map(list, labels)], [*range(1, len(labels) + 1)])
-    reading = read_filled(path, table, rows, classes)
-    if reading.problems:
-        lines = (problem.removeprefix("line ").partition(": ") for problem in reading.problems)
-        named = [f"{labels[int(line) - 1][0]}: {what}" for line, _, what in lines]
-        raise InputError(some(named, 20, "\n") + "\nNothing was recorded.")
-    reading.answers = [answer._replace(line=None) for answer in reading.answers]
-    delivery = _Delivery(path, b"", "python", reading, (labeler or "").strip(), review, reason)
-    return _take(delivery, ledger, rows.known, stored)
+    def _read(self, path: Path, raw: bytes) -> tuple[Channel, Reading]:
+        found: Table | list[dict[str, Any]] | None = _json_records(path, raw)
+        if found is None:
+            columns = ("id", "label")
+            found = read_table(path, expect=columns, encoding=self.encoding, sheet=self.sheet)
+            if found.find("annotation_id") is None or found.find("annotator") is None:
+                return "file", read_filled(path, found, self.rows, self.classes)
+        control = self.options.label_studio.control
+        return "label_studio", read_export(path, found, self.rows, self.classes, control)
 
-
-def _answerable(
-    ledger: Ledger, options: LabelingOptions | None, stored: Stored, review: bool
-) -> Answerable:
-    entries = ledger.entries()
-    known = resolve(entries, options)
-    if not known.batch_of and not stored.given:
-        raise InputError("No rows have been handed out yet. `deepstate run` hands out a batch.")
-    return Answerable(known, entries, stored, review=review)
-
-
-def _take(delivery: _Delivery, ledger: Ledger, known: Resolution, stored: Stored) -> Imported:
-    path, raw, channel, reading, labeler, review = delivery[:6]
-    digest = hashlib.sha256(raw).hexdigest()
-    summary = Imported(invalid=[*reading.problems], erased=reading.erased, shared=reading.shared)
-    with ledger.locked():
-        entries = ledger.entries()
-        known.catch_up(entries)
-        known.merge_names(reading.aliases)
-        # Two people who agree can return the same bytes, so a file is old only for its senders.
-        copies = [entry.body for entry in entries if entry.body.get("sha256") == digest]
-        senders = {known.labeler(name) for body in copies for name in body.get("labelers", ())}
-        # Giving a name to a file that came without one must not make two votes of one.
-        if labeler and known.labeler(labeler) not in senders and not (delivery.again or review):
-            summary.counted_as = next((c["assumed"] for c in copies if "assumed" in c), None)
-        taken: dict[str, list[Answer]] = {}
-        labelers, assumed, strangers = set(), None, []
-        # A cell that was left as it was exported must not undo a later correction.
-        exported = stored.as_exported(path.name) if review else {}
-        for given in (known.renamed(a) for a in reading.answers if a.id not in known.erased):
-            stated = given.labeler or summary.counted_as or labeler
-            name = known.labeler(stated or _unnamed(path, given.id, digest, known, review))
-            answer = given._replace(labeler=name, review=review)
-            untouched = answer.id in exported and exported[answer.id] == answer.label
-            fresh = not untouched and _is_fresh(answer, known, channel, path.name, name in senders)
-            fresh = fresh or delivery.again
-            if fresh and not stated and _passes_for_a_second_person(answer, known):
-                strangers.append(answer)
-                continue
-            if not stated and not review and name not in senders:
-                assumed = name
-            labelers.add(name)
-            if _count(summary, answer, known, stored, fresh=fresh, channel=channel):
-                taken.setdefault(answer.id, []).append(answer)
-        ties = [_tie(answer, known) for answer in strangers]
-        if ties and not delivery.skip_invalid:
-            raise InputError(_refusal_of_ties(path, ties, strangers, known))
-        summary.invalid += ties
-        summary.unsettled = [
-            row
-            for row, answers in taken.items()
-            if (known.outcome(row).label or stored.given.get(row))
-            and known.outcome_after(row, answers).label is None
-            and any(answer.verdict != "skip" or not answer.review for answer in answers)
-            and any(answer.labeler not in known.distrusted for answer in answers)
-        ]
-        summary.labelers = sorted(labelers)
-        # A file with nothing new is kept too, so that it is known for old if it comes again.
-        if taken or reading.aliases or (raw and labelers - senders):
-            ledger.record(
-                [answer for answers in taken.values() for answer in answers],
-                channel,
-                source=path.name,
-                raw=raw or None,
-                suffix=path.suffix,
-                labelers=summary.labelers,
-                assumed=assumed,
-                aliases=reading.aliases,
-                reason=delivery.reason,
-                keep_raw=not (known.erased if channel == "label_studio" else reading.erased),
+    def _take(self, reading: Reading, channel: Channel, path: Path, raw: bytes) -> Imported:
+        known, review, labeler = self.known, self.review, (self.labeler or "").strip()
+        digest = hashlib.sha256(raw).hexdigest()
+        done = Imported(invalid=[*reading.problems], erased=reading.erased, shared=reading.shared)
+        with self.ledger.locked():
+            entries = self.ledger.entries()
+            known.catch_up(entries)
+            known.merge_names(reading.aliases)
+            # Two people who agree can return the same bytes, so a file is old only for its senders.
+            copies = [entry.body for entry in entries if entry.body.get("sha256") == digest]
+            senders = {known.labeler(name) for body in copies for name in body.get("labelers", ())}
+            # Giving a name to a file that came without one must not make two votes of one.
+            if labeler and known.labeler(labeler) not in senders and not (self.again or review):
+                done.counted_as = next((c["assumed"] for c in copies if "assumed" in c), None)
+            taken: dict[str, list[Answer]] = {}
+            labelers, assumed, strangers = set(), None, []
+            # A cell that was left as it was exported must not undo a later correction.
+            exported = self.stored.as_exported(path.name) if review else {}
+            for given in (known.renamed(a) for a in reading.answers if a.id not in known.erased):
+                stated = given.labeler or done.counted_as or labeler
+                name = known.labeler(stated or self._unnamed(path, given.id, digest))
+                answer = given._replace(labeler=name, review=review)
+                untouched = answer.id in exported and exported[answer.id] == answer.label
+                is_news = _is_fresh(answer, known, channel, path.name, name in senders)
+                fresh = self.again or (is_news and not untouched)
+                if fresh and not stated and _passes_for_a_second_person(answer, known):
+                    strangers.append(answer)
+                    continue
+                if not stated and not review and name not in senders:
+                    assumed = name
+                labelers.add(name)
+                if self._count(done, answer, channel, fresh=fresh):
+                    taken.setdefault(answer.id, []).append(answer)
+            ties = [_tie(answer, known) for answer in strangers]
+            if ties and not self.skip_invalid:
+                raise InputError(_refusal_of_ties(path, ties, strangers, known))
+            done.invalid += ties
+            done.unsettled = [row for row, own in taken.items() if self._unsettles(row, own)]
+            done.labelers = sorted(labelers)
+            # A file with nothing new is kept too, so that it is known for old if it comes again.
+            if taken or reading.aliases or (raw and labelers - senders):
+                self.ledger.record(
+                    [answer for answers in taken.values() for answer in answers],
+                    channel,
+                    source=path.name,
+                    raw=raw or None,
+                    suffix=path.suffix,
+                    labelers=done.labelers,
+                    assumed=assumed,
+                    aliases=reading.aliases,
+                    reason=self.reason,
+                    keep_raw=not (known.erased if channel == "label_studio" else reading.erased),
+                )
+        if aside := sorted(labelers.intersection(known.distrusted)):
+            log.warning(
+                "The answers of %s are on record, but do not count until `deepstate labels trust`.",
+                some(aside),
             )
-    if aside := sorted(labelers.intersection(known.distrusted)):
-        log.warning(
-            "The answers of %s are on record, but do not count until `deepstate labels trust`.",
-            some(aside),
+        return done
+
+    def _count(self, done: Imported, answer: Answer, channel: Channel, *, fresh: bool) -> bool:
+        """Count an answer in the summary, and say whether it is to be recorded."""
+        known, given, row = self.known, self.stored.given, answer.id
+        if known.leaves_to_others(answer) or self._only_restates(answer):
+            done.unchanged += 1
+            return False
+        current = known.current(row, answer.labeler)
+        repeats = answer.says(current) and not _is_overruled(answer, known)
+        is_given = row in given and answer.verdict != "skip"
+        if repeats or (is_given and given[row] == answer.label):
+            done.unchanged += 1
+        elif not fresh:
+            done.outdated += 1
+        elif is_given or (answer.review and known.outcome(row).label not in (None, answer.label)):
+            done.corrected += 1
+        elif current is None or current.verdict == "skip":
+            done.new += 1
+        else:
+            done.corrected += 1
+        if not repeats or (answer.review and known.awaits_review(row)):
+            return fresh
+        if current and current.review:
+            # A vote would replace the same person's review, even one that it only repeats.
+            return False
+        return fresh and (channel != "python" or known.awaits_second_opinion(row))
+
+    def _only_restates(self, answer: Answer) -> bool:
+        """Whether it is a review of a label that nobody doubts, as an export's untouched cell."""
+        known, row, label = self.known, answer.id, answer.label
+        if not answer.review or label is None or known.awaits_review(row):
+            return False
+        if row in self.stored.given:
+            return self.stored.given[row] == label
+        votes = {vote.label for vote in known.standing(row)}
+        settled = known.review(row) is not None or votes == {label}
+        return settled and known.state(row) == "labeled" and known.outcome(row).label == label
+
+    def _unsettles(self, row: str, answers: list[Answer]) -> bool:
+        """Whether the row has a label, and these answers take it away."""
+        return (
+            bool(self.known.outcome(row).label or self.stored.given.get(row))
+            and self.known.outcome_after(row, answers).label is None
+            and any(answer.verdict != "skip" or not answer.review for answer in answers)
+            and any(answer.labeler not in self.known.distrusted for answer in answers)
         )
-    return summary
+
+    def _unnamed(self, path: Path, row: str, digest: str) -> str:
+        """The labeler of an answer for which neither the file nor the command names one."""
+        for earlier in self.known.answers(row):
+            if earlier.sha256 == digest and earlier.review == self.review:
+                return earlier.labeler
+        if (needed := self.known.needed(row)) > 1 and not self.review:
+            raise InputError(
+                f"Each row needs answers from {needed} people, and {path} does not say whose "
+                "these are. Nothing was imported. Pass --labeler NAME, or add a labeler column."
+            )
+        return user_name()
 
 
-def _count(
-    summary: Imported,
-    answer: Answer,
-    known: Resolution,
-    stored: Stored,
-    *,
-    fresh: bool,
-    channel: Channel,
-) -> bool:
-    """Count an answer in the summary, and say whether it is to be recorded."""
-    if known.leaves_to_others(answer) or _only_restates(answer, known, stored):
-        summary.unchanged += 1
-        return False
-    current = known.current(answer.id, answer.labeler)
-    repeats = answer.says(current) and not _is_overruled(answer, known)
-    is_given = answer.id in stored.given and answer.verdict != "skip"
-    if repeats or (is_given and stored.given[answer.id] == answer.label):
-        summary.unchanged += 1
-    elif not fresh:
-        summary.outdated += 1
-    elif is_given or (answer.review and known.outcome(answer.id).label not in (None, answer.label)):
-        summary.corrected += 1
-    elif current is None or current.verdict == "skip":
-        summary.new += 1
-    else:
-        summary.corrected += 1
-    if not repeats or (answer.review and known.awaits_review(answer.id)):
-        return fresh
-    if current and current.review:
-        # A vote would replace the same person's review, even one that it only repeats.
-        return False
-    return fresh and (channel != "python" or known.awaits_second_opinion(answer.id))
-
-
-def _only_restates(answer: Answer, known: Resolution, stored: Stored) -> bool:
-    """Whether this is a review of a label that nobody doubts, as an export's untouched cell is."""
-    row = answer.id
-    if not answer.review or answer.label is None or known.awaits_review(row):
-        return False
-    if row in stored.given:
-        return stored.given[row] == answer.label
-    votes = {vote.label for vote in known.standing(row)}
-    settled = known.review(row) is not None or votes == {answer.label}
-    return settled and known.state(row) == "labeled" and known.outcome(row).label == answer.label
+def import_file(path: Path, ledger: Ledger, classes: Sequence[str], **terms: Any) -> Imported:
+    """`terms` are further fields of `Importer`."""
+    return Importer(ledger, classes, **terms).take_file(path)
 
 
 def _passes_for_a_second_person(answer: Answer, known: Resolution) -> bool:
@@ -293,64 +283,8 @@ def _is_fresh(answer: Answer, known: Resolution, channel: Channel, name: str, se
     return not answer.says(next((a for a in reversed(earlier) if a.source == name), None))
 
 
-def _unnamed(path: Path, row: str, digest: str, known: Resolution, review: bool) -> str:
-    """The labeler of an answer for which neither the file nor the command names one."""
-    for earlier in known.answers(row):
-        if earlier.sha256 == digest and earlier.review == review:
-            return earlier.labeler
-    if known.needed(row) > 1 and not review:
-        raise InputError(
-            f"Each row needs answers from {known.needed(row)} people, and {path} does not say "
-            "whose these are. Nothing was imported. Pass --labeler NAME, or add a labeler column."
-        )
-    return user_name()
-
-
-def _read(
-    path: Path,
-    raw: bytes,
-    rows: Answerable,
-    classes: Sequence[str],
-    encoding: str | None,
-    sheet: str | None,
-    control: str | None,
-) -> tuple[Channel, Reading]:
-    records = _json_records(path, raw)
-    texts: dict[int | None, str] = {}
-    try:
-        if records is None or (records and not any(map(_is_studios, records))):
-            table = read_table(path, expect=("id", "label"), encoding=encoding, sheet=sheet)
-            if table.find("annotation_id") is None or table.find("annotator") is None:
-                return "file", read_filled(path, table, rows, classes)
-            names = [name.strip().casefold() for name in table.columns]
-            cells = [dict(zip(names, row, strict=False)) for row in table.rows]
-            lines = list(zip(cells, table.lines, strict=True))
-            found = list(exports.from_flat(lines))
-            texts = {line: record.get("text", "") for record, line in lines}
-        elif any("annotation_id" in record for record in records):
-            found = list(exports.from_flat((record, None) for record in records))
-        else:
-            found = list(exports.from_tasks(records))
-    except InputError:
-        raise
-    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"{path} looks like an export of Label Studio, but is not laid out like one "
-            f"({error!r}). Export it again as JSON, JSON-MIN or CSV."
-        ) from None
-    ids, accepted = IdMatcher(rows.known.batch_of), rows.known.accepted(classes)
-    control = exports.answered_control(found, accepted, control)
-    reading = exports.read_annotations(found, ids, accepted, control, rows.known)
-    # A project of people's own making may show another text, such as a translation.
-    slips = {a: rows.content.swap(a.id, texts.get(a.line, "")) for a in reading.answers}
-    reading.answers = [answer for answer, slip in slips.items() if not slip]
-    reading.problems += [f"line {answer.line}: {slip}" for answer, slip in slips.items() if slip]
-    reading.slipped = len(slips) - len(reading.answers)
-    return "label_studio", reading
-
-
 def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:
-    """The objects in a JSON list, or None for any other file, JSON Lines included."""
+    """Those of a JSON export of Label Studio. None for any other file, JSON Lines included."""
     try:
         value = json.loads(raw)
     except (ValueError, RecursionError) as error:
@@ -361,12 +295,9 @@ def _json_records(path: Path, raw: bytes) -> list[dict[str, Any]] | None:
         value = value.get("tasks", [value])
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise InputError(f"{path} holds no list of tasks, nor of objects with an id and a label.")
-    return value
-
-
-def _is_studios(record: dict[str, Any]) -> bool:
-    """Other tools have a key "data" too, with the text itself in it."""
-    return "annotation_id" in record or isinstance(record.get("data"), dict)
+    # Other tools have a key "data" too, with the text itself in it.
+    fitting = ("annotation_id" in item or isinstance(item.get("data"), dict) for item in value)
+    return value if not value or any(fitting) else None
 
 
 def _refusal(path: Path, reading: Reading) -> str:

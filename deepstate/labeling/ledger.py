@@ -186,30 +186,20 @@ class Ledger:
         answers: Sequence[Answer],
         channel: Channel,
         *,
-        source: str | None = None,
         raw: bytes | None = None,
         suffix: str = "",
-        labelers: Sequence[str] = (),
-        assumed: str | None = None,
-        aliases: Mapping[str, str] | None = None,
-        reason: str = "",
         keep_raw: bool = True,
+        **details: object,
     ) -> Entry:
         """Add answers, all or none, with a copy of the raw file that they came from.
 
-        `labelers` are all whose answers the file holds, also those that were no news. `assumed`
-        is the one among them who stood in where nobody was named. `aliases` maps further names of
-        people to their own. A file with erased content is not to be kept, and leaves only its hash.
+        `details` are the `source`, the `reason`, and these. `labelers` are all whose answers the
+        file holds, also those that were no news. `assumed` is the one among them who stood in where
+        nobody was named. `aliases` maps further names of people to their own.
+
+        A file with erased content is not to be kept, and leaves only its hash.
         """
-        given: dict[str, object] = {
-            "channel": channel,
-            "source": source,
-            "labelers": list(labelers),
-            "assumed": assumed,
-            "aliases": aliases,
-            "reason": reason,
-        }
-        body = {key: value for key, value in given.items() if value}
+        body = {"channel": channel} | {key: value for key, value in details.items() if value}
         with self.locked():
             if raw is not None:
                 body["sha256"] = digest = hashlib.sha256(raw).hexdigest()

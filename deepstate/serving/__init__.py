@@ -1,1 +1,1 @@
-"""A model in service: its ONNX copy, its cut for "not sure", `predict`, and the HTTP server."""
+"""A model in service: its ONNX copy, its cut for "not sure", and the HTTP server."""

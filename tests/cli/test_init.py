@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from deepstate.cli.main import COMMANDS
+from deepstate.cli.main import cli as group
 from tests.support.workspaces import Driver, program, text_data, write_csv
 
 
@@ -22,7 +22,7 @@ def test_help_status_and_an_idle_run_load_nothing_heavy(waiting):
     assert heavy_modules(main + "assert main(['run']) == 0", waiting.root) == "['pandas']"
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", group.commands)
 def test_every_command_has_help(cli, name):
     assert f"deepstate {name}" in cli(name, "--help").out
 

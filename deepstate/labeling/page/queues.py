@@ -90,9 +90,8 @@ class Queues:
                 name = self.known.labeler(answer["labeler"])
                 self.answered.setdefault(name, {})[answer["id"]] = None
                 changed.append(answer["id"])
-                if answer.get("verdict") in ("undo", "revert") and self.known.is_given(
-                    answer["id"]
-                ):
+                takes_back = answer.get("verdict") in ("undo", "revert")
+                if takes_back and self.known.is_given(answer["id"]):
                     self._others = None  # They were loaded with the label that is now undone.
         if batches is not None:
             self._place(batches)

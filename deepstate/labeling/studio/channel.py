@@ -9,7 +9,6 @@ from typing import TypedDict, cast
 
 from deepstate.errors import DeepStateError, some
 from deepstate.labeling.batch import Batch
-from deepstate.labeling.cells import IdMatcher
 from deepstate.labeling.entries import Answer
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.options import LabelingOptions
@@ -188,11 +187,8 @@ class _Project:
         known: Resolution,
     ) -> None:
         self._client, self._project, self._batch = client, project, batch
-        self._ledger, self._options = ledger, options
-        self._known = known
-        self._classes = list(dict.fromkeys([*classes, *self._known.added_classes]))
-        accepted = self._known.accepted(classes)
-        self._control = control_in(project["label_config"], accepted, options)
+        self._ledger, self._options, self._known, self._classes = ledger, options, known, classes
+        self._control = control_in(project["label_config"], known.accepted(classes), options)
         self._source = f"Label Studio project {project['id']}"
         self._path = f"/api/projects/{project['id']}/"
         self._chunk_bytes = _CHUNK_BYTES
@@ -297,10 +293,8 @@ class _Project:
         return {a.labeler: a for a in self._known.answers(row) if a.source == self._source}
 
     def _stands(self, answer: Answer) -> bool:
-        known = self._known
-        return answer in known.standing(answer.id) or answer == known.current(
-            answer.id, answer.labeler
-        )
+        own = self._known.current(answer.id, answer.labeler)
+        return answer == own or answer in self._known.standing(answer.id)
 
     def _is_open(self, task: _Task) -> bool:
         """Label Studio never offers a task again to those whose answers were set aside."""
@@ -331,13 +325,9 @@ class _Project:
                 made.setdefault(_row(task), ledger_time(task["created_at"]))
             found = [task | {"annotations": self._counting(task)} for task in found]
             # An invalid annotation is a skip, so that the round does not wait for it for ever.
+            annotations = list(from_tasks(found))
             reading = read_annotations(
-                list(from_tasks(found)),
-                IdMatcher(ids),
-                known.accepted(self._classes),
-                self._control,
-                known,
-                invalid_as_skip=True,
+                annotations, ids, self._classes, self._control, known, invalid_as_skip=True
             )
             known.merge_names(reading.aliases)
             rows = dict.fromkeys(map(_row, found))

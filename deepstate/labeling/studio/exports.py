@@ -4,16 +4,18 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from deepstate.datasets.classes import match_label
+from deepstate.datasets.readers.formats.tables import Table
 from deepstate.datasets.task import NO_CLASS
 from deepstate.errors import InputError, some
 from deepstate.labeling.cells import CANNOT_TELL, CellError, IdMatcher, read_label
 from deepstate.labeling.entries import Answer, timestamp
-from deepstate.labeling.filled import Reading
+from deepstate.labeling.filled import Answerable, Reading
 from deepstate.labeling.resolve import Resolution
 
 log = logging.getLogger(__name__)
@@ -125,23 +127,50 @@ def class_control(
     )
 
 
-def answered_control(
-    annotations: Iterable[Annotation], classes: Sequence[str], named: str | None = None
-) -> str:
-    """The class control of an export, which has no config to show it."""
+def read_export(
+    path: Path,
+    export: Table | list[dict[str, Any]],
+    rows: Answerable,
+    classes: Sequence[str],
+    control: str | None,
+) -> Reading:
+    """The answers in a CSV export's table, or in the objects of a JSON or JSON-MIN export."""
+    texts: dict[int | None, str] = {}
+    try:
+        if isinstance(export, Table):
+            names = [name.strip().casefold() for name in export.columns]
+            cells = [dict(zip(names, row, strict=False)) for row in export.rows]
+            lines = list(zip(cells, export.lines, strict=True))
+            found = list(from_flat(lines))
+            texts = {line: record.get("text", "") for record, line in lines}
+        elif any("annotation_id" in record for record in export):
+            found = list(from_flat((record, None) for record in export))
+        else:
+            found = list(from_tasks(export))
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{path} looks like an export of Label Studio, but is not laid out like one "
+            f"({error!r}). Export it again as JSON, JSON-MIN or CSV."
+        ) from None
+    # An export has no config to show which control holds the classes.
     values: dict[str, Counter[str]] = {}
-    for item in annotations:
+    for item in found:
         for name, choices in item.controls.items():
             values.setdefault(name, Counter()).update(choices)
-    control = class_control(values, classes, named)
-    if control != CONTROL:
+    if (control := class_control(values, rows.known.accepted(classes), control)) != CONTROL:
         log.info('The classes are taken from the control "%s".', control)
-    return control
+    reading = read_annotations(found, rows.known.batch_of, classes, control, rows.known)
+    # A project of people's own making may show another text, such as a translation.
+    slips = {a: rows.content.swap(a.id, texts.get(a.line, "")) for a in reading.answers}
+    reading.answers = [answer for answer, slip in slips.items() if not slip]
+    reading.problems += [f"line {answer.line}: {slip}" for answer, slip in slips.items() if slip]
+    reading.slipped = len(slips) - len(reading.answers)
+    return reading
 
 
 def read_annotations(
     annotations: Sequence[Annotation],
-    ids: IdMatcher,
+    ids: Collection[str],
     classes: Sequence[str],
     control: str,
     known: Resolution,
@@ -152,24 +181,19 @@ def read_annotations(
 
     An annotation that leaves the class `control` empty is a skip, whatever else it holds.
     """
-    reading = Reading()
-    latest: dict[tuple[str, str], tuple[Annotation, list[str]]] = {}
-    foreign = []
+    reading, matcher, accepted = Reading(), IdMatcher(ids), known.accepted(classes)
     dated = []
     for item in annotations:
-        if item.row is None:
-            foreign.append(item.place)
-            continue
+        choices = item.controls.get(control, [])
         try:
-            choices = item.controls.get(control, [])
-            if choices or item.row in ids:
-                dated.append(
-                    (item._replace(row=ids.find(item.row), time=ledger_time(item.time)), choices)
-                )
+            if item.row is not None and (choices or item.row in ids):
+                row, time = matcher.find(item.row), ledger_time(item.time)
+                dated.append((item._replace(row=row, time=time), choices))
         except CellError as error:
             reading.problems.append(f"{item.place}: {error}")
     dated.sort(key=lambda pair: (bool(pair[1]), pair[0].time, pair[0].number))
     reading.aliases = _new_aliases([item for item, _ in dated], known)
+    latest = {}
     for item, choices in dated:
         labeler = reading.aliases.get(item.labeler) or known.labeler(item.labeler)
         latest[str(item.row), labeler] = item, choices
@@ -188,7 +212,7 @@ def read_annotations(
                 raise CellError(f"several classes were chosen ({some(choices)}), not one.")
             if choices:
                 cell = (known.task.separator or "").join(choices)
-                verdict, label = read_label(cell, classes, task=known.task)
+                verdict, label = read_label(cell, accepted, task=known.task)
                 answer = answer._replace(verdict=verdict, label=label)
         except CellError as error:
             reading.problems.append(f'{item.place} (row "{row}"): {error}')
@@ -196,7 +220,7 @@ def read_annotations(
                 continue
             answer = answer._replace(note=f"invalid: {some(choices)}")
         reading.answers.append(answer)
-    if foreign:
+    if foreign := [item.place for item in annotations if item.row is None]:
         log.warning("Left out for having no %s, and so no row: %s.", ID_KEY, some(foreign))
     return reading
 

@@ -1,6 +1,6 @@
 """A batch in Label Studio's terms: a labeling config, and the data of each task."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
 import numpy as np
@@ -46,12 +46,13 @@ def labeling_config(batch: Batch, options: LabelingOptions, *, notes: bool = Fal
     kind, words = ("multiple", [NO_CLASS]) if options.task.separator else ("single", [])
     choices = add(view, "Choices", name=CONTROL, toName="x", choice=kind, showInline="true")
     for name in dict.fromkeys([*batch.classes, *words, CANNOT_TELL]):
-        add(choices, "Choice", _choice(name, options.described([name], {})))
+        add(choices, "Choice", _choice(name, options))
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode")
 
 
-def _choice(name: str, descriptions: Mapping[str, str]) -> dict[str, str]:
+def _choice(name: str, options: LabelingOptions) -> dict[str, str]:
+    descriptions = options.described([name], {})
     attributes = {"value": name} | ({"hint": descriptions[name]} if name in descriptions else {})
     if "$" in name:
         # The editor takes `$word` in a value for a field of the task, and leaves an alias alone.
@@ -87,9 +88,7 @@ def with_classes(
         offered = set(map(_stored_as, choices.iter("Choice")))
         for name in classes:
             if name not in offered:
-                ElementTree.SubElement(
-                    choices, "Choice", _choice(name, options.described([name], {}))
-                )
+                ElementTree.SubElement(choices, "Choice", _choice(name, options))
     after = ElementTree.tostring(view, encoding="unicode")
     return None if after == before else after
 
