@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,6 +16,11 @@ from deepstate.workspace.records import Opening
 _MOST_CLASSES = 12
 _MOST_PAIRS = 5
 _RECENT_BATCHES = 3
+
+
+class Tally(NamedTuple):
+    errors: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ def answered_rows(round_: RoundFolder, known: Resolution) -> pd.DataFrame:
     labels = pd.array([known.outcome(row).label for row in rows["id"]], dtype="str")
     guesses = known.task.relabeled(rows["guess"], names)
     return rows.assign(guess=guesses, label=labels).dropna(subset="label")
+
+
+def errors_found(round_: RoundFolder, known: Resolution) -> tuple[Tally, Tally]:
+    """Among the round's labeled picks, and in its random sample."""
+    rows = answered_rows(round_, known)
+    wrong = rows["label"] != rows["guess"]
+    picked, sampled = wrong[~rows["sampled"]], wrong[rows["sampled"]]
+    return Tally(int(picked.sum()), len(picked)), Tally(int(sampled.sum()), len(sampled))
 
 
 def recent_answers(workspace: WorkspaceFolder, known: Resolution) -> pd.DataFrame:

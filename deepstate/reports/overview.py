@@ -156,7 +156,7 @@ class Overview:
         return Answer("Start another round of labeling.", [run, *advice.sentences[1:2]])
 
     def _why_first(self) -> list[str]:
-        if tried := sum(outcome.has_model for outcome in self._outcomes):
+        if tried := sum(outcome.failure is None for outcome in self._outcomes):
             return [f"Of {counted(tried, 'new model')}, none is in use. The rounds below say why."]
         return ["No round has trained another yet."]
 

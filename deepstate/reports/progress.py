@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from deepstate.curation.insights.forecast import (
     LEAST_BOUGHT,
@@ -13,7 +13,7 @@ from deepstate.curation.insights.forecast import (
     forecast,
 )
 from deepstate.labeling.resolve import Resolution
-from deepstate.reports.confusion import answered_rows
+from deepstate.reports.confusion import errors_found
 from deepstate.reports.lineage import counted
 from deepstate.reports.summary import changed_rows
 from deepstate.selection.options import budget_count
@@ -23,7 +23,6 @@ from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import (
-    Accuracy,
     Cutoff,
     Metrics,
     Opening,
@@ -32,18 +31,12 @@ from deepstate.workspace.records import (
     Training,
     VerdictRecord,
 )
-from deepstate.workspace.traffic.figures import Field, field_of, stored_curve
+from deepstate.workspace.traffic.figures import field_of, stored_curve
 
 # A batch is worth its price if it is expected to add this much.
 LEAST_GAIN = 0.005
 
 
-class Tally(NamedTuple):
-    errors: int
-    rows: int
-
-
-@dataclass(frozen=True)
 class Outcome:
     """A closed round.
 
@@ -51,43 +44,20 @@ class Outcome:
     variants, by today's labels. `field` is the error of the round's own model.
     """
 
-    number: int
-    closed: str
-    parent: int
-    measures: bool
-    picker: int
-    serving: int
-    metrics: Metrics
-    verdict: VerdictRecord
-    picked: Tally
-    sampled: Tally
-    field: Field | None
-    failure: str | None
-    metric: str
-    examples: list[str]
-
-    @classmethod
-    def of(cls, workspace: WorkspaceFolder, known: Resolution, round_: RoundFolder) -> "Outcome":
+    def __init__(self, workspace: WorkspaceFolder, known: Resolution, round_: RoundFolder) -> None:
         record = RoundRecord.read(round_.record)
-        return cls(
-            round_.number,
-            record.closed,
-            Cutoff.read(round_.cutoff).model,
-            round_.measures,
-            Opening.read(round_.opening).model,
-            record.current_model,
-            Metrics.read(round_.metrics),
-            VerdictRecord.read(round_.verdict),
-            *errors_found(round_, known),
-            field_of(workspace, known, round_.number),
-            Training.read(round_.training).failure,
-            str(settings_of(round_).metric),
-            changed_rows(round_),
-        )
-
-    @property
-    def has_model(self) -> bool:
-        return self.failure is None
+        self.number, self.measures = round_.number, round_.measures
+        self.closed, self.serving = record.closed, record.current_model
+        self.parent = Cutoff.read(round_.cutoff).model
+        self.picker = Opening.read(round_.opening).model
+        self.accuracy = Metrics.read(round_.metrics).accuracy
+        self.verdict = VerdictRecord.read(round_.verdict)
+        self.failure = Training.read(round_.training).failure
+        self.picked, self.sampled = errors_found(round_, known)
+        self.labels = self.picked.rows + self.sampled.rows
+        self.field = field_of(workspace, known, round_.number)
+        self.metric = str(settings_of(round_).metric)
+        self.examples = changed_rows(round_)
 
     @property
     def tag(self) -> tuple[str, str]:
@@ -139,23 +109,6 @@ class Outcome:
         if verdict.mends or verdict.breaks:
             fixed = counted(verdict.mends or 0, "known error")
             yield f"It fixes {fixed}, and makes {counted(verdict.breaks or 0, 'new one')}."
-
-    @property
-    def candidate(self) -> Accuracy | None:
-        """The new model's accuracies on the test rows; None without either."""
-        return self.metrics.accuracy
-
-    @property
-    def labels(self) -> int:
-        return self.picked.rows + self.sampled.rows
-
-
-def errors_found(round_: RoundFolder, known: Resolution) -> tuple[Tally, Tally]:
-    """Among the round's labeled picks, and in its random sample."""
-    rows = answered_rows(round_, known)
-    wrong = rows["label"] != rows["guess"]
-    picked, sampled = wrong[~rows["sampled"]], wrong[rows["sampled"]]
-    return Tally(int(picked.sum()), len(picked)), Tally(int(sampled.sum()), len(sampled))
 
 
 @dataclass(frozen=True)

@@ -55,29 +55,8 @@ def write_report(
     suspects: the table of `labels audit`.
     promise: how much of traffic the model answers, if it abstains.
     """
-    templates = Environment(
-        loader=PackageLoader("deepstate.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(percent=percent, counted=counted, number="{:,}".format)
-    templates.filters.update(ranged=ranged, with_code=_with_code)
-    content = _content(workspace, findings, suspects, promise)
-    page = templates.get_template("report.html").render(content)
-    # A file's name need not be valid Unicode.
-    write_text(path, page.encode(errors="replace").decode())
-
-
-def _content(
-    workspace: WorkspaceFolder,
-    findings: Findings | str,
-    suspects: pd.DataFrame,
-    promise: str | None,
-) -> dict[str, Any]:
     suites = _suites(workspace)
-    content = {
+    content: dict[str, Any] = {
         "name": workspace.root.name,
         "version": deepstate.__version__,
         "written": stamps.now(),
@@ -85,17 +64,21 @@ def _content(
         "model": None,
     }
     if not workspace.base.metrics.is_file():
-        return content
+        _write(path, content)
+        return
     known, model = workspace.resolution(), history.current_model(workspace)
     rounds, classes = workspace.rounds(), workspace.classes()
-    outcomes = [Outcome.of(workspace, known, round_) for round_ in rounds if round_.closed]
+    outcomes = [Outcome(workspace, known, round_) for round_ in rounds if round_.closed]
     # A run may be remaking the files of an open round that has no batch out.
     shown = next((r for r in reversed(rounds) if current_batch(r) and _has_picks(r)), None)
     picks = top_picks(shown, known) if shown else []
     field, advice = field_of(workspace, known, model), advice_of(workspace)
     overview, answered = Overview(workspace, known, outcomes), recent_answers(workspace, known)
+    confusion = None
+    if not known.task.separator:
+        confusion = count_confusion(answered["label"], answered["guess"], classes)
     failed = sum(not suite["success"] for suite in suites)
-    return content | {
+    content |= {
         "model": model,
         "kind": read_json(workspace.base.schema)["kind"],
         "classes": classes,
@@ -117,9 +100,7 @@ def _content(
         "errors_chart": charts.errors_chart(outcomes),
         "rollbacks": history.rollbacks(workspace),
         "drift": drift_of(workspace),
-        "confusion": None
-        if known.task.separator
-        else count_confusion(answered["label"], answered["guess"], classes),
+        "confusion": confusion,
         "shown": shown,
         "picker": Opening.read(shown.opening).model if shown else None,
         "strategy": Strategy.read(shown.strategy) if shown else None,
@@ -127,6 +108,22 @@ def _content(
         "colors": class_colors(picks),
         "graph": graph_lines(workspace, known),
     }
+    _write(path, content)
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    templates = Environment(
+        loader=PackageLoader("deepstate.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(percent=percent, counted=counted, number="{:,}".format)
+    templates.filters.update(ranged=ranged, with_code=_with_code)
+    page = templates.get_template("report.html").render(content)
+    # A file's name need not be valid Unicode.
+    write_text(path, page.encode(errors="replace").decode())
 
 
 def _has_picks(round_: RoundFolder) -> bool:

@@ -23,9 +23,7 @@ def accuracies(
     true, given = (task.marks(labels, classes).T for labels in (test["label"], guesses))
     found = zip(classes, given, true, strict=True)
     by_class = {name: three(pd.Series(own, test.index)[rows]) for name, own, rows in found}
-    f1 = (
-        {"micro_f1": score_guesses(task, "micro_f1", test["label"][clean], guesses[clean])}
-        if task.separator
-        else {}
-    )
-    return {**three(right), **f1, "per_class": by_class}
+    figures: dict[str, Any] = three(right)
+    if task.separator:
+        figures["micro_f1"] = score_guesses(task, "micro_f1", test["label"][clean], guesses[clean])
+    return figures | {"per_class": by_class}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from deepstate._text import columns, percent
 from deepstate.reports.answers import how_good
-from deepstate.reports.confusion import answered_rows
+from deepstate.reports.confusion import errors_found
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import (
@@ -23,7 +23,7 @@ from deepstate.workspace.records import (
 from deepstate.workspace.traffic.measurement import PEOPLE, People
 
 _EXAMPLES = 2
-_SETS = ("clean", "augmented", "mixed")
+_SETS: Sequence[str] = ("clean", "augmented", "mixed")
 
 
 def round_text(round_: RoundFolder) -> str:
@@ -48,27 +48,24 @@ def _was_tested(round_: RoundFolder) -> bool:
 def _accuracy_lines(round_: RoundFolder) -> list[list[str]]:
     metrics = Metrics.read(round_.metrics)
     sides = {"before": metrics.accuracy_before, "after": metrics.accuracy}
+    names, head = _SETS, ["Accuracy on test rows", *_SETS]
     if metrics.accuracy_before and metrics.accuracy_before.micro_f1 is not None:
-        lines = (
-            [n, *_shares(own), percent(own.micro_f1 if own else None)] for n, own in sides.items()
-        )
-        return [["Exact match on test rows", *_SETS, "micro F1"], *lines]
-    return [["Accuracy on test rows", *_SETS], *([n, *_shares(own)] for n, own in sides.items())]
+        names, head = (*_SETS, "micro_f1"), ["Exact match on test rows", *_SETS, "micro F1"]
+    return [head, *([side, *_shares(own, names)] for side, own in sides.items())]
 
 
-def _shares(accuracy: Accuracy | None) -> list[str]:
-    return [percent(getattr(accuracy, name) if accuracy else None) for name in _SETS]
+def _shares(accuracy: Accuracy | None, names: Sequence[str] = _SETS) -> list[str]:
+    return [percent(getattr(accuracy, name) if accuracy else None) for name in names]
 
 
 def _findings(round_: RoundFolder) -> list[str]:
     workspace, lines = WorkspaceFolder(round_.root), []
-    picked = answered_rows(round_, workspace.resolution()).query("not sampled")
-    if len(picked):
-        errors = int((picked["label"] != picked["guess"]).sum())
+    (errors, rows), _ = errors_found(round_, workspace.resolution())
+    if rows:
         lines.append(
             f"Errors found by {Strategy.read(round_.strategy).strategy}: model "
-            f"{Opening.read(round_.opening).model} had {errors:,} of {len(picked):,} picked "
-            f"rows wrong ({percent(errors / len(picked))})."
+            f"{Opening.read(round_.opening).model} had {errors:,} of {rows:,} picked "
+            f"rows wrong ({percent(errors / rows)})."
         )
     if (unknown := Training.read(round_.training).unknown_words or 0) >= 0.01:
         lines.append(
