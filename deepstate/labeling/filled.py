@@ -1,5 +1,6 @@
 """Reading the answers in a handoff file that people filled in."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from deepstate.labeling.resolve import Resolution
 from deepstate.labeling.slips import Content
 
 _LABELER_COLUMNS = ("labeler", "labeller", "annotator")
+# A column with no name, or one such as "label 2".
+_FURTHER = re.compile(r"|label[ _.-]?\d+", re.IGNORECASE)
 
 
 @dataclass
@@ -109,6 +112,7 @@ def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[st
         partial(read_label, classes=classes, former=rows.known.former, task=rows.known.task)
     )
     shown_at = [table.find(name) for name in ("text", "picture")]
+    separator = rows.known.task.separator
 
     reading = Reading()
     found: dict[tuple[str, str], Answer] = {}
@@ -118,10 +122,12 @@ def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[st
         if rows.is_erased(cells[id_at], text):
             reading.erased += 1
             continue
-        if labels_in(cells[label_at]) == []:
-            beyond = (cell for cell in cells[len(table.columns) :] if match_label(cell, classes))
-            reading.problems += [f'line {line}: "{c}" lies past the last column.' for c in beyond]
-            continue
+        is_empty = labels_in(cells[label_at]) == []
+        if is_empty or separator:
+            strays = [c for c in _beside_label(table, cells, label_at) if match_label(c, classes)]
+            reading.problems += [f"line {line}: {_astray(cell, separator)}" for cell in strays]
+            if is_empty or strays:
+                continue
         try:
             row = rows.find(cells[id_at], text)
             if times[cells[id_at], labeler] > 1 and len(alike := rows.ids.alike(row)) > 1:
@@ -143,6 +149,22 @@ def read_filled(path: Path, table: Table, rows: Answerable, classes: Sequence[st
             reading.problems.append(f"line {line}: {error}")
     reading.answers = [answer for answer in found.values() if answer not in disputed]
     return reading
+
+
+def _beside_label(table: Table, cells: list[str], label_at: int) -> list[str]:
+    """The cells after the label in which a class would be an answer that is not read.
+
+    A comma too many moves all later cells, so in a row that is too long, each of them may be one.
+    """
+    columns, later = table.columns[label_at + 1 :], cells[label_at + 1 :]
+    if len(later) > len(columns):
+        return later
+    return [cell for name, cell in zip(columns, later, strict=True) if _FURTHER.fullmatch(name)]
+
+
+def _astray(cell: str, separator: str | None) -> str:
+    mend = f' Join a row\'s classes with "{separator}" in its label cell.' if separator else ""
+    return f"{quoted(cell)} lies past the last column, or beside the label.{mend}"
 
 
 def _column(path: Path, table: Table, name: str) -> int:

@@ -30,6 +30,30 @@ def test_a_cell_that_is_partly_wrong_is_refused(office, cell, cause):
         office.take(office.file("a.csv", f"id,label\nr0,{cell}\n"))
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,label\nr0,card,lost\nr1,pin\n",
+        "id,label,\nr0,card,lost\nr1,pin,\n",
+        "id|label\nr0|card|lost\nr1|pin\n",
+        "id,label,labeler\nr0,card,lost,ana\nr1,pin,ana\n",
+        "id,label,Label 2\nr0,card,lost\nr1,pin,\n",
+        "id,label\nr0,card;lost\nr1,pin\n",
+    ],
+)
+def test_a_second_class_is_never_dropped(office, content):
+    path = office.file("a.csv", content)
+    with pytest.raises(InputError, match=r'line 2: .*lost.* Join .* with "\|"'):
+        office.take(path)
+    office.take(path, skip_invalid=True)
+    assert office.known.labels == {"r1": "pin"}
+
+
+def test_a_class_in_a_column_of_another_name_is_no_answer(office):
+    office.take(office.file("a.csv", ",id,label,guess\npin,r0,card,lost\n"))
+    assert office.known.labels == {"r0": "card"}
+
+
 def test_votes_and_renames_go_class_by_class(office):
     for labeler, label in zip("abc", ["card|lost", "card", "lost|pin"], strict=True):
         office.say(labeler, "r0", label)
