@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from deepstate._files import atomic
+from deepstate.datasets.formulas import escaped
 from deepstate.errors import InputError
-from deepstate.labeling.cells import id_as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def csv_text(table: "pd.DataFrame", *, header: bool = True, ending: str = "\n") -> str:
-    texts = table.select_dtypes(exclude="number").astype("str").map(id_as_text, na_action="ignore")
+    texts = table.select_dtypes(exclude="number").astype("str").map(escaped, na_action="ignore")
     return table.assign(**texts).to_csv(header=header, index=False, lineterminator=ending)
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import xlsxwriter
 
 from deepstate._files import PARTIAL_SUFFIX, atomic, file_hash, read_json, write_json
+from deepstate.datasets.formulas import escaped
 from deepstate.datasets.task import NO_CLASS
 from deepstate.labeling.batch import WRITTEN, Batch
-from deepstate.labeling.cells import CANNOT_TELL, SKIP, as_text, id_as_text
+from deepstate.labeling.cells import CANNOT_TELL, SKIP
 from deepstate.labeling.resolve import Resolution
 
 _CELL_CHARACTERS = 32_767
@@ -86,8 +87,7 @@ def _write_csv(path: Path, columns: dict[str, Sequence[str]]) -> None:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as stream:
         writer = csv.writer(stream)
         writer.writerow(columns)
-        for row, *cells in zip(*columns.values(), strict=True):
-            writer.writerow([id_as_text(row), *map(as_text, cells)])
+        writer.writerows(map(escaped, cells) for cells in zip(*columns.values(), strict=True))
 
 
 def _write_workbook(
