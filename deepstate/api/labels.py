@@ -41,7 +41,7 @@ def lines_of(labels: Any) -> list[list[str]]:
 
     def cell(value: Any) -> str:
         if isinstance(value, list | set | tuple | np.ndarray):
-            return json.dumps(sorted(map(str, value)) or [NO_CLASS])
+            return json.dumps([*map(str, value)] or [NO_CLASS])
         return "" if pd.isna([value]).all() else str(value)
 
     texts: Iterable[Any] = repeat("")

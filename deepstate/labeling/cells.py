@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from deepstate.datasets.classes import match_label
+from deepstate.datasets.classes import MARKS, match_label
 from deepstate.datasets.task import NO_CLASS, ONE_CLASS, Task
 from deepstate.errors import did_you_mean, some
 from deepstate.labeling.entries import Verdict
@@ -34,11 +34,6 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def id_as_text(row: str) -> str:
-    # A negative number is no formula, and scripts look rows up by their id.
-    return row if _NUMBER.fullmatch(row) and row.startswith("-") else as_text(row)
-
-
 def verdict_in(cell: str) -> Verdict | None:
     """What one of our own words, such as "skip", stands for."""
     return _WORDS.get(" ".join(cell.replace("_", " ").casefold().split()))
@@ -54,6 +49,10 @@ def read_label(
 
     A class beats a name that one had `former`ly, and both beat our own words.
     """
+    marks = re.findall(r"[\w.]+", cell) if cell.lstrip().startswith("[") else []
+    places = {str(place) for place in range(len(marks))}
+    if len(marks) > 2 and MARKS.keys() >= {*marks} and not places <= {*classes}:
+        raise CellError(f"{quoted(cell)} does not say which class each mark is for. Give names.")
     # Labeling tools write a list, even of one class.
     listed = ([] if cell.strip() in classes else task.names_in(cell)) or [cell]
     if task.separator is None and len(listed) > 1:
