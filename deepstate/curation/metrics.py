@@ -21,7 +21,7 @@ def score(
     Counts may be weighted. A class with less than half a row is left out of the mean; NaN if that
     leaves none.
     """
-    if metric.name == "accuracy":
+    if metric.name in ("accuracy", "exact_match"):
         return float(hits.sum() / guessed.sum()) if guessed.any() else np.nan
     if metric.name == "micro_f1":
         return float(2 * hits.sum() / (true + guessed).sum()) if (true + guessed).any() else np.nan

@@ -98,6 +98,7 @@ class Round:
         again = self._in_doubt(eligible, count, asked_again)[: int(_SECOND_OPINION_SHARE * count)]
         count -= len(again)
         eligible = self._newest(self._clear_of_held_out(eligible, free, count), count)
+        eligible = self._clear_of_probe(eligible, count)
         chosen = self.rank(traces, eligible, count)
         parts = [
             picked(chosen),
@@ -314,6 +315,16 @@ class Round:
         held = view.pool.rows.take((self.data.is_held_out | free & ~eligible)[view.numbers])
         held = concat([held, view.validation.rows, view.test.rows])
         clear[view.numbers[overlapping(view.pool.rows, held)]] = False
+        return clear if clear.sum() >= count else eligible
+
+    def _clear_of_probe(self, eligible: Mask, count: int) -> Mask:
+        """Without its hardest rows, the gate's sample would hide most of what a model gains."""
+        options = self.settings.select
+        if not (self._has_advice and options.strategy in LEARNING and options.aim != "find_errors"):
+            return eligible
+        clear = eligible.copy()
+        probe = self.view.numbers[self.view.is_probe]
+        clear[probe[self.data.counts[probe] == 1]] = False
         return clear if clear.sum() >= count else eligible
 
     def _advice(self, live: Array) -> Advice:

@@ -11,7 +11,7 @@ likelihood bootstrap (Newton and Raftery 1994), with a prior that is drawn anew 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +26,38 @@ NO_LABEL = -1
 _RESAMPLES = 400
 # Means and spreads of the prior. The earlier teacher knows nothing of the new labels and has taught
 # the old model, so it leans that way, which the mean lead makes up for if the labels are right.
-_LEAD, _SLOPE = (0.8, 0.5), (0.65, 0.15)
+_LEAD, _SLOPE = (1.5, 0.7), (0.8, 0.15)
 _LEAD_WITH_NO_GUESSES = (0.0, 1.0)
 _LEADS, _SLOPES = (
-    axis.ravel() for axis in np.meshgrid(np.linspace(-5, 5, 101), np.linspace(0, 1, 11))
+    axis.ravel() for axis in np.meshgrid(np.linspace(-5, 5, 101), np.linspace(0, 1.2, 13))
 )
 # The prior share of disagreements on which one of the two is right, and its worth in labels.
-_EITHER_RIGHT, _WORTH_OF_PRIOR = 0.7, 4
+_EITHER_RIGHT, _WORTH_OF_PRIOR = 0.8, 4
 _FEWEST_TO_COMPARE, _CONTRADICTION = 5, 0.5
+
+
+class Tally(NamedTuple):
+    """Weighted counts by class. `hits` and `guessed` have a line for the old and the new model."""
+
+    true: Array
+    hits: Array
+    guessed: Array
+
+    def with_unseen(self, row_weight: float, rng: np.random.Generator) -> "Tally":
+        """With about half a row that only one model has right, for each, as in Jeffreys's prior.
+
+        A resample has only what was seen, so without these a single label would look sure.
+        """
+        own = np.zeros(self.hits.shape)
+        own[[0, 1], rng.integers(len(self.true), size=2)] = rng.gamma(0.5, row_weight, 2)
+        missed = np.roll(own[::-1], 1, axis=1)
+        return Tally(self.true + own.sum(axis=0), self.hits + own, self.guessed + own + missed)
+
+    def gain(self, classes: list[str], metric: MetricOptions) -> float:
+        old, new = (
+            score(self.hits[n], self.true, self.guessed[n], classes, metric) for n in (0, 1)
+        )
+        return new - old
 
 
 @dataclass(frozen=True)
@@ -89,17 +113,17 @@ class Evidence:
 
     def gains(self, metric: MetricOptions, seed: int) -> NDArray[np.float64]:
         """The new model's gain on traffic in each resample; 0 where no row bears on the metric."""
-        rng = np.random.default_rng(seed)
+        rng, gains = np.random.default_rng(seed), []
         resamples = np.where(self.is_counted, 1, self._resamples(rng, _RESAMPLES))
         guesses = np.zeros(len(self.labels)) if self.guesses is None else self.guesses
-        return np.nan_to_num(
-            [
-                self._gain(metric, resample, expit(lead + slope * guesses))
-                for resample, lead, slope in zip(
-                    resamples, *self._fit(resamples, guesses, rng), strict=True
-                )
-            ]
-        )
+        drawn = self.weights * np.logical_not(self.is_counted)
+        row_weight = drawn @ drawn / drawn.sum() if drawn.any() else 0
+        for resample, lead, slope in zip(
+            resamples, *self._fit(resamples, guesses, rng), strict=True
+        ):
+            tally = self._tally(metric, resample, expit(lead + slope * guesses))
+            gains.append(tally.with_unseen(row_weight, rng).gain(self.classes, metric))
+        return np.nan_to_num(gains)
 
     def _resamples(self, rng: np.random.Generator, count: int) -> Array:
         return rng.exponential(size=(count, len(self.labels)))
@@ -118,7 +142,7 @@ class Evidence:
         best = fit.argmax(axis=0)
         return [_LEADS[best], _SLOPES[best]]
 
-    def _gain(self, metric: MetricOptions, resample: Array, chances: Array) -> float:
+    def _tally(self, metric: MetricOptions, resample: Array, chances: Array) -> Tally:
         """`chances` are those of the new model being right, where one of the two is."""
         weights, trust = resample * self.weights, resample * self.trust
         labeled, differ = self.labels != NO_LABEL, self.before != self.after
@@ -135,8 +159,8 @@ class Evidence:
         true = by_class(self.labels[labeled], weights[labeled])
         true = true + by_class(self.after, right_after)
         true = true + by_class(self.before, right_before * differ)
-        scores = []
+        hits, guessed = [], []
         for given, right in ((self.before, right_before), (self.after, right_after)):
-            hits = by_class(given, right + weights * (given == self.labels))
-            scores.append(score(hits, true, by_class(given, weights), self.classes, metric))
-        return scores[1] - scores[0]
+            hits.append(by_class(given, right + weights * (given == self.labels)))
+            guessed.append(by_class(given, weights))
+        return Tally(true, np.array(hits), np.array(guessed))

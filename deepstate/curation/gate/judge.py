@@ -23,8 +23,6 @@ _COLLAPSE = 0.25
 _LIKELY, _RISK, _TOLERATED_LOSS = 0.6, 0.2, 0.01
 # Guesses have no say where labels alone give this chance of a gain, or this chance of a loss.
 _SURE_OF_LABELS, _DOUBT_OF_LABELS = 0.9, 0.8
-# No resample leaves a label out, so one or two would always look sure.
-_FEWEST_MENDED = 2.5
 # A batch cannot speak for its own model where the other labels give this chance of a loss.
 _DOUBT_OF_OTHERS = 0.55
 # After a batch with so much less care than the earlier ones, only labels can pass its model.
@@ -81,8 +79,7 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     by_labels = Change.of(alone, gate.confidence)
     if by_labels.high < 0:
         return "worse", by_labels
-    is_enough = evidence.trust @ evidence.mended >= _FEWEST_MENDED
-    if is_enough and _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
+    if _is_better(alone, gate) and np.mean(alone > 0) > _SURE_OF_LABELS:
         change = by_labels
     else:
         helped = evidence.gains(settings.metric, seed)

@@ -9,9 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.curation.gate.contest import SUREST, Contest, is_of_traffic
-from deepstate.curation.gate.evidence import NO_LABEL, Evidence
+from deepstate.curation.gate.evidence import NO_LABEL, Evidence, Tally
 from deepstate.curation.measure import logit
-from deepstate.curation.metrics import score
 from deepstate.curation.multi_label.view import teach
 from deepstate.curation.options import MetricOptions
 from deepstate.curation.view import is_learnt_by
@@ -37,25 +36,25 @@ class CellEvidence(Evidence):
         """A row's classes come and go together."""
         return rng.exponential(size=(count, len(self.row_weights)))[:, self.rows]
 
-    def _gain(self, metric: MetricOptions, resample: Array, chances: Array) -> float:
+    def _tally(self, metric: MetricOptions, resample: Array, chances: Array) -> Tally:
         # Where the two agree and nobody has looked, they are taken to be right.
         guessed = np.where(self.before == self.after, 1, np.where(self.after, chances, 1 - chances))
         truth = np.where(self.labels == NO_LABEL, guessed, self.labels)
         weights = resample * self.weights
 
+        answers = self.before, self.after
+        if metric.name == "exact_match":
+            right, own = np.ones((2, len(self.row_weights))), self.row_weights.copy()
+            for line, given in zip(right, answers, strict=True):
+                np.multiply.at(line, self.rows, np.where(given, truth, 1 - truth))
+            own[self.rows] = weights
+            return Tally(own.sum(keepdims=True), right @ own[:, None], np.full((2, 1), own.sum()))
+
         def by_class(amounts: Array) -> Array:
             return np.bincount(self.columns, weights * amounts, len(self.classes))
 
-        def score_of(given: Array) -> float:
-            if metric.name != "exact_match":
-                counts = by_class(given * truth), by_class(truth), by_class(given)
-                return score(*counts, self.classes, metric)
-            right, own = np.ones(len(self.row_weights)), self.row_weights.copy()
-            np.multiply.at(right, self.rows, np.where(given, truth, 1 - truth))
-            own[self.rows] = weights
-            return float(own @ right / own.sum()) if own.any() else np.nan
-
-        return score_of(self.after) - score_of(self.before)
+        hits = [by_class(given * truth) for given in answers]
+        return Tally(by_class(truth), np.array(hits), np.array([*map(by_class, answers)]))
 
 
 class MultiLabelContest(Contest):
