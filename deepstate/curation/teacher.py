@@ -24,12 +24,14 @@ _Setting = tuple[float, float, float]
 
 # Time grows with the cube of the labeled rows, so callers give at most this many.
 MOST_ROWS = 5000
-_NOISE = 0.08
+# The noise of a label where the features tell the classes well, and where they do not.
+_NOISE, _NOISE_OF_HARD_TASK = 0.08, 0.4
 # A label that is as likely wrong as right is this much noisier.
 _NOISE_OF_DOUBT = 0.5
 _SHIFTS, _TRAFFIC_NOISES = (0.0, 0.03, 0.1, 0.3, 1.0), (_NOISE, 0.3, 1.5, 10.0)
 _AGEINGS = (0.5, 1.5, 4.0, 12.0)
-_SHARE_OF_SUMMARIES, _FEWEST_FOR_SHARE, _ROWS_FOR_SHARE = 0.6, 30, 1000
+_SHARE_OF_SUMMARIES, _SHARE_OF_WORDS = 0.6, 0.25
+_FEWEST_TO_CHOOSE, _ROWS_TO_CHOOSE = 30, 1000
 # Ageing and summaries cost much where they do not fit, so they must win by so many standard errors.
 _CAUTION = 2
 _CHUNK, _MOST_BLENDED = 1024, 2_000_000
@@ -123,6 +125,7 @@ def fit_process(
     trust = np.ones(len(targets)) if trust is None else trust
     kernel = np.vstack([part.similarity(features) + 1 for part in _chunks(features)])
     doubt = (_NOISE_OF_DOUBT * (1 - trust) / (trust + 0.01)).astype(np.float32)
+    doubt += _least_noise(kernel, targets) - _NOISE
     ageings = () if ages is None else _AGEINGS
     ages = (~traffic if ages is None else ages).astype(np.float32)
     shift, noise, ageing = _tune(kernel, targets, traffic, doubt, trust, ages, ageings)
@@ -147,19 +150,20 @@ def fit_process(
 
 
 def best_share(features: Features, targets: Array) -> float:
-    """For series: a share for their summaries, if with it the labels clearly foretell each other
+    """A share for the second way to see the rows, if the labels then clearly foretell each other
     better. Levels tell gestures apart, but only blur a heartbeat's shape."""
-    rows = slice(None, None, len(targets) // _ROWS_FOR_SHARE + 1)
-    if len(targets) < _FEWEST_FOR_SHARE:
-        return features.share
+    rows = slice(None, None, len(targets) // _ROWS_TO_CHOOSE + 1)
+    if len(targets) < _FEWEST_TO_CHOOSE:
+        return 0
 
     def errors(share: float) -> Array:
-        own = replace(features.take(rows), share=share)
+        own = replace(features.take(rows), share_of_second=share)
         kernel = own.similarity(own) + 1 + _NOISE * np.eye(len(own), dtype=np.float32)
         left_out = _solve(_inverse_factor(kernel), targets[rows])[1]
         return np.asarray(np.square(targets[rows] - left_out).sum(axis=1))
 
-    return _SHARE_OF_SUMMARIES if _cautious_mean(errors(_SHARE_OF_SUMMARIES) - errors(0)) < 0 else 0
+    share = _SHARE_OF_SUMMARIES if features.grams is None else _SHARE_OF_WORDS
+    return share if _cautious_mean(errors(share) - errors(0)) < 0 else 0
 
 
 def fit_blend(scores: list[Array], labels: Array, usual: Array) -> Array:
@@ -192,6 +196,21 @@ def _holding(ageing: float, ages: Array, at: Array | float) -> Array:
     return np.asarray(np.exp(-np.float32(ageing) * np.abs(ages - at)))
 
 
+def _least_noise(kernel: Array, targets: Array) -> float:
+    """By marginal likelihood which, unlike leaving one out, holds however the rows were picked."""
+    if len(targets) < _FEWEST_TO_CHOOSE:
+        return _NOISE
+    rows = slice(None, None, len(targets) // _ROWS_TO_CHOOSE + 1)
+    kernel, targets = kernel[rows, rows], targets[rows]
+
+    def loss(noise: float) -> float:
+        factor = _factor(kernel + noise * np.eye(len(kernel), dtype=np.float32))
+        whitened = linalg.solve_triangular(factor, targets, lower=True, check_finite=False)
+        return float(np.log(np.diag(factor)).mean() + np.log(np.linalg.norm(whitened) + 1e-9))
+
+    return min(_NOISE, _NOISE_OF_HARD_TASK, key=loss)
+
+
 def _tune(
     kernel: Array,
     targets: Array,
@@ -204,9 +223,9 @@ def _tune(
     """The shift, noise and ageing with which the labels from traffic best foretell each other."""
     if traffic.sum() < 5 or (traffic.all() and not ageings):
         return 0.0, _NOISE, 0.0
-    doubt, trust, ages = doubt[traffic], trust[traffic], ages[traffic]
     first, own = kernel[np.ix_(~traffic, ~traffic)], kernel[np.ix_(traffic, traffic)]
-    first[np.diag_indices(len(first))] += _NOISE
+    first[np.diag_indices(len(first))] += _NOISE + doubt[~traffic]
+    doubt, trust, ages = doubt[traffic], trust[traffic], ages[traffic]
     factor, across = _factor(first), kernel[np.ix_(~traffic, traffic)]
     solved = linalg.cho_solve((factor, True), across, check_finite=False)
     explained, foretold = across.T @ solved, solved.T @ targets[~traffic]

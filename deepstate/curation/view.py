@@ -193,7 +193,7 @@ def part_beside(view: TeacherView, rows: Rows, data: Data) -> Part:
     known = concat([part.rows for part in (view.labeled, view.validation, view.test, view.pool)])
     features = features_of(concat([known, rows]), data.vectors(), len(known))
     own = features.take(slice(len(known), None))
-    return Part(rows, replace(own, share=view.labeled.features.share))
+    return Part(rows, replace(own, share_of_second=view.labeled.features.share_of_second))
 
 
 def viewed(
@@ -278,9 +278,9 @@ def _with_features(data: Data, classes: list[str], *sets: Rows) -> list[Part]:
     """The first set is labeled."""
     features = features_of(concat(sets), data.vectors())
     places = np.split(np.arange(len(features)), np.cumsum([len(rows) for rows in sets[:-1]]))
-    if features.summaries is not None:
+    if features.second is not None:
         targets = data.task.marks(sets[0].table["label"], classes).astype(np.float32)
-        features = replace(features, share=best_share(features.take(places[0]), targets))
+        features = replace(features, share_of_second=best_share(features.take(places[0]), targets))
     return [Part(rows, features.take(own)) for rows, own in zip(sets, places, strict=True)]
 
 

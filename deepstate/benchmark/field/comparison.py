@@ -135,7 +135,8 @@ def outcome(last: Played, played: Played, scenario: Scenario, settings: Settings
         old, new = (
             scores(one.model, scenario, settings) for one in (last.served, played.candidate)
         )
-        line |= {"gain": new["score"] - old["score"], "judged_gain": judged.changes["traffic"].mean}
+        line["gain"] = new["score"] - old["score"]
+        line["judged_gain"], line["judged_low"], line["judged_high"] = judged.changes["traffic"]
     return line
 
 

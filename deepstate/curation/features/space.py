@@ -1,11 +1,12 @@
 """A set of rows as points, and how alike two of them are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -30,43 +31,54 @@ _DENSE_FROM, _MOST_DENSE = 0.002, 1024
 
 @dataclass(frozen=True)
 class Features:
-    """Texts and series are seen in a second way, beside their points.
-
-    Attributes:
-        points: (rows, width), with a mean square distance of 1 from their centre.
-        grams: for text, sparse TF-IDF of character 1- to 4-grams.
-        summaries: for series, the level of each channel, scaled like the points.
-        share: that of the second way in `similarity`. At 1, the points are only a sketch of it.
+    """Attributes:
+    points: (rows, width), with a mean square distance of 1 from their centre.
+    grams: for text, sparse TF-IDF of character 1- to 4-grams.
+    second: another way to see the rows, which suits some data and not other. For text it is sparse
+        TF-IDF of words and their pairs; for series, each channel's levels, scaled like the points.
+    share_of_grams: in `similarity`, beside the points. At 1, those are only a sketch of the grams.
+    share_of_second: in `similarity`, beside both.
     """
 
     points: NDArray[np.float32]
     grams: Any = None
-    summaries: Any = None
-    share: float = 0.0
+    second: Any = None
+    share_of_grams: float = 0.0
+    share_of_second: float = 0.0
 
     def __len__(self) -> int:
         return len(self.points)
 
     def take(self, rows: Any) -> "Features":
-        grams, summaries = (None if x is None else x[rows] for x in (self.grams, self.summaries))
-        return Features(self.points[rows], grams, summaries, self.share)
+        grams, second = (None if x is None else x[rows] for x in (self.grams, self.second))
+        return replace(self, points=self.points[rows], grams=grams, second=second)
 
     def joined(self, other: "Features") -> "Features":
-        grams = None if self.grams is None else sparse.vstack([self.grams, other.grams], "csr")
-        summaries = None if self.summaries is None else np.vstack([self.summaries, other.summaries])
-        return Features(np.vstack([self.points, other.points]), grams, summaries, self.share)
+        points = np.vstack([self.points, other.points])
+        grams, second = _stacked(self.grams, other.grams), _stacked(self.second, other.second)
+        return replace(self, points=points, grams=grams, second=second)
 
     def similarity(self, other: "Features") -> NDArray[np.float32]:
         """(rows, other's rows): a kernel, which is 1 for equal rows."""
         result = np.zeros((len(self), len(other)), np.float32)
-        if self.share < 1:
-            result += (1 - self.share) * _nearness(self.points, other.points, _GAMMA)
-        if self.share and self.grams is None:
-            result += self.share * _nearness(self.summaries, other.summaries, _GAMMA_OF_SUMMARIES)
-        elif self.share:
+        if self.share_of_grams < 1:
+            result += (1 - self.share_of_grams) * _nearness(self.points, other.points, _GAMMA)
+        if self.share_of_grams:
             cosines = _products(self.grams, other.grams)
-            result += self.share / 2 * cosines * (1 + cosines)
+            result += self.share_of_grams / 2 * cosines * (1 + cosines)
+        if self.share_of_second:
+            if sparse.issparse(self.second):
+                second = _products(self.second, other.second)
+            else:
+                second = _nearness(self.second, other.second, _GAMMA_OF_SUMMARIES)
+            result += self.share_of_second * (second - result)
         return result
+
+
+def _stacked(one: Any, other: Any) -> Any:
+    if sparse.issparse(one):
+        return sparse.vstack([one, other], "csr")
+    return None if one is None else np.vstack([one, other])
 
 
 def unit_length(points: Array) -> Array:
@@ -111,21 +123,33 @@ def featurizer(
 
 def features_of(rows: Rows, vectors: Featurizer | None, first: int | None = None) -> Features:
     """Scales and weights come from these rows together, or from so many `first` ones of them."""
-    grams = _grams(rows, first) if rows.values is None else None
-    if vectors is None:
-        from scipy.linalg import clarkson_woodruff_transform as sketch
-
-        points, share = sketch(grams.T, _SKETCH_WIDTH, seed=0).T.toarray(), 1.0  # type: ignore[union-attr]
-    else:
-        # The cache holds half precision, and must change nothing.
-        points, share = vectors(rows).astype(np.float16), _SHARE_OF_GRAMS
-    points = points.astype(np.float32)
-    if grams is not None:
-        return Features(_centred(points, first), grams, share=share)
+    if rows.values is None:
+        return _text_features(rows, vectors, first)
+    assert vectors
+    points = _as_cached(vectors(rows))
     spread = points[:first].std(axis=0)
     points /= spread + 0.1 * spread.mean() + 1e-9
     summaries = _centred(series_summaries(rows), first) if rows.kind == "series" else None
-    return Features(_centred(points, first), summaries=summaries)
+    return Features(_centred(points, first), second=summaries)
+
+
+def _text_features(rows: Rows, vectors: Featurizer | None, first: int | None) -> Features:
+    texts = rows.table["text"]
+    grams = _tf_idf(texts, first, analyzer="char", ngram_range=(1, 4))
+    # A word is put before each text, so that its own first word makes a pair.
+    words = _tf_idf("_ " + texts, first, token_pattern=r"\w+", ngram_range=(1, 2))
+    if vectors is None:
+        from scipy.linalg import clarkson_woodruff_transform as sketch
+
+        points, share = sketch(grams.T, _SKETCH_WIDTH, seed=0).T.toarray(), 1.0
+    else:
+        points, share = _as_cached(vectors(rows)), _SHARE_OF_GRAMS
+    return Features(_centred(points.astype(np.float32), first), grams, words, share)
+
+
+def _as_cached(vectors: Array) -> Array:
+    """The cache holds half precision, and must change nothing."""
+    return vectors.astype(np.float16).astype(np.float32)
 
 
 def _centred(points: Array, first: int | None) -> Array:
@@ -141,13 +165,11 @@ def content_of(rows: Rows) -> Any:
     return rows.table["text"].tolist() if rows.values is None else np.array(rows.values)
 
 
-def _grams(rows: Rows, first: int | None) -> Any:
+def _tf_idf(texts: "pd.Series[str]", first: int | None, **terms: Any) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-    hashing = HashingVectorizer(
-        analyzer="char", ngram_range=(1, 4), alternate_sign=False, norm=None, dtype=np.float32
-    )
-    counts = hashing.transform(" " + rows.table["text"].str[:_MOST_CHARACTERS] + " ")
+    hashing = HashingVectorizer(alternate_sign=False, norm=None, dtype=np.float32, **terms)
+    counts = hashing.transform(" " + texts.str[:_MOST_CHARACTERS] + " ")
     return TfidfTransformer(sublinear_tf=True).fit(counts[:first]).transform(counts)
 
 

@@ -170,7 +170,10 @@ class Trial:
         return {"round": ROUNDS, "labels": len(batch), "figure": found["score"], **found}
 
     def _spoiled(self, arm: str) -> Iterator[dict[str, Any]]:
-        """Round 2 of that arm several times, each with something gone wrong."""
+        """Round 2 of that arm several times, each with something gone wrong.
+
+        If its model waits, a round with right answers follows.
+        """
         first, settings = self._first_rounds.get(arm), self.settings()
         first = first or self._play(self.start(arm), arm)
         assert first
@@ -179,18 +182,27 @@ class Trial:
         right = batch["id"].map(self.scenario.truth.get)
         careless = rng.random(len(right)) < _CARELESS_SHARE
         commonest = right.value_counts().index[:2]
-        wild = settings.train.model_copy(update={"learning_rate": 1.0, "epochs": 1})
+        train = settings.train.model_copy(update={"learning_rate": 1.0, "epochs": 1})
+        wild = settings.model_copy(update={"train": train})
         faults: dict[str, Iterable[str]] = {
             "shuffled": rng.permutation(right),
             "careless": right.mask(careless, rng.choice(first.data.classes, len(right))),
             "swapped": right.replace(dict(zip(commonest, commonest[::-1], strict=True))),
+            "confused": right.replace(dict(zip(commonest[:1], commonest[1:], strict=True))),
             "diverged": right,
         }
         for fault, labels in faults.items():
-            own = settings.model_copy(update={"train": wild} if fault == "diverged" else {})
             votes = one_labeler(dict(zip(batch["id"], labels, strict=True)))
-            played = finish(first, batch, votes, own)
-            yield {"fault": fault, "round": 2, **outcome(first, played, self._after(2), settings)}
+            played = finish(first, batch, votes, wild if fault == "diverged" else settings)
+            line = outcome(first, played, self._after(2), settings)
+            yield {"fault": fault, "round": 2, **line}
+            if played.waiting is played.candidate and abs(line.get("gain", 0)) >= POINT:
+                # A worse model gets its best chance: the next round's training fails.
+                rounds = play(
+                    self._arrived(played), self.votes, settings if line["gain"] > 0 else wild
+                )
+                if later := next(rounds, None):
+                    yield {"fault": fault, "round": 3, "model": later.served.number}
 
     @property
     def _is_timed(self) -> bool:
