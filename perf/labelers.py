@@ -146,9 +146,10 @@ def runs_of(trial, count, rivals):
     )
     first, team = round_after(start, trial.settings()), TEAMS[trial.team]
     traces, table = pool_traces(first), scenario.pool.table
-    future = part_beside(first.view, scenario.future, start.data)
 
-    def accuracy(teacher):
+    def accuracy(teacher, round_=first):
+        """`round_` is the one whose features the teacher learnt from."""
+        future = part_beside(round_.view, scenario.future, round_.data)
         guesses = np.array(first.view.classes)[teacher.scores(future.features).argmax(axis=1)]
         return np.mean(guesses == future.rows.table["label"])
 
@@ -158,7 +159,10 @@ def runs_of(trial, count, rivals):
         last = round_after(played, first.settings)
         named = {one.labeler for one in last.view.reliability.people if one.is_worse}
         held = np.mean([*intervals_held(played, last, votes, scenario.truth, rng)])
-        line = {"Intervals that held": held, "DeepState's teacher": accuracy(last.view.teacher)}
+        line = {
+            "Intervals that held": held,
+            "DeepState's teacher": accuracy(last.view.teacher, last),
+        }
         if trial.team == "careless":
             line |= {
                 "Careless named": "careless" in named,

@@ -14,8 +14,10 @@ from deepstate.curation.gate.evidence import NO_LABEL, Evidence
 from deepstate.curation.gate.judge import weigh
 from deepstate.curation.gate.verdict import paired_change
 from deepstate.curation.measure import wilson
+from deepstate.curation.pick import PoolTraces
 from deepstate.curation.round import Round
 from deepstate.datasets.content import make_rows
+from deepstate.selection.traces import blank_traces
 from deepstate.workspace.params import parse_settings
 from tests.support.workspaces import WORDS, texts
 
@@ -101,6 +103,23 @@ def test_the_gate_follows_the_metric():
     assert weigh(found, settings(metric={"name": "recall", "classes": ["b"]}), 0)[0] == "better"
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+def test_one_label_does_not_make_a_sure_figure(metric):
+    places = np.arange(30)
+    labels = (places < 1).astype(int)
+    found = Evidence(["a", "b"], labels * 0, labels, labels, np.ones(30), np.ones(30))
+    change = weigh(found, settings(metric=metric), 0)[1]
+    assert change.low <= 0 < change.mean
+
+
+def test_the_interval_holds_the_gain_where_a_small_sample_often_misses_the_losses():
+    rng, held = np.random.default_rng(0), []
+    for mended, broken, _ in rng.multinomial(30, [0.02, 0.04, 0.94], size=40):
+        change = weigh(replace(evidence(mended, broken, rows=30), guesses=None), settings(), 0)[1]
+        held.append(change.low <= -0.02 <= change.high)
+    assert np.mean(held) >= 0.9
+
+
 def test_a_model_three_points_worse_seldom_passes_whatever_the_guesses_say():
     mended = np.random.default_rng(0).binomial(60, 0.35, size=40)
     verdicts = [weigh(evidence(n, 60 - n, rows=600, guess=1), settings(), 0)[0] for n in mended]
@@ -150,6 +169,19 @@ def test_test_rows_count_in_full_where_traffic_is_like_them():
     assert verdict.candidate.broken == 0 < verdict.candidate.mended
     assert f"mends {verdict.candidate.mended} and breaks 0" in verdict.summary
     assert round_.judge(wrong_on(0.3, 2)).candidate.outcome == "worse"
+
+
+def test_the_teacher_leaves_the_rows_that_the_gate_samples_unless_it_needs_them():
+    def probe_rows_picked(budget):
+        round_ = round_around(0.2, select={"budget": budget, "random_share": 0})
+        traces = PoolTraces(
+            [blank_traces(600)], blank_traces(len(round_.data.split("validation"))), False
+        )
+        picks = round_.pick(traces, round_.data.pool_labels.isna().to_numpy()).picks
+        assert len(picks) == budget
+        return picks["candidate"].isin(round_.view.numbers[round_.view.is_probe]).sum()
+
+    assert probe_rows_picked(300) == 0 < probe_rows_picked(570)
 
 
 def test_the_batch_under_judgment_shapes_no_guess():

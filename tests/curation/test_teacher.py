@@ -76,6 +76,36 @@ def test_the_levels_of_a_series_count_only_where_they_tell_its_class(told_by):
     assert (share > 0) == (told_by == "level")
 
 
+@pytest.mark.parametrize("told_by", ["first word", "letters"])
+def test_whole_words_count_only_where_they_tell_the_class(told_by):
+    rng, labels = np.random.default_rng(0), np.arange(240) % 4
+    if told_by == "letters":
+        content = [
+            " ".join("".join(rng.choice([*"abcdefghijkl"[3 * n :][:3]], 9)) for _ in range(3))
+            for n in labels
+        ]
+    else:
+        verbs = np.array(["add", "fix", "test", "drop"])
+        content = [" ".join([verbs[n], *rng.permutation(np.delete(verbs, n))]) for n in labels]
+        content = [f"{text} {rng.bytes(8).hex()}" for text in content]
+    features = features_of(make_rows("text", content), None)
+    assert (best_share(features, np.eye(4, dtype="f")[labels]) > 0) == (told_by == "first word")
+
+
+def test_a_teacher_does_not_learn_by_heart_where_the_labels_are_noisy():
+    rng = np.random.default_rng(0)
+    clean = np.arange(300) % 2
+    x = rng.normal(size=(300, 6)) / 4 + clean[:, None]
+    noisy = clean ^ (rng.random(300) < 0.3)
+
+    def allowed_noise(labels):
+        teacher = fit_teacher(points(x), labels, 2)
+        missed = np.eye(2)[labels] - teacher.scores(points(x))
+        return np.median(missed / teacher.coefficients)
+
+    assert allowed_noise(noisy) > 3 * allowed_noise(clean)
+
+
 def test_the_likeness_of_texts_is_that_of_their_n_grams():
     features = features_of(make_rows("text", [text for _, text, _ in texts(90, 0, "")]), None)
     cosines = (features.grams[:30] @ features.grams.T).toarray()

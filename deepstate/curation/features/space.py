@@ -16,6 +16,7 @@ from deepstate.curation.features.sentences import sentence_features
 from deepstate.curation.features.series import series_features, series_summaries
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
+from deepstate.selection.geometry import rbf_kernel
 
 Array = NDArray[Any]
 # One vector a row. It depends on that row alone, so it can be cached.
@@ -62,7 +63,7 @@ class Features:
         """(rows, other's rows): a kernel, which is 1 for equal rows."""
         result = np.zeros((len(self), len(other)), np.float32)
         if self.share_of_grams < 1:
-            result += (1 - self.share_of_grams) * _nearness(self.points, other.points, _GAMMA)
+            result += (1 - self.share_of_grams) * rbf_kernel(self.points, other.points, _GAMMA)
         if self.share_of_grams:
             cosines = _products(self.grams, other.grams)
             result += self.share_of_grams / 2 * cosines * (1 + cosines)
@@ -70,7 +71,7 @@ class Features:
             if sparse.issparse(self.second):
                 second = _products(self.second, other.second)
             else:
-                second = _nearness(self.second, other.second, _GAMMA_OF_SUMMARIES)
+                second = rbf_kernel(self.second, other.second, _GAMMA_OF_SUMMARIES)
             result += self.share_of_second * (second - result)
         return result
 
@@ -83,14 +84,6 @@ def _stacked(one: Any, other: Any) -> Any:
 
 def unit_length(points: Array) -> Array:
     return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9))
-
-
-def _nearness(one: Array, other: Array, gamma: float) -> Array:
-    result = one @ other.T
-    result -= np.square(one).sum(axis=1, keepdims=True) / 2
-    result -= np.square(other).sum(axis=1) / 2
-    # Far pairs would give subnormal numbers, with which processors are very slow.
-    return np.asarray(np.exp((2 * gamma * result).clip(-20, 0), out=result))
 
 
 def _products(one: Any, other: Any) -> Array:

@@ -188,7 +188,7 @@ class Trial:
             "shuffled": rng.permutation(right),
             "careless": right.mask(careless, rng.choice(first.data.classes, len(right))),
             "swapped": right.replace(dict(zip(commonest, commonest[::-1], strict=True))),
-            "confused": right.replace(dict(zip(commonest[:1], commonest[1:], strict=True))),
+            "confused": right.mask(right == commonest[0], commonest[-1]),
             "diverged": right,
         }
         for fault, labels in faults.items():

@@ -14,6 +14,18 @@ from perf.benchmark.field.arms import ARMS, POINT, ROUNDS
 from perf.benchmark.field.scenarios import TEAMS
 from perf.benchmark.summary import figure, markdown, with_interval
 
+_GATE_COLUMNS = [
+    "team",
+    "arm",
+    "seed",
+    "fault",
+    "round",
+    "model",
+    "gain",
+    "judged_low",
+    "judged_high",
+]
+
 
 def write_report(out: Path) -> Path:
     """From every arm that the folder holds."""
@@ -72,30 +84,29 @@ def _leads(runs: pd.DataFrame, teams: Sequence[str]) -> str:
 
 
 def _gate(runs: pd.DataFrame) -> str:
-    judged = runs.reindex(columns=["arm", "gain", "promoted"]).dropna()
-    judged = judged.astype({"promoted": bool})
-    kinds = {
-        "Default rounds": judged["arm"].isin(["default", "no-download", "small-pool"]),
-        "Spoiled rounds": judged["arm"].str.startswith("spoiled"),
-        "All rounds": judged["arm"].notna(),
-    }
-    gain = judged["gain"]
-    bands = {
-        "A point or more better": gain >= POINT,
-        "Within a point": gain.abs() < POINT,
-        "A point or more worse": gain <= -POINT,
-    }
-    counts = (
-        [
-            kind,
-            *(
-                f"{judged['promoted'][own & band].sum()} of {(own & band).sum()}"
-                for band in bands.values()
-            ),
-        ]
-        for kind, own in kinds.items()
-    )
-    return markdown(["Candidates promoted", *bands], counts)
+    """A round later, a better model also counts if its successor serves."""
+    runs = runs.reindex(columns=_GATE_COLUMNS).fillna({"fault": "none"}).reset_index(drop=True)
+    later = runs.groupby(["team", "arm", "seed", "fault"])["model"].shift(-1)
+    runs["served"] = (runs["model"] == runs["round"]) | (later == runs["round"])
+    runs["succeeded"] = runs["served"] | (later > runs["round"])
+    runs["held"] = runs["gain"].between(runs["judged_low"], runs["judged_high"])
+    judged = runs[runs["gain"].notna() & (runs["arm"] != "no-gate")]
+
+    def line(fault: str, own: pd.DataFrame) -> list[str]:
+        better, worse = own[own["gain"] >= POINT], own[own["gain"] <= -POINT]
+        counted = (
+            worse["served"],
+            worse["served"][worse["gain"] <= -3 * POINT],
+            better["model"] == better["round"],
+            better["succeeded"],
+            own["held"],
+        )
+        return [fault, *(f"{marks.sum()} of {len(marks)}" for marks in counted)]
+
+    header = ["Fault", "Worse, served", "3 points worse, served", "Better, served at once"]
+    header += ["Within a round", "Gain within the interval"]
+    lines = [line(str(fault), own) for fault, own in judged.groupby("fault")]
+    return markdown(header, [*lines, line("All", judged)])
 
 
 def _curves(runs: pd.DataFrame, teams: Sequence[str]) -> Figure:
