@@ -15,7 +15,7 @@ def with_label_column(table: TableStream, request: Request) -> TableStream:
     """The table as it is, unless labels of several classes are wanted and it has them so."""
     if not (request.labeled and request.options.multi_label and table.top.header):
         return table
-    names, roles = table.top.columns, ColumnRoles(table.top, table.file.path.name, request)
+    names, roles = table.top.columns, ColumnRoles(table, request)
     if roles.has_labels() or len(classes := _classes(roles)) < 2:
         return table
     others = sorted({*range(len(names))} - {*classes})

@@ -1,21 +1,22 @@
 """What each column of a table is for: named in the settings, or detected where that is plain."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
-from deepstate.datasets.dialects import Dialect, Layout
+from deepstate.datasets.dialects import Layout
 from deepstate.datasets.files import PICTURE_SUFFIXES
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.readers import clocks, names
 from deepstate.datasets.readers.formats.annotations import QUESTION, answer_column
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers
-from deepstate.datasets.readers.formats.tables import Table
+from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.request import Request
 from deepstate.errors import InputError, did_you_mean, some
 
 _USUAL = {"id": (*names.ID, "sample_id"), "group": names.GROUP, "split": names.SPLIT}
+# A column named "y" is likelier a channel.
+_SURE_LABEL = [name for name in names.LABEL if name != "y"]
 # A list as JSON writes it, or fractions with spaces, commas or semicolons between them.
 _LIST = re.compile(
     r'\[[\s\["]*-?[\d.][^a-df-zA-DF-Z]{0,30}(,|\]$)'
@@ -42,12 +43,9 @@ class NoLabelsError(InputError):
 class ColumnRoles:
     """The roles of a table's columns: as in earlier files, or judged from its first rows."""
 
-    def __init__(
-        self, top: Table, source: str, request: Request, dialect: Dialect | None = None
-    ) -> None:
-        self.top, self.source, self._request = top, source, request
-        self.dialect = dialect or Dialect()
-        self.numbers = Numbers(source, request.options, self.dialect)
+    def __init__(self, table: TableStream, request: Request) -> None:
+        self.top, self.dialect, self._request = table.top, table.file.dialect, request
+        self.numbers = Numbers(request.name, request.options, self.dialect)
 
     def decided(self, role: str, detect: Callable[[], list[int]]) -> list[int]:
         """The columns that have a role in the source's earlier files, or else the detected ones."""
@@ -64,8 +62,7 @@ class ColumnRoles:
         if found and all(name and self.top.columns.count(name) == 1 for name in titles):
             self.dialect.columns[role] = titles
         if not {*map(names.name_key, titles)} <= names.KNOWN and not self._request.named(role):
-            guess = f"{role} from {self.title(found)}. {setting} says otherwise."
-            self._request.tell(self.source, guess)
+            self._request.tell(f"{role} from {self.title(found)}. {setting} says otherwise.")
         return found
 
     def _decided_one(self, role: str, detect: Callable[[], int | None]) -> int | None:
@@ -81,7 +78,7 @@ class ColumnRoles:
     def refusal(self, cause: str, mend: str, error: type[InputError] = InputError) -> InputError:
         listed = self.title(range(len(self.top.columns)))
         found = "Its columns" if self.top.header else "It has no header, so its columns are"
-        return error(f"{self.source} {cause}. {mend} {found}: {listed}.")
+        return error(f"{self._request.name} {cause}. {mend} {found}: {listed}.")
 
     def lookup(self, name: str) -> int | None:
         found = (self.top.find(prefix + name) for prefix in ("", QUESTION, "data.", "fields."))
@@ -99,8 +96,7 @@ class ColumnRoles:
 
     def usual(self, candidates: Sequence[str]) -> list[int]:
         """The columns with one of these names, in the order of the names."""
-        keys = self._keys
-        return [c for name in candidates for c in keys.get(names.name_key(name), ())]
+        return [c for name in candidates for c in self._keys.get(names.name_key(name), ())]
 
     @cached_property
     def _keys(self) -> dict[str, list[int]]:
@@ -152,9 +148,8 @@ class ColumnRoles:
     @cached_property
     def free(self) -> list[int]:
         """The columns that have no known role."""
-        labels = [name for name in names.LABEL if name != "y"]
-        taken = {*self.meta.values(), self.role("label", ()), *self.usual((*labels, *names.TIME))}
-        taken |= {self.role("time", ()), *self.usual(names.SERIES_ID), *self.usual(names.ID)}
+        taken = {*self.meta.values(), self.role("label", ()), self.role("time", ())}
+        taken.update(self.usual((*_SURE_LABEL, *names.TIME, *names.SERIES_ID, *names.ID)))
         noted = [c for c, name in enumerate(self.top.columns) if _NOTED.fullmatch(name)]
         taken |= {c for c in noted if self.top.columns[c].count(".") or not self._is_prose(c)}
         return [
@@ -397,10 +392,9 @@ class ColumnRoles:
             listed = some(sorted({*self.cells(worded[0])}), 5)
             names_there = f"{self.title(worded[:1])} has their names ({listed})"
             hint = f"the classes are numbers, and {names_there}. data.label_column takes those."
-            self._request.tell(self.source, hint, logging.WARNING)
+            self._request.warn(hint)
 
     def has_labels(self) -> bool:
-        """Whether a column is named as the labels. One named "y" is likelier a channel."""
-        usual = [name for name in names.LABEL if name != "y"]
+        """Whether a column is named as the labels."""
         named = self._request.named("label")
-        return (self.lookup(named) if named else self.role("label", usual)) is not None
+        return (self.lookup(named) if named else self.role("label", _SURE_LABEL)) is not None

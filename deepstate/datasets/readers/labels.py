@@ -34,7 +34,7 @@ def joined(chunks: Sequence[Chunk], request: Request, like: Schema | None) -> Ch
         reason = f'the label is missing: "{label}" is no class unless --classes lists it'
         problems.append(Problem(source, line, reason))
     rows = _respelled(rows.take(~missing) if missing.any() else rows, request, like)
-    if request.exported and "group" in rows.table:
+    if request.exports and "group" in rows.table:
         rows = _with_whole_groups(rows)
     return Chunk(rows, sorted(problems))
 

@@ -1,7 +1,7 @@
 """The user's files as rows: the one way in, for labeled data and for pools."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from deepstate.datasets.readers import labels, names
 from deepstate.datasets.readers.class_columns import with_label_column
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.arrays import holds_arrays
-from deepstate.datasets.readers.formats.tables import TableStream, stream_table
+from deepstate.datasets.readers.formats.tables import stream_table
 from deepstate.datasets.readers.layouts import folders
 from deepstate.datasets.readers.layouts.array_roles import may_be_side_file, side_files
 from deepstate.datasets.readers.layouts.arrays import read_arrays
@@ -63,18 +63,17 @@ def read_rows(
     """
     classes = like.classes if like else classes
     path = source if isinstance(source, Path) else Path("the rows")
-    request = Request(
-        path, options, labeled, like, shard_rows, {} if dialects is None else dialects, classes
-    )
+    dialects = {} if dialects is None else dialects
+    request = Request(path, path, options, labeled, like, shard_rows, dialects, classes)
     if isinstance(source, Path):
         chosen = list_files(path) if files is None else list(files)
         if files is None and not chosen and (labeled or unread_types(path)):
             raise no_data(path)
-        found = _chunks(chosen, request)
+        found: Iterable[Chunk] = _chunks(chosen, request)
     else:
         request.held = source
         request.neighbours[path.parent] = []
-        found = (read_arrays if isinstance(source, dict) else _table)(path, request, {})
+        found = (read_arrays if isinstance(source, dict) else _table)(request)
     packed = _packed(found, shard_rows)
     chunks = (replace(chunk, rows=mask_rows(chunk.rows, options.mask)) for chunk in packed)
     return iter([labels.joined(list(chunks), request, like)]) if labeled else chunks
@@ -111,7 +110,7 @@ def _chunks(files: Sequence[Path], request: Request) -> Iterator[Chunk]:
         pictures, others = [], arrays if request.like else []
     if pictures:
         if not others:
-            raise _other_kind(request.root.name, "pictures", request)
+            raise _other_kind("pictures", request)
         logger.warning("Pictures left out: %s", some([request.source(file) for file in pictures]))
     if documents := folders.documents_among([f for f in others if sorts[f] == "table"], request):
         tables = sorted({*tables} - {*documents})
@@ -126,11 +125,10 @@ def _chunks(files: Sequence[Path], request: Request) -> Iterator[Chunk]:
         # One folder around the files is no class.
         classed = {}
     for file in others:
-        split = None
+        request, split = request.at(file, classed.get(file)), None
         if request.labeled and request.root.is_dir() and request.named("split") is None:
-            split = names.split_in(request.source(file))
-        given = classed.get(file, {})
-        for chunk in (read_arrays if sorts[file] == "array" else _table)(file, request, given):
+            split = names.split_in(request.name)
+        for chunk in (read_arrays if sorts[file] == "array" else _table)(request):
             window, rows = request.options.window, chunk.rows
             if window and len(rows) and describe(rows).shape[:1] != (window,):
                 raise InputError(
@@ -158,52 +156,44 @@ def _without_side_files(files: Sequence[Path], request: Request) -> list[Path]:
     return [file for file in files if file not in sides and not (named and file.resolve() == named)]
 
 
-def _other_kind(source: str, found: str, request: Request) -> InputError:
+def _other_kind(found: str, request: Request) -> InputError:
     wanted = {"text": "texts", "image": "images"}.get(request.kind or "", "series")
     said = "the labeled data holds" if request.like else "data.kind says"
-    return InputError(f"{source} holds {found}, but {said} {wanted}. Check the path.")
+    return InputError(f"{request.name} holds {found}, but {said} {wanted}. Check the path.")
 
 
-def _table(file: Path, request: Request, given: dict[str, str]) -> Iterator[Chunk]:
-    """`given` has the label and split of a file in a class folder."""
-    own = request.table_file(file, request.dialect(file))
-    own.within, own.held = request.source(file), request.held
-    own.unlabeled = not request.labeled or bool(request.options.labels_path)
-    table = stream_table(own)
-    if table.top.rows:
-        for chunk in _table_chunks(table, request, given):
-            yield Chunk(chunk.rows, sorted(own.problems + chunk.problems))
-            own.problems = []
-    elif request.labeled or request.like is None:
-        stop_on(own.problems)
-    elif own.problems:
-        yield Chunk(no_rows(request.like), own.problems)
-
-
-def _table_chunks(table: TableStream, request: Request, given: dict[str, str]) -> Iterator[Chunk]:
+def _table(request: Request) -> Iterable[Chunk]:
     """The last chunk comes once all the table is read, so that no bad line is left behind it."""
-    file, source, dialect = table.file.path, table.file.within, table.file.dialect
-    options = request.options
-    table = table if options.labels_path or given else with_label_column(table, request)
-    request.exported |= {"origin", "split"} <= {*table.top.columns}
-    roles = ColumnRoles(table.top, source, request, dialect)
-    if arrays := listed_file(file, roles):
+    options, file = request.options, request.table_file(request.dialect)
+    file.within, file.held = request.name, request.held
+    file.unlabeled = not request.labeled or bool(options.labels_path)
+    table = stream_table(file)
+    if not table.top.rows:
+        if request.like and not request.labeled and file.problems:
+            return [Chunk(no_rows(request.like), file.problems)]
+        stop_on(file.problems)
+        return []
+    table = table if options.labels_path or request.given else with_label_column(table, request)
+    if {"origin", "split"} <= {*table.top.columns}:
+        request.exports.add(request.file)
+    roles = ColumnRoles(table, request)
+    if arrays := listed_file(request.file, roles):
         return read_listed(arrays, table, roles, request)
-    layout = dialect.layout = dialect.layout or _layout(roles, request, given)
+    layout = file.dialect.layout = file.dialect.layout or _layout(roles, request)
     _check_fit(roles, request)
     if layout == "pictures":
-        return read_pictures(folders.listed_in(file, None, request), request)
+        return read_pictures(folders.listed_in(request.file, None, request), request)
     if layout != "long":
         reader = {"text": read_texts, "wide": read_wide, "lists": read_lists}[layout]
         return reader(table, roles, request)
     one_series = request.root.is_dir() or request.named("id") == ""
-    if one_series or options.window or _is_recording(roles, request, given):
-        given = given | {"id": without_ending(source)}
-    steps = load_steps(table, roles, request, given)
+    if one_series or options.window or _is_recording(roles, request):
+        request.given = {**request.given, "id": without_ending(request.name)}
+    steps = load_steps(table, roles, request)
     return (read_windows if options.window else read_long)(steps, request)
 
 
-def _layout(roles: ColumnRoles, request: Request, given: dict[str, str]) -> Layout:
+def _layout(roles: ColumnRoles, request: Request) -> Layout:
     options, top, layout = request.options, roles.top, roles.layout(request.kind)
     if options.window and roles.numeric and layout not in ("lists", "pictures"):
         return "long"
@@ -212,12 +202,12 @@ def _layout(roles: ColumnRoles, request: Request, given: dict[str, str]) -> Layo
     # Columns such as "ax" and "ay" are no steps.
     numbered = any(sign.isdecimal() for column in roles.numeric for sign in top.columns[column])
     named = request.root.is_dir() and not numbered and options.kind == "auto"
-    if layout == "wide" and tall and (named or _is_recording(roles, request, given)):
+    if layout == "wide" and tall and (named or _is_recording(roles, request)):
         return "long"
     return layout
 
 
-def _is_recording(roles: ColumnRoles, request: Request, given: dict[str, str]) -> bool:
+def _is_recording(roles: ColumnRoles, request: Request) -> bool:
     """Whether the labeled data, or the way the file is labeled, says that it is one series."""
     like = request.like
     if like and like.whole_files:
@@ -225,20 +215,20 @@ def _is_recording(roles: ColumnRoles, request: Request, given: dict[str, str]) -
     if like and like.kind == "series" and 1 < like.shape[1] == len(roles.numeric):
         return True
     listed = request.labeled and request.options.labels_path and request.root.is_dir()
-    return bool(given or listed) and not roles.has_labels()
+    return bool(request.given or listed) and not roles.has_labels()
 
 
 def _check_fit(roles: ColumnRoles, request: Request) -> None:
     """Refuse a table that holds another kind of rows, or unnamed columns that may have moved."""
     options, dialect, width = request.options, roles.dialect, len(roles.top.columns)
     if dialect.layout in ("long", "wide") and not roles.numeric and not options.channel_columns:
-        raise _other_kind(roles.source, "texts" if roles.worded else "no numbers", request)
+        raise _other_kind("texts" if roles.worded else "no numbers", request)
     if (
         dialect.layout == "text"
         and not options.text_column
         and roles.list_columns() == roles.free != []
     ):
-        raise _other_kind(roles.source, "lists of numbers", request)
+        raise _other_kind("lists of numbers", request)
     if not roles.top.header and dialect.layout != "wide":
         dialect.width = dialect.width or width
         if width != dialect.width:
@@ -248,7 +238,7 @@ def _check_fit(roles: ColumnRoles, request: Request) -> None:
             )
 
 
-def _packed(chunks: Iterator[Chunk], shard_rows: int) -> Iterator[Chunk]:
+def _packed(chunks: Iterable[Chunk], shard_rows: int) -> Iterator[Chunk]:
     """Join small chunks, so that a thousand small files do not make a thousand shards."""
     for run in filter(None, runs(chunks, _size, shard_rows)):
         rows = run[0].rows if len(run) == 1 else concat([chunk.rows for chunk in run])

@@ -4,11 +4,12 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate.datasets import limits
@@ -32,15 +33,16 @@ logger = logging.getLogger(__name__)
 # Long rows come in smaller chunks, so that a chunk stays within about this many values.
 CHUNK_VALUES = 16_000_000
 
-# For each role that is known, such as id or label: its text in each row.
-Columns = Mapping[str, Sequence[str]]
+# Indexed by the rows' lines: a column of texts for each role that is known, such as id or label.
+Cells = pd.DataFrame
 
 
 @dataclass
 class Request:
-    """One request to read `root`. `like` is what rows must match, once that is known."""
+    """One request to read `root`, now at `file`. `like` is what rows must match, once known."""
 
     root: Path
+    file: Path
     options: DataOptions
     labeled: bool
     like: Schema | None
@@ -49,14 +51,18 @@ class Request:
     dialects: dict[str, Dialect]
     # The classes that are known beforehand, from `like` or from the settings.
     classes: Collection[str]
+    # The label and split that the file's class folder gives it.
+    given: Mapping[str, str] = field(default_factory=dict)
+    # The file's bad lines that no chunk has reported yet.
+    problems: list[Problem] = field(default_factory=list)
     # For each folder, the files in it that may go with an array; see `side_files`.
     neighbours: dict[Path, list[Path]] = field(default_factory=dict)
     # For each file of labels, its columns by role, so that a thousand recordings read it once.
     label_files: dict[Path, dict[str, list[str]]] = field(default_factory=dict)
     # By reason, the labeled rows that were left out through no fault.
     left_out: Counter[str] = field(default_factory=Counter)
-    # Whether the rows come from `deepstate data export`.
-    exported: bool = False
+    # The files that `deepstate data export` wrote.
+    exports: set[Path] = field(default_factory=set)
     # The rows, if they are in memory and `root` is only their name.
     held: Held | None = None
     _told: set[str] = field(default_factory=set)
@@ -67,15 +73,21 @@ class Request:
             return self.like.kind
         return None if self.options.kind == "auto" else self.options.kind
 
+    @property
+    def name(self) -> str:
+        return self.source(self.file)
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.dialects.setdefault(ending_of(self.file.name), Dialect())
+
     def source(self, file: Path) -> str:
         return source_name(file, self.root)
 
-    def dialect(self, file: Path) -> Dialect:
-        return self.dialects.setdefault(ending_of(file.name), Dialect())
+    def at(self, file: Path, given: Mapping[str, str] | None = None) -> "Request":
+        return replace(self, file=file, given=given or {}, problems=[])
 
-    def table_file(
-        self, file: Path, dialect: Dialect | None = None, **changes: object
-    ) -> TableFile:
+    def table_file(self, dialect: Dialect | None = None, **changes: object) -> TableFile:
         """The file, under the settings with these `changes`. Their column names mark its header."""
         options, dialect = self.options.model_copy(update=changes), dialect or Dialect()
         texts = options.text_column
@@ -86,7 +98,7 @@ class Request:
             *(name for names in dialect.columns.values() for name in names),
         ]
         expect = [name for name in named if name and not name.isdecimal()]
-        return TableFile(file, options, dialect, expect, self.classes)
+        return TableFile(self.file, options, dialect, expect, self.classes, problems=self.problems)
 
     def rows_at_once(self, shape: Sequence[int]) -> int:
         return max(1, min(self.shard_rows, CHUNK_VALUES // max(math.prod(shape), 1)))
@@ -100,35 +112,43 @@ class Request:
         """Cells of a column of labels. Where a row may have no class, an empty one says so."""
         return [cell.strip() or NO_CLASS if self.options.multi_label else cell for cell in labels]
 
-    def tell(self, source: str, guess: str, level: int = logging.INFO) -> None:
+    def tell(self, guess: str, level: int = logging.INFO) -> None:
         """Say what was guessed, once however many files it holds for."""
         if guess not in self._told:
             self._told.add(guess)
-            logger.log(level, "%s: %s", source, guess)
+            logger.log(level, "%s: %s", self.name, guess)
+
+    def warn(self, doubt: str) -> None:
+        self.tell(doubt, logging.WARNING)
 
     def chunk(
         self,
         kind: Kind,
         content: Sequence[str] | NDArray[Any],
-        source: str | Sequence[str],
-        lines: Sequence[int],
-        columns: Columns,
+        known: Cells,
         faults: Mapping[int, str],
         lengths: NDArray[Any] | None = None,
     ) -> Chunk:
-        """Rows from content, less those with a fault, which `faults` gives by position."""
-        hidden = () if self.labeled else ("label", "split", "answer")
-        cells = {r: [cell.strip() for cell in columns[r]] for r in columns if r not in hidden}
+        """Rows from content, less those with a fault, which `faults` gives by position.
+
+        Where each row is a file of its own, `known` has their names under "source".
+        """
+        hidden = ("source",) if self.labeled else ("source", "label", "split", "answer")
+        roles = (role for role in known.columns if role not in hidden)
+        cells = {role: [cell.strip() for cell in known[role].tolist()] for role in roles}
         faults = _cell_faults(cells, self.options.task) | dict(faults)
         unlabeled = self._unlabeled(cells)
         if "split" in cells:
             cells["split"] = [SPLIT_OF.get(cell.casefold(), "") for cell in cells["split"]]
-        sources = [source] * len(lines) if isinstance(source, str) else source
+        sources = known["source"].tolist() if "source" in known else [self.name] * len(known)
+        lines = known.index.to_numpy()
         rows = make_rows(kind, content, source=sources, line=lines, length=lengths, **cells)
         if faults or unlabeled:
             rows = rows.take(np.delete(np.arange(len(rows)), [*faults, *unlabeled]))
-        bad = sorted(faults.keys() - unlabeled)
-        return Chunk(rows, [Problem(sources[i], int(lines[i]), faults[i]) for i in bad])
+        bad = [Problem(sources[i], int(lines[i]), faults[i]) for i in faults.keys() - unlabeled]
+        problems = sorted([*self.problems, *bad])
+        self.problems.clear()
+        return Chunk(rows, problems)
 
     def _unlabeled(self, cells: dict[str, list[str]]) -> set[int]:
         """The rows that the file or the settings say have no label."""
@@ -188,22 +208,13 @@ def _labels(cell: str, task: Task) -> tuple[str, str | None]:
     return (label, None) if label else ("", f"its answers are tied: {some(labels, 4)[:200]}")
 
 
-def text_chunk(
-    request: Request,
-    texts: Sequence[str],
-    source: str | Sequence[str],
-    lines: Sequence[int],
-    columns: Columns,
-) -> Chunk:
-    texts = [text.strip() for text in texts]
-    texts = [text.replace("\r\n", "\n") if "\r" in text else text for text in texts]
-    limit = request.options.max_text_length
-    faults = {
-        row: f"the text has {len(text):,} characters, and data.max_text_length is {limit:,}"
-        if text
-        else "the text is empty"
-        for row, text in enumerate(texts)
-        if not 0 < len(text) <= limit
-    }
-    texts = ["" if row in faults else text for row, text in enumerate(texts)] if faults else texts
-    return request.chunk("text", texts, source, lines, columns, faults)
+def text_chunk(request: Request, written: Iterable[str], cells: Cells) -> Chunk:
+    texts = [text.strip().replace("\r\n", "\n") for text in written]
+    limit, faults = request.options.max_text_length, {}
+    for row, text in enumerate(texts):
+        if not text:
+            faults[row] = "the text is empty"
+        elif (size := len(text)) > limit:
+            faults[row] = f"the text has {size:,} characters, and data.max_text_length is {limit:,}"
+            texts[row] = ""
+    return request.chunk("text", texts, cells, faults)

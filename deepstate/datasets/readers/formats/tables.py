@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
+
+import pandas as pd
 
 from deepstate.datasets import limits
 from deepstate.datasets.files import TABLE_FORMATS
@@ -44,8 +46,15 @@ class Table:
         keys = [name_key(column) for column in self.columns]
         return keys.index(name_key(name)) if name_key(name) in keys else None
 
-    def by_role(self, roles: Mapping[str, int]) -> dict[str, list[str]]:
-        return {role: [row[column] for row in self.rows] for role, column in roles.items()}
+    def holding(self, records: Sequence[Record]) -> "Table":
+        """A table with the same columns, and these rows."""
+        rows, lines = [cells for _, cells in records], [line for line, _ in records]
+        return replace(self, rows=rows, lines=lines)
+
+    def by_role(self, roles: Mapping[str, int]) -> pd.DataFrame:
+        """These columns under the names of their roles, indexed by line."""
+        cells = {role: [row[column] for row in self.rows] for role, column in roles.items()}
+        return pd.DataFrame(cells, self.lines, dtype=object)
 
 
 @dataclass(frozen=True)
@@ -56,12 +65,12 @@ class TableStream:
     records: Records
     file: TableFile
 
-    def whole(self) -> tuple[list[int], list[list[str]]]:
-        """The lines and the cells of all rows, of which none may be bad."""
+    def whole(self) -> Table:
+        """All the rows, of which none may be bad."""
         records = list(self.records)
         if problems := self.file.problems:
             raise InputError(some(problems, separator="\n") + "\nCorrect the file and try again.")
-        return [line for line, _ in records], [cells for _, cells in records]
+        return self.top.holding(records)
 
 
 def read_table(
@@ -72,12 +81,10 @@ def read_table(
         options = DataOptions(encoding=encoding, sheet=sheet)
     except ValueError:
         raise InputError(f'"{encoding}" is not an encoding such as cp1251 or shift_jis.') from None
-    stream = stream_table(TableFile(path, options, expect=expect, lenient=True))
-    lines, rows = stream.whole()
-    columns = stream.top.columns
-    if len(asked := [name for name in columns if name.startswith(QUESTION)]) == 1:
-        columns = ["label" if name in asked else name for name in columns]
-    return Table(columns, rows, lines, stream.top.header)
+    table = stream_table(TableFile(path, options, expect=expect, lenient=True)).whole()
+    if len(asked := [name for name in table.columns if name.startswith(QUESTION)]) == 1:
+        return replace(table, columns=["label" if n in asked else n for n in table.columns])
+    return table
 
 
 def stream_table(file: TableFile) -> TableStream:
@@ -97,7 +104,7 @@ def stream_table(file: TableFile) -> TableStream:
     (first_line, names), header = top[start.row], start.header
     if header or start.row:
         # What stands above the table is its title.
-        file.problems = [problem for problem in file.problems if problem.line > first_line]
+        file.problems[:] = [problem for problem in file.problems if problem.line > first_line]
 
     columns = [name.strip() for name in trimmed(names)] if header else []
     width = sum(ends) + 1 if ends else len(columns or names)
@@ -115,8 +122,8 @@ def stream_table(file: TableFile) -> TableStream:
                 row = _fit(gathered(cells, *ends) if ends else cells, width) + more
                 yield line, list(map(unescaped, row)) if escapes else row
 
-    shown, rows = list(body(top)), body(chain(top, records))
-    table = Table(columns, [cells for _, cells in shown], [line for line, _ in shown], header)
+    table = Table(columns, [], [], header).holding(list(body(top)))
+    rows = body(chain(top, records))
     if (answer := answer_column(columns, table.rows)) is not None:
         rows = without_rejected(columns, answer, rows)
     return TableStream(table, rows, file)

@@ -1,7 +1,6 @@
 """Rows from arrays, with the labels, ids and lengths that lie beside them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,23 +20,24 @@ from deepstate.datasets.readers.layouts.array_roles import (
     value_keys,
 )
 from deepstate.datasets.readers.layouts.label_files import as_cells, as_labels, labels_from_file
-from deepstate.datasets.readers.request import Request, text_chunk
+from deepstate.datasets.readers.request import Cells, Request, text_chunk
 from deepstate.errors import InputError
 
 
-def read_arrays(file: Path, request: Request, given: Mapping[str, str]) -> Iterator[Chunk]:
-    """`given` has the label and split of a file in a class folder."""
+def read_arrays(request: Request) -> Iterator[Chunk]:
+    file, like = request.file, request.like
     if request.held is None:
         arrays = open_arrays(file, request.options.max_unpacked_gb)
     else:
         arrays = {key: StoredArray.in_memory(f'"{key}"', x) for key, x in request.held.items()}
-    whole = given or (request.like and request.like.whole_files and request.kind == "series")
+    whole = request.given or (like and like.whole_files and like.kind == "series")
     single = "" in arrays and len(arrays[""].shape) in (1, 2) and arrays[""].dtype.kind in "iuf"
     single = single and arrays[""].size > 0
     if whole and single and not side_files(file, request.neighbours, labeled=request.labeled):
-        yield _one_series(arrays[""], request.source(file), given, request)
+        yield _one_series(arrays[""], request)
         return
-    request.exported |= {"origin", "split"} <= arrays.keys()
+    if {"origin", "split"} <= arrays.keys():
+        request.exports.add(file)
     keys = value_keys(arrays, file.name, request)
     first = 1
     for key in keys:
@@ -45,7 +45,7 @@ def read_arrays(file: Path, request: Request, given: Mapping[str, str]) -> Itera
         count = values.shape[0]
         sides = side_arrays(arrays, key, request, alone=len(keys) == 1)
         listed = class_names(arrays, sides) if request.labeled else []
-        columns, lengths = _columns(file, sides, count, request)
+        columns, lengths = _columns(sides, count, request)
         named = request.named("time")
         for name in () if request.labeled else names.WHEN if named is None else [named]:
             if name in arrays and arrays[name].shape == (count,) and name != key:
@@ -58,31 +58,30 @@ def read_arrays(file: Path, request: Request, given: Mapping[str, str]) -> Itera
                 "" if label in ("", "-1") else task.renamed(label, name_of)
                 for label in columns["label"]
             ]
-            request.dialect(file).class_names["label"] = listed
+            request.dialect.class_names["label"] = listed
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
         pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
         hint: Kind | None = "image" if pictured else None
         if lengths is not None or request.options.channels_first:
             hint = "series"
-        yield from _chunks(values, request.source(file), first, columns, lengths, hint, request)
+        cells = Cells(columns, range(first, first + count), dtype=object)
+        yield from _chunks(values, cells, lengths, hint, request)
         first += count
 
 
-def _one_series(
-    array: StoredArray, source: str, given: Mapping[str, str], request: Request
-) -> Chunk:
-    turned = shapes.channels_first(array.shape, request, source)
-    shapes.check_size("series", array.shape[:: -1 if turned else 1], request, source)
+def _one_series(array: StoredArray, request: Request) -> Chunk:
+    turned = shapes.channels_first(array.shape, request)
+    shapes.check_size("series", array.shape[:: -1 if turned else 1], request)
     values = array.load().T if turned else array.load()
-    columns = {role: [cell] for role, cell in {**given, "id": without_ending(source)}.items()}
-    return shapes.series_chunk(request, values.reshape(1, len(values), -1), source, [0], columns)
+    cells = Cells([{**request.given, "id": without_ending(request.name)}], [0], dtype=object)
+    return shapes.array_chunk(request, "series", values.reshape(1, len(values), -1), cells)
 
 
 def _columns(
-    file: Path, sides: dict[str, StoredArray], count: int, request: Request
+    sides: dict[str, StoredArray], count: int, request: Request
 ) -> tuple[dict[str, list[str]], shapes.Array | None]:
-    beside = side_files(file, request.neighbours, labeled=request.labeled)
+    beside = side_files(request.file, request.neighbours, labeled=request.labeled)
     for role, path in beside.items():
         if role not in (*sides, "label") and request.named(role) != "" and holds_arrays(path):
             sides[role] = next(iter(open_arrays(path, request.options.max_unpacked_gb).values()))
@@ -104,8 +103,10 @@ def _columns(
     if "is_test" in sides:
         columns["split"] = np.where(sides.pop("is_test").load(), "test", "train").tolist()
     for role, side in sides.items():
-        read = partial(as_labels, task=request.options.task) if role == "label" else as_cells
-        columns[role] = read(side.load(), side.name)
+        if role == "label":
+            columns[role] = as_labels(side.load(), side.name, request.options.task)
+        else:
+            columns[role] = as_cells(side.load(), side.name)
     if request.labeled and "label" not in columns:
         named = request.options.labels_path
         # By position, the named labels fit the first file alone, and not the user's own test set.
@@ -113,7 +114,7 @@ def _columns(
         labels = own or beside.get("label")
         if labels is None:
             raise NoLabelsError(
-                f'{file.name} has no labels. Save them under the key "y" of an .npz, '
+                f'{request.file.name} has no labels. Save them under the key "y" of an .npz, '
                 "or name their array in data.label_column or their file in data.labels_path."
             )
         columns = labels_from_file(labels, range(count), columns.get("id"), request) | columns
@@ -122,9 +123,7 @@ def _columns(
 
 def _chunks(
     values: StoredArray,
-    source: str,
-    first: int,
-    columns: Mapping[str, Sequence[str]],
+    cells: Cells,
     lengths: shapes.Array | None,
     hint: Kind | None,
     request: Request,
@@ -141,28 +140,22 @@ def _chunks(
         raise InputError(f"{values.name} holds {values.dtype} {values.shape}, not rows of numbers.")
     else:
         if shape:
-            shapes.check_size("image", shape, request, source)
+            shapes.check_size("image", shape, request)
         sample = next(values.blocks(max(1, min(500, 1_000_000 * values.shape[0] // values.size))))
-        kind = shapes.guess_kind(sample, request, source, hint)
-        turned = kind == "series" and shapes.channels_first(shape, request, source)
+        kind = shapes.guess_kind(sample, request, hint)
+        turned = kind == "series" and shapes.channels_first(shape, request)
         sample = sample.swapaxes(1, 2) if turned else sample
-        shapes.check_size(kind, sample.shape[1:], request, source)
+        shapes.check_size(kind, sample.shape[1:], request)
         nan_padding = kind == "series" and shapes.padded_with_nan(sample)
 
     start = 0
     width = (values.dtype.itemsize // 4,) if kind == "text" else shape
     for block in values.blocks(request.rows_at_once(width)):
         part = slice(start, start + len(block))
-        lines = range(first + part.start, first + part.stop)
-        own = {role: cells[part] for role, cells in columns.items()}
-        start = part.stop
+        start, own = part.stop, cells.iloc[part]
         if kind == "text":
-            yield text_chunk(request, as_cells(block, values.name), source, lines, own)
-        elif kind == "image":
-            yield shapes.image_chunk(request, block, source, lines, own)
+            yield text_chunk(request, as_cells(block, values.name), own)
         else:
             block = block.swapaxes(1, 2) if turned else block
             real = None if lengths is None else lengths[part]
-            yield shapes.series_chunk(
-                request, block, source, lines, own, lengths=real, nan_padding=nan_padding
-            )
+            yield shapes.array_chunk(request, kind, block, own, real, nan_padding=nan_padding)

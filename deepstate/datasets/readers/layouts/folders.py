@@ -15,7 +15,7 @@ from deepstate.datasets.readers.class_columns import with_label_column
 from deepstate.datasets.readers.columns import ColumnRoles, NoLabelsError
 from deepstate.datasets.readers.formats.streams import first_bytes, read_lines, text_encoding
 from deepstate.datasets.readers.formats.tables import stream_table
-from deepstate.datasets.readers.request import Request, text_chunk
+from deepstate.datasets.readers.request import Cells, Request, text_chunk
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -32,9 +32,14 @@ class Item:
     cells: dict[str, str]
 
 
-def item_columns(items: Sequence[Item]) -> dict[str, list[str]]:
-    roles = sorted({role for item in items for role in item.cells})
-    return {role: [item.cells.get(role, "") for item in items] for role in roles}
+def in_parts(
+    items: Sequence[Item], size: int, line: int, request: Request
+) -> Iterator[tuple[list[Path], Cells]]:
+    """So many files at a time, with their cells. All count as being on this `line`."""
+    for start in range(0, len(items), size):
+        part = items[start : start + size]
+        cells = [{**item.cells, "source": request.source(item.file)} for item in part]
+        yield [item.file for item in part], Cells(cells, [line] * len(part)).fillna("")
 
 
 def class_folders(files: Sequence[Path], request: Request) -> dict[Path, dict[str, str]]:
@@ -88,8 +93,9 @@ def listed_in(table: Path, files: Sequence[Path] | None, request: Request) -> li
 
     They are looked for among `files`, or else among the pictures in the table's own folder.
     """
-    stream = with_label_column(stream_table(request.table_file(table, txt="auto")), request)
-    roles = ColumnRoles(stream.top, table.name, request)
+    request = request.at(table)
+    stream = with_label_column(stream_table(request.table_file(txt="auto")), request)
+    roles = ColumnRoles(stream, request)
     if files is None:
         files = [file for file in list_files(table.parent) if sort_of(file.name) == "picture"]
     known: dict[str, Path | None] = {}
@@ -113,7 +119,7 @@ def listed_in(table: Path, files: Sequence[Path] | None, request: Request) -> li
     meta = dict(roles.meta)
     if request.labeled:
         meta["label"] = roles.label_column([column])
-    rows = stream.whole()[1]
+    rows = stream.whole().rows
     for row in rows if request.labeled else ():
         (row[meta["label"]],) = request.stated([row[meta["label"]]])
     return [Item(find(row[column]), {r: row[c] for r, c in meta.items()}) for row in rows]
@@ -129,15 +135,15 @@ def documents_among(files: Sequence[Path], request: Request) -> list[Path]:
     if not request.labeled:
         if len(texts) > 1 and not (like and like.whole_files):
             doubt = "each line of a .txt file is one text. If each file is one, set data.txt to "
-            request.tell(request.root.name, f"{doubt}documents; if not, to lines.", logging.WARNING)
+            request.warn(f"{doubt}documents; if not, to lines.")
         return texts if like and like.whole_files else []
     labeled = (request.options.labels_path and len(texts) > 1) or class_folders(texts, request)
-    return texts if labeled and not all(_is_table(f, request) for f in texts[-5:]) else []
+    return texts if labeled and not all(_is_table(request.at(f)) for f in texts[-5:]) else []
 
 
-def _is_table(file: Path, request: Request) -> bool:
-    top = stream_table(request.table_file(file)).top
-    roles = ColumnRoles(top, file.name, request)
+def _is_table(request: Request) -> bool:
+    table = stream_table(request.table_file())
+    top, roles = table.top, ColumnRoles(table, request)
     return bool(roles.numeric) or (len(top.columns) > 1 and (top.header or len(top.rows) > 2))
 
 
@@ -146,15 +152,13 @@ def read_documents(items: Sequence[Item], request: Request) -> Iterator[Chunk]:
 
     def read(file: Path) -> str:
         first_bytes(file)
-        text, encoding = "", text_encoding(file, options, request.dialect(file))
+        text, encoding = "", text_encoding(file, options, request.at(file).dialect)
         for line in read_lines(file, encoding, options.max_unpacked_gb):
             text += line
             if len(text) > 10 * options.max_text_length:
                 break
         return text
 
-    step = request.rows_at_once([options.max_text_length])
-    for start in range(0, len(items), step):
-        part = items[start : start + step]
-        texts, sources = [read(i.file) for i in part], [request.source(i.file) for i in part]
-        yield text_chunk(request, texts, sources, [0] * len(part), item_columns(part))
+    size = request.rows_at_once([options.max_text_length])
+    for files, cells in in_parts(items, size, 0, request):
+        yield text_chunk(request, map(read, files), cells)

@@ -96,27 +96,27 @@ def label_columns(path: Path, request: Request) -> dict[str, list[str]]:
     """By role, the columns of a file of labels. Labeled time ranges have a start and an end."""
     if path not in request.label_files:
         read = _array_columns if holds_arrays(path) else _table_columns
-        request.label_files[path] = read(path, request)
+        request.label_files[path] = read(request.at(path))
     return request.label_files[path]
 
 
-def _array_columns(path: Path, request: Request) -> dict[str, list[str]]:
-    arrays = open_arrays(path, request.options.max_unpacked_gb)
+def _array_columns(request: Request) -> dict[str, list[str]]:
+    arrays = open_arrays(request.file, request.options.max_unpacked_gb)
     keys = [key for key in arrays if len(arrays) == 1 or key.casefold() in names.LABEL]
     if not keys:
-        raise InputError(f'{path.name} has no array of labels. Save them under the key "y".')
+        raise InputError(f'{request.name} has no array of labels. Save them under the key "y".')
     return {"label": as_labels(arrays[keys[0]].load(), arrays[keys[0]].name, request.options.task)}
 
 
-def _table_columns(path: Path, request: Request) -> dict[str, list[str]]:
+def _table_columns(request: Request) -> dict[str, list[str]]:
     # These settings describe the file of rows.
-    file = request.table_file(path, txt="auto", header=None)
+    file = request.table_file(txt="auto", header=None)
     table = stream_table(replace(file, expect=[*file.expect, "start", "end"]))
     table = with_label_column(table, request)
-    lines, rows = table.whole()
-    if len(table.top.columns) <= 1:
-        return {"label": [row[0] for row in rows], "line": [*map(str, lines)]}
-    roles = ColumnRoles(table.top, path.name, request)
+    whole = table.whole()
+    if len(whole.columns) <= 1:
+        return {"label": [row[0] for row in whole.rows], "line": [*map(str, whole.lines)]}
+    roles = ColumnRoles(table, request)
     meta = {role: column for role, column in roles.meta.items() if role != "answer"}
     files = roles.usual((*names.PICTURE, *names.RECORDING))
     if (series := files[0] if files and "id" not in meta else roles.series_id()) is not None:
@@ -124,7 +124,7 @@ def _table_columns(path: Path, request: Request) -> dict[str, list[str]]:
     if (starts := roles.usual(names.START)) and (ends := roles.usual(names.END)):
         meta |= {"start": starts[0], "end": ends[0]}
     meta["label"] = roles.label_column(list(meta.values()))
-    columns = {role: [row[column].strip() for row in rows] for role, column in meta.items()}
+    columns = {role: [row[column].strip() for row in whole.rows] for role, column in meta.items()}
     columns["label"] = request.stated(columns["label"])
     if request.root.is_dir() and "id" in meta:
         columns["id"] = [without_ending(name.replace("\\", "/")) for name in columns["id"]]

@@ -32,22 +32,19 @@ def read_listed(
     meta = {role: column for role, column in roles.meta.items() if role != "answer"}
     if request.labeled:
         meta["label"] = roles.label_column([])
-    parts = blocks(table, request.shard_rows)
-    listed = pd.concat(pd.DataFrame(part.by_role(meta)).assign(line=part.lines) for part in parts)
-    listed.index = pd.Index(listed["id"].str.strip())
-    if not listed.index.is_unique:
-        twice = listed.index[listed.index.duplicated()].tolist()
-        raise InputError(f"{roles.source} lists these ids twice: {some(twice)}.")
-    missing = set(listed.index)
-    for chunk in read_arrays(arrays, replace(request, labeled=False), {}):
-        rows = chunk.rows.take(chunk.rows.table["id"].isin(listed.index))
-        own = listed.loc[rows.table["id"]]
-        missing.difference_update(own.index)
-        columns = {role: own[role].tolist() for role in meta}
+    listed = pd.concat(part.by_role(meta) for part in blocks(table, request.shard_rows))
+    ids = pd.Index(listed["id"].str.strip())
+    if not ids.is_unique:
+        twice = ids[ids.duplicated()].tolist()
+        raise InputError(f"{request.name} lists these ids twice: {some(twice)}.")
+    missing = set(ids)
+    for chunk in read_arrays(replace(request.at(arrays), labeled=False)):
+        rows = chunk.rows.take(chunk.rows.table["id"].isin(ids))
+        missing.difference_update(rows.table["id"])
+        cells = listed.iloc[ids.get_indexer(pd.Index(rows.table["id"]))]
         lengths = rows.table["length"].to_numpy() if rows.kind == "series" else None
-        lines = own["line"].tolist()
         content = rows.table["text"].tolist() if rows.values is None else rows.values
-        read = request.chunk(rows.kind, content, roles.source, lines, columns, {}, lengths)
-        yield Chunk(read.rows, chunk.problems + read.problems)
+        request.problems += chunk.problems
+        yield request.chunk(rows.kind, content, cells, {}, lengths)
     if missing:
         raise InputError(f"{arrays.name} has no rows with these ids: {some(sorted(missing))}.")

@@ -17,7 +17,7 @@ from deepstate.datasets.readers.request import Request
 
 def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     """A series or an image in each row's cell; several such columns are a series' channels."""
-    source, content = roles.source, roles.decided("channels", roles.list_columns)
+    content = roles.decided("channels", roles.list_columns)
     turned = len(content) == 1 and bool(request.options.channels_first)
     sample = [a for row in table.top.rows if (a := _nested(row, content, turned)) is not None]
     if not sample:
@@ -30,11 +30,11 @@ def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iter
         len(content) == 1 and table.top.columns[content[0]] != "dim_0" and not roles.dialect.ragged
     )
     hint: Kind | None = None if even and alone and not turned else "series"
-    kind = shapes.guess_kind(np.stack(sample) if even else sample[0][None], request, source, hint)
+    kind = shapes.guess_kind(np.stack(sample) if even else sample[0][None], request, hint)
     if kind == "series" and len(content) == 1:
-        shapes.channels_first(sample[0].shape, request, source)
+        shapes.channels_first(sample[0].shape, request)
     fixed = slice(0 if kind == "image" else 1, None)
-    for block, columns in labeled_blocks(table, roles, request, content):
+    for block, known in labeled_blocks(table, roles, request, content):
         arrays, lengths = [sample[0][:0]], np.zeros(len(block.rows), np.int64)
         for row, (line, cells) in enumerate(zip(block.lines, block.rows, strict=True)):
             array = _nested(cells, content, turned)
@@ -49,14 +49,8 @@ def read_lists(table: TableStream, roles: ColumnRoles, request: Request) -> Iter
                 lengths[row] = len(array)
         steps, good = np.concatenate(arrays), np.flatnonzero(lengths)
         for part, values in shapes.padded(steps, lengths, good, request.shard_rows):
-            lines = [block.lines[row] for row in part]
-            own = {role: [cells[row] for row in part] for role, cells in columns.items()}
-            if kind == "image":
-                images = values.reshape(len(part), *sample[0].shape)
-                yield shapes.image_chunk(request, images, source, lines, own)
-            else:
-                real = lengths[part]
-                yield shapes.series_chunk(request, values, source, lines, own, lengths=real)
+            values = values.reshape(len(part), *sample[0].shape) if kind == "image" else values
+            yield shapes.array_chunk(request, kind, values, known.iloc[part], lengths[part])
 
 
 def _nested(cells: Sequence[str], columns: Sequence[int], turned: bool) -> shapes.Array | None:

@@ -18,9 +18,9 @@ from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers
 from deepstate.datasets.readers.formats.table_file import TableFile
 from deepstate.datasets.readers.formats.tables import TableStream
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
-from deepstate.datasets.readers.layouts.shapes import Array, padded, series_chunk
+from deepstate.datasets.readers.layouts.shapes import Array, array_chunk, padded
 from deepstate.datasets.readers.layouts.tables import blocks, numbers_in, without_units
-from deepstate.datasets.readers.request import Request
+from deepstate.datasets.readers.request import Cells, Request
 from deepstate.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,6 @@ class Steps:
     on. `faults` gives, by reason, a mask of the steps that cannot be used.
     """
 
-    source: str
     channels: tuple[str, ...]
     ids: list[str]
     series: Array
@@ -48,9 +47,15 @@ class Steps:
     numbers: Numbers
     whole_file: bool
 
+    def chunk(
+        self, request: Request, values: Array, cells: Cells, lengths: Array | None = None
+    ) -> Chunk:
+        chunk = array_chunk(request, "series", values, cells, lengths)
+        return replace(chunk, rows=replace(chunk.rows, channels=self.channels))
+
 
 def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
-    source, ids, series = steps.source, steps.ids, steps.series
+    ids, series = steps.ids, steps.series
     lengths, limit = np.bincount(series), request.options.max_steps
     columns, faults = per_series(steps, ("label", "group", "split"))
     faults = steps.faults | {_too_long(limit): lengths[series] > limit} | faults
@@ -62,12 +67,10 @@ def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
         path = Path(request.options.labels_path or "")
         columns = labels_from_file(path, range(len(ids)), ids, request) | columns | {"id": ids}
 
+    cells = Cells(columns, firsts, dtype=object)
     good = np.delete(np.arange(len(ids)), set_aside(steps, faults))
     for part, values in padded(steps.values, lengths, good, request.shard_rows):
-        own = {role: [cells[number] for number in part] for role, cells in columns.items()}
-        lines = firsts[part].tolist()
-        chunk = series_chunk(request, values, source, lines, own, lengths=lengths[part])
-        yield Chunk(replace(chunk.rows, channels=steps.channels), chunk.problems)
+        yield steps.chunk(request, values, cells.iloc[part], lengths[part])
 
 
 def _too_long(limit: int) -> str:
@@ -98,12 +101,10 @@ def per_series(steps: Steps, roles: Sequence[str]) -> tuple[dict[str, list[str]]
     return columns, faults
 
 
-def load_steps(
-    table: TableStream, roles: ColumnRoles, request: Request, given: Mapping[str, str]
-) -> Steps:
-    """`given` holds for every line. With an id among it, the file may be one series."""
-    source, numbers = roles.source, roles.numbers
-    meta, channels = _columns(roles, request, given)
+def load_steps(table: TableStream, roles: ColumnRoles, request: Request) -> Steps:
+    """`request.given` holds for every line. With an id among it, the file may be one series."""
+    given, numbers = request.given, roles.numbers
+    meta, channels = _columns(roles, request)
     values, lines, cells = _load(table, roles, meta, channels, request)
     for role in given.keys() - cells.keys():
         cells[role] = pa.repeat(pa.scalar(given[role], pa.large_string()), len(lines))
@@ -114,7 +115,7 @@ def load_steps(
             "Name the column that says which series a line belongs to in data.id_column, or set "
             'it to "" if each file is one.',
         )
-    order, untimed, tied = _order(cells.get("time"), lines, series, numbers, source)
+    order, untimed, tied = _order(cells.get("time"), lines, series, numbers, request.name)
     if "id" not in meta and tied > len(lines) / 3 and not request.options.window:
         raise roles.refusal("repeats its times, so it may hold several series", _NAME_THE_ID)
     values = values[order]
@@ -122,7 +123,6 @@ def load_steps(
     for column, channel in zip(channels, values.T, strict=True):
         faults[f"has no number under {roles.title([column])}"] = ~np.isfinite(channel)
     return Steps(
-        source,
         tuple(roles.top.columns[column] for column in channels),
         ids.tolist(),
         series[order],
@@ -136,13 +136,11 @@ def load_steps(
     )
 
 
-def _columns(
-    roles: ColumnRoles, request: Request, given: Mapping[str, str]
-) -> tuple[dict[str, int], list[int]]:
+def _columns(roles: ColumnRoles, request: Request) -> tuple[dict[str, int], list[int]]:
     meta = {role: column for role, column in roles.meta.items() if role in ("group", "split")}
     if (series := roles.series_id()) is not None:
         meta["id"] = series
-    elif "id" not in given:
+    elif "id" not in request.given:
         raise roles.refusal(
             "does not say which series each line belongs to",
             f"{_NAME_THE_ID} If it is one long recording, set data.window.",
@@ -156,11 +154,11 @@ def _columns(
             meta["date"] = dates[0]
     elif request.named("time") is None:
         guess = "steps are taken in the order of the lines. data.time_column names their order."
-        request.tell(roles.source, guess)
+        request.tell(guess)
 
     channels = roles.channels(meta.values())
     # Beside a column that could hold the labels, the folder may as well be a day's or a site's.
-    by_folder = "label" in given and (series is None or not {*roles.worded} - {series})
+    by_folder = "label" in request.given and (series is None or not {*roles.worded} - {series})
     if not request.labeled:
         meta.pop("split", None)
     elif roles.has_labels() or not (request.options.labels_path or by_folder):
@@ -175,7 +173,7 @@ def _load(
     channels: list[int],
     request: Request,
 ) -> tuple[Array, Array, dict[str, pa.Array]]:
-    source, limit, lengths = roles.source, request.options.max_steps, Counter[str]()
+    source, limit, lengths = request.name, request.options.max_steps, Counter[str]()
     values, lines = [], []
     cells: dict[str, list[pa.Array]] = {role: [] for role in meta}
     for block in blocks(without_units(table, channels), 50_000):
@@ -187,8 +185,9 @@ def _load(
         with np.errstate(over="ignore"):
             values.append(numbers_in(block, channels, roles.numbers).astype(np.float32))
         lines.append(np.array(block.lines, np.int64))
-        for role, texts in block.by_role(meta).items():
-            cells[role].append(pc.utf8_trim_whitespace(pa.array(texts, pa.large_string())))
+        for role, column in meta.items():
+            texts = pa.array([row[column] for row in block.rows], pa.large_string())
+            cells[role].append(pc.utf8_trim_whitespace(texts))
     whole = {role: pa.concat_arrays(cells.pop(role)) for role in meta}
     if "label" in whole:
         marks = missing_marks(whole["label"].unique().to_pylist(), request.classes)

@@ -1,6 +1,5 @@
 """Blocks of numbers as images or series: which they are, and how they fit the labeled data."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
-from deepstate.datasets.readers.request import CHUNK_VALUES, Columns, Request
+from deepstate.datasets.readers.request import CHUNK_VALUES, Cells, Request
 from deepstate.datasets.schema import Schema
 from deepstate.errors import InputError
 
@@ -22,10 +21,10 @@ def by(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
-def guess_kind(sample: Array, request: Request, source: str, hint: Kind | None = None) -> Kind:
+def guess_kind(sample: Array, request: Request, hint: Kind | None = None) -> Kind:
     """Whether the first rows of an array are images or series, where nothing has said."""
     if request.kind == "text":
-        raise InputError(f"{source} holds numbers, but the data is text. Check the path.")
+        raise InputError(f"{request.name} holds numbers, but the data is text. Check the path.")
     known = request.kind or ("image" if request.options.image_shape else hint)
     if known:
         return known
@@ -37,7 +36,6 @@ def guess_kind(sample: Array, request: Request, source: str, hint: Kind | None =
     else:
         return "image"
     request.tell(
-        source,
         f"rows of {by(shape)} values are read as {'images' if image else 'series'}. "
         "data.kind says otherwise.",
     )
@@ -54,22 +52,21 @@ def _looks_folded(sample: Array) -> bool:
     return side == 28 or bool(values.min() >= 0 and below < 0.7 * along)
 
 
-def channels_first(shape: Sequence[int], request: Request, source: str) -> bool:
+def channels_first(shape: Sequence[int], request: Request) -> bool:
     """Whether the settings swap the axes of these series. Warns if it seems that they should."""
     told = request.options.channels_first
     if len(shape) == 2 and told is None and request.like is None and shape[0] < shape[1]:
-        doubt = (
+        request.warn(
             f"rows of {by(shape)} are read as {shape[0]} steps of {shape[1]} channels. If the "
             "channels come before the steps, as in aeon, sktime and tsai, set data.channels_first "
             "to true; false says that they do not."
         )
-        request.tell(source, doubt, logging.WARNING)
     return len(shape) == 2 and bool(told)
 
 
-def check_size(kind: Kind, shape: Sequence[int], request: Request, source: str) -> None:
+def check_size(kind: Kind, shape: Sequence[int], request: Request) -> None:
     """Refuse rows of this shape if they are past the limits, before any is read."""
-    options = request.options
+    options, source = request.options, request.name
     if kind == "series" and shape[0] > options.max_steps:
         raise InputError(
             f"{source} has series of {shape[0]:,} steps, and data.max_steps is "
@@ -82,18 +79,37 @@ def check_size(kind: Kind, shape: Sequence[int], request: Request, source: str) 
         )
 
 
-def image_chunk(
-    request: Request, values: Array, source: str, lines: Sequence[int], columns: Columns
+def array_chunk(
+    request: Request,
+    kind: Kind,
+    values: Array,
+    cells: Cells,
+    lengths: Array | None = None,
+    *,
+    nan_padding: bool = False,
 ) -> Chunk:
-    wanted = request.like.shape if request.like else request.options.image_shape
-    values = _as_images(values.astype(np.uint8) if values.dtype == bool else values, wanted, source)
-    values, faults = _finite(values)
-    if request.like:
-        values = _as_type(values, request.like, source)
-    return request.chunk("image", values, source, lines, columns, faults)
+    """Images or series in the shape and type of the labeled data. Only series have `lengths`."""
+    like, source = request.like, request.name
+    faults: dict[int, str] = {}
+    if kind == "image":
+        wanted = like.shape if like else request.options.image_shape
+        values, lengths = _as_images(values, wanted, source), None
+    else:
+        values = _as_series(values, like, source)
+        lengths, faults = _real_lengths(values, lengths, nan_padding)
+        values = _pad_behind(values, lengths)
+        codes = values.dtype.kind in "iu" and values.shape[2] == 1
+        if not codes and (like is None or np.dtype(like.dtype).kind == "f"):
+            with np.errstate(over="ignore"):
+                values = values.astype(np.float32)
+    values, missing = _finite(values)
+    if like:
+        values = _as_type(values, like, source)
+    return request.chunk(kind, values, cells, missing | faults, lengths)
 
 
 def _as_images(values: Array, wanted: Sequence[int] | None, source: str) -> Array:
+    values = values.astype(np.uint8) if values.dtype == bool else values
     shape = values.shape[1:]
     if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
         values = np.moveaxis(values, 1, -1)
@@ -152,18 +168,11 @@ def padded_with_nan(sample: Array) -> bool:
     return bool((ends[:, -1] & ~ends[:, 0]).sum() >= max(2, len(sample) / 5))
 
 
-def series_chunk(
-    request: Request,
-    values: Array,
-    source: str,
-    lines: Sequence[int],
-    columns: Columns,
-    *,
-    lengths: Array | None = None,
-    nan_padding: bool = False,
-) -> Chunk:
-    values = _as_series(values, request.like, source)
-    count, steps, channels = values.shape
+def _real_lengths(
+    values: Array, lengths: Array | None, nan_padding: bool
+) -> tuple[Array, dict[int, str]]:
+    """Each series' count of real steps, and the rows whose given length cannot be one."""
+    count, steps = values.shape[:2]
     if lengths is None and nan_padding:
         lengths = steps - np.flip(np.isnan(values).all(axis=2), axis=1).argmin(axis=1)
     if lengths is None:
@@ -173,16 +182,7 @@ def series_chunk(
         row: f"the length {lengths[row]} is not from 1 to {steps}"
         for row in np.flatnonzero(wrong).tolist()
     }
-    lengths = np.where(wrong, steps, lengths).astype(np.int64)
-    values = _pad_behind(values, lengths)
-    codes = values.dtype.kind in "iu" and channels == 1
-    if not codes and (request.like is None or np.dtype(request.like.dtype).kind == "f"):
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
-    values, missing = _finite(values)
-    if request.like:
-        values = _as_type(values, request.like, source)
-    return request.chunk("series", values, source, lines, columns, missing | faults, lengths)
+    return np.where(wrong, steps, lengths).astype(np.int64), faults
 
 
 def _as_series(values: Array, like: Schema | None, source: str) -> Array:

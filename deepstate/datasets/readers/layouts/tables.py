@@ -1,13 +1,14 @@
 """Rows from a table with one line a row: a text, or a flat image or series."""
 
 import json
-import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+
+import pandas as pd
 
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
@@ -16,7 +17,7 @@ from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, i
 from deepstate.datasets.readers.formats.tables import Table, TableStream
 from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
-from deepstate.datasets.readers.request import CHUNK_VALUES, Request, text_chunk
+from deepstate.datasets.readers.request import CHUNK_VALUES, Cells, Request, text_chunk
 
 _BLOCK_CELLS = 1_000_000
 
@@ -59,20 +60,21 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
 
 def read_texts(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     content = roles.text_columns()
-    for doubt in _doubts_of_text(roles, content, request):
-        request.tell(roles.source, doubt, logging.WARNING)
-    for block, columns in labeled_blocks(table, roles, request, content):
+    _warn_of_texts(roles, content, request)
+    for block, cells in labeled_blocks(table, roles, request, content):
         if len(content) == 1:
             texts = [row[content[0]] for row in block.rows]
         else:
             texts = [" ".join(row[column].strip() for column in content) for row in block.rows]
-        yield text_chunk(request, texts, roles.source, block.lines, columns)
+        yield text_chunk(request, texts, cells)
 
 
-def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], request: Request) -> Iterator[str]:
+def _warn_of_texts(roles: ColumnRoles, content: Sequence[int], request: Request) -> None:
     cells = roles.cells(content[0])
     if sum(bool(re.match(r'\[[\[{]*".*\]$', cell)) for cell in cells) > len(cells) / 2:
-        yield "the texts are JSON lists, and are read with their brackets. Save each as a string."
+        request.warn(
+            "the texts are JSON lists, and are read with their brackets. Save each as a string."
+        )
     if roles.top.header or request.options.text_column:
         return
     others = [c for c in roles.worded if c not in content and roles.repeats(c)]
@@ -82,7 +84,7 @@ def _doubts_of_text(roles: ColumnRoles, content: Sequence[int], request: Request
         classes = request.like.classes if request.like else ()
         lost = [c for c in others if classes and not {*roles.cells(c)} & {*classes}]
     if lost:
-        yield (
+        request.warn(
             f"the column {roles.title(lost)}, with no class in it, is left out of the text. "
             "If it belongs there, list it in data.text_column."
         )
@@ -94,30 +96,29 @@ def labeled_blocks(
     request: Request,
     content: Sequence[int],
     label: int | None = None,
-) -> Iterator[tuple[Table, dict[str, list[str]]]]:
+) -> Iterator[tuple[Table, Cells]]:
     """Each block with its columns by role. Labels come from a column, or from their own file."""
     meta, parts = dict(roles.row_meta), blocks(table, request.shard_rows)
     apart = request.labeled and not roles.has_labels() and request.options.labels_path
-    if request.labeled and not apart:
-        meta["label"] = roles.label_column(content) if label is None else label
-    if not apart:
-        for block in parts:
-            columns = block.by_role(meta)
-            stated = {"label": request.stated(columns["label"])} if "label" in columns else {}
-            yield block, columns | stated
+    if apart:
+        held = list(parts)
+        known = pd.concat(block.by_role(meta) for block in held)
+        ids = known["id"].str.strip().tolist() if "id" in meta else None
+        found = labels_from_file(Path(apart), known.index.tolist(), ids, request)
+        known = known.assign(**{role: cells for role, cells in found.items() if role not in meta})
+        yield from ((block, known.loc[block.lines]) for block in held)
         return
-    held = list(parts)
-    ids = [row[meta["id"]].strip() for b in held for row in b.rows] if "id" in meta else None
-    found = labels_from_file(Path(apart), [n for b in held for n in b.lines], ids, request)
-    rest = {role: iter(cells) for role, cells in found.items()}
-    for block in held:
-        own = {role: list(islice(cells, len(block.rows))) for role, cells in rest.items()}
-        yield block, own | block.by_role(meta)
+    if request.labeled:
+        meta["label"] = roles.label_column(content) if label is None else label
+    for block in parts:
+        cells = block.by_role(meta)
+        if request.labeled:
+            cells["label"] = request.stated(cells["label"])
+        yield block, cells
 
 
 def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
     """One column a pixel or a step, as in the CSV forms of MNIST and of the UCR archive."""
-    source = roles.source
     channels = _named_channels(roles, request)
     content = [c for step in zip(*channels.values(), strict=True) for c in step]
     content = content or _value_columns(roles, request)
@@ -133,8 +134,7 @@ def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Itera
     ):
         # Beside "t0" to "t99", a column such as "created" is no step.
         if others := sorted({*content} - {*numbered}):
-            guess = f"{roles.title(others)} is no step, and is left out."
-            request.tell(source, guess, logging.WARNING)
+            request.warn(f"{roles.title(others)} is no step, and is left out.")
         content = numbered
     told = request.options.channel_columns or request.options.kind != "auto"
     # Columns such as "ax" and "ay" are the channels of a long table, and not steps.
@@ -146,18 +146,13 @@ def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Itera
     table = without_units(table, content)
     shape = (len(content) // len(channels), len(channels)) if channels else (len(content),)
     sample = numbers_in(table.top, content, roles.numbers).reshape(-1, *shape)
-    kind = shapes.guess_kind(sample, request, source, "series" if channels else None)
-    shapes.check_size(kind, shape, request, source)
+    kind = shapes.guess_kind(sample, request, "series" if channels else None)
+    shapes.check_size(kind, shape, request)
     nan_padding = shapes.padded_with_nan(sample)
-    for block, columns in labeled_blocks(table, roles, request, content, label):
+    for block, cells in labeled_blocks(table, roles, request, content, label):
         values = numbers_in(block, content, roles.numbers).reshape(-1, *shape)
-        if kind == "image":
-            pixels = values.astype("float32")
-            yield shapes.image_chunk(request, pixels, source, block.lines, columns)
-        else:
-            yield shapes.series_chunk(
-                request, values, source, block.lines, columns, nan_padding=nan_padding
-            )
+        values = values.astype("float32") if kind == "image" else values
+        yield shapes.array_chunk(request, kind, values, cells, nan_padding=nan_padding)
 
 
 def _named_channels(roles: ColumnRoles, request: Request) -> dict[str, list[int]]:
@@ -173,11 +168,10 @@ def _named_channels(roles: ColumnRoles, request: Request) -> dict[str, list[int]
     if wanted and steps.keys() >= {*wanted}:
         return {name: [column for _, column in sorted(steps[name].items())] for name in wanted}
     if not wanted and not request.like and 1 < len(steps) < len(roles.numeric) / 2:
-        doubt = (
+        request.warn(
             "each column is read as a step of one channel. If there are several, set "
             f"data.channel_columns to {json.dumps([*steps])}."
         )
-        request.tell(roles.source, doubt, logging.WARNING)
     return {}
 
 
@@ -234,15 +228,14 @@ def _stray_label(roles: ColumnRoles, content: Sequence[int], request: Request) -
             continue
         title = roles.title([column])
         if any(map(float, cells)) and not all(map(is_whole, middle)):
-            guess = (
+            request.warn(
                 f"the column {title} seems to hold labels, and is left out. "
                 'If it is a step, set data.label_column to "".'
             )
-            request.tell(roles.source, guess, logging.WARNING)
             return column
         # Padding, and the corner of an image, look the same.
         square = math.isqrt(len(content)) ** 2 == len(content)
         if not roles.top.header and not square and 3 * len({*cells}) <= len({*middle}):
             doubt = f"the column {title} is read as a step. If it holds labels, name it in "
-            request.tell(roles.source, f"{doubt}data.label_column.", logging.WARNING)
+            request.warn(f"{doubt}data.label_column.")
     return None

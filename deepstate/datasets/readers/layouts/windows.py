@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,8 @@ from deepstate.datasets.classes import label_key
 from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers.layouts.label_files import label_columns, rows_of
 from deepstate.datasets.readers.layouts.long import Steps, per_series, set_aside
-from deepstate.datasets.readers.layouts.shapes import Array, series_chunk
-from deepstate.datasets.readers.request import Request
+from deepstate.datasets.readers.layouts.shapes import Array
+from deepstate.datasets.readers.request import Cells, Request
 from deepstate.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -53,29 +52,28 @@ def read_windows(steps: Steps, request: Request) -> Iterator[Chunk]:
         request.left_out["no one label holds for the whole window"] += int((~whole).sum())
         firsts = firsts[whole]
         if (len(firsts) * size - len(bad)) * len(steps.channels) * 4 > limits.ADDED_BYTES:
-            raise InputError(f"{steps.source} gives {len(firsts):,} windows. Raise data.stride.")
+            raise InputError(f"{request.name} gives {len(firsts):,} windows. Raise data.stride.")
     firsts = firsts[~spanning(bad)]
     if len(firsts) and (gaps := int(spanning(_after_gap(steps, texts), 1).sum())):
         doubt = "windows span a pause in their recording. Give each stretch an id of its own."
-        logger.warning("%s: %d %s", steps.source, gaps, doubt)
+        logger.warning("%s: %d %s", request.name, gaps, doubt)
 
+    recordings = Cells(own, dtype=object)
     at_once = request.rows_at_once((size, len(steps.channels)))
     for start in range(0, max(len(firsts), 1), at_once):
         part = firsts[start : start + at_once]
-        columns = {role: [cells[n] for n in steps.series[part]] for role, cells in own.items()}
-        names, places = columns["id"], offsets[part].tolist()
-        columns |= {
-            "id": [f"{name}@{at}+{size}" for name, at in zip(names, places, strict=True)],
-            "group": [g or n for g, n in zip(columns.get("group", names), names, strict=True)],
-            "label": labels[part].tolist() if request.labeled else [],
-            "recording": names,
-            "step": [*map(str, places)],
-            "start": texts.take(part).to_pylist(),
-            "end": texts.take(part + size - 1).to_pylist(),
-        }
-        values = steps.values[part[:, None] + np.arange(size)]
-        chunk = series_chunk(request, values, steps.source, steps.lines[part].tolist(), columns)
-        yield Chunk(replace(chunk.rows, channels=steps.channels), chunk.problems)
+        cells = recordings.iloc[steps.series[part]].set_axis(steps.lines[part])
+        names, places = cells["id"].tolist(), offsets[part].tolist()
+        cells = cells.assign(
+            id=[f"{name}@{at}+{size}" for name, at in zip(names, places, strict=True)],
+            group=[g or n for g, n in zip(cells.get("group", names), names, strict=True)],
+            label=labels[part] if request.labeled else "",
+            recording=names,
+            step=[*map(str, places)],
+            start=texts.take(part).to_pylist(),
+            end=texts.take(part + size - 1).to_pylist(),
+        )
+        yield steps.chunk(request, steps.values[part[:, None] + np.arange(size)], cells)
 
 
 def _times(steps: Steps, texts: pa.Array) -> Array:
@@ -122,7 +120,7 @@ def _step_labels(
         where = f'{path.name}: range {row + 1}, of "{steps.ids[number]}",'
         if not start <= end:
             raise InputError(
-                f"{where} ends before it starts, or its times are not written as in {steps.source}."
+                f"{where} ends before it starts, or its times are not written as in {request.name}."
             )
         within = times[edges[number] : edges[number + 1]]
         low, high = edges[number] + [within.searchsorted(start), within.searchsorted(end, "right")]
