@@ -7,16 +7,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from deepstate.errors import some
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 # As NumPy and MATLAB write whole numbers, and so the UCR archive its classes.
-_SCIENTIFIC = re.compile(r"-?\d\.\d+e\+00?\d")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+00?\d")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # The keys under which labeling tools keep a class's name.
 _NAME_KEYS = ("choices", "taxonomy", "label", "name", "value")
-MARKS = {"0": False, "0.0": False, "False": False, "1": True, "1.0": True, "True": True}
+_MARKS = {"0": False, "false": False, "1": True, "true": True}
 # What programs write for a missing value, and what only among numbers is sure to be one.
 _MISSING = re.compile(r"nan|NaN|NAN|NaT|<NA>|null|NULL|undefined|\\N|#N/A|#[A-Z/0]+[!?]")
 _MISSING_NUMBER = re.compile(r"(?i)nan|null|none|n[/.]?a\.?|-?inf|[?.-]+")
@@ -66,12 +67,12 @@ def _names(value: object) -> Iterator[str]:
             # A taxonomy's choice is a path, which ends in the class.
             found = value[keys[0]]
             yield from _names([path[-1] for path in found] if keys[0] == "taxonomy" else found)
-        elif all(str(mark) in MARKS for mark in value.values()):
-            yield from (str(name) for name, mark in value.items() if MARKS[str(mark)])
+        elif _are_marks(value.values()):
+            yield from (str(name) for name, mark in value.items() if mark_of(str(mark)))
         else:
             raise LookupError
-    elif isinstance(value, list) and len(value) > 2 and all(str(v) in MARKS for v in value):
-        yield from (str(place) for place, mark in enumerate(value) if MARKS[str(mark)])
+    elif isinstance(value, list) and len(value) > 2 and _are_marks(value):
+        yield from (str(place) for place, mark in enumerate(value) if mark_of(str(mark)))
     elif isinstance(value, list | tuple | set | dict):
         for item in value:
             if isinstance(item, list | tuple):
@@ -79,6 +80,16 @@ def _names(value: object) -> Iterator[str]:
             yield from _names(item)
     elif value is not None:
         yield str(value).strip()
+
+
+@lru_cache
+def mark_of(cell: str) -> bool | None:
+    """What 0 and 1, or true and false, say in any spelling. None for anything else."""
+    return _MARKS.get(label_key(cell))
+
+
+def _are_marks(values: Iterable[object]) -> bool:
+    return all(mark_of(str(value)) is not None for value in values)
 
 
 def missing_marks(labels: Iterable[str], known: Collection[str]) -> set[str]:

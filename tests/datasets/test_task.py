@@ -108,3 +108,40 @@ def test_rare_combinations_are_held_out_too(read, write):
     labels = [[f"c{n}" for n in np.flatnonzero(line)] for line in marks]
     rows = read(write("a.jsonl", lines(*labels)), multi_label=True)
     assert 24 <= (split_rows(rows, SplitOptions(), 0).table["split"] == "test").sum() <= 36
+
+
+def columns_of(header, *rows):
+    return f"text,{header}\n" + "".join(f"t {n},{row}\n" for n, row in enumerate(rows))
+
+
+@pytest.mark.parametrize("one", ["1E+00", "\uff11", "TRUE", '"1,0"'])
+def test_a_mark_in_any_spelling_and_under_the_name_of_a_time(read, write, one):
+    table = columns_of("card,time,pin", f"{one},1,0", "0,0,0", "0,0,1")
+    rows = read(write("a.csv", table), multi_label=True)
+    assert rows.table["label"].tolist() == ["card|time", "none", "pin"]
+
+
+@pytest.mark.parametrize("stray", ["NaN", "#REF!", "about 1"])
+def test_a_stray_cell_costs_its_row_and_not_its_class(read_with_problems, write, stray):
+    table = columns_of("card,lost,pin", "1,1,0", "0,0,0", "0,0,1", f"{stray},0,1")
+    rows, problems = read_with_problems(write("a.csv", table), multi_label=True)
+    assert rows.table["label"].tolist() == WANTED
+    assert problems == ['a.csv, line 5: "card" is neither 0 nor 1']
+
+
+def test_marks_that_are_no_class_are_named(read, write, caplog):
+    table = columns_of("card,pin,likes,suggestion", "1,0,0,1", "0,1,0,0", "1,1,1,0", "0,0,7,0")
+    assert describe(read(write("a.csv", table), multi_label=True)).classes == ("card", "pin")
+    assert '"likes", "suggestion" is not read as a class' in caplog.text
+
+
+def test_an_object_of_marks_names_its_classes(read, write):
+    marks = [{"card": 1, "lost": 1, "pin": 0}, {"card": 0, "lost": 0, "pin": 0}]
+    rows = read(write("a.jsonl", lines(*marks)), multi_label=True)
+    assert rows.table["label"].tolist() == WANTED[:2]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_lists_of_two_marks_are_one_hot(read, write, multi_label):
+    rows = read(write("a.jsonl", lines([1, 0], [0, 1], [1.0, 0.0])), multi_label=multi_label)
+    assert rows.table["label"].tolist() == ["0", "1", "0"]

@@ -4,10 +4,12 @@ import json
 import re
 from dataclasses import replace
 
-from deepstate.datasets.classes import MARKS
+from deepstate.datasets.classes import mark_of
 from deepstate.datasets.readers.columns import ColumnRoles
+from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.table_file import Records
 from deepstate.datasets.readers.formats.tables import TableStream
+from deepstate.datasets.readers.names import TIME
 from deepstate.datasets.readers.request import Request
 
 
@@ -16,17 +18,19 @@ def with_label_column(table: TableStream, request: Request) -> TableStream:
     if not (request.labeled and request.options.multi_label and table.top.header):
         return table
     names, roles = table.top.columns, ColumnRoles(table, request)
-    if roles.has_labels() or len(classes := _classes(roles)) < 2:
+    if roles.has_labels() or len(classes := _classes(roles, request)) < 2:
         return table
     others = sorted({*range(len(names))} - {*classes})
+    # A JSON object of marks has become columns such as "labels.spam".
+    titles = {column: names[column].strip().removeprefix("labels.") for column in classes}
 
     def folded(cells: list[str]) -> list[str]:
-        label = json.dumps([names[c].strip() for c in classes if _mark(cells[c])])
+        label = json.dumps([titles[c] for c in classes if mark_of(cells[c])])
         return [*(cells[c] for c in others), label, *cells[len(names) :]]
 
     def records() -> Records:
         for line, cells in table.records:
-            if odd := [names[c] for c in classes if _mark(cells[c]) is None]:
+            if odd := [names[c] for c in classes if mark_of(cells[c]) is None]:
                 table.file.set_aside(line, f'"{odd[0]}" is neither 0 nor 1')
             else:
                 yield line, folded(cells)
@@ -36,17 +40,25 @@ def with_label_column(table: TableStream, request: Request) -> TableStream:
     return TableStream(top, records(), table.file)
 
 
-def _classes(roles: ColumnRoles) -> list[int]:
-    """A pixel that is always dark is no class: its name is like those of columns that are not."""
+def _classes(roles: ColumnRoles, request: Request) -> list[int]:
+    """The columns of marks. One stray cell makes a bad row, and does not cost a class."""
+    marked, counting = set(), set()
+    for column in range(len(roles.top.columns)):
+        cells = [cell for cell in roles.cells(column) if cell]
+        odd = [cell for cell in cells if mark_of(cell) is None]
+        if len(odd) < len(cells) / 3:
+            marked.add(column)
+        if any(map(is_number, odd)):
+            counting.add(column)
+    # A pixel that is always dark is no class: its name is like those of columns that are not.
     stems = [re.sub(r"\d+", "", name) for name in roles.top.columns]
-    marked = {
-        column
-        for column in roles.free
-        if {*map(_mark, filter(None, roles.cells(column)))} in ({True}, {False}, {True, False})
-    }
-    measured = {stems[column] for column in roles.free if column not in marked}
-    return sorted(column for column in marked if stems[column] not in measured)
-
-
-def _mark(cell: str) -> bool | None:
-    return MARKS.get(cell.strip().capitalize())
+    measured = {stems[c] for c in roles.free if c not in marked or c in counting}
+    candidates = marked.intersection([*roles.free, *roles.usual(TIME)]) - counting
+    classes = {column for column in candidates if stems[column] not in measured}
+    doubted = [column for column in sorted(marked - classes) if stems.count(stems[column]) == 1]
+    if len(classes) > 1 and doubted:
+        request.warn(
+            f"{roles.title(doubted)} is not read as a class: it has numbers besides 0 and 1, or "
+            "the name of another role. If it is a class, correct or rename it."
+        )
+    return sorted(classes)

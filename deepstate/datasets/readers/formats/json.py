@@ -40,7 +40,9 @@ def _items(file: TableFile) -> Iterator[tuple[int, dict[str, str]]]:
     top = dict(islice(numbered, 2))
     first = next(iter(top.values()), "").strip()
     alone = len(top) == 1 and ".jsonl" not in file.name.lower()
-    if alone or first.startswith("[") or first == "{":
+    # Read line by line, a list below a comment would become one text.
+    prefaced = ending_of(file.name) == ".json" and not first.startswith(("{", '"'))
+    if alone or prefaced or first.startswith("[") or first == "{":
         rows = _document("".join([*top.values(), *lines]), file.name)
         yield from enumerate(map(_cells, rows), 1)
         return

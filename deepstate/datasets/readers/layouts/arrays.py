@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from deepstate.datasets.classes import takes_names
+from deepstate.datasets.classes import mark_of, takes_names
 from deepstate.datasets.files import without_ending
 from deepstate.datasets.kinds import Kind
 from deepstate.datasets.problems import Chunk
@@ -101,7 +99,9 @@ def _columns(
         lengths = side.load().reshape(-1)
     columns = {}
     if "is_test" in sides:
-        columns["split"] = np.where(sides.pop("is_test").load(), "test", "train").tolist()
+        side = sides.pop("is_test")
+        split_of = {True: "test", False: "train", None: "?"}
+        columns["split"] = [split_of[mark_of(cell)] for cell in as_cells(side.load(), side.name)]
     for role, side in sides.items():
         if role == "label":
             columns[role] = as_labels(side.load(), side.name, request.options.task)

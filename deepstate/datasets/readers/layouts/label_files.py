@@ -64,7 +64,10 @@ def labels_from_file(
         raise InputError(f"{path.name} has time ranges. Set data.window to cut the recordings.")
     found: list[int | None]
     if ids is not None and "id" in columns:
-        found = [rows[-1] if rows else None for rows in rows_of(ids, columns.pop("id"))]
+        listed = rows_of(ids, columns.pop("id"))
+        found = [rows[-1] if rows else None for rows in listed]
+        if any(len({columns["label"][row] for row in rows}) > 1 for rows in listed):
+            request.warn(f"{path.name} gives some ids several labels, of which the last counts.")
     elif own and lines and own[-1] - own[0] == lines[-1] - lines[0]:
         # A blank line in one file must not shift the labels of all below it.
         position = {line - own[0] + lines[0]: row for row, line in enumerate(own)}

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pandas as pd
@@ -14,12 +14,15 @@ from deepstate.datasets.problems import Chunk
 from deepstate.datasets.readers import names
 from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import Numbers, holds_numbers, is_whole, is_word
+from deepstate.datasets.readers.formats.table_file import Records
 from deepstate.datasets.readers.formats.tables import Table, TableStream
 from deepstate.datasets.readers.layouts import shapes
 from deepstate.datasets.readers.layouts.label_files import labels_from_file
 from deepstate.datasets.readers.request import CHUNK_VALUES, Cells, Request, text_chunk
 
 _BLOCK_CELLS = 1_000_000
+_TOTALS = ("total", "totals", "grand total", "sum")
+_TWO_MARKS = re.compile(r'^\s*\[("?[01](\.0?)?"?[, ]+"?[01](\.0?)?"?)\]\s*$')
 
 
 def blocks(table: TableStream, most_rows: int) -> Iterator[Table]:
@@ -56,6 +59,18 @@ def without_units(table: TableStream, numeric: Sequence[int]) -> TableStream:
         return table
     records = islice(table.records, 1, None)
     return TableStream(replace(top, rows=top.rows[1:], lines=top.lines[1:]), records, table.file)
+
+
+def _without_totals(records: Records, request: Request) -> Records:
+    """A spreadsheet's last line of sums would pass for a row, and its sum of labels for a class."""
+    for line, cells in records:
+        if cells[0].strip().casefold() not in _TOTALS:
+            yield line, cells
+        elif following := next(records, None):
+            # Above other lines, the word is an id or a class.
+            yield from chain([(line, cells), following], records)
+        else:
+            request.warn(f"line {line} seems to hold totals, and is left out.")
 
 
 def read_texts(table: TableStream, roles: ColumnRoles, request: Request) -> Iterator[Chunk]:
@@ -114,6 +129,9 @@ def labeled_blocks(
         cells = block.by_role(meta)
         if request.labeled:
             cells["label"] = request.stated(cells["label"])
+            if all(map(_TWO_MARKS.fullmatch, roles.cells(meta["label"]))):
+                # Alone, [1, 0] could name two classes. With a third place it can only be marks.
+                cells["label"] = cells["label"].str.replace(_TWO_MARKS, r"[\1, 0]", regex=True)
         yield block, cells
 
 
@@ -144,6 +162,7 @@ def read_wide(table: TableStream, roles: ColumnRoles, request: Request) -> Itera
             "Name its columns in data.text_column, or in data.id_column and data.time_column.",
         )
     table = without_units(table, content)
+    table = replace(table, records=_without_totals(table.records, request))
     shape = (len(content) // len(channels), len(channels)) if channels else (len(content),)
     sample = numbers_in(table.top, content, roles.numbers).reshape(-1, *shape)
     kind = shapes.guess_kind(sample, request, "series" if channels else None)

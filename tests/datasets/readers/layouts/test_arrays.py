@@ -213,3 +213,9 @@ def test_channels_before_steps(npz, read, caplog):
     assert np.array_equal(rows.values, values.swapaxes(1, 2))
     pool = read(path, labeled=False, like=describe(rows), channels_first=True)
     assert pool.table["id"].equals(rows.table["id"])
+
+
+@pytest.mark.parametrize("is_test", [[[0], [1]], ["False", "True"], [False, True]])
+def test_is_test_in_any_form(read, tmp_path, is_test):
+    np.savez(tmp_path / "a.npz", x=np.ones((2, 9, 2)), y=[0, 1], is_test=is_test)
+    assert read(tmp_path / "a.npz").table["split"].tolist() == ["train", "test"]

@@ -433,3 +433,23 @@ def test_lists_take_their_labels_from_another_file(write, read):
     path = write("d.jsonl", '{"x": [1.5, 2]}\n{"x": [3, 4.5, 5]}\n')
     rows = read(path, labels_path=str(write("labels.txt", "a\nb\n")))
     assert rows.table[["label", "length"]].values.tolist() == [["a", 2], ["b", 3]]
+
+
+def test_a_last_line_of_totals_is_no_row(read, write):
+    table = "label,t0,t1,t2\n1,0.5,0.1,0.2\n2,0.4,0.3,0.1\n"
+    rows = read(write("a.csv", table + "Total,0.9,0.4,0.3\n"))
+    assert rows.table["label"].tolist() == ["1", "2"]
+    rows = read(write("b.csv", table + "sum,0.9,0.4,0.3\nsum,0.1,0.4,0.3\n"))
+    assert rows.table["label"].tolist() == ["1", "2", "sum", "sum"]
+
+
+def test_an_id_with_two_labels_in_their_own_file_is_warned_of(read, write, caplog):
+    labels = write("labels.csv", "id,label\na,x\na,y\nb,x\n")
+    rows = read(write("a.csv", "id,text\na,t 0\nb,t 1\n"), labels_path=str(labels))
+    assert rows.table["label"].tolist() == ["y", "x"]
+    assert "several labels, of which the last counts" in caplog.text
+
+
+def test_a_json_list_below_a_comment_is_no_text(read, write):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(write("a.json", '// exported\n[{"text": "t 0"}, {"text": "t 1"}]\n'), labeled=False)
