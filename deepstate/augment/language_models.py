@@ -2,6 +2,7 @@
 
 A model only ever gives its likeliest answers, and any choice among them is made with the
 variant's own seed. So answers can be batched and cached without changing the variants.
+nlpaug's wrappers are of no use for that: they feed one text at a time, or drop answers of a batch.
 """
 
 import importlib.util
@@ -38,6 +39,7 @@ _MOST_INSERTIONS = 5
 _SUMMARY_MIN_WORDS = 12
 _SUMMARY_TOKENS = 50
 _TRANSLATION_MAX_WORDS = 150
+_TRANSLATION_TOKENS = 300
 
 _setting = ContextVar("device", default="auto")
 
@@ -73,13 +75,10 @@ def model_operator(
 
 def _insert(options: TextOptions, texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
     def candidates(gapped: list[str]) -> list[str]:
-        model = _masked_model(options.insert_model, _device())
-        masked = [text.replace(_GAP, model.get_tokenizer().mask_token) for text in gapped]
+        fill = _masked_model(options.insert_model, _device())
+        masked = [text.replace(_GAP, fill.tokenizer.mask_token) for text in gapped]
         with _quiet():
-            # nlpaug's own `predict` feeds its pipeline one text at a time.
-            found = model.model(
-                masked, batch_size=len(masked), tokenizer_kwargs={"truncation": True}
-            )
+            found = fill(masked, batch_size=len(masked), tokenizer_kwargs={"truncation": True})
         return [
             " ".join(guess["token_str"].strip() for guess in guesses if isinstance(guess, dict))
             for guesses in ([found] if isinstance(found[0], dict) else found)
@@ -121,9 +120,9 @@ def _back_translate(options: TextOptions, texts: Sequence[str], _: Sequence[int]
     models = (options.translation_model, options.back_translation_model)
 
     def translate(batch: list[str]) -> list[str]:
-        augmenter = _translators(*models, options.batch_size, _device())
-        with _quiet():
-            return list(augmenter.substitute(batch))
+        for setting in ("translation_model", "back_translation_model"):
+            batch = _generate(options, setting, batch, max_length=_TRANSLATION_TOKENS)
+        return batch
 
     # A longer text would come back cut short.
     short = [text for text in texts if len(text.split()) <= _TRANSLATION_MAX_WORDS]
@@ -132,27 +131,16 @@ def _back_translate(options: TextOptions, texts: Sequence[str], _: Sequence[int]
 
 
 def _summarize(options: TextOptions, texts: Sequence[str], _: Sequence[int]) -> list[str]:
-    # nlpaug's `AbstSummAug` is of no use in batches: it drops a summary that lacks a full stop,
-    # which gives the rest to the wrong rows, and lets the longest text set every summary's length.
-    def summarize(batch: list[str]) -> list[str]:
-        tokenizer, model = _summarizer(options.summary_model, _device())
-        prompts = [
-            f"summarize: {text}" if "t5" in model.config.model_type else text for text in batch
-        ]
-        inputs = tokenizer(
-            prompts, padding=True, truncation=True, max_length=512, return_tensors="pt"
-        )
-        with _quiet():
-            tokens = model.generate(
-                **inputs.to(model.device),
-                min_length=0,
-                max_new_tokens=_SUMMARY_TOKENS,
-                do_sample=False,
-                num_beams=1,
-                no_repeat_ngram_size=3,
-            )
-        return list(tokenizer.batch_decode(tokens, skip_special_tokens=True))
-
+    summarize = partial(
+        _generate,
+        options,
+        "summary_model",
+        min_length=0,
+        max_new_tokens=_SUMMARY_TOKENS,
+        do_sample=False,
+        num_beams=1,
+        no_repeat_ngram_size=3,
+    )
     long = [text for text in texts if len(text.split()) >= _SUMMARY_MIN_WORDS]
     answers = cached_answers(
         "summary", [options.summary_model], long, summarize, options.batch_size
@@ -165,36 +153,30 @@ def _replaced(texts: Sequence[str], asked: Sequence[str], answers: Sequence[str]
     return [answer_to.get(text, text).strip() for text in texts]
 
 
+def _generate(options: TextOptions, setting: str, texts: list[str], **search: object) -> list[str]:
+    """What the model that this setting names writes for each text."""
+    tokenizer, model = _writing_model(setting, getattr(options, setting), _device())
+    if setting == "summary_model" and "t5" in model.config.model_type:
+        texts = [f"summarize: {text}" for text in texts]
+    inputs = tokenizer(texts, padding=True, truncation=True, max_length=512, return_tensors="pt")
+    with _quiet():
+        tokens = model.generate(**inputs.to(model.device), **search)
+    return list(tokenizer.batch_decode(tokens, skip_special_tokens=True))
+
+
 @cache
 def _masked_model(name: str, device: str) -> Any:
-    from nlpaug.augmenter.word import ContextualWordEmbsAug
+    from transformers import pipeline
 
     with _loading("insert_model", name):
-        # Its custom API crashes under transformers 5. The type only matters to methods not used.
-        return ContextualWordEmbsAug(
-            name,
-            model_type="bert",
-            action="insert",
-            top_k=4 * _CANDIDATES,
-            device=device,
-            force_reload=True,
-            use_custom_api=False,
-        ).model
+        return pipeline("fill-mask", model=name, device=device, top_k=4 * _CANDIDATES)
 
 
 @cache
-def _translators(there: str, back: str, batch_size: int, device: str) -> Any:
-    from nlpaug.augmenter.word import BackTranslationAug
-
-    with _loading("translation_model and back_translation_model", there, back):
-        return BackTranslationAug(there, back, device=device, batch_size=batch_size)
-
-
-@cache
-def _summarizer(name: str, device: str) -> tuple[Any, Any]:
+def _writing_model(setting: str, name: str, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    with _loading("summary_model", name):
+    with _loading(setting, name):
         model = AutoModelForSeq2SeqLM.from_pretrained(name).to(device)
         return AutoTokenizer.from_pretrained(name), model.eval()
 
@@ -206,24 +188,23 @@ def _device() -> str:
 
 
 @contextmanager
-def _loading(setting: str, *names: str) -> Iterator[None]:
+def _loading(setting: str, name: str) -> Iterator[None]:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        for name in names:
-            if not Path(name).is_dir() and not try_to_load_from_cache(name, "config.json"):
-                if os.environ.get(SCHEDULED):
-                    raise DeepStateError(
-                        f"This machine lacks the language model {name}, and a scheduled run "
-                        "downloads nothing. Run `deepstate run` once by hand."
-                    )
-                log.warning("Downloading the language model %s from Hugging Face, once.", name)
+        if not Path(name).is_dir() and not try_to_load_from_cache(name, "config.json"):
+            if os.environ.get(SCHEDULED):
+                raise DeepStateError(
+                    f"This machine lacks the language model {name}, and a scheduled run "
+                    "downloads nothing. Run `deepstate run` once by hand."
+                )
+            log.warning("Downloading the language model %s from Hugging Face, once.", name)
         with _quiet():
             yield
     except (OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise DeepStateError(
-            f"The model {' or '.join(names)} cannot be loaded: {reason} "
+            f"The model {name} cannot be loaded: {reason} "
             f"Name a Hugging Face model or a folder in augment.text.{setting}."
         ) from error
 

@@ -3,8 +3,7 @@
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from threading import Lock
 from typing import Any, cast, get_args
@@ -57,25 +56,29 @@ def _operator(options: TextOptions, name: str, language: str) -> Operator | None
     """None where the operator knows nothing of this language."""
     if name in MODEL_SETTINGS:
         return model_operator(name, options, language)
+    keyboard = options.keyboard or language
     if name == "swap":
-        return _seeded(_swap(options))
-    if name == "typo":
-        keyboard = options.keyboard or language
-        return _seeded(_typo(options, keyboard)) if keyboard in get_args(Keyboard) else None
+        return partial(_seeded, _swap(options))
+    if name == "typo" and keyboard in get_args(Keyboard):
+        return partial(_seeded, _typo(options, keyboard))
     # The others need English: its misspellings, its synonyms, and the negations that must stay.
-    return _seeded(_english_action(options, name)) if language == ENGLISH else None
+    if name != "typo" and language == ENGLISH:
+        return partial(_seeded, _english_action(options, name))
+    return None
 
 
-def _seeded(action: Callable[[str], str]) -> Operator:
-    def operate(texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
-        results = []
-        with _borrowed_generator():
+def _seeded(action: Callable[[str], str], texts: Sequence[str], seeds: Sequence[int]) -> list[str]:
+    """nlpaug draws from Python's global generator, which the caller gets back as it was."""
+    results = []
+    with _global_generator:
+        state = random.getstate()
+        try:
             for text, seed in zip(texts, seeds, strict=True):
                 random.seed(seed)
                 results.append(action(text))
-        return results
-
-    return operate
+        finally:
+            random.setstate(state)
+    return results
 
 
 def _swap(options: TextOptions) -> Callable[[str], str]:
@@ -148,14 +151,3 @@ def _letters(neighbours: dict[str, list[str]], script: str) -> dict[str, list[st
         if is_letter(key)
     }
     return {key: near for key, near in found.items() if near}
-
-
-@contextmanager
-def _borrowed_generator() -> Iterator[None]:
-    """nlpaug draws from Python's global generator, which the caller gets back as it was."""
-    with _global_generator:
-        state = random.getstate()
-        try:
-            yield
-        finally:
-            random.setstate(state)

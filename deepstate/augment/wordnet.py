@@ -1,10 +1,11 @@
 """Synonyms from a WordNet that is already on this machine, for nlpaug. Nothing is downloaded."""
 
+import importlib.util
 import os
 import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,19 +27,23 @@ class WordNet:
     NLTK's reader wants files that Debian does not ship, and takes seconds to start.
     """
 
-    def __init__(self, read: Callable[[str], bytes]) -> None:
-        self._data = {pos: read(f"data.{name}") for pos, name in _FILES.items()}
-        self._index = {
-            pos: dict(
-                line.partition(" ")[::2] for line in read(f"index.{name}").decode().split("\n")
-            )
-            for pos, name in _FILES.items()
-        }
+    def __init__(self, folder: Path | zipfile.Path) -> None:
+        self._data: dict[str, bytes] = {}
+        self._index: dict[str, dict[str, str]] = {}
+        for pos, name in _FILES.items():
+            self._data[pos] = (folder / f"data.{name}").read_bytes()
+            lines = (folder / f"index.{name}").read_text(encoding="utf-8").split("\n")
+            self._index[pos] = dict(line.partition(" ")[::2] for line in lines)
 
-    def synonyms(self, word: str, pos: str) -> list[str]:
+    def pos_tag(self, words: list[str]) -> list[list[str]]:
+        from textblob.en import parser
+
+        return list(parser.find_tags(words))
+
+    def predict(self, word: str, pos: str = "") -> list[str]:
         """The other words of the commonest senses of `word` as a part of speech (n, v, a or r)."""
         word = word.lower()
-        entry = self._index[pos].get(word, "").split()
+        entry = self._index.get(pos, {}).get(word, "").split()
         if not entry or word in _KEPT or len(word) < 3:
             return []
         found = []
@@ -54,35 +59,20 @@ def synonym_augmenter(folder: str | None, **settings: Any) -> Any:
     """nlpaug's `SynonymAug`, on local WordNet files and TextBlob's tagger, which is built in."""
     from nlpaug.augmenter.word import SynonymAug
 
-    try:
-        from textblob.en import parser
-    except ModuleNotFoundError as error:
+    if not importlib.util.find_spec("textblob"):
         raise DeepStateError(
             "The synonym operator needs an extra: pip install 'deepstate-rnn[synonyms]'. "
             "Or take synonym out of augment.text.operators."
-        ) from error
-
-    synonyms = cache(_load(locate(folder)).synonyms)
-
-    class Model:
-        @staticmethod
-        def pos_tag(words: list[str]) -> list[list[str]]:
-            tagged: list[list[str]] = parser.find_tags(words)
-            return tagged
-
-        @staticmethod
-        def predict(word: str, pos: str | None = None) -> list[str]:
-            return synonyms(word, pos) if pos in _FILES else []
+        )
+    wordnet = _load(locate(folder))
 
     class LocalSynonyms(SynonymAug):  # type: ignore[misc]
-        @classmethod
-        def get_model(cls, *_: object) -> Model:
-            return Model()
+        def get_model(self, *_: object) -> WordNet:
+            return wordnet
 
         def skip_aug(self, positions: list[int], tagged: list[list[str]]) -> list[int]:
-            return [
-                i for i in positions if Model.predict(tagged[i][0], _PLAIN_TAGS.get(tagged[i][1]))
-            ]
+            plain = [(word, _PLAIN_TAGS.get(tag, "")) for word, tag in tagged]
+            return [position for position in positions if wordnet.predict(*plain[position])]
 
     return LocalSynonyms(**settings)
 
@@ -118,15 +108,8 @@ def _usual_places() -> Iterator[Path]:
 @cache
 def _load(place: Path) -> WordNet:
     try:
-        if place.is_dir():
-            return WordNet(lambda name: (place / name).read_bytes())
-        with zipfile.ZipFile(place) as archive:
-            return WordNet(partial(_member, archive))
+        return WordNet(place if place.is_dir() else zipfile.Path(place, "wordnet/"))
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise DeepStateError(
             f"WordNet in {place} is not whole ({error}). Install it again."
         ) from error
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    return archive.read(f"wordnet/{name}")
