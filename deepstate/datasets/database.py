@@ -67,6 +67,7 @@ class Query:
         if len({*self._columns}) < len(self._columns):
             raise InputError(f"pool.query names a column twice: {some(self._columns)}.")
         self._id = self._id_column()
+        self._quoted_id = connection.dialect.identifier_preparer.quote_identifier(self._id or "")
 
     def new_keys(self, seen: set[int]) -> list[int]:
         if self._id is None:
@@ -123,10 +124,6 @@ class Query:
 
     def _rows(self, sql: str) -> Iterable[Row]:
         return self._connection.execute(sa.text(sql), execution_options={"yield_per": _BATCH_ROWS})
-
-    @property
-    def _quoted_id(self) -> str:
-        return self._connection.dialect.identifier_preparer.quote_identifier(self._id or "")
 
     def _id_column(self) -> str | None:
         options, by_key = self._options, {names.name_key(name): name for name in self._columns}

@@ -56,9 +56,10 @@ class Outcome:
     def __str__(self) -> str:
         if not self.rows:
             return f"Expected: {self.claim}. Found: {self.observed}. {self.mend}".rstrip()
-        more = [f"and {self.failed - len(self.rows):,} more"] * (self.failed > len(self.rows))
-        lines = [f"Expected: {self.claim}. Not so for:", *(f"  {r}" for r in [*self.rows, *more])]
-        return "\n".join([*lines, self.mend]).rstrip()
+        lines = [f"Expected: {self.claim}. Not so for:", *self.rows]
+        if self.failed > len(self.rows):
+            lines.append(f"and {self.failed - len(self.rows):,} more")
+        return ("\n  ".join(lines) + f"\n{self.mend}").rstrip()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Records of Parquet."""
 
 import json
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -18,38 +19,40 @@ _BATCH_CELLS = 500_000
 
 def records(file: TableFile) -> Records | None:
     if file.held is not None:
-        return _held_rows(file.held, file.name)
-    return _rows(file) if file.magic.startswith(b"PAR1") else None
+        return _rows(file.held.to_batches(_batch_rows(file.held.schema)), file.held.schema, file)
+    return _stored_rows(file) if file.magic.startswith(b"PAR1") else None
 
 
-def _held_rows(table: pa.Table, name: str) -> Records:
-    yield 0, table.column_names
-    batches = table.to_batches(_BATCH_CELLS // (table.num_columns + 20) + 1)
-    columns = ([_cells(column, name) for column in batch.columns] for batch in batches)
-    yield from enumerate((list(row) for own in columns for row in zip(*own, strict=True)), 1)
-
-
-def _rows(file: TableFile) -> Records:
+def _stored_rows(file: TableFile) -> Records:
     try:
         leaves = range(pq.read_metadata(file.path).num_columns)
         with pq.ParquetFile(file.path, read_dictionary=leaves) as table:
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             size = sum(group.total_byte_size for group in groups)
             check_unpacked(file.name, size, file.path.stat().st_size, file.options.max_unpacked_gb)
-            names = [name for name in table.schema_arrow.names if not name.startswith("__index_")]
-            classes = _class_names(table.schema_arrow, file)
-            file.dialect.class_names |= classes
-            yield 0, names
-            line = 1
-            for batch in table.iter_batches(_BATCH_CELLS // (len(names) + 20) + 1, columns=names):
-                columns = [
-                    _named(column, classes[name]) if name in classes else _cells(column, file.name)
-                    for name, column in zip(names, batch.columns, strict=True)
-                ]
-                yield from enumerate(map(list, zip(*columns, strict=True)), line)
-                line += len(batch)
+            batches = table.iter_batches(_batch_rows(table.schema_arrow))
+            yield from _rows(batches, table.schema_arrow, file)
     except (pa.ArrowException, OSError) as error:
         raise damaged(file.name, error) from error
+
+
+def _batch_rows(schema: pa.Schema) -> int:
+    return _BATCH_CELLS // (len(schema) + 20) + 1
+
+
+def _rows(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: TableFile) -> Records:
+    names = {at: name for at, name in enumerate(schema.names) if not name.startswith("__index_")}
+    classes = _class_names(schema, file)
+    file.dialect.class_names |= classes
+    yield 0, list(names.values())
+    line = 1
+    for batch in batches:
+        columns = [
+            _named(batch[at], classes[name]) if name in classes else _cells(batch[at], file.name)
+            for at, name in names.items()
+        ]
+        yield from enumerate(map(list, zip(*columns, strict=True)), line)
+        line += len(batch)
 
 
 def _class_names(schema: pa.Schema, file: TableFile) -> dict[str, list[str]]:

@@ -121,7 +121,8 @@ def side_arrays(
     lists = [other for other in others if re.search("(?i)classes|names", other)]
     paired = [other for other in others if _parse(other)[1] == own and other not in lists]
     sides: dict[str, StoredArray] = {}
-    for other in [*paired, *sorted(fitting * alone, key=lists.__contains__)]:
+    loose = sorted(fitting, key=lambda other: other in lists) if alone else []
+    for other in [*paired, *loose]:
         role = "is_test" if other == "is_test" else _parse(other)[0]
         if role not in ("", "values", *sides):
             sides[role] = others[other]

@@ -44,19 +44,13 @@ def read_arrays(request: Request) -> Iterator[Chunk]:
         sides = side_arrays(arrays, key, request, alone=len(keys) == 1)
         listed = class_names(arrays, sides) if request.labeled else []
         columns, lengths = _columns(sides, count, request)
+        if listed:
+            columns["label"] = _named(columns["label"], listed, request)
         named = request.named("time")
-        for name in () if request.labeled else names.WHEN if named is None else [named]:
-            if name in arrays and arrays[name].shape == (count,) and name != key:
-                columns.setdefault("time", arrays[name].load().astype(str).tolist())
-        name_of = {str(number): name for number, name in enumerate(listed)}
-        task = request.options.task
-        numbered = {*task.counts(columns.get("label", ()))} <= {"", "-1", *name_of}
-        if listed and numbered and takes_names(listed, request.classes):
-            columns["label"] = [
-                "" if label in ("", "-1") else task.renamed(label, name_of)
-                for label in columns["label"]
-            ]
-            request.dialect.class_names["label"] = listed
+        times = [arrays[n] for n in (names.WHEN if named is None else [named]) if n in arrays]
+        times = [array for array in times if array.shape == (count,) and array is not values]
+        if times and not request.labeled:
+            columns["time"] = times[0].load().astype(str).tolist()
         if len(keys) > 1:
             columns.setdefault("split", [names.split_in(key) or ""] * count)
         pictured = {"images", "image", "imgs"} & {*names.words(key), *names.words(file.name)}
@@ -66,6 +60,16 @@ def read_arrays(request: Request) -> Iterator[Chunk]:
         cells = Cells(columns, range(first, first + count), dtype=object)
         yield from _chunks(values, cells, lengths, hint, request)
         first += count
+
+
+def _named(labels: list[str], classes: list[str], request: Request) -> list[str]:
+    """Numbered labels under the names that the file gives its classes. -1 stands for no label."""
+    task, name_of = request.options.task, {str(n): name for n, name in enumerate(classes)}
+    numbered = {*task.counts(labels)} <= {"", "-1", *name_of}
+    if not numbered or not takes_names(classes, request.classes):
+        return labels
+    request.dialect.class_names["label"] = classes
+    return ["" if label in ("", "-1") else task.renamed(label, name_of) for label in labels]
 
 
 def _one_series(array: StoredArray, request: Request) -> Chunk:

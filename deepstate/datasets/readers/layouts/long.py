@@ -60,7 +60,7 @@ def read_long(steps: Steps, request: Request) -> Iterator[Chunk]:
     columns, faults = per_series(steps, ("label", "group", "split"))
     faults = steps.faults | {_too_long(limit): lengths[series] > limit} | faults
     starts = np.cumsum(lengths) - lengths
-    firsts = np.minimum.reduceat(steps.lines, starts) * (not steps.whole_file)
+    firsts = [0] * len(ids) if steps.whole_file else np.minimum.reduceat(steps.lines, starts)
     if not request.labeled and "time" in steps.cells:
         columns["time"] = steps.cells["time"].take(starts + lengths - 1).to_pylist()
     if request.labeled and "label" not in columns:
@@ -96,7 +96,7 @@ def per_series(steps: Steps, roles: Sequence[str]) -> tuple[dict[str, list[str]]
         columns[role], differs = _one_a_series(
             steps.cells[role], steps.series, len(steps.ids), role
         )
-        hint = " (data.window cuts a recording)" * (role == "label")
+        hint = " (data.window cuts a recording)" if role == "label" else ""
         faults[f"has more than one {role}{hint}"] = differs
     return columns, faults
 
@@ -218,10 +218,9 @@ def _order(
             )
     tied = (np.diff(series[order]) == 0) & (np.diff(times[order]) == 0)
     if tied.any():
-        logger.warning(
-            "%s: %d lines, from line %d on, repeat a time of their series. They keep their order.",
-            *(source, tied.sum(), lines[order[1:][tied]].min()),
-        )
+        first = lines[order[1:][tied]].min()
+        doubt = "repeat a time of their series. They keep their order."
+        logger.warning("%s: %d lines, from line %d on, %s", source, tied.sum(), first, doubt)
     return order, ~np.isfinite(times), int(tied.sum())
 
 
