@@ -41,8 +41,8 @@ def _items(file: TableFile) -> Iterator[tuple[int, dict[str, str]]]:
     first = next(iter(top.values()), "").strip()
     alone = len(top) == 1 and ".jsonl" not in file.name.lower()
     # Read line by line, a list below a comment would become one text.
-    prefaced = ending_of(file.name) == ".json" and not first.startswith(("{", '"'))
-    if alone or prefaced or first.startswith("[") or first == "{":
+    starts = top.values() if ending_of(file.name) == ".json" else [first]
+    if alone or first == "{" or any(line.lstrip().startswith("[") for line in starts):
         rows = _document("".join([*top.values(), *lines]), file.name)
         yield from enumerate(map(_cells, rows), 1)
         return
