@@ -219,3 +219,17 @@ def test_channels_before_steps(npz, read, caplog):
 def test_is_test_in_any_form(read, tmp_path, is_test):
     np.savez(tmp_path / "a.npz", x=np.ones((2, 9, 2)), y=[0, 1], is_test=is_test)
     assert read(tmp_path / "a.npz").table["split"].tolist() == ["train", "test"]
+
+
+def test_a_table_that_lists_an_array_has_the_last_word(read_with_problems, write, tmp_path):
+    series = np.arange(4 * 9 * 2, dtype=np.float32).reshape(4, 9, 2)
+    series[3, 0, 0] = np.nan
+    np.savez(tmp_path / "a.npz", x=series, ids=list("pqrs"), y=list("zzzz"), lengths=[9, 8, 7, 9])
+    header = "id,label,split,origin,group,array\n"
+    table = write("a.csv", header + "r,b,test,pool,g,a.npz\np,a,train,pool,g,a.npz\n")
+    rows, problems = read_with_problems(table)
+    assert rows.table[["id", "label", "line", "length", "group"]].to_numpy().tolist() == [
+        ["p", "a", 3, 9, "g"],
+        ["r", "b", 2, 7, "g/test"],
+    ]
+    assert problems == ["a.npz, row 4: a value is missing, NaN or infinite"]
