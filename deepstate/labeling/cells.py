@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from deepstate.datasets.classes import MARKS, match_label
+from deepstate.datasets.classes import mark_of, match_label
 from deepstate.datasets.task import NO_CLASS, ONE_CLASS, Task
 from deepstate.errors import did_you_mean, some
 from deepstate.labeling.entries import Verdict
@@ -51,7 +51,7 @@ def read_label(
     """
     marks = re.findall(r"[\w.]+", cell) if cell.lstrip().startswith("[") else []
     places = {str(place) for place in range(len(marks))}
-    if len(marks) > 2 and MARKS.keys() >= {*marks} and not places <= {*classes}:
+    if len(marks) > 2 and None not in map(mark_of, marks) and not places <= {*classes}:
         raise CellError(f"{quoted(cell)} does not say which class each mark is for. Give names.")
     # Labeling tools write a list, even of one class.
     listed = ([] if cell.strip() in classes else task.names_in(cell)) or [cell]
