@@ -121,9 +121,7 @@ class WorkspaceFolder:
 
     def rounds(self) -> list[RoundFolder]:
         """Every round, oldest first. Only the last can be open."""
-        found = (self.root / layout.ROUNDS).glob("[0-9]*/opening.json")
-        last = max((int(path.parent.name) for path in found), default=0)
-        return [RoundFolder(self.root, number) for number in range(1, last + 1)]
+        return layout.rounds_up_to_last(self.root, "opening.json")
 
     def closed_rounds(self) -> list[RoundFolder]:
         return [round_ for round_ in self.rounds() if round_.closed]

@@ -97,6 +97,10 @@ class RoundFolder(Pipeline):
         return RoundFolder(self.root, self.number - 1) if self.number > 1 else None
 
     @property
+    def earlier(self) -> list["RoundFolder"]:
+        return [RoundFolder(self.root, number) for number in range(1, self.number)]
+
+    @property
     def closed(self) -> bool:
         return self.record.is_file()
 
@@ -124,3 +128,10 @@ class RoundFolder(Pipeline):
 def pipeline(root: Path, number: int) -> Base | RoundFolder:
     """A model has the number of the round that trained it; the first model is 0."""
     return RoundFolder(root, number) if number else Base(root)
+
+
+def rounds_up_to_last(root: Path, *files: str) -> list[RoundFolder]:
+    """The rounds up to the last that has one of these files. A copy such as `0001.bak` is none."""
+    homes = (path.parent.name for name in files for path in (root / ROUNDS).glob(f"*/{name}"))
+    last = max((int(name) for name in homes if name.isdecimal()), default=0)
+    return RoundFolder(root, last + 1).earlier

@@ -20,6 +20,7 @@ from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
 from deepstate.workspace.records import Marker
+from deepstate.workspace.settings import holder_of
 
 _REMOVED = ("gate.evidence", "select.free_budget", "train.replay")
 # What `init` wrote where the user chose nothing, and today's default replaces.
@@ -46,7 +47,7 @@ def current_values(path: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 def format_of(values: dict[str, Any]) -> int:
     """That of the workspace which these settings come from."""
-    return 1 if any(_holder(values, key) for key in _REMOVED) else layout.FORMAT
+    return 1 if any(holder_of(values, key) for key in _REMOVED) else layout.FORMAT
 
 
 def migrate(root: Path, values: dict[str, Any], ledger: Ledger) -> None:
@@ -71,25 +72,17 @@ def _record_withdrawn_rows(root: Path, ledger: Ledger) -> None:
 
 
 def _outdated(values: dict[str, Any]) -> list[str]:
-    keys = [key for key in _REMOVED if _holder(values, key)]
+    keys = [key for key in _REMOVED if holder_of(values, key)]
     for key, default in _OLD_DEFAULTS.items():
-        if (holder := _holder(values, key)) and holder[key.rpartition(".")[2]] == default:
+        if (holder := holder_of(values, key)) and holder[key.rpartition(".")[2]] == default:
             keys.append(key)
     return keys
-
-
-def _holder(values: Any, key: str) -> dict[str, Any] | None:
-    """The section that has this dotted key, if any does."""
-    *sections, name = key.split(".")
-    for section in sections:
-        values = values.get(section) if isinstance(values, dict) else None
-    return values if isinstance(values, dict) and name in values else None
 
 
 def _without(values: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     values = deepcopy(values)
     for key in keys:
-        if holder := _holder(values, key):
+        if holder := holder_of(values, key):
             del holder[key.rpartition(".")[2]]
     return values
 
@@ -106,7 +99,7 @@ def _edited(text: str, values: dict[str, Any]) -> str:
     with suppress(StopIteration, YAMLError):
         for key in outdated:
             text = _cut(text, key)
-        if not _holder(values, "teacher.encoder"):
+        if not holder_of(values, "teacher.encoder"):
             text = _with_no_encoder(text)
         if yaml.load(text) == wanted:
             return text

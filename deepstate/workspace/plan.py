@@ -189,7 +189,7 @@ def _has_lost_inputs(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether files that the base was built from are gone, as they are in a fresh clone."""
     if not round_.handoff.exists():
         return False
-    built = pipelines.load_yaml(workspace.base.dvc_file)["stages"].values()
+    built = pipelines.stored_stages(workspace.base).values()
     used = {workspace.root / name for stage in built for name in stage.get("deps", ())}
     wanted = {
         dep for stage in base_stages(workspace.base, workspace.settings) for dep in stage.deps

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -192,3 +192,11 @@ class Settings(Options):
     def taking(self, other: "Settings", *sections: str) -> "Settings":
         """These settings, with some sections taken from `other`."""
         return self.model_copy(update={name: getattr(other, name) for name in sections})
+
+
+def holder_of(values: Any, key: str) -> dict[str, Any] | None:
+    """In the content of a `params.yaml`, the section that has this dotted key, if any does."""
+    *sections, name = key.split(".")
+    for section in sections:
+        values = values.get(section) if isinstance(values, dict) else None
+    return values if isinstance(values, dict) and name in values else None

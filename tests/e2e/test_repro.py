@@ -5,16 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from deepstate.workspace.versioning.pipelines import load_yaml
+from deepstate.workspace.versioning.lockfiles import load
 from tests.support.workspaces import program
 
 CHECKOUT = Path(__file__).parents[2]
 
 
 def outputs(lock):
-    return {
-        o["path"]: o["md5"] for stage in load_yaml(lock)["stages"].values() for o in stage["outs"]
-    }
+    return {o["path"]: o["md5"] for stage in load(lock)["stages"].values() for o in stage["outs"]}
 
 
 @pytest.mark.slow

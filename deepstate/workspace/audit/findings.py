@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from ruamel.yaml.error import YAMLError
@@ -29,6 +30,8 @@ class Findings:
         self.notes: list[str] = []
         self.files = 0
         self._named: set[str] = set()
+        # What is wrong with each object of DVC's cache, which is hashed only once.
+        self._states: dict[str, str | None] = {}
 
     def add(self, path: Path | str, what: str) -> None:
         """Record damage to a file, unless another check has named it already."""
@@ -60,54 +63,53 @@ class Findings:
             self.notes.append(_LINE_ENDS)
         return restored in digests
 
+    def output_faults(self, name: str, md5: str) -> dict[str, str]:
+        """Rehash a file or folder. Returns what is wrong, by path."""
+        path = self.root / name
+        if not path.exists():
+            return {name: "is missing"}
+        if not path.is_dir():
+            return {} if self.matches(path, "md5", md5) else {name: "was changed"}
+        found = lockfiles.list_folder(path)
+        self.files += len(found)
+        if lockfiles.listing_md5(found) == md5:
+            return {}
+        if self._state(md5):
+            return {name: "was changed, and DVC's cache no longer lists its files"}
+        faults = lockfiles.differences(self._cache.listing(md5), found)
+        return {f"{name}/{file}": what for file, what in faults.items()}
 
-class CacheCheck:
-    """Rehashes each object of DVC's cache once."""
+    def check_cached(self, name: str, md5: str) -> Listing:
+        """Check the cache's copy of a file or folder. Returns the md5 of each path in it."""
+        listing = {} if self._state(md5) else self._cache.listing(md5)
+        hashes = {name: md5} | {f"{name}/{file}": own for file, own in listing.items()}
+        for owner, digest in hashes.items():
+            if state := self._state(digest):
+                self.add(self._cache.path(digest), f"{state} (DVC's copy of {owner})")
+        return hashes
 
-    def __init__(self, findings: Findings) -> None:
+    def check_pointer(self, name: str) -> str:
+        """Check the `.dvc` file of a folder, and the cache's copy. Returns the folder's md5."""
+        pointer = self.root / f"{name}.dvc"
+        (out,) = lockfiles.load(pointer)["outs"]
+        if out["path"] != pointer.stem:
+            self.add(pointer, "was changed")
+        return self.check_cached(name, out["md5"])[name]
+
+    @cached_property
+    def _cache(self) -> Cache:
         from dvc.config import ConfigError
 
-        self._findings, home = findings, findings.root / ".dvc"
         try:
-            self.cache = Cache.of(findings.root)
+            return Cache.of(self.root)
         except (ConfigError, ValueError):
-            findings.add(home / "config", "is too damaged to read")
-            self.cache = Cache(home / "cache")
-        self._states: dict[str, str | None] = {}
-
-    def listing(self, md5: str) -> Listing | None:
-        """The files of the folder with this hash, if the cache still knows them."""
-        return None if not md5.endswith(FOLDER) or self._state(md5) else self.cache.listing(md5)
-
-    def check(self, name: str, md5: str) -> None:
-        """Check the cache's copy of the file or folder `name`."""
-        inside = {f"{name}/{file}": own for file, own in (self.listing(md5) or {}).items()}
-        for owner, digest in {name: md5, **inside}.items():
-            if state := self._state(digest):
-                self._findings.add(self.cache.path(digest), f"{state} (DVC's copy of {owner})")
+            self.add(".dvc/config", "is too damaged to read")
+            return Cache(self.root / ".dvc" / "cache")
 
     def _state(self, md5: str) -> str | None:
         if md5 not in self._states:
-            found = (
-                file_hash(self.cache.path(md5), "md5") if self.cache.path(md5).is_file() else None
-            )
-            self._findings.files += found is not None
+            found = lockfiles.md5_of(self._cache.path(md5))
+            self.files += found is not None
             state = "was changed" if found else "is missing"
             self._states[md5] = None if found == md5.removesuffix(FOLDER) else state
         return self._states[md5]
-
-
-def output_faults(findings: Findings, cache: CacheCheck, name: str, md5: str) -> dict[str, str]:
-    """Rehash a file or folder. Returns what is wrong, by path."""
-    path = findings.root / name
-    if not path.exists():
-        return {name: "is missing"}
-    if not path.is_dir():
-        return {} if findings.matches(path, "md5", md5) else {name: "was changed"}
-    found = lockfiles.list_folder(path)
-    findings.files += len(found)
-    if lockfiles.listing_md5(found) == md5:
-        return {}
-    if (recorded := cache.listing(md5)) is None:
-        return {name: "was changed, and DVC's cache no longer lists its files"}
-    return {f"{name}/{file}": what for file, what in lockfiles.differences(recorded, found).items()}

@@ -10,11 +10,10 @@ from deepstate.labeling.entries import ORIGIN, Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
-from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
+from deepstate.workspace.audit.findings import Findings
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import LedgerHead, Pin
 from deepstate.workspace.versioning import git
-from deepstate.workspace.versioning.lockfiles import read_plain
 
 
 def check_ledger(
@@ -63,7 +62,7 @@ def _check_merges(findings: Findings, entries: list[Entry]) -> None:
 
 
 def check_versioned_ledger(
-    findings: Findings, cache: CacheCheck, entries: list[Entry] | None, *, settled: bool
+    findings: Findings, entries: list[Entry] | None, *, settled: bool
 ) -> None:
     head, path = findings.root / layout.LEDGER_HEAD, findings.root / f"{layout.LEDGER}.dvc"
     versioned = 0
@@ -76,12 +75,8 @@ def check_versioned_ledger(
     if not (versioned or path.exists()):
         return
     with findings.reading(path):
-        (out,) = read_plain(path)["outs"]
-        md5 = out["md5"]
-        if out["path"] != path.stem:
-            findings.add(path, "was changed")
-        cache.check(layout.LEDGER, md5)
-        faults = output_faults(findings, cache, layout.LEDGER, md5) if newer <= 0 else {}
+        md5 = findings.check_pointer(layout.LEDGER)
+        faults = findings.output_faults(layout.LEDGER, md5) if newer <= 0 else {}
         for name, what in faults.items():
             said = any(line.startswith(name) for line in findings.damage)
             if not said and not (what == "was added" and _is_leftover(findings.root / name)):

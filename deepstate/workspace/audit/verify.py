@@ -4,22 +4,27 @@ A round's record has the hashes of its `dvc.lock`, its place in the ledger and t
 it. Each `dvc.lock` has those of the data, and each entry of the ledger that of the entry before.
 """
 
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
+
+from ruamel.yaml.error import YAMLError
 
 from deepstate.errors import some
 from deepstate.labeling.entries import Entry
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import erasures, hashes_since, returned_content
-from deepstate.workspace.audit.findings import CacheCheck, Findings, output_faults
+from deepstate.workspace.audit.findings import Findings
 from deepstate.workspace.audit.ledger_checks import check_ledger, check_versioned_ledger
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, Pipeline, RoundFolder
 from deepstate.workspace.records import Marker, RoundRecord, Switch
 from deepstate.workspace.versioning import lock_backups
 from deepstate.workspace.versioning.journal import Journal
-from deepstate.workspace.versioning.lockfiles import Locked, md5_of, read_lock, read_plain
+from deepstate.workspace.versioning.lockfiles import Locked, load, md5_of, read_lock
+from deepstate.workspace.versioning.pipelines import stored_stages
 
 
 def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
@@ -33,7 +38,9 @@ def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
             "Two clones have both taken labels. `deepstate labels join` keeps the answers of both."
         )
         return findings
-    cache, rounds, busy = CacheCheck(findings), _rounds(workspace), not erasing and workspace.busy()
+    busy = not erasing and workspace.busy()
+    # Unlike `workspace.rounds`, this also finds a last round that has lost its opening.
+    rounds = layout.rounds_up_to_last(workspace.root, "opening.json", "dvc.lock", "record.json")
     closed = [round_ for round_ in rounds if round_.closed]
     for round_ in rounds[:-1]:
         if not round_.closed:
@@ -51,15 +58,14 @@ def verify(workspace: WorkspaceFolder, *, erasing: bool = False) -> Findings:
     pinned = [event for round_ in closed for event in _check_record(findings, round_, erased)]
     _check_rollbacks(findings, pinned)
     entries = check_ledger(findings, workspace.unchecked_ledger, rounds)
-    if not busy:
-        check_versioned_ledger(findings, cache, entries, settled=bool(closed))
     made: dict[str, str] = {}
     if not busy:
-        _check_encoders(findings, cache, made)
+        check_versioned_ledger(findings, entries, settled=bool(closed))
+        _check_encoders(findings, made)
     if closed or not busy:
-        _check_pipeline(findings, cache, workspace.base, made, settled=bool(closed))
+        _check_pipeline(findings, workspace.base, made, settled=bool(closed))
     for round_ in rounds:
-        _check_pipeline(findings, cache, round_, made, settled=round_.closed)
+        _check_pipeline(findings, round_, made, settled=round_.closed)
     if erased and not (erasing or busy or findings.damage):
         _check_erased(findings, erased)
     return findings
@@ -75,18 +81,6 @@ def marker_damage(folder: Path) -> list[str]:
                 Marker.read(marker)
             return findings.damage
     return []
-
-
-def _rounds(workspace: WorkspaceFolder) -> list[RoundFolder]:
-    """Unlike `WorkspaceFolder.rounds`, this also finds a last round that has lost its opening."""
-    homes = (workspace.root / layout.ROUNDS).glob("[0-9]*")
-    names = ("opening.json", "dvc.lock", "record.json")
-    numbers = [
-        int(home.name)
-        for home in homes
-        if home.name.isdecimal() and any((home / name).exists() for name in names)
-    ]
-    return [RoundFolder(workspace.root, number) for number in range(1, max(numbers, default=0) + 1)]
 
 
 def _erasures(findings: Findings, ledger: Ledger) -> list[Entry]:
@@ -142,26 +136,20 @@ def _check_rollbacks(findings: Findings, pinned: list[str]) -> None:
             findings.add(path, "lacks a rollback that a closed round has recorded")
 
 
-def _check_encoders(findings: Findings, cache: CacheCheck, made: dict[str, str]) -> None:
+def _check_encoders(findings: Findings, made: dict[str, str]) -> None:
     pointer = findings.root / f"{layout.ENCODERS}.dvc"
     if not pointer.exists():
         return
     with findings.reading(pointer):
-        md5 = read_plain(pointer)["outs"][0]["md5"]
-        cache.check(layout.ENCODERS, md5)
-        for name, what in output_faults(findings, cache, layout.ENCODERS, md5).items():
+        md5 = findings.check_pointer(layout.ENCODERS)
+        for name, what in findings.output_faults(layout.ENCODERS, md5).items():
             findings.add(name, what)
         for folder in (findings.root / layout.ENCODERS).glob("*"):
             made[f"{layout.ENCODERS}/{folder.name}"] = str(md5_of(folder))
 
 
 def _check_pipeline(
-    findings: Findings,
-    cache: CacheCheck,
-    where: Base | RoundFolder,
-    made: dict[str, str],
-    *,
-    settled: bool,
+    findings: Findings, where: Pipeline, made: dict[str, str], *, settled: bool
 ) -> None:
     """Check each stage's outputs. `made` gathers their hashes, for the stages that read them."""
     declared: dict[str, Any] = {}
@@ -169,8 +157,8 @@ def _check_pipeline(
     cached: set[str] = set()
     if where.dvc_file.exists() or where.dvc_lock.exists():
         with findings.reading(where.dvc_file):
-            stages = read_plain(where.dvc_file)["stages"]
-            frozen = {name for name, stage in stages.items() if stage.get("frozen") == "true"}
+            stages = stored_stages(where)
+            frozen = {name for name, stage in stages.items() if stage.get("frozen") is True}
             outs = (out for stage in stages.values() for out in stage.get("outs", ()))
             cached, declared = {out for out in outs if isinstance(out, str)}, stages
     if isinstance(where, RoundFolder) and "promote" in frozen and not where.closed:
@@ -188,10 +176,9 @@ def _check_pipeline(
         for path, md5 in stage.outs.items():
             made[path] = md5
             with findings.reading(findings.root / path):
-                faults |= output_faults(findings, cache, path, md5)
+                faults |= findings.output_faults(path, md5)
                 if path in cached:
-                    cache.check(path, md5)
-                    made |= {f"{path}/{f}": own for f, own in (cache.listing(md5) or {}).items()}
+                    made |= findings.check_cached(path, md5)
         if faults and not final and _is_due(where, name, stage, declared):
             findings.notes.append(f"{name} of {where} is unfinished; `deepstate run` redoes it.")
             continue
@@ -205,27 +192,16 @@ def _check_pipeline(
 
 def _is_due(where: Pipeline, name: str, stage: Locked, declared: dict[str, Any]) -> bool:
     """Whether a stage's inputs have changed, so that a run had cause to clear its outputs."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     deps = declared.get(name, {}).get("deps", ())
     if name not in declared or set(deps) != set(stage.deps):
         return True
     if any(md5_of(where.root / path) != md5 for path, md5 in stage.deps.items()):
         return True
-    # As DVC reads them: in YAML 1.2.
-    load = YAML(typ="safe").load
     try:
         for file, used in load(where.dvc_lock)["stages"][name].get("params", {}).items():
             values = load(where.root / file)
-            if any(_setting(values, key) != value for key, value in used.items()):
+            if any(reduce(getitem, key.split("."), values) != value for key, value in used.items()):
                 return True
     except (OSError, YAMLError, LookupError, TypeError):
         return True
     return False
-
-
-def _setting(values: Any, key: str) -> Any:
-    for part in key.split("."):
-        values = values[part]
-    return values

@@ -26,7 +26,7 @@ def relock(
     for where in (workspace.base, *workspace.rounds()):
         if not where.dvc_lock.is_file():
             continue
-        lock, is_new = lockfiles.parse(where.dvc_lock.read_text()), False
+        lock, is_new = lockfiles.load(where.dvc_lock), False
         for stage in lock["stages"].values():
             for item in (*stage.get("deps", ()), *stage.get("outs", ())):
                 folder = workspace.root / item["path"]

@@ -4,7 +4,6 @@ import json
 import logging
 import shutil
 import sqlite3
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -19,6 +18,8 @@ from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout, migration, params, records
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import LedgerHead, Marker
+from deepstate.workspace.settings import GitOptions
+from deepstate.workspace.versioning import git
 from deepstate.workspace.versioning.dvc import version_ledger
 
 log = logging.getLogger(__name__)
@@ -95,11 +96,10 @@ def join(workspace: WorkspaceFolder, other: str | Path | None) -> list[Entry]:
             taken = _replace(workspace, list(filter(None, fetched)))
     if conflict:
         # Git is in the middle of a merge, which is the user's to conclude.
-        settings = workspace.settings
-        workspace.settings = settings.model_copy(update={"git": type(settings.git)()})
+        workspace.settings = workspace.settings.model_copy(update={"git": GitOptions(commit=False)})
     version_labels(workspace)
     if conflict:
-        _git(workspace, "add", "--", *_POINTERS)
+        git.output(workspace.root, "add", "--", *_POINTERS)
     return taken
 
 
@@ -117,18 +117,22 @@ def _ledger_in(folder: Path) -> Ledger:
 def _settle_pipelines(workspace: WorkspaceFolder) -> None:
     """Taking labels freezes stages, which git cannot merge with a side that went on to train."""
     listing = ("diff", "--name-only", "--relative", "--diff-filter=U", "--", *_PIPELINES)
-    unmerged = _git(workspace, *listing).splitlines()
+    unmerged = git.output(workspace.root, *listing).splitlines()
     if any(Path(name).name != "dvc.yaml" for name in unmerged):
-        other = _git(workspace, "rev-parse", "--quiet", "--verify", "MERGE_HEAD")[:8] or "HEAD"
+        other = (
+            git.output(workspace.root, "rev-parse", "--quiet", "--verify", "MERGE_HEAD")[:8]
+            or "HEAD"
+        )
         raise DeepStateError(
             "Both clones have also run a round, and only one of the two can stay. Take the other "
             f"clone's with `git checkout --no-overlay {other} -- {' '.join(_PIPELINES)}`, "
             "then run `deepstate labels join` again. The answers of both are kept."
         )
     for name in unmerged:
-        ours, theirs = (_git(workspace, "show", f":{n}:./{name}").count("frozen:") for n in (2, 3))
-        _git(workspace, "checkout", "--ours" if ours > theirs else "--theirs", "--", name)
-        _git(workspace, "add", "--", name)
+        ours, theirs = (git.output(workspace.root, "show", f":{n}:./{name}") for n in (2, 3))
+        side = "--ours" if ours.count("frozen:") > theirs.count("frozen:") else "--theirs"
+        git.output(workspace.root, "checkout", side, "--", name)
+        git.output(workspace.root, "add", "--", name)
 
 
 def _withdraw_batches_of_lost_rounds(workspace: WorkspaceFolder) -> None:
@@ -203,7 +207,7 @@ def _pin(path: Path) -> Pin:
 def _revisions(workspace: WorkspaceFolder, named: str | Path | None) -> list[str]:
     def commits(*names: str) -> list[str]:
         verify = ("rev-parse", "--quiet", "--verify", "--end-of-options")
-        return [found for name in names if (found := _git(workspace, *verify, name))]
+        return [found for name in names if (found := git.output(workspace.root, *verify, name))]
 
     if named is not None:
         if not (found := commits(f"{named}^{{commit}}")):
@@ -224,7 +228,9 @@ def _fetch(workspace: WorkspaceFolder, commit: str, folder: Path) -> Ledger | No
     """A commit's ledger, from DVC's cache or remote. None if it has none, or is a part of ours."""
     from dvc.api import DVCFileSystem
 
-    head = json.loads(_git(workspace, "show", f"{commit}:./{layout.LEDGER_HEAD}") or "{}")
+    head = json.loads(
+        git.output(workspace.root, "show", f"{commit}:./{layout.LEDGER_HEAD}") or "{}"
+    )
     here, damage = workspace.unchecked_ledger.read()
     if not head or (not damage and joining.holds(here, (head["entries"], head["hash"]))):
         return None
@@ -240,12 +246,6 @@ def _fetch(workspace: WorkspaceFolder, commit: str, folder: Path) -> Ledger | No
             "folder: `deepstate labels join FOLDER`."
         ) from error
     return Ledger(folder)
-
-
-def _git(workspace: WorkspaceFolder, *arguments: str) -> str:
-    """What git prints; empty if it fails."""
-    command = ["git", "-C", str(workspace.root), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
 
 def _free_place(workspace: WorkspaceFolder, kind: str) -> Path:

@@ -4,7 +4,6 @@ DVC's commands load every `dvc.yaml` of the workspace, so they slow down with ea
 module loads only the file at hand, and writes DVC's files atomically, which DVC does not.
 """
 
-import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -31,8 +30,8 @@ class Versions:
     def __init__(self, workspace: WorkspaceFolder, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
         self._cache = Cache.of(workspace.root)
-        # The lock used last, as YAML and as JSON. Parsing it again would cost more than a stage.
-        self._last_lock = ("", "{}")
+        # Nobody else writes a lock meanwhile, and parsing one again would cost more than a stage.
+        self._locks: dict[Path, dict[str, Any]] = {}
         self._loaded: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
     def is_stale(self, where: Pipeline, name: str) -> bool:
@@ -42,7 +41,7 @@ class Versions:
         if stage.changed():
             return True
         # DVC does not notice a setting that was deleted from the file, to get its default back.
-        locked = self._read_lock(where)[name].get("params", {})
+        locked = self._lock(where)[name].get("params", {})
         return sum(map(len, locked.values())) != sum(len(file.params) for file in stage.params)
 
     def commit(self, where: Pipeline, name: str) -> None:
@@ -52,18 +51,20 @@ class Versions:
         stage = self._stage(where, name)
         self._store(stage)
         stage.cmd_changed = False
-        self._write_lock(where, {**self._read_lock(where), **to_lockfile(stage)})
+        self._lock(where).update(to_lockfile(stage))
+        self._write_lock(where)
 
     def discard(self, where: Pipeline, folder: Path) -> None:
         """Take an output out of the pipeline, the workspace and the cache."""
-        name, stages = self._workspace.relative(folder), self._read_lock(where)
+        name, stages = self._workspace.relative(folder), self._lock(where)
         outs = (out for stage in stages.values() for out in stage["outs"])
-        objects = self._objects({str(out["md5"]) for out in outs if out["path"] == name})
-        for stage in stages.values():
+        objects = self._objects({out["md5"] for out in outs if out["path"] == name})
+        declared = pipelines.stored_stages(where)
+        for stage in (*declared.values(), *stages.values()):
             for side in set(stage) & {"deps", "outs"}:
-                stage[side] = [item for item in stage[side] if item["path"] != name]
-        pipelines.forget(where, name)
-        self._write_lock(where, stages)
+                stage[side] = [item for item in stage[side] if not _names(item, name)]
+        pipelines.store_stages(where, declared)
+        self._write_lock(where)
         shutil.rmtree(folder, ignore_errors=True)
         if self._cache.is_shared:
             return
@@ -77,15 +78,15 @@ class Versions:
         """What the cache holds for the folders with these hashes."""
         return folders | {md5 for name in folders for md5 in self._cache.listing(name).values()}
 
-    def _read_lock(self, where: Pipeline) -> dict[str, Any]:
-        text = where.dvc_lock.read_text() if where.dvc_lock.is_file() else "{}"
-        if text != self._last_lock[0]:
-            self._last_lock = text, json.dumps(lockfiles.parse(text).get("stages", {}))
-        return dict(json.loads(self._last_lock[1]))
+    def _lock(self, where: Pipeline) -> dict[str, Any]:
+        """The stages in the pipeline's `dvc.lock`, which `_write_lock` stores."""
+        path = where.dvc_lock
+        if path not in self._locks:
+            self._locks[path] = lockfiles.load(path).get("stages", {}) if path.is_file() else {}
+        return self._locks[path]
 
-    def _write_lock(self, where: Pipeline, stages: dict[str, Any]) -> None:
-        text = lockfiles.dump_lock(stages)
-        self._last_lock = text, json.dumps(stages)
+    def _write_lock(self, where: Pipeline) -> None:
+        text = lockfiles.dump_lock(self._lock(where))
         write_text(where.dvc_lock, text)
         write_text(lock_backups.backup_of(where), text)
 
@@ -156,7 +157,8 @@ def initialise(root: Path) -> None:
             from dvc.repo import Repo
 
             Repo.init(str(root), no_scm=hidden, subdir=not hidden and top != root).close()
-        git.unstage(root, ".dvc", ".dvcignore")
+        # `dvc init` stages its files, which would slip them into the user's next commit.
+        git.output(root, "reset", "--quiet", "--", ".dvc", ".dvcignore")
     own_files.write_rules(root)
     from dvc.config import Config
 
@@ -230,6 +232,11 @@ def _ledger_is_versioned(workspace: WorkspaceFolder) -> bool:
         return False
     # An ignore rule may have hidden files when the ledger was last added.
     return not known or lockfiles.files_behind(pointer) == _count_files(workspace.ledger.folder)
+
+
+def _names(item: str | dict[str, Any], path: str) -> bool:
+    """Whether an input or output, of a `dvc.yaml` or of a `dvc.lock`, is this path."""
+    return (item if isinstance(item, str) else item.get("path")) == path
 
 
 def _count_files(folder: Path) -> int:

@@ -23,18 +23,18 @@ def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
     )
 
 
+def output(folder: Path, *arguments: str) -> str:
+    """What git prints; empty if it fails."""
+    return _git(folder, *arguments).stdout.strip()
+
+
 def repository_of(folder: Path) -> Path | None:
-    found = _git(folder, "rev-parse", "--show-toplevel")
-    return None if found.returncode else Path(found.stdout.strip()).resolve()
+    top = output(folder, "rev-parse", "--show-toplevel")
+    return Path(top).resolve() if top else None
 
 
 def create(folder: Path) -> Path | None:
     return None if _git(folder, "init", "--quiet").returncode else folder
-
-
-def unstage(root: Path, *paths: str) -> None:
-    """`dvc init` stages its files, which would slip them into the user's next commit."""
-    _git(root, "reset", "--quiet", "--", *paths)
 
 
 def ignores_workspace(root: Path) -> bool:

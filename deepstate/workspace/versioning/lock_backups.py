@@ -35,7 +35,11 @@ def mend(where: Pipeline) -> None:
     kept = backup.read_bytes() if backup.is_file() else None
     if found == kept:
         return
-    if _is_whole(found) and not (kept and _is_cut_short(where, found, kept)):
+    if (
+        found.endswith(b"\n")
+        and _is_whole(lock)
+        and not (kept and _is_cut_short(where, found, kept))
+    ):
         write_text(backup, found.decode())
         return
     name, fault = lock.relative_to(where.root), "damaged" if lock.is_file() else "missing"
@@ -65,12 +69,12 @@ def _is_cut_short(where: Pipeline, found: bytes, kept: bytes) -> bool:
     return not stage or b"\n" + stage[0] in where.dvc_file.read_bytes()
 
 
-def _is_whole(lock: bytes) -> bool:
+def _is_whole(lock: Path) -> bool:
     from dvc.schema import COMPILED_LOCKFILE_SCHEMA
     from dvc.utils.strictyaml import YAMLValidationError, validate
 
     try:
-        validate(lockfiles.parse(lock.decode()), COMPILED_LOCKFILE_SCHEMA)
-    except (UnicodeError, YAMLError, YAMLValidationError):
+        validate(lockfiles.load(lock), COMPILED_LOCKFILE_SCHEMA)
+    except (ValueError, YAMLError, YAMLValidationError):
         return False
-    return lock.endswith(b"\n")
+    return True

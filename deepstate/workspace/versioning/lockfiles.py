@@ -4,10 +4,10 @@ DVC trusts a file whose size and time have not changed. Nothing here does.
 """
 
 import hashlib
-import io
 import json
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from deepstate.workspace.layout import Pipeline
 FOLDER = ".dir"
 # The md5 of each file in a folder, by its path within it.
 Listing = dict[str, str]
+# YAML is slow both ways, and a command reads and writes the same content many times.
+_dumped: dict[str, str] = {}
 
 
 class Locked(NamedTuple):
@@ -31,44 +33,36 @@ class Locked(NamedTuple):
     outs: dict[str, str]
 
 
-def read_plain(path: Path) -> Any:
-    """A YAML file with every value as text, since a hash can look like a number."""
-    return json.loads(_as_json(path.read_bytes()))
+def load(path: Path) -> Any:
+    """A YAML file as DVC reads it."""
+    return deepcopy(_parsed(path.read_bytes()))
 
 
 @lru_cache(maxsize=256)
-def _as_json(content: bytes) -> str:
-    """YAML is slow to read, and a command reads the same files many times."""
-    return json.dumps(YAML(typ="base").load(content))
+def _parsed(content: bytes) -> Any:
+    return YAML(typ="safe").load(content)
 
 
-def parse(text: str) -> Any:
-    return YAML(typ="safe").load(text)
+def dump(content: Mapping[str, Any]) -> str:
+    """YAML as DVC writes it."""
+    from dvc.utils.serialize import dumps_yaml
 
-
-def dump(content: dict[str, Any]) -> str:
-    """In YAML 1.2, as DVC reads it: there a hash such as 12e345 is a number unless quoted."""
-    dialect, stream = YAML(), io.StringIO()
-    dialect.dump(json.loads(json.dumps(content)), stream)
-    return stream.getvalue()
+    if (key := repr(content)) not in _dumped:
+        _dumped[key] = dumps_yaml(content)
+    return _dumped[key]
 
 
 def dump_lock(stages: Mapping[str, Any]) -> str:
-    pieces = (_dump_stage(json.dumps({name: stage})) for name, stage in stages.items())
-    return "schema: '2.0'\nstages:\n" + "".join(pieces)
-
-
-@lru_cache(maxsize=64)
-def _dump_stage(stage: str) -> str:
-    """Each commit writes all the stages before it again, and YAML is slow to write."""
-    return dump({"stages": json.loads(stage)}).removeprefix("stages:\n")
+    """Stage by stage, since each commit writes all the stages before it again."""
+    pieces = (dump({"stages": {name: stage}}) for name, stage in stages.items())
+    return "schema: '2.0'\nstages:\n" + "".join(one.removeprefix("stages:\n") for one in pieces)
 
 
 def read_lock(where: Pipeline) -> dict[str, Locked]:
     try:
         return {
             name: Locked(*({e["path"]: e["md5"] for e in stage.get(k, ())} for k in Locked._fields))
-            for name, stage in read_plain(where.dvc_lock)["stages"].items()
+            for name, stage in load(where.dvc_lock)["stages"].items()
         }
     except (FileNotFoundError, YAMLError, LookupError, TypeError, AttributeError):
         raise DeepStateError(
@@ -84,7 +78,7 @@ def folders_in(where: Pipeline) -> set[str]:
 def files_behind(pointer: Path) -> int | None:
     """How many files the folder had that a `.dvc` file stands for; None if it does not say."""
     try:
-        return int(read_plain(pointer)["outs"][0]["nfiles"])
+        return int(load(pointer)["outs"][0]["nfiles"])
     except (FileNotFoundError, YAMLError, LookupError, TypeError, ValueError):
         return None
 
@@ -113,12 +107,7 @@ def md5_of(path: Path) -> str | None:
 
 def differences(recorded: Mapping[str, str], found: Mapping[str, str]) -> dict[str, str]:
     """What has happened to each file that is not as recorded."""
-    return {
-        name: "is missing"
-        if name not in found
-        else "was changed"
-        if name in recorded
-        else "was added"
-        for name in sorted({*recorded, *found})
-        if recorded.get(name) != found.get(name)
-    }
+    faults = {name: "was changed" for name in found if recorded.get(name) != found[name]}
+    faults |= dict.fromkeys(found.keys() - recorded.keys(), "was added")
+    faults |= dict.fromkeys(recorded.keys() - found.keys(), "is missing")
+    return dict(sorted(faults.items()))

@@ -1,15 +1,14 @@
 """The `dvc.yaml` files, generated from the stage table."""
 
-import json
 import os
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from deepstate._files import write_text
 from deepstate.workspace.layout import PARAMS, Base, Pipeline, RoundFolder
 from deepstate.workspace.params import read_values
+from deepstate.workspace.settings import holder_of
 from deepstate.workspace.stage_table import Stage
 from deepstate.workspace.versioning import lockfiles
 
@@ -23,6 +22,7 @@ def render_pipeline(
     root = where.root
     is_round = isinstance(where, RoundFolder)
     params_file = where.params if is_round else root / PARAMS
+    round_option = f" --round {where.number}" if is_round else ""
     given = read_values(params_file)
 
     def name(path: Path) -> str:
@@ -33,14 +33,14 @@ def render_pipeline(
         # DVC has no copy of these, so it must not delete them before a stage that refuses to run.
         return [{name(path): {"cache": False, "persist": True, **more}} for path in paths]
 
-    stored = load_yaml(where.dvc_file)["stages"] if frozen else {}
+    stored = stored_stages(where) if frozen else {}
     entries = {key: entry | {"frozen": True} for key, entry in stored.items() if key in frozen}
     for stage in (stage for stage in stages if stage.name not in frozen):
         # DVC fails on a key that the file leaves to its default.
-        keys = [key for key in stage.params if _has(given, key)]
+        keys = [key for key in stage.params if holder_of(given, key)]
         entry = {
-            "cmd": f"deepstate stage {stage.name}" + (f" --round {where.number}" * is_round),
-            "wdir": "../../.." * is_round,
+            "cmd": f"deepstate stage {stage.name}{round_option}",
+            "wdir": "../../.." if is_round else None,
             "deps": list(dict.fromkeys(map(name, stage.deps))),
             "params": [{name(params_file): keys}] if keys and is_round else keys,
             "outs": [*map(name, stage.outs), *in_git(stage.notes)],
@@ -48,7 +48,7 @@ def render_pipeline(
             "plots": in_git(stage.plots, template="confusion", x="actual", y="predicted"),
         }
         entries[stage.name] = {key: value for key, value in entry.items() if value}
-    return _dump({"stages": entries})
+    return _HEADER + lockfiles.dump({"stages": entries})
 
 
 def write_pipeline(
@@ -59,49 +59,19 @@ def write_pipeline(
     write_text(where.dvc_file, render_pipeline(where, stages, frozen))
 
 
-def forget(where: Pipeline, path: str) -> None:
-    """Take a path out of every stage's inputs and outputs."""
-    content = load_yaml(where.dvc_file)
-    for entry in content["stages"].values():
-        for side in set(entry) & {"deps", "outs"}:
-            entry[side] = [item for item in entry[side] if item != path]
-    write_text(where.dvc_file, _dump(content))
+def stored_stages(where: Pipeline) -> dict[str, Any]:
+    return dict(lockfiles.load(where.dvc_file)["stages"])
 
 
-def freeze(where: Base | RoundFolder) -> None:
+def store_stages(where: Pipeline, stages: dict[str, Any]) -> None:
+    write_text(where.dvc_file, _HEADER + lockfiles.dump({"stages": stages}))
+
+
+def freeze(where: Pipeline) -> None:
     """Stop DVC from rerunning any stage now in the file, whatever changes."""
-    content = load_yaml(where.dvc_file)
-    for entry in content["stages"].values():
-        entry["frozen"] = True
-    write_text(where.dvc_file, _dump(content))
-
-
-def load_yaml(path: Path) -> Any:
-    return json.loads(_as_json(path.read_bytes()))
-
-
-def _dump(content: dict[str, Any]) -> str:
-    return _as_yaml(json.dumps(content))
-
-
-# A run reads and writes the same few pipelines many times, and YAML is slow both ways.
-@lru_cache(maxsize=16)
-def _as_json(content: bytes) -> str:
-    return json.dumps(lockfiles.parse(content.decode()))
-
-
-@lru_cache(maxsize=16)
-def _as_yaml(content: str) -> str:
-    return _HEADER + lockfiles.dump(json.loads(content))
-
-
-def _has(values: Any, key: str) -> bool:
-    for part in key.split("."):
-        if not isinstance(values, dict) or part not in values:
-            return False
-        values = values[part]
-    return True
+    stages = stored_stages(where)
+    store_stages(where, {name: entry | {"frozen": True} for name, entry in stages.items()})
 
 
 def is_frozen(where: Base | RoundFolder, name: str) -> bool:
-    return bool(load_yaml(where.dvc_file)["stages"].get(name, {}).get("frozen"))
+    return bool(stored_stages(where).get(name, {}).get("frozen"))

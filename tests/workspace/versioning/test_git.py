@@ -31,7 +31,7 @@ def listed(outer, *arguments):
 
 
 def in_dvc(workspace):
-    (out,) = lockfiles.read_plain(workspace.root / "data/labels.dvc")["outs"]
+    (out,) = lockfiles.load(workspace.root / "data/labels.dvc")["outs"]
     return out["md5"] == lockfiles.md5_of(workspace.ledger.folder)
 
 
