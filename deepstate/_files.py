@@ -34,9 +34,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
-    if os.name == "nt" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -71,7 +69,7 @@ def read_json(path: Path) -> Any:
 
 
 def being_written(files: Sequence[Path]) -> list[Path]:
-    """The files that are empty, still grow, or that a program on this Linux has open to write."""
+    """The files that are empty, change or go, or that a program on this Linux has open to write."""
     if not files:
         return []
     before = {path: path.stat() for path in files}
@@ -83,11 +81,11 @@ def being_written(files: Sequence[Path]) -> list[Path]:
         with suppress(OSError):
             if link.lstat().st_mode & stat.S_IWUSR:
                 held.add(link.readlink())
-    return [
-        path
-        for path, old in before.items()
-        if not old.st_size or path.stat().st_ctime_ns != old.st_ctime_ns or path.resolve() in held
-    ]
+    return [path for path in files if path.resolve() in held or not _is_settled(path, before[path])]
+
+
+def _is_settled(path: Path, old: os.stat_result) -> bool:
+    return bool(old.st_size) and path.exists() and path.stat().st_ctime_ns == old.st_ctime_ns
 
 
 def file_hash(path: Path, algorithm: str = "sha256") -> str:

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -91,18 +91,22 @@ def _advance(workspace: WorkspaceFolder, proceed: bool, unattended: bool) -> boo
 
 
 def run_flow(workspace: WorkspaceFolder, proceed: bool, *, unattended: bool) -> None:
-    from deepstate.flows.runtime import prefect_session
-
-    if "great_expectations" not in sys.modules:
-        log.info("Starting Prefect")
-    with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
+    with session_of(workspace):
         from deepstate.flows.round import round_flow
 
         round_flow(str(workspace.root), proceed, unattended)
     keep_ready(workspace)
 
 
-def import_libraries() -> None:
+def session_of(workspace: WorkspaceFolder) -> AbstractContextManager[None]:
+    from deepstate.flows.runtime import prefect_session
+
+    if "great_expectations" not in sys.modules:
+        log.info("Starting Prefect")
+    return prefect_session(workspace.local / "prefect", meanwhile=_import_libraries)
+
+
+def _import_libraries() -> None:
     """What every run with work needs. A model's framework is left to the stage that uses it."""
     for name in ("prefect.main", "great_expectations"):
         import_module(name)

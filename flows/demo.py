@@ -7,8 +7,7 @@ import pandas as pd
 
 from deepstate._text import columns, percent
 from deepstate.errors import InputError
-from deepstate.flows.advance import advance, import_libraries
-from deepstate.flows.runtime import prefect_session
+from deepstate.flows.advance import advance, session_of
 from deepstate.labeling.importing import import_file
 from deepstate.stages.job import Job, settings_for
 from deepstate.stages.loading import load_round, stored_traces
@@ -53,8 +52,7 @@ def run_demo(root: Path, settings: Settings, rounds: int) -> WorkspaceFolder:
         creation.write_settings(root, workspace.settings.taking(settings, "demo"))
         workspace = WorkspaceFolder(root)
     if len(workspace.closed_rounds()) < rounds:
-        log.info("Starting Prefect")
-        with prefect_session(workspace.local / "prefect", meanwhile=import_libraries):
+        with session_of(workspace):
             while len(workspace.closed_rounds()) < rounds:
                 worked = advance(workspace)
                 if handoff := status_of(workspace).handoff:

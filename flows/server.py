@@ -19,8 +19,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import httpx
+import uvicorn
 
-from deepstate.errors import DeepStateError, InputError
+from deepstate._servers import listening
+from deepstate.errors import DeepStateError
 from deepstate.flows import database
 
 _START_SECONDS = 300
@@ -39,12 +41,7 @@ class LocalServer:
         from prefect.settings import get_current_settings
 
         self._home, self._full = home and home.resolve(), full
-        try:
-            self._socket = socket.create_server(("127.0.0.1", port))
-        except OSError as error:
-            raise InputError(
-                f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another --port."
-            ) from None
+        self._socket = listening("127.0.0.1", port)
         self.address = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.api = f"{self.address}/api"
         chosen = get_current_settings().server.api.auth_string
@@ -164,7 +161,6 @@ def _serve(descriptor: int, kind: str) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     # The imports make a million objects and no garbage, so collecting would only take time.
     gc.disable()
-    import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import temporary_settings
 

@@ -16,11 +16,11 @@ from deepstate.stages import steps
 from deepstate.stages.job import Runner
 from deepstate.workspace import plan
 from deepstate.workspace.folder import WorkspaceFolder
-from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.versioning.dvc import Versions
 
 log = logging.getLogger(__name__)
 
+_NAMES = {plan.HandOff: "hand off", plan.Close: "close"}
 _PASSING = (errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 
 
@@ -65,30 +65,22 @@ def shard_tasks(work: Sequence[Callable[[], None]], *, submit: bool = False) -> 
         if time.monotonic() - shown > 5:
             log.info("  %d of %d shards", done, len(tasks))
             shown = time.monotonic()
-        futures[done].result() if submit else shard()
+        if submit:
+            futures[done].result()
+        else:
+            shard()
 
 
 def perform(step: plan.Step, workspace: WorkspaceFolder, dvc: Versions, run_shards: Runner) -> None:
     """Do one step, as a Prefect task."""
-    work = partial(steps.perform, step, workspace, dvc, run_shards)
-    match step:
-        case plan.RunStage(where, stage):
-            _task(stage.name, StaysHere(_logged, f"{where}: {stage.doing}", work))()
-        case plan.HandOff():
-            _task("hand off", work)()
-        case plan.Close(round_):
-            _task("close", partial(_published, workspace, round_, work))()
 
+    def work() -> None:
+        if isinstance(step, plan.RunStage):
+            get_run_logger().info("%s: %s", step.where, step.stage.doing)
+        elif isinstance(step, plan.Close):
+            text, about = round_markdown(step.round), f"{workspace.root.name}, {step.round}"
+            create_markdown_artifact(text, key="deepstate-round", description=about)
+        steps.perform(step, workspace, dvc, run_shards)
 
-def _logged(message: str, work: Callable[[], None]) -> None:
-    get_run_logger().info("%s", message)
-    work()
-
-
-def _published(workspace: WorkspaceFolder, round_: RoundFolder, close: Callable[[], None]) -> None:
-    create_markdown_artifact(
-        round_markdown(round_),
-        key="deepstate-round",
-        description=f"{workspace.root.name}, {round_}",
-    )
-    close()
+    name = step.stage.name if isinstance(step, plan.RunStage) else _NAMES[type(step)]
+    _task(name, StaysHere(work))()

@@ -24,7 +24,7 @@ _DAY = 86_400
 
 def new_occurrences(job: Job[RoundFolder], sources: Sources, read: pd.DataFrame) -> pd.DataFrame:
     """The lines of `Sieve.lines` that no round has counted, as a round stores them."""
-    earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
+    earlier = job.where.earlier
     first_read: dict[str, RoundFolder] = {}
     for round_ in earlier:
         first_read = dict.fromkeys(Sources.read(round_.sources).files.values(), round_) | first_read

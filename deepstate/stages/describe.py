@@ -15,8 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def store_features(job: Job[RoundFolder]) -> None:
-    earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
-    stored, shards = FeatureCache(job.workspace, job.settings, earlier), []
+    stored, shards = FeatureCache(job.workspace, job.settings, job.where.earlier), []
     if stored.compute:
         rows = concat(viewed_rows(data_of(job), job.settings)[0])
         digests = rows.table["digest"]

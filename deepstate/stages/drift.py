@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepstate._files import atomic
+from deepstate._text import printable
 from deepstate.curation.data import stable_random
 from deepstate.curation.drift import LEAST_ROWS, LEAST_SHARE, MOST_ROWS, novelty
 from deepstate.curation.view import stretches
@@ -106,10 +107,7 @@ def _compare(
     if alarm:
         order = np.lexsort((-scores, -table["count"] * is_burst))[:_EXAMPLES]
         shown = new.table["text" if new.kind == "text" else "id"].iloc[order]
-        examples = [
-            "".join(c if c.isprintable() else " " for c in t[:_EXAMPLE_LENGTH]) for t in shown
-        ]
-        quoted = ", ".join(f'"{example}"' for example in examples)
+        quoted = ", ".join(f'"{printable(example[:_EXAMPLE_LENGTH])}"' for example in shown)
         said += f", such as {quoted}. Only labels can tell how the model does on them."
     else:
         said += ", which is no cause for alarm."

@@ -1,9 +1,7 @@
 """Give a workspace its teacher: when it is made, or when `deepstate teacher` asks."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import islice, takewhile
+from contextlib import suppress
 from pathlib import Path
 
 from deepstate.curation.options import AUTO, TeacherOptions
@@ -11,7 +9,8 @@ from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import InputError
-from deepstate.workspace import encoders, intake
+from deepstate.stages.start import first_pool_rows
+from deepstate.workspace import encoders
 from deepstate.workspace.layout import Base
 from deepstate.workspace.settings import Settings
 
@@ -79,28 +78,16 @@ def _texts(root: Path, settings: Settings) -> list[str]:
         base, labeled = Base(root), settings.labeled.path
         stored = base.splits / "train" if labeled else base.reference
         if stored.is_dir():
-            texts = _first_texts(StoredRows(stored))
+            rows = StoredRows(stored).load()
+        elif labeled:
+            path = root / Path(labeled).expanduser()
+            rows = next(read_rows(path, settings.data, labeled=True)).rows
         else:
-            texts = _first_texts(_read(root, settings, labeled=bool(labeled)))
+            rows = first_pool_rows(root, settings)
+        texts = list(rows.table["text"]) if rows.kind == "text" else []
         if texts and labeled:
             with suppress(InputError):  # The pool may be empty as yet.
-                texts += _first_texts(_read(root, settings, labeled=False))
+                texts += list(first_pool_rows(root, settings).table.get("text", ()))
         return texts
     finally:
         readers.setLevel(level)
-
-
-def _read(root: Path, settings: Settings, *, labeled: bool) -> Iterator[Rows]:
-    source: AbstractContextManager[tuple[Path, list[int]]]
-    if labeled:
-        source = nullcontext((root / Path(str(settings.labeled.path)).expanduser(), []))
-    else:
-        source = intake.pool_on_disk(root, settings, most_rows=20_000)
-    with source as (path, _):
-        for chunk in read_rows(path, settings.data, labeled=labeled, shard_rows=2000):
-            yield chunk.rows
-
-
-def _first_texts(shards: Iterable[Rows]) -> list[str]:
-    with_text = takewhile(lambda rows: rows.kind == "text", islice(shards, 10))
-    return [text for rows in with_text for text in rows.table["text"]]

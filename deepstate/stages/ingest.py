@@ -24,7 +24,7 @@ from deepstate.stages.job import Job
 from deepstate.stages.sieve import Dropped, Sieve
 from deepstate.workspace import intake, notices
 from deepstate.workspace.catalog import read_occurrences
-from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
+from deepstate.workspace.fingerprints import DERIVED_ID, erased_rows, require_keys
 from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Sources
 from deepstate.workspace.settings import Settings
@@ -47,19 +47,16 @@ def read_labeled(
     def read(path: str, like: Schema | None) -> Rows:
         # `labels_path` goes with the main file only.
         options = settings.data.model_copy(update={"labels_path": None} if like else {})
-        chunks = list(
-            read_rows(
-                Path(path).expanduser(),
-                intake.unmasked(options),
-                labeled=True,
-                like=like,
-                classes=settings.model.classes or (),
-                dialects=intake.of_labeled(dialects, path),
-            )
+        [chunk] = read_rows(
+            Path(path).expanduser(),
+            intake.unmasked(options),
+            labeled=True,
+            like=like,
+            classes=settings.model.classes or (),
+            dialects=intake.of_labeled(dialects, path),
         )
-        problems.extend(problem for chunk in chunks for problem in chunk.problems)
-        raw = concat([chunk.rows for chunk in chunks])
-        return mask(raw) if mask else mask_rows(raw, options.mask)
+        problems.extend(chunk.problems)
+        return mask(chunk.rows) if mask else mask_rows(chunk.rows, options.mask)
 
     rows = read(str(settings.labeled.path), None)
     own = {"validation": settings.split.validation_path, "test": settings.split.test_path}
@@ -80,12 +77,10 @@ def ingest_labeled(job: Job[Base]) -> None:
     settings, known = job.settings, job.workspace.resolution()
     require_keys(known)
 
-    def is_erased(table: pd.DataFrame) -> "pd.Series[bool]":
-        return (GIVEN + table["id"]).isin(known.erased) | erased_content(known, table)
-
     def in_ledger(table: pd.DataFrame) -> "pd.Series[bool]":
         derived = table["id"].str.fullmatch(DERIVED_ID.pattern)
-        return is_erased(table) | (derived & (GIVEN + table["id"]).isin([*known.labels]))
+        answered = (GIVEN + table["id"]).isin([*known.labels])
+        return erased_rows(known, table, GIVEN) | (derived & answered)
 
     def mask(raw: Rows) -> Rows:
         masks = intake.former_masks(job.root)
@@ -93,7 +88,7 @@ def ingest_labeled(job: Job[Base]) -> None:
 
     rows, problems = read_labeled(settings, intake.stored_dialects(job.root, settings), mask)
     schema = describe(rows)
-    rows = rows.take(~is_erased(rows.table))
+    rows = rows.take(~erased_rows(known, rows.table, GIVEN))
     write_rows(job.where.labeled, rows.kind, [rows])
     write_json(job.where.schema, schema.to_json())
     _record_left_out(job.where.labeled, problems, [])
@@ -157,8 +152,7 @@ def _read_sources(
     read = partial(read_rows, labeled=False, like=job.schema(), shard_rows=settings.pool.shard_rows)
     theirs = [file for file in files if file.parent != collected]
     if theirs or intake.DATABASE in sources.files:
-        earlier = [RoundFolder(job.root, number) for number in range(1, job.where.number)]
-        with intake.pool_on_disk(job.root, settings, earlier) as (path, new_keys):
+        with intake.pool_on_disk(job.root, settings, job.where.earlier) as (path, new_keys):
             keys += new_keys
             options = intake.unmasked(settings.data)
             yield from read(path, options, files=theirs or [path], dialects=dialects)

@@ -7,27 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from deepstate._files import read_json, write_json
+from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.schema import Schema
+from deepstate.datasets.store import StoredRows
+from deepstate.datasets.validation.expectations import Report
 from deepstate.errors import DeepStateError
+from deepstate.labeling.entries import Entry
 from deepstate.labeling.resolve import Resolution, resolve
+from deepstate.models.model import Model
+from deepstate.stages.classifiers import classifier_in
 from deepstate.workspace import stamps
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import PARAMS, Base, RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.settings import Settings
-from deepstate.workspace.stage_table import Stage, learning_stages
+from deepstate.workspace.stage_table import Stage
 from deepstate.workspace.versioning import provenance
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from deepstate.datasets.rows import Rows
-    from deepstate.datasets.schema import Schema
-    from deepstate.datasets.validation.expectations import Report
-    from deepstate.models.model import Model
-    from deepstate.workspace.labeled.curated import Curated
 
 Where = TypeVar("Where", Base, RoundFolder)
 # Calls each of the functions once, in any order and in any process.
@@ -65,33 +66,34 @@ class Job(Generic[Where]):
     def seed(self) -> int:
         return self.settings.seed_of(self.where.number)
 
-    def rng(self) -> "np.random.Generator":
-        import numpy as np
-
+    def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def schema(self) -> "Schema":
-        from deepstate.datasets.schema import Schema
-
-        return Schema.from_json(read_json(self.base.schema))
+    def schema(self) -> Schema:
+        return self.workspace.schema()
 
     @cached_property
-    def curated(self) -> "Curated":
+    def curated(self) -> Curated:
         """The labeled data as of the stage's position. The base sees none of the ledger."""
-        from deepstate.workspace.labeled.curated import Curated
+        return Curated(self.workspace, self.known or resolve(self._seen(), self.settings.labeling))
 
-        known = self.known or resolution_at(self.workspace, self.position, self.settings)
-        return Curated(self.workspace, known)
+    def _seen(self) -> list[Entry]:
+        noted = read_json(self.position) if self.position else {}
+        if not (count := noted.get("entries")):
+            return []
+        entries = self.workspace.ledger.entries(count)
+        if entries[-1].hash != noted.get("hash", entries[-1].hash):
+            raise DeepStateError(
+                f"The ledger is not the one of {self.position}. Run `deepstate verify`."
+            )
+        return entries
 
-    def split(self, name: str, *, variants: bool = False) -> "Rows":
+    def split(self, name: str, *, variants: bool = False) -> Rows:
         """A split of the labeled rows; with `variants`, followed by each of their variants in turn.
 
         So row i is, or comes from, row i modulo the size of the split. In a round the rows are
         curated, and the columns `folder`, `shard` and `row` say where each is stored.
         """
-        from deepstate.datasets.rows import concat
-        from deepstate.datasets.store import StoredRows
-
         if isinstance(self.where, RoundFolder):
             rows = self.curated.split(name, variants=variants)
             if name == "train" or not self._model_may_have_seen_splits:
@@ -104,19 +106,15 @@ class Job(Generic[Where]):
     @cached_property
     def _model_may_have_seen_splits(self) -> bool:
         """Whether any validation and test rows of the base came from a user's model's own file."""
-        from deepstate.datasets.store import StoredRows
-
         if self.settings.may_draw_splits or self.settings.labeled.path is None:
             return False
         return "split" not in StoredRows(self.base.labeled).shard(0).table
 
-    def model(self, folder: Path) -> "Model":
+    def model(self, folder: Path) -> Model:
         """A stored model, with the classes as they are named at the stage's position."""
-        from deepstate.stages.classifiers import classifier_in
-
         return self.curated.renamed(classifier_in(folder), folder)
 
-    def require(self, boundary: str, report: "Report") -> None:
+    def require(self, boundary: str, report: Report) -> None:
         """Store a validation's results, and stop if it failed."""
         write_json(self.where.validation(boundary), report.to_json())
         report.raise_if_failed()
@@ -135,29 +133,6 @@ def settings_for(where: Base | RoundFolder) -> Settings:
     return read_settings(where.params if isinstance(where, RoundFolder) else where.root / PARAMS)
 
 
-def resolution_at(
-    workspace: WorkspaceFolder, position: Path | None, settings: Settings
-) -> Resolution:
-    """What the ledger amounted to at the position that a file of a round notes."""
-    noted = read_json(position) if position else {}
-    if not (count := noted.get("entries")):
-        return resolve([], settings.labeling)
-    entries = workspace.ledger.entries(count)
-    if entries[-1].hash != noted.get("hash", entries[-1].hash):
-        raise DeepStateError(f"The ledger is not the one of {position}. Run `deepstate verify`.")
-    return resolve(entries, settings.labeling)
-
-
-def _position(where: Base | RoundFolder, stage: Stage, settings: Settings) -> Path | None:
-    if not isinstance(where, RoundFolder):
-        return None
-    # The pool is not read again whenever the batch is picked again, so it has its own position.
-    if stage.name == "ingest":
-        return where.sources
-    learning = {other.name for other in learning_stages(where, settings)}
-    return where.cutoff if stage.name in learning else where.opening
-
-
 def run_stage(
     workspace: WorkspaceFolder,
     where: Base | RoundFolder,
@@ -172,7 +147,6 @@ def run_stage(
     module, _, name = stage.function.partition(":")
     function = getattr(import_module(f"deepstate.stages.{module}"), name)
     started, clock = stamps.now(), time.perf_counter()
-    settings = settings_for(where)
-    position = _position(where, stage, settings)
-    function(Job(workspace, where, settings, run_shards, position))  # type: ignore[type-var]
+    position = next((path for path in where.positions if path in stage.deps), None)
+    function(Job(workspace, where, settings_for(where), run_shards, position))  # type: ignore[type-var]
     provenance.note_stage(where, stage.name, started, time.perf_counter() - clock)

@@ -5,14 +5,8 @@ import pandas as pd
 from deepstate._files import write_json
 from deepstate.datasets.store import write_table
 from deepstate.datasets.validation.checks import validate_labels
-from deepstate.labeling.resolve import Resolution
-from deepstate.stages.job import Job, resolution_at, settings_for
-from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.stages.job import Job
 from deepstate.workspace.layout import RoundFolder
-
-
-def resolution_at_cutoff(workspace: WorkspaceFolder, round_: RoundFolder) -> Resolution:
-    return resolution_at(workspace, round_.cutoff, settings_for(round_))
 
 
 def take_labels(job: Job[RoundFolder]) -> None:

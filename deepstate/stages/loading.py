@@ -20,7 +20,7 @@ from deepstate.stages.features import FeatureCache
 from deepstate.stages.job import Job, settings_for
 from deepstate.stages.shards import fingerprint
 from deepstate.workspace import history
-from deepstate.workspace.batches import current_batch
+from deepstate.workspace.batches import picked_rounds
 from deepstate.workspace.catalog import Catalog, held_out_rows
 from deepstate.workspace.encoders import encoder_folder
 from deepstate.workspace.folder import WorkspaceFolder
@@ -64,8 +64,7 @@ def round_now(
     workspace: WorkspaceFolder, model: int | None = None
 ) -> tuple[Job[RoundFolder], Round]:
     """The latest round with today's labels, around a model: by default the one in service."""
-    rounds = [round_ for round_ in workspace.rounds() if round_.closed or current_batch(round_)]
-    if not rounds:
+    if not (rounds := picked_rounds(workspace)):
         raise InputError("No round has taken in the pool yet. Run `deepstate run` first.")
     settings = settings_for(rounds[-1])
     # The user's own teacher may be paid for, so only a run asks it.
@@ -95,9 +94,9 @@ def stored_traces(round_: RoundFolder) -> PoolTraces:
 def data_of(job: Job[RoundFolder]) -> Data:
     """What the stage may see: before the handoff, nothing of the round's own batch."""
     round_, known = job.where, job.curated.known
-    rounds = [RoundFolder(job.root, number) for number in range(1, round_.number + 1)]
+    rounds = [*round_.earlier, round_]
     if job.position == round_.opening:
-        held_out = held_out_rows(rounds[:-1])
+        held_out = held_out_rows(round_.earlier)
     else:
         # Rows that were drawn to judge a waiting model train from the next round on.
         picks = pd.read_parquet(round_.picks)

@@ -87,7 +87,7 @@ def measure_now(job: Job[RoundFolder], loop: Round) -> Measurement:
 
 def _handed_out(last: RoundFolder | None) -> pd.DataFrame:
     """The `id`, `round` and `sampled` of every pick up to this round, oldest first."""
-    rounds = [RoundFolder(last.root, n) for n in range(1, last.number + 1)] if last else []
+    rounds = [*last.earlier, last] if last else []
     empty = pd.DataFrame({"id": pd.array([], "str"), "sampled": np.zeros(0, bool), "round": 0})
     picks = [
         pd.read_parquet(r.picks, columns=["id", "sampled"]).assign(round=r.number) for r in rounds

@@ -17,6 +17,7 @@ from deepstate.datasets.rows import Rows
 from deepstate.datasets.schema import Schema, describe
 from deepstate.datasets.splits import split_rows
 from deepstate.errors import DeepStateError, InputError, some
+from deepstate.models.opening import open_checked
 from deepstate.stages.ingest import read_labeled
 from deepstate.stages.preview import how_read, masked, preview
 from deepstate.stages.start import first_pool_rows
@@ -65,10 +66,10 @@ def lists_labels(root: Path, settings: Settings) -> bool:
     options = settings.data.model_copy(update=several)
     try:
         path = root / Path(settings.labeled.path).expanduser()
-        chunks = list(read_rows(path, options, labeled=True))
+        [chunk] = read_rows(path, options, labeled=True)
     except DeepStateError:
         return False
-    labels = {label for chunk in chunks for label in chunk.rows.table["label"]}
+    labels = set(chunk.rows.table["label"])
     if sum("|" in label for label in labels) > 1:
         log.warning('If labels such as "a|b" are several classes, set data.multi_label to true.')
     return any("\ue000" in label for label in labels)
@@ -96,8 +97,6 @@ def _check(root: Path, settings: Settings, dialects: Dialects) -> tuple[str, Set
         of_pool,
     ]
     if settings.model.path:
-        from deepstate.models.opening import open_checked
-
         model = open_checked(settings.model, schema, rows)
         if settings.model.trained_on_labeled is None:
             seen = pool is None or may_have_learnt(model, rows, pool)

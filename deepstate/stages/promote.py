@@ -8,13 +8,13 @@ import pandas as pd
 from deepstate.curation.data import Trained
 from deepstate.curation.gate.verdict import Verdict
 from deepstate.datasets.problems import stop_on
-from deepstate.datasets.readers.read import read_rows
-from deepstate.datasets.rows import Rows, concat
+from deepstate.datasets.rows import Rows
 from deepstate.datasets.store import write_table
 from deepstate.errors import InputError, some
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, trained
 from deepstate.workspace.fingerprints import erased_content
+from deepstate.workspace.labeled.adding import read_with_classes
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Training, VerdictRecord
 
@@ -61,13 +61,10 @@ def _must_pass(job: Job[RoundFolder]) -> Rows | None:
     if (name := job.settings.gate.must_pass) is None:
         return None
     known, classes = job.curated.known, job.curated.classes
-    like = replace(job.schema(), classes=tuple(known.accepted(classes)))
     options = job.settings.data.model_copy(update={"labels_path": None})
-    chunks = list(read_rows(job.root / Path(name).expanduser(), options, labeled=True, like=like))
-    stop_on([problem for chunk in chunks for problem in chunk.problems])
-    rows = concat([chunk.rows for chunk in chunks])
+    rows, problems = read_with_classes(job.curated, job.root / Path(name).expanduser(), options)
+    stop_on(problems)
     rows = rows.take(~erased_content(known, rows.table))
-    labels = known.task.relabeled(rows.table["label"], known.former)
-    if unknown := sorted(set(known.task.counts(labels)) - set(classes)):
+    if unknown := sorted(set(known.task.counts(rows.table["label"])) - set(classes)):
         raise InputError(f"gate.must_pass ({name}) has labels that are no class: {some(unknown)}.")
-    return rows.assign(label=labels)
+    return rows

@@ -121,7 +121,7 @@ def _set_up(
 ) -> RoundFolder:
     """Copy the round and what it was given. Copies, where links would do, keep them safe."""
     root, settings = workspace.root, settings_for(round_)
-    earlier = [RoundFolder(root, number) for number in range(1, round_.number)]
+    earlier = round_.earlier
     # A stage names the models that it opens, and reads no traces but its own round's.
     unread = {path for r in earlier for path in (r.model, r.traces, r.candidate_traces)}
     given = {

@@ -13,7 +13,7 @@ from deepstate.datasets.store import StoredRows
 from deepstate.datasets.windows import overlapping
 from deepstate.stages.job import Job
 from deepstate.workspace.catalog import places_of, read_parts
-from deepstate.workspace.fingerprints import DERIVED_ID, erased_content, require_keys
+from deepstate.workspace.fingerprints import DERIVED_ID, erased_rows, require_keys
 from deepstate.workspace.intake import mask_new_rows
 from deepstate.workspace.layout import SPLITS, RoundFolder
 
@@ -88,13 +88,10 @@ class Sieve:
         stored = table["digest"].map(self._reason_against.__contains__)
         handed_out = table["id"].map(self._ledger.digests.get) == table["digest"]
         held_out = content_keys(table).isin(self._held_keys)
-        return stored | handed_out | held_out | self._is_erased(table)
-
-    def _is_erased(self, table: pd.DataFrame) -> "pd.Series[bool]":
-        return table["id"].isin(self._ledger.erased) | erased_content(self._ledger, table)
+        return stored | handed_out | held_out | erased_rows(self._ledger, table)
 
     def _without_erased(self, rows: Rows) -> Rows:
-        erased = self._is_erased(rows.table)
+        erased = erased_rows(self._ledger, rows.table)
         for row, source, line in rows.table[erased][["id", "source", "line"]].to_numpy():
             # An id that derives from the content would confirm a guess at it.
             name = "" if DERIVED_ID.search(row) else row

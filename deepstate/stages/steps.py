@@ -4,8 +4,7 @@ import logging
 
 from deepstate.reports.answers import how_good
 from deepstate.reports.summary import on_labelers
-from deepstate.stages.job import Runner, one_by_one, run_stage, settings_for
-from deepstate.stages.labels import resolution_at_cutoff
+from deepstate.stages.job import Job, Runner, one_by_one, run_stage, settings_for
 from deepstate.workspace import batches, history, notices, plan
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import RoundFolder
@@ -33,11 +32,12 @@ def perform(
 
 
 def _close(round_: RoundFolder, workspace: WorkspaceFolder, dvc: Versions) -> None:
-    workspace.ledger.close(round_.number, settings_for(round_).labeling.answers_per_row)
+    job = Job(workspace, round_, settings_for(round_), position=round_.cutoff)
+    workspace.ledger.close(round_.number, job.settings.labeling.answers_per_row)
     dvc.add_ledger()
     if not workspace.settings.pool.keep_traces:
         dvc.discard(round_, round_.candidate_traces)
-    history.close(workspace, round_, resolution_at_cutoff(workspace, round_))
+    history.close(workspace, round_, job.curated.known)
     _announce(round_, workspace)
 
 

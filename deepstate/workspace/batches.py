@@ -23,6 +23,11 @@ def current_batch(round_: RoundFolder) -> str | None:
     return handoff.batch if handoff else None
 
 
+def picked_rounds(workspace: WorkspaceFolder) -> list[RoundFolder]:
+    """A run may be remaking the files of an open round that has no batch out, so it is left out."""
+    return [round_ for round_ in workspace.rounds() if round_.closed or current_batch(round_)]
+
+
 def batch_is_fixed(workspace: WorkspaceFolder, round_: RoundFolder) -> bool:
     """Whether it is too late for new settings to replace the round's batch.
 

@@ -18,6 +18,7 @@ from deepstate._files import read_json, write_json
 from deepstate.curation.traffic import Traffic, ages_of
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
+from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import RoundRecord
@@ -66,6 +67,10 @@ def read_parts(round_: RoundFolder | None) -> list[Part]:
 
 def has_catalog(round_: RoundFolder) -> bool:
     return (round_.variants / _FILE).is_file()
+
+
+def last_with_catalog(workspace: WorkspaceFolder) -> RoundFolder | None:
+    return next(filter(has_catalog, reversed(workspace.rounds())), None)
 
 
 def write_parts(folder: Path, parts: Iterable[Part]) -> None:
@@ -149,7 +154,7 @@ class Catalog:
     @cached_property
     def _occurrences(self) -> pd.DataFrame:
         """With each one's `age`, and whether it `is_live`. A row with none has occurred once."""
-        lines = read_occurrences(RoundFolder(self.root, n + 1) for n in range(self._round.number))
+        lines = read_occurrences([*self._round.earlier, self._round])
         newest = lines["time"].max()
         rounds = np.repeat([p.round for p in self.parts], [sum(p.sizes) for p in self.parts])
         uncounted = np.bincount(lines["row"][lines["given"] == ""], minlength=len(rounds)) == 0

@@ -73,6 +73,11 @@ def erased_content(known: Resolution, table: pd.DataFrame) -> "pd.Series[bool]":
     return found
 
 
+def erased_rows(known: Resolution, table: pd.DataFrame, prefix: str = "") -> "pd.Series[bool]":
+    """By their content or their id, which the ledger knows with this prefix."""
+    return (prefix + table["id"]).isin(known.erased) | erased_content(known, table)
+
+
 def disguise(known: Resolution) -> Callable[[int], int]:
     """For the hashes of a database's rows, to which each key is applied as it is first used."""
     keys = _keys(known)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -20,6 +21,9 @@ from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import Exports, LedgerHead, Marker, Training
 from deepstate.workspace.settings import Settings
+
+if TYPE_CHECKING:
+    from deepstate.datasets.schema import Schema
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +138,11 @@ class WorkspaceFolder:
         if not self.base.training.is_file():
             raise DeepStateError("No batch has been handed out yet. Run `deepstate run` first.")
         return Training.read(self.base.training).classes
+
+    def schema(self) -> "Schema":
+        from deepstate.datasets.schema import Schema
+
+        return Schema.from_json(read_json(self.base.schema))
 
     def exports(self) -> Exports:
         return Exports.find(self.exports_file) or Exports()

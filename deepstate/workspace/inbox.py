@@ -28,8 +28,9 @@ def import_inbox(workspace: WorkspaceFolder) -> None:
     for reason in inbox.rglob(f"*{_REASON}"):
         reason.unlink()
     files = [path for path in inbox.rglob("*") if _may_hold_answers(path.relative_to(inbox), inbox)]
+    files.sort(key=lambda file: file.stat().st_mtime_ns)
     unfinished, refused = being_written(files), []
-    for path in sorted(files, key=lambda file: file.stat().st_mtime_ns):
+    for path in files:
         name = workspace.relative(path)
         if path in unfinished:
             log.warning("%s is empty or still being written; a later run will import it.", name)

@@ -37,6 +37,8 @@ class Pipeline:
         self.model = folder / "model"
         self.training = folder / "training.json"
         self.metrics = folder / "metrics.json"
+        # The files that note the ledger's end. A stage sees as much as the one among its inputs.
+        self.positions: list[Path] = []
 
     def validation(self, boundary: str) -> Path:
         return self.folder / "validation" / f"{boundary}.json"
@@ -66,6 +68,8 @@ class RoundFolder(Pipeline):
         self.opening = folder / "opening.json"
         self.handoff = folder / "handoff.json"
         self.cutoff = folder / "cutoff.json"
+        # The pool is not read again whenever the batch is picked again, so it has its own.
+        self.positions = [self.sources, self.opening, self.cutoff]
         # Its existence closes the round and, if it says so, promotes the model.
         self.record = folder / "record.json"
 

@@ -67,7 +67,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "ingest:ingest_labeled",
             "reading the labeled rows",
             deps=[*labeled, *beside],
-            params=["labeled", "data", "split.validation_path", "split.test_path"],
+            params=["labeled", "data", "split.validation_path", "split.test_path", "model.classes"],
             outs=[base.labeled],
             notes=[base.schema],
         ),
@@ -109,7 +109,7 @@ def base_stages(base: Base, settings: Settings) -> list[Stage]:
             "evaluate",
             "evaluate:evaluate_first",
             "evaluating it",
-            deps=[base.model, base.splits, base.variants, *_model_code(settings)],
+            deps=[base.model, *_labeled_rows(base, settings)],
             metrics=[base.metrics],
         ),
     ]
@@ -120,15 +120,11 @@ def picking_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
     base = Base(round_.root)
     # The round before lists all earlier parts of the pool, so these lists never grow.
     earlier = [round_.previous.variants] if round_.previous else []
-    strategy, teacher = settings.select.strategy, _teacher(round_, settings)
-    features = Stage(
-        "features",
-        "describe:store_features",
-        "describing the rows for the teacher",
-        deps=[round_.opening, round_.pool, round_.variants, base.splits, *teacher],
-        params=["teacher", "select.budget", "seed", "pool.max_age"],
-        outs=[round_.features],
-    )
+    candidates = [round_.opening, round_.pool, round_.variants]
+    traces = [round_.traces, round_.candidate_traces]
+    waiting = _models(round_, Opening.read(round_.opening).waiting)
+    augmenter, strategy = _code(settings.augment.function), _code(_own_strategy(settings))
+    teacher = _teacher(round_, settings)
     return [
         Stage(
             "ingest",
@@ -149,13 +145,7 @@ def picking_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "augment",
             "augment:augment_pool",
             "augmenting them",
-            deps=[
-                round_.pool,
-                round_.validation("input"),
-                base.schema,
-                *earlier,
-                *_code(settings.augment.function),
-            ],
+            deps=[round_.pool, round_.validation("input"), base.schema, *earlier, *augmenter],
             params=["augment", "seed"],
             outs=[round_.variants],
             notes=[round_.validation("augmented")],
@@ -164,34 +154,23 @@ def picking_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "trace",
             "trace:trace_pool",
             "tracing the model",
-            deps=[
-                round_.picking_model,
-                round_.pool,
-                round_.variants,
-                base.splits,
-                base.variants,
-                *_model_code(settings),
-                round_.opening,
-            ],
+            deps=[*candidates, round_.picking_model, *_labeled_rows(base, settings)],
             params=["device", "pool.shard_rows", "pool.max_age"],
-            outs=[round_.traces, round_.candidate_traces],
+            outs=traces,
         ),
-        features,
+        Stage(
+            "features",
+            "describe:store_features",
+            "describing the rows for the teacher",
+            deps=[*candidates, base.splits, *teacher],
+            params=["teacher", "select.budget", "seed", "pool.max_age"],
+            outs=[round_.features],
+        ),
         Stage(
             "select",
             "select:select_batch",
             "picking the batch",
-            deps=[
-                round_.opening,
-                round_.traces,
-                round_.candidate_traces,
-                round_.pool,
-                round_.variants,
-                *_models(round_, Opening.read(round_.opening).waiting),
-                *_code(strategy if ":" in strategy else None),
-                round_.features,
-                *teacher,
-            ],
+            deps=[*candidates, *traces, round_.features, *teacher, *waiting, *strategy],
             params=["select", "seed", "teacher", "metric", "pool.max_age"],
             outs=[round_.selection],
             notes=[round_.validation("selection")],
@@ -203,13 +182,15 @@ def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
     """The stages after the handoff. There are none until the round has its labels."""
     if not round_.cutoff.is_file():
         return []
-    base = Base(round_.root)
-    parent, cutoff = round_.parent_model, Cutoff.read(round_.cutoff)
-    rows = [base.splits, base.variants, *_model_code(settings), round_.cutoff]
-    targets = [] if round_.measures else [round_.targets]
+    base, cutoff = Base(round_.root), Cutoff.read(round_.cutoff)
+    start = [round_.cutoff, round_.parent_model, *_labeled_rows(base, settings)]
+    training_set = [round_.manifest] if round_.measures else [round_.manifest, round_.targets]
+    trainer, must_pass = _code(settings.train.function), _files(base, settings.gate.must_pass)
     # The features only save time, and a round that an earlier release opened may have none.
     features = [round_.features] if round_.features.is_dir() else []
     teacher = features + _teacher(round_, settings)
+    both_models = [*start, round_.model, round_.labels, round_.selection]
+    contest = [*both_models, round_.manifest, *teacher, *_models(round_, cutoff.waiting)]
     return [
         Stage(
             "labels",
@@ -224,31 +205,16 @@ def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "merge",
             "merge:merge_rows",
             "gathering the rows to train on",
-            deps=[
-                round_.labels,
-                round_.pool,
-                round_.variants,
-                parent,
-                *rows,
-                *teacher,
-            ],
+            deps=[round_.labels, round_.pool, round_.variants, *start, *teacher],
             params=["train.function", "seed", "teacher", "metric"],
-            outs=[round_.manifest, *targets],
+            outs=training_set,
             notes=[] if round_.measures else [round_.validation("training")],
         ),
         Stage(
             "retrain",
             "train:retrain_model",
             "retraining",
-            deps=[
-                round_.manifest,
-                *targets,
-                round_.classes,
-                parent,
-                *rows,
-                *_code(settings.train.function),
-                *teacher,
-            ],
+            deps=[*training_set, round_.classes, *start, *teacher, *trainer],
             params=["train", "seed"],
             outs=[round_.model],
             notes=[round_.training],
@@ -257,7 +223,7 @@ def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "evaluate",
             "evaluate:evaluate_round",
             "evaluating",
-            deps=[round_.model, parent, round_.labels, round_.selection, *rows],
+            deps=both_models,
             outs=[round_.predictions],
             metrics=[round_.metrics],
             plots=[round_.confusion],
@@ -266,18 +232,7 @@ def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "promote",
             "promote:judge_candidate",
             "comparing the two models",
-            deps=[
-                round_.model,
-                round_.manifest,
-                round_.training,
-                round_.labels,
-                round_.selection,
-                parent,
-                *rows,
-                *_models(round_, cutoff.waiting, cutoff.replaced),
-                *_files(base, settings.gate.must_pass),
-                *teacher,
-            ],
+            deps=[*contest, round_.training, *_models(round_, cutoff.replaced), *must_pass],
             params=["gate", "teacher", "metric"],
             outs=[round_.changed],
             notes=[round_.verdict],
@@ -286,20 +241,16 @@ def learning_stages(round_: RoundFolder, settings: Settings) -> list[Stage]:
             "measure",
             "measure:measure_models",
             "measuring them on traffic",
-            deps=[
-                round_.model,
-                round_.manifest,
-                round_.labels,
-                round_.selection,
-                parent,
-                *rows,
-                *_models(round_, cutoff.waiting),
-                *teacher,
-            ],
+            deps=contest,
             params=["seed", "teacher", "metric"],
             outs=[round_.measurement],
         ),
     ]
+
+
+def _labeled_rows(base: Base, settings: Settings) -> list[Path]:
+    """What it takes to run a model on the labeled rows."""
+    return [base.splits, base.variants, *_model_code(settings)]
 
 
 def _models(round_: RoundFolder, *numbers: int | None) -> list[Path]:
@@ -321,10 +272,14 @@ def stages_of(where: Base | RoundFolder, settings: Settings) -> list[Stage]:
 
 def code_references(settings: Settings) -> list[str]:
     """Every `module:function` of the user's that the settings name."""
-    model, strategy = settings.model, settings.select.strategy
+    model = settings.model
     named = (model.function, model.preprocess, model.custom_objects, settings.augment.function)
     teaching = (settings.train.function, settings.teacher.features, settings.teacher.function)
-    return list(filter(None, (*named, *teaching, strategy * (":" in strategy))))
+    return list(filter(None, (*named, *teaching, _own_strategy(settings))))
+
+
+def _own_strategy(settings: Settings) -> str | None:
+    return settings.select.strategy if ":" in settings.select.strategy else None
 
 
 def user_code(settings: Settings) -> list[Path]:

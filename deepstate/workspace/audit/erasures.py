@@ -7,9 +7,13 @@ content is blank, and the entry lists each file that was rewritten, with its has
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from deepstate.labeling.entries import GIVEN, Entry
 from deepstate.labeling.resolve import resolve
 from deepstate.workspace import layout
+from deepstate.workspace.fingerprints import erased_content
 from deepstate.workspace.layout import Base
 
 # Not empty, so that a stage that reads a whole shard can still read this one.
@@ -35,33 +39,28 @@ def own_folders(root: Path) -> list[Path]:
     return [Base(root).folder, root / layout.ROUNDS, root / layout.LEDGER]
 
 
-def set_of(root: Path, path: Path) -> str:
-    """The set that the ids in a stored file belong to."""
+def stored_tables(root: Path, *homes: Path) -> Iterator[tuple[Path, pd.DataFrame, str]]:
+    """Every shard of rows, variants or features in these folders, or else in the workspace.
+
+    Each comes as its path, its table, and the set that its ids belong to.
+    """
     pool = (root / layout.ROUNDS, Base(root).reference)
-    return "pool" if any(map(path.is_relative_to, pool)) else "labeled"
-
-
-def stored_shards(*homes: Path) -> Iterator[Path]:
-    """The table of every shard of rows, variants or features in these folders."""
-    for home in homes:
+    for home in homes or own_folders(root):
         for index in sorted(home.rglob("rows.json")):
-            yield from sorted(index.parent.glob("[0-9]*.parquet"))
+            kind = "pool" if any(map(index.is_relative_to, pool)) else "labeled"
+            for shard in sorted(index.parent.glob("[0-9]*.parquet")):
+                yield shard, pd.read_parquet(shard), kind
 
 
 def returned_content(root: Path, erased: list[Entry]) -> Iterator[Path]:
     """The files that hold an erased row again, as after a `dvc pull` of an older version."""
-    import numpy as np
-    import pandas as pd
-
-    from deepstate.workspace.fingerprints import erased_content
-
     known = resolve(erased)
-    for shard in stored_shards(*own_folders(root)):
-        table, array = pd.read_parquet(shard), shard.with_suffix(".npy")
+    for shard, table, kind in stored_tables(root):
+        array = shard.with_suffix(".npy")
         # What later rounds work out from a blank row is not blank, and is no content.
         if "source" not in table:
             continue
-        keys = table["id"] if set_of(root, shard) == "pool" else GIVEN + table["id"]
+        keys = table["id"] if kind == "pool" else GIVEN + table["id"]
         found = keys.isin(known.erased).to_numpy()
         # A variant of another row may be the same as an erased one, and tells nothing of it.
         if "parent" not in table:

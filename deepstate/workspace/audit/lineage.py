@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -13,6 +13,7 @@ from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
 from deepstate.workspace.catalog import read_parts
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.layout import Base, Pipeline, RoundFolder, pipeline
 from deepstate.workspace.params import read_settings
 from deepstate.workspace.records import Cutoff, Provenance, Sources, Training, VerdictRecord
@@ -58,17 +59,6 @@ def trained_rows(where: Base | RoundFolder) -> pd.DataFrame:
     return table.where(table.notna(), None)
 
 
-def given_folders(
-    workspace: WorkspaceFolder, resolution: Resolution, split: str
-) -> Iterator[tuple[Path, Path]]:
-    """Where a split's rows and variants lie: those of the first file, and of each added one."""
-    yield workspace.base.splits / split, workspace.base.variants / split
-    for entry in resolution.additions:
-        if entry.body["splits"].get(split):
-            folder = workspace.ledger.folder / entry.body["folder"]
-            yield folder / split, folder / "variants" / split
-
-
 def key_of(kind: str, row: str) -> str:
     """A row of this set, as the ledger names it."""
     return row if kind == "pool" else GIVEN + row
@@ -110,6 +100,8 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
     provenance, training = Provenance.read(where.provenance), Training.read(where.training)
     ran, path = provenance.stages[stage], workspace.relative(where.model)
     first = "imported" if settings.model.path else "first" if settings.labeled.path else "untrained"
+    round_ = RoundFolder(workspace.root, number)
+    switches = (e for e in history.rollbacks(workspace) if number in (e.from_, e.to))
     return {
         "format": FORMAT,
         "model": number,
@@ -118,14 +110,10 @@ def model_lineage(workspace: WorkspaceFolder, number: int | None = None) -> dict
         "md5": read_lock(where)[stage].outs[path],
         "time": ran.ended,
         "mode": settings.train.mode if number else first,
-        "parent": Cutoff.read(where.cutoff).model if isinstance(where, RoundFolder) else None,
+        "parent": Cutoff.read(round_.cutoff).model if number else None,
         "inherits": [ancestor.number for ancestor in chain[1:]],
-        "verdict": VerdictRecord.read(where.verdict).to_json()
-        if isinstance(where, RoundFolder)
-        else None,
-        "rollbacks": [
-            e.to_json() for e in history.rollbacks(workspace) if number in (e.from_, e.to)
-        ],
+        "verdict": VerdictRecord.read(round_.verdict).to_json() if number else None,
+        "rollbacks": [switch.to_json() for switch in switches],
         "seed": settings.seed,
         "device": training.device,
         "backend": training.backend,
@@ -215,7 +203,7 @@ def _locate(
     """Give each row its `source` and `line`. Returns the pool files among those sources."""
     places: dict[tuple[str, str], dict[str, Any]] = {}
     used: dict[tuple[str, int], dict[str, Any]] = {}
-    for folder, _ in given_folders(workspace, workspace.resolution(), "train"):
+    for folder, _, _ in Curated(workspace).folders("train"):
         for row in StoredRows(folder).table(_PLACE).to_dict("records"):
             places["labeled", row["id"]] = {"source": row["source"], "line": row["line"]}
     wanted = [row["id"] for row in rows if row["set"] == "pool"]

@@ -9,7 +9,7 @@ from typing import Any
 import deepstate
 from deepstate.workspace import history, layout, stamps
 from deepstate.workspace.audit.lineage import settings_of
-from deepstate.workspace.batches import current_batch
+from deepstate.workspace.batches import picked_rounds
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import Base, RoundFolder
 from deepstate.workspace.records import Cutoff, Provenance, RoundRecord, Sources, Strategy
@@ -29,9 +29,8 @@ _FACET_VERSIONS = {
 def events(workspace: WorkspaceFolder) -> list[Event]:
     """A START for each round that has handed out its batch, and a COMPLETE once it has closed."""
     history.check_model(workspace, 0)
-    rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
-    later = (event for round_ in rounds for event in _events(workspace, round_))
-    return [*_events(workspace, workspace.base), *later]
+    pipelines: list[Base | RoundFolder] = [workspace.base, *picked_rounds(workspace)]
+    return [event for where in pipelines for event in _events(workspace, where)]
 
 
 def _events(workspace: WorkspaceFolder, where: Base | RoundFolder) -> Iterator[Event]:

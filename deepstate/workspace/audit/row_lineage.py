@@ -14,12 +14,11 @@ from deepstate.workspace import history
 from deepstate.workspace.audit.lineage import (
     FORMAT,
     PoolFiles,
-    given_folders,
     inherited_from,
     key_of,
     trained_rows,
 )
-from deepstate.workspace.batches import current_batch
+from deepstate.workspace.batches import picked_rounds
 from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
@@ -35,21 +34,20 @@ def row_lineage(workspace: WorkspaceFolder, row: str) -> Record:
     There can be several, since the pool and the labeled data may use the same ids.
     """
     history.check_model(workspace, 0)
-    # A run may be remaking the files of an open round that has no batch out.
-    rounds = [r for r in workspace.rounds() if r.closed or current_batch(r)]
-    known = workspace.resolution()
+    rounds, curated = picked_rounds(workspace), Curated(workspace)
+    known = curated.known
     row = current_id(known, row)
-    found = [*_in_pool(workspace, rounds, row), *_in_labeled(workspace, row)]
+    found = [*_in_pool(curated, rounds, row), *_in_labeled(curated, row)]
     found += _left_out(rounds, row)
     if not found and row.startswith(GIVEN):
-        found += _in_labeled(workspace, row.removeprefix(GIVEN))
+        found += _in_labeled(curated, row.removeprefix(GIVEN))
     if not found:
-        for _, folder in (f for split in SPLITS for f in given_folders(workspace, known, split)):
+        for _, folder, _ in (f for split in SPLITS for f in curated.folders(split)):
             for variant in _matching(folder, "id", row):
-                found += _in_labeled(workspace, variant["parent"])
+                found += _in_labeled(curated, variant["parent"])
         folders = (folder for r in rounds for folder in r.variants.iterdir() if folder.is_dir())
         for parent in {v["parent"] for folder in folders for v in _matching(folder, "id", row)}:
-            found += _in_pool(workspace, rounds, parent)
+            found += _in_pool(curated, rounds, parent)
     if not found:
         raise InputError(
             f'No row has the id "{row}". `deepstate labels list` and `deepstate lineage --json` '
@@ -94,12 +92,12 @@ def _keys(addition: Entry) -> set[str]:
     return {GIVEN + row for row in addition.body["ids"]}
 
 
-def _in_labeled(workspace: WorkspaceFolder, row: str) -> Iterator[Record]:
-    known, key = workspace.resolution(), GIVEN + row
+def _in_labeled(curated: Curated, row: str) -> Iterator[Record]:
+    known, key = curated.known, GIVEN + row
     for split in SPLITS:
-        for folder, variants in given_folders(workspace, known, split):
+        for folder, variants, _ in curated.folders(split):
             for stored in _matching(folder, "id", row):
-                label = _given_label(workspace, key)
+                label = _given_label(curated, key)
                 yield _stored(stored, "labeled", 0) | {
                     "split": split,
                     "variants": _variants(variants, row, 0),
@@ -107,15 +105,15 @@ def _in_labeled(workspace: WorkspaceFolder, row: str) -> Iterator[Record]:
                     "state": "cannot_tell" if label is None else "labeled",
                     "first_label": stored["label"],
                     "label": label,
-                    "models": learners(workspace, "labeled", [row]),
+                    "models": learners(curated.workspace, "labeled", [row]),
                 }
 
 
-def _given_label(workspace: WorkspaceFolder, key: str) -> str | None:
+def _given_label(curated: Curated, key: str) -> str | None:
     """Today's label of a row that came labeled. An answer to its twin in the pool overrules it."""
-    known = workspace.resolution()
+    known = curated.known
     twins = (known.outcome(row)[1] for row, given in known.covered.items() if given == key)
-    own = Curated(workspace, known).rows([key]).table["label"].dropna()
+    own = curated.rows([key]).table["label"].dropna()
     return next(filter(None, (*twins, *own)), None)
 
 
@@ -124,15 +122,15 @@ def _answers(known: Resolution, key: str) -> list[Record]:
     return [answer._asdict() | {"stands": answer in standing} for answer in known.answers(key)]
 
 
-def _in_pool(workspace: WorkspaceFolder, rounds: list[RoundFolder], row: str) -> Iterator[Record]:
+def _in_pool(curated: Curated, rounds: list[RoundFolder], row: str) -> Iterator[Record]:
     for round_ in rounds:
         for stored in _matching(round_.pool, "id", row):
-            resolution, later = workspace.resolution(), rounds[round_.number - 1 :]
+            resolution, later = curated.known, rounds[round_.number - 1 :]
             # A later round makes the variants again if the settings have changed.
             remade = ((r.variants / round_.folder.name, r.number) for r in later)
             state, label = resolution.outcome(row)
             if label is None and row in resolution.covered:
-                label = _given_label(workspace, resolution.covered[row])
+                label = _given_label(curated, resolution.covered[row])
                 state = state if label else "cannot_tell"
             is_asked = row in resolution.batch_of or row in resolution.covered
             yield _stored(stored, "pool", round_.number) | {
@@ -147,7 +145,7 @@ def _in_pool(workspace: WorkspaceFolder, rounds: list[RoundFolder], row: str) ->
                 "answers": _answers(resolution, row),
                 "state": state if is_asked else "not asked for",
                 "label": label,
-                "models": learners(workspace, "pool", [row]),
+                "models": learners(curated.workspace, "pool", [row]),
             }
 
 

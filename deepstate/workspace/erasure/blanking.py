@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 
 from deepstate.datasets.store import write_table
 from deepstate.labeling.resolve import resolve
-from deepstate.workspace.audit.erasures import BLANK_TEXT, own_folders, set_of, stored_shards
+from deepstate.workspace.audit.erasures import (
+    BLANK_TEXT,
+    own_folders,
+    stored_tables,
+)
 from deepstate.workspace.catalog import Catalog, has_catalog
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.folder import WorkspaceFolder
@@ -29,9 +33,9 @@ TELLING_TRACES = ("tokens.npy", "states.npy")
 
 def rewrites(workspace: WorkspaceFolder, targets: Targets) -> Iterator[Rewrite]:
     """Each stored file that holds some of the rows' content, in set-aside ledgers too."""
-    for shard in stored_shards(*own_folders(workspace.root), workspace.backups):
-        table = pd.read_parquet(shard)
-        found = targets.among(table, set_of(workspace.root, shard))
+    root = workspace.root
+    for shard, table, kind in stored_tables(root, *own_folders(root), workspace.backups):
+        found = targets.among(table, kind)
         yield from _texts(shard, table, found)
         yield from _array(shard.with_suffix(".npy"), found)
     for round_ in workspace.rounds():

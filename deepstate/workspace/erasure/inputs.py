@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.datasets.content import content_keys
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
-from deepstate.datasets.schema import Schema
 from deepstate.errors import DeepStateError
 from deepstate.workspace import intake, layout
-from deepstate.workspace.catalog import has_catalog
+from deepstate.workspace.catalog import last_with_catalog
 from deepstate.workspace.fingerprints import ErasureKey
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Marker
@@ -72,10 +70,9 @@ def _collected(workspace: WorkspaceFolder) -> list[Path]:
 
 
 def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.DataFrame:
-    like, options = Schema.from_json(read_json(workspace.base.schema)), workspace.settings.data
+    like, options = workspace.schema(), workspace.settings.data
     columns = ["id", "digest", "content", "source", "line", "text"]
-    last = next(filter(has_catalog, reversed(workspace.rounds())), None)
-    masks = intake.former_masks(workspace.root, last)
+    masks = intake.former_masks(workspace.root, last_with_catalog(workspace))
 
     def as_stored(raw: Rows) -> pd.DataFrame:
         rows = intake.mask_new_rows(
@@ -83,11 +80,8 @@ def _read(workspace: WorkspaceFolder, path: Path, contents: set[str]) -> pd.Data
         )
         return rows.table.assign(content=content_keys(rows.table)).filter(columns)
 
-    layout_of = (
-        intake.for_collected
-        if path.parent.name == collected_path(workspace).name
-        else intake.unmasked
-    )
+    is_collected = path.parent.name == collected_path(workspace).name
+    layout_of = intake.for_collected if is_collected else intake.unmasked
     try:
         chunks = read_rows(path, layout_of(options), labeled=False, like=like)
         tables = [as_stored(chunk.rows) for chunk in chunks]

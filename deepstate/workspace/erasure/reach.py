@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
-
 from deepstate.datasets.problems import place
 from deepstate.errors import some
-from deepstate.workspace.audit.erasures import stored_shards
+from deepstate.workspace.audit.erasures import stored_tables
 from deepstate.workspace.audit.row_lineage import learners
 from deepstate.workspace.erasure.copies import batches_with
 from deepstate.workspace.erasure.targets import Targets
@@ -53,9 +51,8 @@ def out_of_reach(
         for learner in learners(workspace, kind, targets.ids(kind))
     }
     # With no labeled file, the first model takes its preprocessing from the first pool rows.
-    if any(
-        targets.among(pd.read_parquet(f)).any() for f in stored_shards(workspace.base.reference)
-    ):
+    reference = stored_tables(workspace.root, workspace.base.reference)
+    if any(targets.among(table).any() for _, table, _ in reference):
         models.add(0)
     if models:
         yield (

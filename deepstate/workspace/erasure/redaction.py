@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 from deepstate.datasets.content import content_ids
 from deepstate.datasets.store import write_table
 from deepstate.labeling.entries import Entry, decode, encode_redacted
-from deepstate.workspace.audit.erasures import erasures, own_folders, set_of, stored_shards
+from deepstate.workspace.audit.erasures import (
+    erasures,
+    own_folders,
+    stored_tables,
+)
 from deepstate.workspace.erasure.targets import Targets
 from deepstate.workspace.fingerprints import DERIVED_ID, key_for
 from deepstate.workspace.folder import WorkspaceFolder
@@ -115,9 +119,9 @@ def _digests_of_variants(workspace: WorkspaceFolder, targets: Targets, own: set[
     """Of those that are not yet fingerprints, and that no other row has."""
     ours: set[str] = set()
     others: set[str] = set()
-    for shard in stored_shards(*own_folders(workspace.root)) if own else ():
-        if "source" in (table := pd.read_parquet(shard)):
-            found = targets.among(table, set_of(workspace.root, shard))
+    for _, table, kind in stored_tables(workspace.root) if own else ():
+        if "source" in table:
+            found = targets.among(table, kind)
             ours.update(table["digest"][found])
             others.update(table["digest"][~found])
     return ours - others - targets.digests

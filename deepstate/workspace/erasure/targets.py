@@ -14,7 +14,7 @@ from deepstate.errors import InputError, some
 from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.entries import GIVEN
 from deepstate.workspace import layout
-from deepstate.workspace.audit.erasures import BLANK_TEXT, set_of, stored_shards
+from deepstate.workspace.audit.erasures import BLANK_TEXT, stored_tables
 from deepstate.workspace.erasure.inputs import collected_rows
 from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
@@ -151,9 +151,9 @@ def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
     """Every row that was taken in, handed out or left out, and no variant."""
     root, base, rounds = workspace.root, workspace.base, workspace.rounds()
     homes = (base.labeled, root / layout.LEDGER, *(r.pool for r in rounds), base.reference)
-    for shard in stored_shards(*homes):
-        if "parent" not in (table := pd.read_parquet(shard)):
-            yield set_of(root, shard), table
+    for _, table, kind in stored_tables(root, *homes):
+        if "parent" not in table:
+            yield kind, table
     for round_ in rounds:
         if (left_out := round_.pool / "left-out.parquet").is_file():
             table = pd.read_parquet(left_out)

@@ -13,9 +13,7 @@ from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import (
     BLANK_TEXT,
     erasures,
-    own_folders,
-    set_of,
-    stored_shards,
+    stored_tables,
 )
 from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.erasure.targets import Targets
@@ -45,10 +43,9 @@ def own_words(workspace: WorkspaceFolder, targets: Targets) -> set[str]:
     words = tokens(targets.rows["text"])
     if settings_of(workspace.base).model.path:
         words.difference_update(recipe["ids"])
-    for shard in stored_shards(*own_folders(workspace.root)):
-        if words and "text" in (table := pd.read_parquet(shard)):
-            others = table["text"][~targets.among(table, set_of(workspace.root, shard))]
-            words -= tokens(others)
+    for _, table, kind in stored_tables(workspace.root):
+        if words and "text" in table:
+            words -= tokens(table["text"][~targets.among(table, kind)])
     return words
 
 

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepstate._files import file_hash, read_json
+from deepstate._files import file_hash
 from deepstate.augment.variants import augment
 from deepstate.datasets.content import content_keys
 from deepstate.datasets.options import DataOptions
 from deepstate.datasets.problems import Problem, stop_on
 from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows, concat
-from deepstate.datasets.schema import Schema
 from deepstate.datasets.splits import SPLITS, assign_splits, tied_units
 from deepstate.datasets.store import StoredRows, write_rows
 from deepstate.datasets.task import Task
@@ -28,7 +27,7 @@ from deepstate.labeling import copies
 from deepstate.labeling.entries import GIVEN
 from deepstate.labeling.ledger import Ledger
 from deepstate.workspace import intake
-from deepstate.workspace.catalog import has_catalog, held_out_rows
+from deepstate.workspace.catalog import has_catalog, held_out_rows, last_with_catalog
 from deepstate.workspace.fingerprints import erased_content, require_keys
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.labeled.curated import Curated
@@ -62,12 +61,8 @@ def add_rows(
     """Add all of a file's new rows, or none. The caller holds the workspace and has entered it."""
     curated, summary = Curated(workspace), Added()
     known = curated.known
-    classes, schema = curated.classes, Schema.from_json(read_json(workspace.base.schema))
-    like = replace(schema, classes=tuple(known.accepted(classes)))
-    chunks = list(read_rows(path, intake.unmasked(options), labeled=True, like=like))
-    rows = concat([chunk.rows for chunk in chunks])
-    rows = rows.assign(label=known.task.relabeled(rows.table["label"], known.former))
-    _check_classes(rows.table, classes, known.task, path)
+    rows, unreadable = read_with_classes(curated, path, intake.unmasked(options))
+    _check_classes(rows.table, curated.classes, known.task, path)
     require_keys(known)
     given = _keyed(curated.given(arrays=False).table)
 
@@ -75,8 +70,7 @@ def add_rows(
         stored = pd.concat([given, _related_pool_rows(workspace, _keyed(table))])
         return erased_content(known, table) | content_keys(table).isin(stored["content"])
 
-    last = next(filter(has_catalog, reversed(workspace.rounds())), None)
-    masks = intake.former_masks(workspace.root, last)
+    masks = intake.former_masks(workspace.root, last_with_catalog(workspace))
     rows = intake.mask_new_rows(rows, options.mask, masks, is_known)
     erased = erased_content(known, rows.table)
     rows, summary.erased = rows.take(~erased), int(erased.sum())
@@ -86,7 +80,7 @@ def add_rows(
     rows = _without_known(rows, pd.concat([pool.dropna(subset="label"), given]), summary)
     retired = {key.removeprefix(GIVEN) for key in known.erased}
     rows, clashes = _without_clashes(rows, pd.concat([given, pool]), retired)
-    problems = sorted([*(problem for chunk in chunks for problem in chunk.problems), *clashes])
+    problems = sorted([*unreadable, *clashes])
     if options.bad_rows == "stop":
         stop_on(problems)
     if problems:
@@ -97,7 +91,7 @@ def add_rows(
         from deepstate.datasets.validation.checks import validate_input
 
         # Texts are checked as they are read. Only a suite sees that numbers have another scale.
-        validate_input([rows], schema, labeled=False).raise_if_failed()
+        validate_input([rows], workspace.schema(), labeled=False).raise_if_failed()
 
     # The pool may be trained on, so whatever is tied to it must not be held out.
     neighbours = pd.concat([given, pool.assign(split="train")])
@@ -109,8 +103,19 @@ def add_rows(
     covers = {row: keys[c] for row, c in pool[["id", "content"]].to_numpy() if c in keys}
     summary.splits, summary.from_pool = dict(Counter(rows.table["split"])), len(covers)
     about = {"source": path.name, "splits": summary.splits, "ids": rows.table["id"].tolist()}
-    _store(workspace, rows, schema, about | {"covers": covers, "by": by, "reason": reason})
+    _store(workspace, rows, about | {"covers": covers, "by": by, "reason": reason})
     return summary
+
+
+def read_with_classes(
+    curated: Curated, path: Path, options: DataOptions
+) -> tuple[Rows, list[Problem]]:
+    """A labeled file, in which a class may go by a former name. The rows have today's."""
+    known = curated.known
+    like = replace(curated.workspace.schema(), classes=tuple(known.accepted(curated.classes)))
+    [chunk] = read_rows(path, options, labeled=True, like=like)
+    labels = known.task.relabeled(chunk.rows.table["label"], known.former)
+    return chunk.rows.assign(label=labels), chunk.problems
 
 
 def _keyed(table: pd.DataFrame) -> pd.DataFrame:
@@ -238,7 +243,7 @@ def _without_leaks(curated: Curated, rows: Rows) -> Rows:
     return rows.take(~leaking)
 
 
-def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[str, Any]) -> None:
+def _store(workspace: WorkspaceFolder, rows: Rows, body: dict[str, Any]) -> None:
     base, ledger, scratch = workspace.base, workspace.ledger, workspace.local / "adding"
     settings = read_settings(base.params)
     shutil.rmtree(scratch, ignore_errors=True)
@@ -247,7 +252,7 @@ def _store(workspace: WorkspaceFolder, rows: Rows, schema: Schema, body: dict[st
         if first := len(StoredRows(base.splits / name)):
             count = len(StoredRows(base.variants / name)) // first
             options = options.model_copy(update={"variants": count})
-        variants = augment(part, options, seed=settings.seed, schema=schema)
+        variants = augment(part, options, seed=settings.seed, schema=workspace.schema())
         write_rows(scratch / name, rows.kind, [part])
         write_rows(scratch / "variants" / name, rows.kind, [variants])
     hashes = {name: file_hash(scratch / name) for name in copies.files_in(scratch)}

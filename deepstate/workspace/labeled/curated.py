@@ -1,7 +1,7 @@
 """The labeled rows and the models, with the ledger's changes laid over what is stored."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from deepstate._files import read_json
 from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.store import StoredRows
 from deepstate.errors import some
@@ -18,8 +17,8 @@ from deepstate.labeling.entries import GIVEN, answers_in
 from deepstate.labeling.filled import Stored
 from deepstate.labeling.resolve import Resolution, resolve
 from deepstate.workspace import history, layout
-from deepstate.workspace.catalog import Catalog, has_catalog, held_out_rows
-from deepstate.workspace.fingerprints import current_id, erased_content
+from deepstate.workspace.catalog import Catalog, held_out_rows, last_with_catalog
+from deepstate.workspace.fingerprints import current_id, erased_rows
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Cutoff
 
@@ -76,7 +75,7 @@ class Curated:
             key=GIVEN + rows.table["id"],
             origin=np.where(added, "added", "labeled"),
         )
-        return self._named(rows.take(~self._is_erased(rows)))
+        return self._named(rows.take(~erased_rows(self.known, rows.table, GIVEN)))
 
     def labeled(self) -> Rows:
         """Every row that has a label, given or bought, with its `key`, `split` and `origin`.
@@ -146,14 +145,14 @@ class Curated:
 
     def pool_rows(self, ids: Sequence[str]) -> Iterator[Rows]:
         """These rows of the pool, in parts. The batches hold nearly all, and are quick to read."""
-        wanted, rounds = set(ids) - self.known.erased, self.workspace.rounds()
-        for round_ in rounds:
+        wanted = set(ids) - self.known.erased
+        for round_ in self.workspace.rounds():
             for rows in StoredRows(round_.batch) if wanted and round_.batch.is_dir() else ():
                 found = rows.take(rows.table["id"].isin(wanted))
                 wanted.difference_update(found.table["id"])
                 yield found
-        for round_ in list(filter(has_catalog, rounds))[-1:] if wanted else ():
-            catalog = Catalog(round_)
+        if wanted and (last := last_with_catalog(self.workspace)):
+            catalog = Catalog(last)
             if len(places := catalog.originals[catalog.ids.isin(wanted).to_numpy()]):
                 yield catalog.fetch(places)
 
@@ -198,21 +197,29 @@ class Curated:
         folder = layout.pipeline(self.workspace.root, number).model
         return self.renamed(load_classifier(folder), folder)
 
+    def folders(self, split: str) -> Iterator[tuple[Path, Path, dict[str, str]]]:
+        """Where the first file's rows of a split lie, and then each added file's.
+
+        With each come the folder of their variants, and today's names for their classes.
+        """
+        base, known = self.workspace.base, self.known
+        yield base.splits / split, base.variants / split, known.renames()
+        for entry in known.additions:
+            folder = self.workspace.root / layout.LEDGER / entry.body["folder"]
+            if entry.body["splits"].get(split):
+                # Rows that another clone added may have names from before a rename here.
+                names = known.former | known.renames(entry.number)
+                yield folder / split, folder / "variants" / split, names
+
     @cached_property
     def _given(self) -> Rows:
         return self.given()
 
     def _parts(self, name: str, *, arrays: bool = True) -> Iterator[tuple[Rows, Path]]:
         """The stored rows of a split under today's class names, and where their variants lie."""
-        base, known = self.workspace.base, self.known
-        load = partial(self._load, arrays=arrays)
-        yield self._relabeled(load(base.splits / name), known.renames()), base.variants / name
-        for entry in known.additions:
-            folder = self.workspace.root / layout.LEDGER / entry.body["folder"]
-            if entry.body["splits"].get(name):
-                # Rows that another clone added may have names from before a rename here.
-                names = known.former | known.renames(entry.number)
-                yield self._relabeled(load(folder / name), names), folder / "variants" / name
+        for folder, variants, names in self.folders(name):
+            rows = self._load(folder, arrays=arrays)
+            yield rows.assign(label=self.known.task.relabeled(rows.table["label"], names)), variants
 
     def _load(self, folder: Path, *, arrays: bool = True) -> Rows:
         name = self.workspace.relative(folder)
@@ -229,17 +236,10 @@ class Curated:
         changed = known.corrections | dict.fromkeys(twins)
         pairs = zip(rows.table["id"].tolist(), labels.tolist(), strict=True)
         now = pd.Series([changed.get(GIVEN + row, label) for row, label in pairs], dtype="str")
-        return now.mask(self._is_erased(rows))
-
-    def _is_erased(self, rows: Rows) -> "pd.Series[bool]":
-        table, known = rows.table, self.known
-        return (GIVEN + table["id"]).isin(known.erased) | erased_content(known, table)
+        return now.mask(erased_rows(self.known, rows.table, GIVEN))
 
     def _named(self, rows: Rows) -> Rows:
-        return replace(rows, channels=tuple(read_json(self.workspace.base.schema)["channels"]))
-
-    def _relabeled(self, rows: Rows, names: Mapping[str, str]) -> Rows:
-        return rows.assign(label=self.known.task.relabeled(rows.table["label"], names))
+        return replace(rows, channels=self.workspace.schema().channels)
 
 
 def _variant(rows: Rows, made: Rows, number: int) -> Rows:

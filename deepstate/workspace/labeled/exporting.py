@@ -18,6 +18,7 @@ from deepstate.errors import InputError
 from deepstate.workspace import layout
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.records import Exports
+from deepstate.workspace.sources import collected_path
 
 _SUFFIXES = (".csv", ".xlsx", ".parquet", ".jsonl")
 _CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
@@ -51,7 +52,8 @@ def _check_place(workspace: WorkspaceFolder, path: Path) -> None:
         raise InputError(f"Name a .csv, .xlsx, .parquet or .jsonl file, such as {path.stem}.csv.")
     settings = workspace.settings
     inputs = filter(None, (settings.labeled.path, settings.pool.path))
-    for name in (*inputs, layout.LEDGER, layout.ROUNDS, str(workspace.base.folder), layout.HANDOFF):
+    own = (layout.LEDGER, layout.ROUNDS, str(workspace.base.folder), layout.HANDOFF, layout.INBOX)
+    for name in (*inputs, *own, str(collected_path(workspace))):
         if path.is_relative_to((workspace.root / Path(name).expanduser()).resolve()):
             raise InputError(f"{path} is among the workspace's own files. Name another place.")
 

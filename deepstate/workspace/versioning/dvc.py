@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from deepstate._files import write_text
-from deepstate.errors import DeepStateError
+from deepstate.errors import DeepStateError, InputError
 from deepstate.labeling.entries import BOOKKEEPING
 from deepstate.workspace import layout, migration, params
 from deepstate.workspace.batches import batch_is_fixed
@@ -143,7 +143,12 @@ class Versions:
     def _stage(self, where: Pipeline, name: str) -> Any:
         content = where.dvc_file.read_bytes()
         if self._loaded.get(where.dvc_file, (None,))[0] != content:
-            stages = self._repo.stage.load_all(str(where.dvc_file))
+            try:
+                stages = self._repo.stage.load_all(str(where.dvc_file))
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"DVC cannot read a value of params.yaml ({error}). If it is a date, quote it."
+                ) from error
             self._loaded[where.dvc_file] = content, {stage.name: stage for stage in stages}
         return self._loaded[where.dvc_file][1][name]
 

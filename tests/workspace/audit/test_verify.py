@@ -266,3 +266,10 @@ def test_the_mend_for_data_leaves_answers_that_dvc_lacks(finished):
     assert "`dvc checkout --force PATH`" in finished("verify", status=1).out
     program("dvc", "checkout", "--force", name, cwd=finished.root)
     assert (damage(finished), WorkspaceFolder(finished.root).ledger.head()) == ([], entries)
+
+
+def test_a_copy_of_a_rounds_folder_is_no_round(released):
+    user = released("text-open")
+    before = user.status()
+    shutil.copytree(user.root / ONE, user.root / f"{ONE}.bak")
+    assert (user.status(), damage(user)) == (before, [])

@@ -97,3 +97,10 @@ def test_an_export_replaces_and_pollutes_nothing(unversioned, name):
     user("data", "export", user.root / name, status=2)
     assert (user.root / "notes.csv").read_text() == "id,label\n"
     assert name == "notes.csv" or not (user.root / name).exists()
+
+
+@pytest.mark.parametrize("folder", ["inbox", "input/pool", "handoff"])
+def test_no_export_goes_where_a_run_would_read_it_back(unversioned, folder):
+    user, _ = unversioned("text-open")
+    said = user("data", "export", user.root / folder / "set.csv", status=2).err
+    assert "among the workspace's own files" in said
