@@ -7,6 +7,7 @@ from keras import ops, tree
 
 from deepstate.models.keras.graph import Node, Values, mask_of, twin, with_mask
 from deepstate.models.keras.internals import scan_steps
+from deepstate.models.keras.outputs import Form, as_probabilities
 from deepstate.models.keras.partition import Partition, directions
 from deepstate.models.keras.runtime import Tensor
 
@@ -70,6 +71,20 @@ def hidden_steps(partition: Partition, values: Values) -> dict[str, Tensor]:
     return {"states": ops.where(real[..., None], unrolled.hidden, 0.0), "lengths": lengths}
 
 
+def answers_from_states(partition: Partition, form: Form, values: Values) -> dict[str, Tensor]:
+    """For a head that reads only final states: all steps go through it as one batch."""
+    unrolled = unroll(partition, values)
+    stepped = {slot: unrolled.states[slot] for slot in partition.carried}
+    folded = {slot: ops.reshape(x, (-1, *x.shape[2:])) for slot, x in stepped.items()}
+    (output,) = partition.graph.run(folded, [partition.output])
+    lengths = step_counts(unrolled.real)
+    return {
+        "answers": ops.reshape(as_probabilities(output, form), (*ops.shape(unrolled.real), -1)),
+        "lengths": lengths,
+        "states": flat_states([take_steps(x, lengths[:, None] - 1) for x in stepped.values()]),
+    }
+
+
 def flat_states(parts: list[Tensor]) -> Tensor:
     flat = [ops.cast(ops.reshape(x, (ops.shape(x)[0], -1)), "float32") for x in parts]
     return ops.concatenate(flat, axis=1)
@@ -112,7 +127,7 @@ def real_first(sequence: Tensor, real: Tensor, *, final: bool) -> Tensor:
 
 def take_steps(sequence: Tensor, order: Tensor) -> Tensor:
     """Each row's steps in its own `order` (rows, steps)."""
-    rows, steps = ops.shape(order)
+    rows, steps = ops.shape(sequence)[:2]
     flat = ops.reshape(sequence, (-1, *sequence.shape[2:]))
     return ops.take(flat, order + ops.arange(rows, dtype="int32")[:, None] * steps, axis=0)
 

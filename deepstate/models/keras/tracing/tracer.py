@@ -31,9 +31,9 @@ from deepstate.models.keras.runtime import Tensor
 from deepstate.models.keras.tracing.description import real_steps_of, run_to_network
 from deepstate.models.keras.tracing.prefixes import Prefixes, run_to_head
 from deepstate.models.keras.tracing.program import program_for
-from deepstate.models.keras.tracing.recurrence import flat_states, hidden_steps
+from deepstate.models.keras.tracing.recurrence import answers_from_states, flat_states, hidden_steps
 from deepstate.models.keras.tracing.tokens import read_tokens
-from deepstate.models.session import Method, Wanted, draw_sample
+from deepstate.models.session import Method, Wanted, draw_sample, summarize
 
 log = logging.getLogger(__name__)
 
@@ -118,12 +118,20 @@ class KerasTracer:
         if wanted != "trace":
             body = partial(_answers, self._graph, program.output, form, wanted == "features")
             return self._method(program.compiled(wanted, body))
-        front = program.compiled(wanted, partial(run_to_head, program.partition))
+        partition = program.partition
+        if partition.sides or any(node.operation.return_sequences for node in partition.recurrent):
+            front = program.compiled(wanted, partial(run_to_head, partition))
 
-        def run(batch: list[Array]) -> Fields:
-            read = front(batch)
-            with program.scope():
-                return Prefixes(program.partition, form, read).trace()
+            def run(batch: list[Array]) -> Fields:
+                read = front(batch)
+                with program.scope():
+                    return Prefixes(partition, form, read).trace()
+        else:
+            whole = program.compiled(wanted, partial(answers_from_states, partition, form))
+
+            def run(batch: list[Array]) -> Fields:
+                found = {name: runtime.to_numpy(x) for name, x in whole(batch).items()}
+                return summarize(found["answers"], found["lengths"]) | {"states": found["states"]}
 
         method = replace(self._method(run), lengths=self._lengths)
         return self._verified(wanted, method, _TOLERANCE)
