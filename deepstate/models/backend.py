@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -163,6 +163,13 @@ class Backend(ABC):
         Raises `Diverged` if they are not finite.
         """
         raise NotImplementedError
+
+    def following(self, earlier: "Backend") -> Self:
+        """This backend, which is made from `earlier`, read and stored as that one is."""
+        self.groups, self.multi_label = earlier.groups, earlier.multi_label
+        self.function, self.custom_objects = earlier.function, earlier.custom_objects
+        self.trust = earlier.trust
+        return self
 
     def _session(self, inputs: Any, device: str, batch_size: int | None = None) -> Session:
         if batch_size is not None and batch_size < 1:

@@ -13,11 +13,9 @@ from deepstate.datasets.schema import Schema
 from deepstate.datasets.task import MultiLabel
 from deepstate.errors import InputError
 from deepstate.models.exporting import export_model
-from deepstate.models.opening import load_classifier, open_checked, train_first
+from deepstate.models.opening import adopt, load_classifier, open_checked, train_first
 from deepstate.models.options import ModelOptions, TrainOptions
-from deepstate.models.training import TrainingSet
-
-pytestmark = pytest.mark.slow
+from deepstate.models.training import Plan, TrainingSet
 
 TASK, CLASSES = MultiLabel(), ["a", "b", "c"]
 MARKS = np.random.default_rng(0).random((200, 3)) < 0.45
@@ -61,6 +59,7 @@ def check_learnt_and_exported(model, folder):
     return model
 
 
+@pytest.mark.slow
 def test_the_built_in_model(tmp_path):
     options = ModelOptions(units=8, epochs=20, learning_rate=0.05)
     model = train_first(ROWS, ROWS.take(range(20)), SCHEMA, options, 0, "cpu")
@@ -75,6 +74,7 @@ def test_the_built_in_model(tmp_path):
     assert len(trained(model, [*CLASSES, "d"]).multi_label["cuts"]) == 4
 
 
+@pytest.mark.slow
 def test_a_keras_model_gives_logits_and_no_softmax(tmp_path):
     import keras
 
@@ -90,6 +90,7 @@ def test_a_keras_model_gives_logits_and_no_softmax(tmp_path):
         opened("softmax")
 
 
+@pytest.mark.slow
 def test_a_pytorch_module(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "several_net.py").write_text(MODULE)
@@ -97,3 +98,17 @@ def test_a_pytorch_module(tmp_path):
         model = open_checked(ModelOptions(path="several_net:Net"), SCHEMA, ROWS.take([0, 1]))
         model = check_learnt_and_exported(trained(model), tmp_path)
         assert trained(model, [*CLASSES, "d"]).predict(ROWS, device="cpu").shape == (200, 4)
+
+
+@pytest.mark.parametrize("ending", ["logits", "sigmoids", "three logits"])
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_module_to_be_trained_keeps_a_probability_for_each_class(ending, classes):
+    from tests.models.torch.modules import Tagged, last_output, series, torch
+
+    ends = {"logits": None, "sigmoids": torch.sigmoid, "three logits": lambda x: x.view(-1, 3)}
+    backend = adopt(Tagged(last_output, end=ends[ending])).as_multi_label()
+    inputs = backend.prepare(series())
+    plan = Plan(inputs, np.zeros((len(inputs), classes)), [], 0, "cpu", multi_label=True)
+    found = backend.copy_to_train(plan, None, scratch=False).predict(inputs)
+    assert found.shape == (len(inputs), classes)
+    np.testing.assert_allclose(found[:, :3], backend.predict(inputs), atol=1e-6)

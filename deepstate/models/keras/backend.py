@@ -14,6 +14,7 @@ from keras import layers
 from deepstate.errors import InputError
 from deepstate.models.backend import Backend, Expectations
 from deepstate.models.errors import Diverged, NotTrainableError, gist
+from deepstate.models.generic.outputs import membership
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras import copying, runtime
 from deepstate.models.keras.graph import flatten, join
@@ -91,8 +92,8 @@ class KerasBackend(Backend):
 
     def merged(self, groups: Sequence[int]) -> "KerasBackend":
         """By a layer in the model, so that its file gives the merged classes wherever it goes."""
-        members = np.eye(max(groups) + 1, dtype=np.float32)[list(groups)]
-        return self._with(copying.with_merged_classes(self.model, members, output_form(self.model)))
+        form = output_form(self.model)
+        return self._with(copying.with_merged_classes(self.model, membership(groups), form))
 
     def word_vectors(self, *, frozen: bool) -> Array | None:
         found = all_layers(self.model, layers.Embedding)
@@ -140,10 +141,7 @@ class KerasBackend(Backend):
         self.model = trained
 
     def _with(self, model: keras.Model) -> "KerasBackend":
-        result = KerasBackend(model)
-        result.custom_objects, result.trust = self.custom_objects, self.trust
-        result.multi_label = self.multi_label
-        return result
+        return KerasBackend(model).following(self)
 
 
 def adopt(model: keras.Model) -> KerasBackend:

@@ -81,12 +81,11 @@ class TorchBackend(EngineBackend):
         module = private_copy(self.module).cpu().eval()
         if word_vectors is not None and (embedding := word_embedding(module)):
             set_weights(embedding, torch.from_numpy(word_vectors).to(embedding.weight))
-        result = TorchBackend(module, self.head)
-        result.function, result.groups = self.function, self.groups
+        result = TorchBackend(module, self.head).following(self)
         tracer = result.tracer(plan.inputs, "cpu")
         known = max(self.groups) + 1 if self.groups else max(tracer.outputs, 2)
         if (classes := plan.targets.shape[1]) > known:
-            result.head = add_classes(module, tracer, classes - known)
+            result.head = add_classes(module, tracer, classes - known, self.multi_label)
             result.groups = self.groups and (*self.groups, *range(known, classes))
         if scratch:
             reinitialize(module, plan.seed)

@@ -19,7 +19,9 @@ def calling_of(tracer: EngineTracer) -> Calling:
     return tracer.engine.calling
 
 
-def add_classes(module: nn.Module, tracer: EngineTracer, count: int) -> Head | None:
+def add_classes(
+    module: nn.Module, tracer: EngineTracer, count: int, multi_label: bool
+) -> Head | None:
     """Add `count` outputs to the last linear layer, which ranks the old classes as before.
 
     Returns the layer at which the scores are to be read from now on, if not at the module's end.
@@ -36,8 +38,9 @@ def add_classes(module: nn.Module, tracer: EngineTracer, count: int) -> Head | N
         set_weights(layer, weight, None if layer.bias is None else _widened(layer.bias, count, 1))
         # The module's own code behind the layer may not carry more outputs, as a sigmoid does not.
         cut_short = replace(calling, head=calling.head or Head(name, width), place=0)
+        logits: Form = "independent logits" if multi_label else "logits"
         for way in (calling, cut_short) if width > 1 else (cut_short,):
-            if _ranks_alike(module, way, form, sample, before, count):
+            if _ranks_alike(module, way, logits if way.head else form, sample, before, count):
                 return way.head
     raise NotTrainableError(
         "The model cannot take a new class, since its scores do not come from an nn.Linear. Add "
@@ -66,7 +69,7 @@ def _ranks_alike(
             scores = calling(module, sample).cpu().numpy()
     except (RuntimeError, ValueError):
         return False
-    old = OutputActivation("logits" if calling.head else form)(scores)[:, :-count]
+    old = OutputActivation(form)(scores)[:, :-count]
     old, before = (shares / shares.sum(axis=1, keepdims=True) for shares in (old, before))
     return old.shape == before.shape and np.allclose(old, before, 0, 1e-4)
 
