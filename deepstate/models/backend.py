@@ -18,7 +18,7 @@ from deepstate.errors import InputError
 from deepstate.models.errors import NotTrainableError
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.records import ModelRecord
-from deepstate.models.session import Session, Tracer
+from deepstate.models.tracing import Tracer, on_all_rows, summarize
 from deepstate.models.training import Labeled, Plan, Trainer
 from deepstate.selection.traces import Traces
 
@@ -94,21 +94,31 @@ class Backend(ABC):
         self, inputs: Any, *, batch_size: int | None = None, device: str = "auto"
     ) -> NDArray[np.float32]:
         """(rows, classes) probabilities."""
-        return self._session(inputs, device, batch_size).predict()
+        tracer = self._tracer_for(inputs, device, batch_size)
+        return on_all_rows(tracer, "probabilities")["probabilities"]
 
     def trace(self, inputs: Any, *, batch_size: int | None = None, device: str = "auto") -> Traces:
         """Each step's prediction. Raises `UntraceableError` if the network has no steps."""
-        return self._session(inputs, device, batch_size).trace()
+        tracer = self._tracer_for(inputs, device, batch_size)
+        fields = on_all_rows(tracer, "trace")
+        if "tokens" not in fields:
+            fields["tokens"] = tracer.tokens()
+        return Traces(**fields, device=tracer.device)
 
     def single_step_traces(self, inputs: Any, *, device: str = "auto") -> Traces:
         """The final output as each row's only step."""
-        return self._session(inputs, device).single_step_traces()
+        tracer = self._tracer_for(inputs, device, None)
+        fields = on_all_rows(tracer, "features")
+        fields |= summarize(fields["probabilities"][:, None], np.ones(len(tracer.inputs), np.int32))
+        return Traces(**fields, tokens=tracer.tokens(), device=tracer.device)
 
     def hidden_states(
         self, inputs: Any, *, batch_size: int | None = None, device: str = "auto"
     ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
         """Batch by batch, states (rows, steps, units) with real steps first, and lengths."""
-        return self._session(inputs, device, batch_size).hidden_states()
+        tracer = self._tracer_for(inputs, device, batch_size)
+        batches = tracer.on_framework("hidden").batches(np.arange(len(tracer.inputs)))
+        return ((fields["states"], fields["lengths"]) for _, fields in batches)
 
     def with_derived(self, inputs: Inputs) -> Inputs:
         """The inputs with the network's lengths and masks, as the padding shows them."""
@@ -171,10 +181,7 @@ class Backend(ABC):
         self.trust = earlier.trust
         return self
 
-    def _session(self, inputs: Any, device: str, batch_size: int | None = None) -> Session:
+    def _tracer_for(self, inputs: Any, device: str, batch_size: int | None) -> Tracer:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size is {batch_size}, but must be at least 1.")
-        return Session(self._tracer_for(inputs, self.resolve_device(device), batch_size))
-
-    def _tracer_for(self, inputs: Any, device: str, batch_size: int | None) -> Tracer:
-        return self.tracer(self.prepare(inputs), device, batch_size)
+        return self.tracer(self.prepare(inputs), self.resolve_device(device), batch_size)

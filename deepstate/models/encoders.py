@@ -11,7 +11,7 @@ from deepstate._plugins import load_object
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError
 from deepstate.models.options import ModelOptions
-from deepstate.models.preprocessing import encode_arrays, encode_texts, splitter, subword_splitter
+from deepstate.models.preprocessing import encode, splitter, subword_splitter
 from deepstate.models.subwords import PretrainedSubwords, learnt_inventory, used_subwords
 
 _LONGEST_TEXT = 256
@@ -32,13 +32,9 @@ class Encoder:
             raise InputError(
                 f"The model was set up for {kind} data, but these rows are {rows.kind}."
             )
-        if rows.values is None:
-            texts = rows.table["text"].tolist()
-            return (
-                np.array(texts, object) if kind == "strings" else encode_texts(self.recipe, texts)
-            )
+        given = rows.table["text"] if rows.values is None else rows.values
         lengths = rows.table["length"].tolist() if "length" in rows.table else None
-        return encode_arrays(self.recipe, rows.values, lengths)
+        return encode(self.recipe, given, lengths)
 
 
 def _call_users(reference: str, rows: Rows) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from deepstate._plugins import importable
 from deepstate.datasets.rows import Rows
 from deepstate.errors import DeepStateError, InputError
+from deepstate.models import serve
 from deepstate.models.errors import gist
 from deepstate.models.exports import write_export
 from deepstate.models.generic.backend import EngineBackend
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # Runtimes differ by rounding, which a long row adds up. A fault shows as far more.
 _TOLERANCE = 1e-3
+_ONNX_SERVING = {"serve.py": serve, "deepstate_onnx.py": serving}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class _Converted:
 
 
 def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> None:
-    """With no `format`, in the model's own. An ONNX export is checked on `rows`."""
+    """With no `format`, in the model's own. The model is tried on `rows`."""
     backend = model.backend
     if (own := backend.framework) == "function":
         raise InputError(f"The model is the function {backend.function}, so serve that itself.")
@@ -56,7 +58,7 @@ def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> 
         formats = " or ".join(dict.fromkeys([own, "onnx"]))
         raise InputError(f"This model cannot be exported as {format}. Choose {formats}.")
     if format == "keras":
-        _export_keras(model, folder)
+        _export_keras(model, folder, rows)
         return
     if format == "onnx":
         _export_onnx(model, folder, rows, [])
@@ -65,24 +67,26 @@ def export_model(model: Model, folder: Path, format: str | None, rows: Rows) -> 
         _export_onnx(model, folder, rows, [backend.function])
     except DeepStateError as error:
         log.warning("%s The export holds the PyTorch weights, and no serve.py.", error)
-        write_export(folder, model.classes, model.encoder.recipe, serving, [backend.function])
-        for name in ("model.onnx", "serve.py"):
+        write_export(folder, model.classes, model.encoder.recipe, {}, [backend.function])
+        for name in ("model.onnx", *_ONNX_SERVING):
             (folder / name).unlink(missing_ok=True)
     backend.save(folder, ModelRecord(classes=model.classes))
 
 
-def _export_keras(model: Model, folder: Path) -> None:
+def _export_keras(model: Model, folder: Path, rows: Rows) -> None:
     """The user's own modules, for preprocessing and custom layers, are copied along."""
     from deepstate.models.keras.backend import KerasBackend
     from deepstate.models.keras.io import serving
-    from deepstate.models.keras.tracing.tracer import output_form
 
     backend, recipe = model.backend, model.encoder.recipe
     assert isinstance(backend, KerasBackend)
     backend.save(folder, ModelRecord(classes=model.classes))
-    about = {"output": output_form(backend.model), "custom_objects": backend.custom_objects}
+    tracer = backend.tracer(model.encode(rows), "cpu")
+    about: dict[str, Any] = {"output": tracer.form, "scores": tracer.output_place}
+    about |= {"custom_objects": backend.custom_objects, "trust": backend.trust}
+    code = {"serve.py": serve, "deepstate_keras.py": serving}
     modules = [recipe.get("function"), backend.custom_objects]
-    write_export(folder, model.classes, about | {"trust": backend.trust} | recipe, serving, modules)
+    write_export(folder, model.classes, about | recipe, code, modules)
 
 
 def _export_onnx(model: Model, folder: Path, rows: Rows, modules: list[str | None]) -> None:
@@ -108,19 +112,18 @@ def _write(model: Model, converted: _Converted, folder: Path, modules: list[str 
 
     opened = OnnxModel(onnx.load_from_string(converted.graph))
     layout, recipe = opened.layout, converted.recipe
-    inputs = [
-        {"name": x.name, "type": x.dtype.name, "axis": layout.axes[x.name]}
-        | {"shape": layout.row_shape(x)}
-        | (
-            {"key": converted.keys[x.name]}
-            if x.name in converted.keys
-            else {"role": converted.roles.get(x.name, "state")}
-        )
-        for x in layout.inputs
-    ]
+    inputs = []
+    for value in layout.inputs:
+        spec = {"name": value.name, "type": value.dtype.name, "axis": layout.axes[value.name]}
+        spec["shape"] = layout.row_shape(value)
+        if value.name in converted.keys:
+            spec["key"] = converted.keys[value.name]
+        else:
+            spec["role"] = converted.roles.get(value.name, "state")
+        inputs.append(spec)
     feeding = {"inputs": inputs, "rows": layout.rows, "several": converted.several}
     about = {"output": "softmax", "onnx": feeding | {"padding": converted.padding_id}} | recipe
-    write_export(folder, model.classes, about, serving, [recipe.get("function"), *modules])
+    write_export(folder, model.classes, about, _ONNX_SERVING, [recipe.get("function"), *modules])
     served = with_probabilities(opened.graph, layout, converted.activation)
     (folder / FILE).write_bytes(served.SerializeToString())
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,20 +25,20 @@ FORMAT = 1
 # The recipe's code goes under a name that no module of the user's is likely to have.
 _RECIPE_CODE = "deepstate_preprocessing.py"
 _MODEL_FILES = ("model.keras", "model.onnx")
-_BESIDE_THE_RECIPE = ("format", "output", "custom_objects", "trust", "onnx", "mask")
+_BESIDE_THE_RECIPE = ("format", "output", "scores", "custom_objects", "trust", "onnx", "mask")
 
 
 def write_export(
     folder: Path,
     classes: Sequence[str],
     about: dict[str, Any],
-    serving: ModuleType,
+    serving: Mapping[str, ModuleType],
     modules: Iterable[str | None],
 ) -> None:
-    """`about` is the recipe, with what `serving` must know. `modules` are the user's own."""
+    """`about` is the recipe, with what the files in `serving` need. `modules` are the user's."""
     write_json(folder / "classes.json", list(classes))
     write_json(folder / "preprocessing.json", {"format": FORMAT} | about)
-    code = {_RECIPE_CODE: preprocessing, "deepstate_confidence.py": confidence, "serve.py": serving}
+    code = {_RECIPE_CODE: preprocessing, "deepstate_confidence.py": confidence, **serving}
     for name, module in code.items():
         write_text(folder / name, Path(str(module.__file__)).read_text("utf-8"))
     for name in map(_package, filter(None, modules)):
@@ -80,21 +80,14 @@ class Export:
 
     def preprocessing(self, trust: bool) -> Callable[[Any, Sequence[int] | None], Any]:
         """The function from rows, and the lengths of series, to the model's inputs."""
-        encode = self._encoding(trust)
-        if not self.mask:
-            return encode
-        return lambda rows, lengths: encode(masking.mask_texts(rows, self.mask), lengths)
+        reference = self.recipe.get("function")
+        function = self.load(reference, trust) if reference else None
 
-    def _encoding(self, trust: bool) -> Callable[[Any, Sequence[int] | None], Any]:
-        match self.recipe["kind"]:
-            case "function":
-                function = self.load(self.recipe["function"], trust)
-                return lambda rows, _: function(rows)
-            case "strings":
-                return lambda rows, _: np.array(list(rows), object)
-            case "text":
-                return lambda rows, _: preprocessing.encode_texts(self.recipe, list(rows))
-        return lambda rows, lengths: preprocessing.encode_arrays(self.recipe, rows, lengths)
+        def preprocess(rows: Any, lengths: Sequence[int] | None) -> Any:
+            rows = masking.mask_texts(rows, self.mask) if self.mask else rows
+            return function(rows) if function else preprocessing.encode(self.recipe, rows, lengths)
+
+        return preprocess
 
     def attach(self, model: Any, trust: bool) -> None:
         """Give the model its `classes`, and `preprocess(rows)`, which returns its inputs."""

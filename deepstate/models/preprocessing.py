@@ -65,6 +65,15 @@ def subword_splitter(known: Container[str]) -> Callable[[str], list[str]]:
     return lambda text: [piece for run in runs(text) for piece in split(run)] or [""]
 
 
+def encode(recipe: Recipe, rows: Any, lengths: Sequence[int] | None) -> NDArray[Any]:
+    """The model's inputs, for a recipe of any kind but a function of the user's."""
+    if recipe["kind"] == "strings":
+        return np.array(list(rows), object)
+    if recipe["kind"] == "text":
+        return encode_texts(recipe, list(rows))
+    return encode_arrays(recipe, rows, lengths)
+
+
 def encode_texts(recipe: Recipe, texts: Sequence[str]) -> NDArray[np.int32]:
     """(rows, steps) token ids, padded with 0 unless the recipe has a `padding_id`."""
     ids, unknown = recipe["ids"], recipe["unknown"]

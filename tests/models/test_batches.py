@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deepstate.errors import DeepStateError
-from deepstate.models.batches import gather, is_out_of_memory, run_batches
+from deepstate.models.batches import Method, is_out_of_memory
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -21,7 +21,7 @@ def test_the_batch_halves_when_memory_runs_out(threads, message):
             raise RuntimeError(message)
         return {"twice": 2 * rows}
 
-    found = gather(run_batches(work, np.arange(50), 16, threads), 50)
+    found = Method(work, 16, threads, fixed=True).on(np.arange(50))
     assert found["twice"].tolist() == list(range(0, 100, 2))
 
 
@@ -30,5 +30,5 @@ def test_a_single_row_that_does_not_fit():
         raise MemoryError
 
     with pytest.raises(DeepStateError, match="single row"):
-        list(run_batches(never, np.arange(50), 16, 3))
+        Method(never, 16, 3, fixed=True).on(np.arange(50))
     assert not is_out_of_memory(ValueError("Incompatible shapes"))

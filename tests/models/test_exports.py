@@ -1,6 +1,7 @@
 """What `export` writes opens again."""
 
 import json
+import runpy
 from contextlib import ExitStack
 
 import keras
@@ -48,8 +49,8 @@ def exported(kind, folder):
     shape = {"input_shape": (3,), "vocabulary_size": 4} if kind == "text" else {}
     model = build_model(**{"input_shape": (3, 2)} | shape, classes=3, units=2)
     classifier = Model(adopt(model), Encoder(recipe), CLASSES)
-    export_model(classifier, folder, None, None)
     rows = make_rows(kind, given, label=CLASSES[:2] * 3)
+    export_model(classifier, folder, None, rows)
     return given, rows, classifier.predict(rows)
 
 
@@ -63,6 +64,36 @@ def test_an_export_opens_with_its_classes_and_preprocessing(kind, tmp_path):
     again = open_classifier(ModelOptions(path=str(tmp_path / "model.keras")), describe(rows), rows)
     assert again.classes == CLASSES
     np.testing.assert_array_equal(again.predict(rows), expected)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Subclassed(keras.Model):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.gru, self.logits = keras.layers.GRU(2), keras.layers.Dense(3)
+
+    def call(self, x):
+        return self.logits(self.gru(x))
+
+
+def with_its_state_first():
+    x = keras.Input((3, 2))
+    state = keras.layers.GRU(3)(x)
+    return keras.Model(x, [state, keras.layers.Dense(3, "softmax")(state)])
+
+
+@pytest.mark.parametrize("build", [with_its_state_first, Subclassed])
+def test_a_keras_export_serves_the_probabilities(build, tmp_path):
+    model, rows = (
+        Model(adopt(build()), Encoder(KINDS["image"][1]), CLASSES),
+        make_rows("image", VALUES),
+    )
+    expected = model.predict(rows)
+    export_model(model, tmp_path, None, rows)
+    with importable(tmp_path):
+        predict = runpy.run_path(str(tmp_path / "serve.py"))["predict"]
+        np.testing.assert_allclose(predict(VALUES), expected, atol=1e-5)
+        assert predict(VALUES[:0]).shape == (0, 3)
 
 
 def test_settings_win_and_misfits_are_named(tmp_path):
@@ -89,7 +120,7 @@ def test_an_exports_own_code_runs_only_when_the_user_trusts_it(tmp_path):
         encoder = Encoder({"kind": "function", "function": "mine:flip"})
         classifier = Model(adopt(model), encoder, CLASSES)
         classifier.backend.custom_objects, classifier.backend.trust = "mine", True
-        export_model(classifier, out, None, None)
+        export_model(classifier, out, None, rows)
         expected = classifier.predict(rows)
     with pytest.raises(InputError, match=r"code of its own.*trust=True"):
         deepstate.load_model(out)

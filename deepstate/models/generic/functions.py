@@ -15,7 +15,7 @@ from deepstate.models.generic.outputs import OutputActivation, stand_in_states
 from deepstate.models.generic.padding import token_ids
 from deepstate.models.inputs import Array, Inputs, as_array, as_arrays
 from deepstate.models.records import ModelRecord
-from deepstate.models.session import summarize
+from deepstate.models.tracing import summarize
 from deepstate.selection.traces import Traces
 
 _BATCH_ROWS = 1024

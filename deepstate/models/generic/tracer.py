@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from deepstate.models.batches import Fields, Index, cores
+from deepstate.models.batches import Fields, Index, Method, cores
 from deepstate.models.errors import UntraceableError
 from deepstate.models.generic import padding
 from deepstate.models.generic.engine import Batch, Engine, Run
@@ -17,7 +17,7 @@ from deepstate.models.generic.outputs import OutputActivation, form_of, stand_in
 from deepstate.models.generic.prefixes import Prefixes, View
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.recurrent.network import Network
-from deepstate.models.session import Method, Wanted, draw_sample, summarize
+from deepstate.models.tracing import Wanted, draw_sample, summarize
 
 log = logging.getLogger(__name__)
 

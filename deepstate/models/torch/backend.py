@@ -117,7 +117,8 @@ class TorchBackend(EngineBackend):
         return record.model_copy(update={"trust": not self.function, "head": head})
 
     def _tracer_for(self, inputs: Any, device: str, batch_size: int | None) -> EngineTracer:
-        tracer = self.tracer(self.prepare(inputs), device, batch_size)
+        tracer = super()._tracer_for(inputs, device, batch_size)
+        assert isinstance(tracer, EngineTracer)
         name, (rows, *shape) = tracer.inputs.names[0], tracer.inputs.arrays[0].shape
         given = isinstance(inputs, np.ndarray | torch.Tensor)
         if given and name in calling_of(tracer).turned and rows < shape[0]:

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import deepstate
 from deepstate.errors import DeepStateError, InputError
-from deepstate.models.session import summarize
+from deepstate.models.tracing import summarize
 from deepstate.selection.options import STRATEGIES, UNTRACED
 
 RNG = np.random.default_rng(0)

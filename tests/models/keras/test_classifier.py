@@ -141,7 +141,7 @@ def test_the_users_own_preprocessing_and_training(own_model, tmp_path):
             train("ruin")
         with pytest.raises(InputError, match=r"own:scale\) failed: TypeError"):
             train("scale")
-        export_model(classifier, tmp_path / "out", None, None)
+        export_model(classifier, tmp_path / "out", None, IMAGES)
     assert (tmp_path / "out" / "own.py").read_text() == OWN_CODE
 
 
@@ -271,7 +271,7 @@ def test_a_vocabulary_must_fit_the_embedding(reader, tmp_path):
 
 @pytest.mark.slow
 def test_an_export_serves_without_deepstate(reader, tmp_path):
-    export_model(reader, tmp_path, None, None)
+    export_model(reader, tmp_path, None, WORDS)
     script = (
         "import json, sys; sys.modules['deepstate'] = None; from serve import CLASSES, predict; "
         f"print(json.dumps([CLASSES, predict({TEXTS[:5]}).tolist()]))"

@@ -8,6 +8,7 @@ import pytest
 
 import deepstate
 from deepstate._plugins import importable
+from deepstate.datasets.content import make_rows
 from deepstate.errors import InputError
 from deepstate.models.encoders import Encoder
 from deepstate.models.exporting import export_model
@@ -83,7 +84,8 @@ def test_an_export_serves_an_empty_text_on_a_gpu(tmp_path):
     )
     recipe = {"kind": "text", "split": "words", "ids": {"hello": 2}, "unknown": 1, "steps": 4}
     encoder = Encoder(recipe | {"padding": "post", "truncating": "post"})
-    export_model(Model(adopt(network), encoder, ["a", "b"]), tmp_path, None, None)
+    rows = make_rows("text", ["hello"])
+    export_model(Model(adopt(network), encoder, ["a", "b"]), tmp_path, None, rows)
     with importable(tmp_path):
         served = runpy.run_path(str(tmp_path / "serve.py"))["predict"](["", "hello"])
     opened = deepstate.load_model(tmp_path)

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deepstate.errors import InputError
+from deepstate.models.batches import Method
 from deepstate.models.recurrent import kernels
 from deepstate.models.recurrent.network import Cell, Dense, Layer, Network
 from deepstate.models.recurrent.runner import Runner
 from deepstate.models.recurrent.weights import widen
-from deepstate.models.session import Method
 from deepstate.selection.traces import ARRAYS, Traces
 from tests.support.traces import assert_traces
 

@@ -13,7 +13,7 @@ from deepstate.models.keras.outputs import Form, as_probabilities
 from deepstate.models.keras.partition import Partition, heeds_mask, is_inert, reduction_of
 from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
 from deepstate.models.keras.tracing.recurrence import flat_states, take_steps, unroll
-from deepstate.models.session import summarize
+from deepstate.models.tracing import summarize
 
 # Each step of their output depends on the same step of their inputs alone.
 _POINTWISE = (

@@ -3,7 +3,7 @@
 import numpy as np
 from keras import layers
 
-from deepstate.models.batches import Fields, Index, gather
+from deepstate.models.batches import Fields, Index, Method
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras.graph import Graph, Slot
 from deepstate.models.keras.partition import origin
@@ -32,9 +32,8 @@ def read_tokens(graph: Graph, inputs: Inputs) -> Array:
     if slot in graph.inputs:
         return np.array(inputs.arrays[graph.inputs.index(slot)], np.int32)
 
-    def vectorize(rows: Index) -> tuple[Index, Fields]:
+    def vectorize(rows: Index) -> Fields:
         values = dict(zip(graph.inputs, map(to_tensor, inputs.batch(rows)), strict=True))
-        return rows, {"tokens": to_numpy(graph.run(values, [slot])[0]).astype(np.int32)}
+        return {"tokens": to_numpy(graph.run(values, [slot])[0]).astype(np.int32)}
 
-    batches = np.split(np.arange(len(inputs)), range(_BATCH_ROWS, len(inputs), _BATCH_ROWS))
-    return gather(map(vectorize, batches), len(inputs))["tokens"]
+    return Method(vectorize, _BATCH_ROWS).on(np.arange(len(inputs)))["tokens"]

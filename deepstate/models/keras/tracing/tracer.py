@@ -11,7 +11,7 @@ import numpy as np
 from keras import layers, ops
 
 from deepstate.errors import InputError
-from deepstate.models.batches import Fields, Index, cores
+from deepstate.models.batches import Fields, Index, Method, cores
 from deepstate.models.errors import UntraceableError, gist
 from deepstate.models.inputs import Array, Inputs, refuse_unknown_tokens
 from deepstate.models.keras import runtime
@@ -33,7 +33,7 @@ from deepstate.models.keras.tracing.prefixes import Prefixes, run_to_head
 from deepstate.models.keras.tracing.program import program_for
 from deepstate.models.keras.tracing.recurrence import answers_from_states, flat_states, hidden_steps
 from deepstate.models.keras.tracing.tokens import read_tokens
-from deepstate.models.session import Method, Wanted, draw_sample, summarize
+from deepstate.models.tracing import Wanted, draw_sample, summarize
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,11 @@ class KerasTracer:
             require_one_class(loss_name(self._model), lambda: self._own_output)
             program.verified.add(_ONE_CLASS)
         return program.form
+
+    @property
+    def output_place(self) -> int:
+        """That of the classes among the model's outputs."""
+        return self._graph.outputs.index(self._program.output)
 
     def tokens(self) -> Array:
         return read_tokens(self._graph, self.inputs)

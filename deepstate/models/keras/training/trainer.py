@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import losses
 
-from deepstate.models.batches import Fields, Index
+from deepstate.models.batches import Fields, Index, Method
 from deepstate.models.errors import NotTrainableError
 from deepstate.models.inputs import Array, Inputs
 from deepstate.models.keras import cudnn, runtime
@@ -18,7 +18,6 @@ from deepstate.models.keras.outputs import Form, as_probabilities, class_tensor
 from deepstate.models.keras.tracing.tracer import KerasTracer
 from deepstate.models.keras.training.shapes import shape_of
 from deepstate.models.recurrent.training.trainer import on_kernels
-from deepstate.models.session import Method
 from deepstate.models.training import Plan, Trainer
 
 # XLA halves the time of a step on a CPU, but each shape takes seconds to compile.
