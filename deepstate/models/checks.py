@@ -12,9 +12,8 @@ from scipy.optimize import linear_sum_assignment
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
 from deepstate.models.confidence import decide
-from deepstate.models.encoders import Encoder
+from deepstate.models.encoders import unknown_words
 from deepstate.models.errors import UntraceableError
-from deepstate.models.preprocessing import encode_texts
 
 if TYPE_CHECKING:
     from deepstate.models.model import Model
@@ -52,7 +51,13 @@ def check_classifier(classifier: "Model", rows: Rows) -> float:
     rows = _sample(rows)
     require_classes(classifier.task.counts(rows.table["label"]), classifier.classes)
     count = len(classifier.classes)
-    check_vocabulary(classifier, rows)
+    check_vocabulary(classifier)
+    if (unknown := unknown_words(classifier.encoder, rows) or 0) > 0.5:
+        log.warning(
+            "%.0f%% of the words in the labeled rows are not in the model's vocabulary. Check "
+            "that the tokenizer is the one that it was trained with.",
+            100 * unknown,
+        )
     probabilities = classifier.predict(rows)
     if probabilities.shape[1] != count:
         raise InputError(
@@ -112,7 +117,7 @@ def most_accurate(choices: Sequence["Model"], rows: Rows) -> "Model":
     if len(choices) == 1 or "label" not in rows.table or not len(rows):
         return choices[0]
     rows = _sample(rows)
-    check_vocabulary(choices[0], rows, warn=False)
+    check_vocabulary(choices[0])
     scores = np.array([_accuracy(choice, rows) for choice in choices])
     scores[0] += 0.02
     # The vocabulary speaks for the first splitting, so another must lead by two standard errors.
@@ -132,24 +137,13 @@ def _accuracy(classifier: "Model", rows: Rows) -> float:
     return float(np.mean(answers.labels == labels.to_numpy(object)))
 
 
-def check_vocabulary(classifier: "Model", rows: Rows, warn: bool = True) -> None:
-    recipe = classifier.encoder.recipe
-    if recipe["kind"] != "text":
-        return
+def check_vocabulary(classifier: "Model") -> None:
     size = classifier.expectations.vocabulary_size
-    largest = max(recipe["ids"].values(), default=0)
+    largest = max(classifier.encoder.recipe.get("ids", {}).values(), default=0)
     if size and largest >= size:
         raise InputError(
             f"The vocabulary has ids up to {largest:,}, but the model's embedding has only "
             f"{size:,} rows. Use the tokenizer or vocabulary that it was trained with."
-        )
-    ids = encode_texts(recipe | {"unknown": -1, "padding_id": 0}, rows.table["text"].tolist())
-    unknown = np.sum(ids == -1) / max(np.sum(ids != 0), 1)
-    if warn and unknown > 0.5:
-        log.warning(
-            "%.0f%% of the words in the labeled rows are not in the model's vocabulary. Check "
-            "that the tokenizer is the one that it was trained with.",
-            100 * unknown,
         )
 
 
@@ -168,17 +162,13 @@ def _best_order(classes: list[str], guesses: Any, labels: Any) -> tuple[float, s
 
 def _other_encodings(classifier: "Model", rows: Rows) -> Iterator[tuple["Model", str]]:
     recipe = classifier.encoder.recipe
-
-    def changed(**settings: Any) -> "Model":
-        return replace(classifier, encoder=Encoder(recipe | settings))
-
     if recipe["kind"] in ("text", "series"):
         side = "pre" if recipe["padding"] == "post" else "post"
-        yield changed(padding=side), f"padding. Set model.padding to {side}"
+        yield classifier.with_recipe(padding=side), f"padding. Set model.padding to {side}"
     if rows.values is None or "scale" not in recipe or classifier.expectations.vocabulary_size:
         return
     peak, spread = float(np.abs(rows.values).max()) or 1, float(rows.values.std()) or 1
     scalings = [(1, 0), (1 / 255, 0), (255, 0), (1 / peak, 0), (2 / peak, -1), (16 / peak, 0)]
     for scale, offset in dict.fromkeys([*scalings, (1 / spread, -rows.values.mean() / spread)]):
         mend = f"scaling. Set model.scale to {scale:.8g} and model.offset to {offset:.8g}"
-        yield changed(scale=scale, offset=float(offset)), mend
+        yield classifier.with_recipe(scale=scale, offset=float(offset)), mend

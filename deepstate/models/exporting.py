@@ -144,7 +144,7 @@ def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
     from deepstate.models.keras.backend import KerasBackend
     from deepstate.models.keras.io.converting import on_token_ids, onnx_graph
     from deepstate.models.keras.tracing.description import describe
-    from deepstate.models.onnx.writing import OPSET, network_graph
+    from deepstate.models.onnx.writing import network_graph
 
     backend, encoder, inputs = model.backend, model.encoder, model.encode(rows)
     assert isinstance(backend, KerasBackend)
@@ -164,7 +164,7 @@ def _from_keras(model: Model, rows: Rows) -> Iterator[_Converted]:
         ending = OutputActivation("probabilities" if form == "sigmoids" else "logits")
         yield _Converted(graph.SerializeToString(), recipe, ending, named, several, {})
     with needing("onnx"):
-        converted = onnx_graph(backend.model, inputs, OPSET).SerializeToString()
+        converted = onnx_graph(backend.model, inputs).SerializeToString()
     activation = OutputActivation("logits" if form in ("logits", "logit") else "probabilities")
     yield _Converted(converted, recipe, activation, named, several, {})
 

@@ -131,7 +131,9 @@ def read_export(path: str | Path | None) -> Export | None:
         about = json.loads((folder / "preprocessing.json").read_bytes())
         classes = [str(name) for name in json.loads((folder / "classes.json").read_bytes())]
         recipe = {key: value for key, value in about.items() if key not in _BESIDE_THE_RECIPE}
-        newer, _ = about["format"] > FORMAT, recipe["kind"]
+        newer = about["format"] > FORMAT
+        if "kind" not in recipe:
+            raise KeyError("kind")
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"The export {folder} has lost its classes.json or preprocessing.json, or one is "

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,18 +46,20 @@ class Model:
     def task(self) -> Task:
         return task_of(self.multi_label["separator"] if self.multi_label else None)
 
+    def with_recipe(self, **settings: Any) -> "Model":
+        return replace(self, encoder=Encoder(self.encoder.recipe | settings))
+
     def for_task(self, task: Task) -> "Model":
         """An export keeps its cuts. Any other model starts with the usual one."""
         if task.separator is None:
             return self
         cuts = self.multi_label["cuts"] if self.multi_label else [USUAL_CUT] * len(self.classes)
         head = MultiLabelHead(separator=task.separator, cuts=cuts)
-        encoder = Encoder(self.encoder.recipe | {"multi_label": head})
-        return Model(self.backend.as_multi_label(), encoder, self.classes)
+        return replace(self, backend=self.backend.as_multi_label()).with_recipe(multi_label=head)
 
     def with_cuts(self, cuts: Iterable[float]) -> "Model":
         head = self.encoder.recipe["multi_label"] | {"cuts": [round(float(x), 4) for x in cuts]}
-        return replace(self, encoder=Encoder(self.encoder.recipe | {"multi_label": head}))
+        return self.with_recipe(multi_label=head)
 
     def calibrated(self, rows: Rows, *, device: str = "auto") -> "Model":
         """With cuts that suit these labeled rows, if it has any cuts."""

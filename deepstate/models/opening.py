@@ -122,10 +122,8 @@ def to_retrain(served: Model, training_set: TrainingSet, options: ModelOptions, 
         how = f"on {'pretrained' if pretrained else 'learnt'} subwords"
     else:
         is_unframed = recipe["kind"] in ("series", "image") and "frame" not in recipe
-        is_outdone, how = (
-            is_unframed and frame_of(rows, options) > 1,
-            "to read several steps at once",
-        )
+        is_outdone = is_unframed and frame_of(rows, options) > 1
+        how = "to read several steps at once"
     if options.path or not is_outdone:
         return served
     from deepstate.models.keras import builtin

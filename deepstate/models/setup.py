@@ -1,7 +1,6 @@
 """Set a user's network up as a `Model`: find the preprocessing and the class names that suit it."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def set_up(backend: Backend, options: ModelOptions, schema: Schema, rows: Rows) 
     few = rows.take(np.arange(min(len(rows), 8)))
     recipes = _likely_recipes(backend, options, schema, rows, few)
     usual = Model(backend, Encoder(recipes[0]), [])
-    check_vocabulary(usual, few, warn=False)
+    check_vocabulary(usual)
     probabilities = usual.predict(few, device="cpu")
     if schema.separator and np.allclose(probabilities.sum(axis=1), 1, 0, 1e-4):
         raise InputError(
@@ -68,7 +67,7 @@ def _likely_recipes(
         ids = recipes[0]["ids"]
         pad = next((ids[word] for word in _PADS if word in ids), expected.padding_id)
         recipes = [recipe | {"padding_id": pad} for recipe in recipes]
-        check_vocabulary(model(recipes[0]), few, warn=False)
+        check_vocabulary(model(recipes[0]))
     if schema.kind == "image" and "shape" in recipes[0] and recipes[0]["shape"] is None:
         shape = _image_shape(model(recipes[0]), few)
         recipes = [recipe | {"shape": shape} for recipe in recipes]
@@ -80,10 +79,6 @@ def _likely_recipes(
     return recipes
 
 
-def _with(model: Model, **settings: Any) -> Model:
-    return replace(model, encoder=Encoder(model.encoder.recipe | settings))
-
-
 def _image_shape(model: Model, rows: Rows) -> list[int] | None:
     """The first of the usual shapes that the model runs on; None for the images' own."""
     assert rows.values is not None
@@ -91,16 +86,17 @@ def _image_shape(model: Model, rows: Rows) -> list[int] | None:
     lines = [height, size // height]
     for shape in (None, lines, [1, *lines], [size, 1], [size]):
         with suppress(InputError):
-            _with(model, shape=shape).predict(rows, device="cpu")
+            model.with_recipe(shape=shape).predict(rows, device="cpu")
             return shape
     return None
 
 
 def _ignores_padding(model: Model, rows: Rows) -> bool:
     """Whether more padding behind the rows leaves the answers as they were."""
-    behind = _with(model, padding="post", reads_padding=False, protect=True, steps=None)
+    behind = model.with_recipe(padding="post", reads_padding=False, protect=True, steps=None)
     steps = behind.encoder(rows).shape[1]
     with suppress(InputError):
-        short, long = (_with(behind, steps=steps + n).predict(rows, device="cpu") for n in (0, 5))
+        short = behind.with_recipe(steps=steps).predict(rows, device="cpu")
+        long = behind.with_recipe(steps=steps + 5).predict(rows, device="cpu")
         return bool(np.allclose(short, long, 0, 1e-6))
     return False

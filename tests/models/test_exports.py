@@ -84,10 +84,8 @@ def with_its_state_first():
 
 @pytest.mark.parametrize("build", [with_its_state_first, Subclassed])
 def test_a_keras_export_serves_the_probabilities(build, tmp_path):
-    model, rows = (
-        Model(adopt(build()), Encoder(KINDS["image"][1]), CLASSES),
-        make_rows("image", VALUES),
-    )
+    model = Model(adopt(build()), Encoder(KINDS["image"][1]), CLASSES)
+    rows = make_rows("image", VALUES)
     expected = model.predict(rows)
     export_model(model, tmp_path, None, rows)
     with importable(tmp_path):

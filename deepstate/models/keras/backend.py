@@ -20,11 +20,11 @@ from deepstate.models.keras import copying, runtime
 from deepstate.models.keras.graph import flatten, join
 from deepstate.models.keras.inputs import prepare
 from deepstate.models.keras.internals import all_layers, as_functional, structures
-from deepstate.models.keras.io.loading import load_model
+from deepstate.models.keras.io.loading import load_model as load
 from deepstate.models.keras.io.saving import save_model
 from deepstate.models.keras.merging import without_merger
 from deepstate.models.keras.outputs import class_count, class_output, class_tensor
-from deepstate.models.keras.partition import is_recurrent, mask_value_of
+from deepstate.models.keras.partition import is_recurrent, makes_mask, padding_of
 from deepstate.models.keras.tracing.tracer import KerasTracer, output_form
 from deepstate.models.keras.training.trainer import training
 from deepstate.models.records import ModelRecord
@@ -51,8 +51,8 @@ class KerasBackend(Backend):
             strings=bool(specs) and specs[0].dtype == "string",
             shape=tuple(specs[0].shape[1:]) if specs else (None,),
             vocabulary_size=max((layer.input_dim for layer in embeddings), default=None),
-            masked=bool(maskings) or any(layer.mask_zero for layer in embeddings),
-            mask_value=mask_value_of(maskings[0].mask_value) if maskings else 0.0,
+            masked=any(map(makes_mask, all_layers(self.model))),
+            mask_value=padding_of(maskings[0]) if maskings else 0.0,
             scales_itself=_scales_itself(self.model),
             declared=True,
         )
@@ -148,12 +148,8 @@ def adopt(model: keras.Model) -> KerasBackend:
     return KerasBackend(model)
 
 
-def load(path: Path, custom_objects: Any, trust: bool, weights: str | None) -> keras.Model:
-    return load_model(path, custom_objects, trust, weights=weights)
-
-
 def restore(folder: Path, record: ModelRecord, built: Any) -> KerasBackend:
-    return KerasBackend(load_model(folder / FILE, record.custom_objects, record.trust))
+    return KerasBackend(load(folder / FILE, record.custom_objects, record.trust, None))
 
 
 def _count_classes(model: keras.Model, plan: Plan) -> int:

@@ -21,6 +21,8 @@ from deepstate.models.keras.merging import Members, with_merger, without_merger
 from deepstate.models.keras.outputs import Form, class_count, class_output
 from deepstate.models.keras.runtime import hush_mask_warning
 
+Edit = Callable[[dict[str, Any]], None]
+
 
 def custom_objects_of(model: keras.Model) -> dict[str, Any]:
     """The classes and functions in the model that are not Keras's own, by name."""
@@ -41,17 +43,11 @@ def suits_xla(model: keras.Model) -> bool:
     return kinds.isdisjoint(opaque) and not custom_objects_of(model)
 
 
-@contextmanager
-def _rebuilding(model: keras.Model) -> Iterator[None]:
+def _rebuild(model: keras.Model, edit: Edit | None) -> Any:
+    """A model of the same architecture, after `edit` has seen every object's description."""
     hush_mask_warning()
     # The model's code is running already, so there is nothing left to distrust.
     with keras.saving.custom_object_scope(custom_objects_of(model)), SafeModeScope(False):
-        yield
-
-
-def _rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None = None) -> Any:
-    """A model of the same architecture, after `edit` has seen every object's description."""
-    with _rebuilding(model):
         config = keras.saving.serialize_keras_object(model)
         loss = (config.pop("compile_config", None) or {}).get("loss")
         for item in descriptions(config):
@@ -89,9 +85,9 @@ def set_weights(model: keras.Model, weights: list[Any]) -> None:
         layer.finalize_state()
 
 
-def copy_model(model: keras.Model) -> keras.Model:
+def copy_model(model: keras.Model, edit: Edit | None = None) -> keras.Model:
     """An independent model with the same weights."""
-    copy = _rebuild(model)
+    copy = _rebuild(model, edit)
     set_weights(copy, model.get_weights())
     return copy
 
@@ -111,9 +107,7 @@ def with_one_step(model: keras.Model) -> keras.Model:
                 if (shape := (holder or {}).get(key)) and shape[1] is None:
                     holder[key] = (shape[0], 1, *shape[2:])
 
-    copy = _rebuild(model, fix)
-    set_weights(copy, model.get_weights())
-    return copy
+    return copy_model(model, fix)
 
 
 def with_word_vectors(model: keras.Model, vectors: Any) -> keras.Model:

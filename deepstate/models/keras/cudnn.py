@@ -8,12 +8,11 @@ fall back.
 from typing import Any
 
 import keras
-from keras import layers
 
 from deepstate.models.keras import runtime
 from deepstate.models.keras.graph import Graph, flatten, twin
 from deepstate.models.keras.internals import all_layers, as_functional
-from deepstate.models.keras.partition import directions, is_recurrent
+from deepstate.models.keras.partition import directions, is_recurrent, makes_mask
 
 
 def would_fail(model: keras.Model) -> bool:
@@ -23,10 +22,8 @@ def would_fail(model: keras.Model) -> bool:
 
 def has_mask(model: keras.Model) -> bool:
     nodes = [] if as_functional(model) is None else flatten(model).nodes
-    return any(node.inputs != node.operands for node in nodes) or any(
-        isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", False)
-        for layer in all_layers(model)
-    )
+    passes_one = any(node.inputs != node.operands for node in nodes)
+    return passes_one or any(map(makes_mask, all_layers(model)))
 
 
 def switch_off(holder: Any) -> None:

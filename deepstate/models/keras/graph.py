@@ -9,14 +9,7 @@ import keras
 from keras import layers, ops, tree
 
 from deepstate.errors import InputError
-from deepstate.models.keras.internals import (
-    Squeeze,
-    as_functional,
-    call_behind,
-    calls,
-    get_keras_mask,
-    set_keras_mask,
-)
+from deepstate.models.keras.internals import Squeeze, as_functional, call_behind, calls, set_mask
 from deepstate.models.keras.runtime import Tensor, to_numpy
 
 
@@ -60,13 +53,11 @@ class Node:
             # Dropout that was left on for good would make every trace a matter of chance.
             kwargs["training"] = False
         results = tree.flatten(self.operation(*args, **kwargs))
-        if isinstance(self.operation, layers.TextVectorization) and self.outputs[0].shape[1:] == (
-            None,
-        ):
+        splits_texts = isinstance(self.operation, layers.TextVectorization)
+        if splits_texts and self.outputs[0].shape[1:] == (None,):
             # Texts with no word would have no step, if no other text were in their batch.
-            results = [
-                ops.pad(x, [[0, 0], [0, ops.maximum(1 - ops.shape(x)[1], 0)]]) for x in results
-            ]
+            lacking = ops.maximum(1 - ops.shape(results[0])[1], 0)
+            results = [ops.pad(results[0], [[0, 0], [0, lacking]])]
         values.update(zip(self.outputs, results, strict=True))
 
 
@@ -109,13 +100,9 @@ class Graph:
         return [values[slot] for slot in wanted]
 
 
-def mask_of(tensor: Tensor) -> Tensor | None:
-    return get_keras_mask(tensor)
-
-
 def with_mask(tensor: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None:
-        set_keras_mask(tensor, mask)
+        set_mask(tensor, mask)
     return tensor
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 
 # To read and set the mask that travels with a tensor.
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.backend.common.masking import get_keras_mask as mask_of
+from keras.src.backend.common.masking import set_keras_mask as set_mask
 from keras.src.ops.numpy import Squeeze
 
 # The public loader insists on a file whose name ends in ".keras".
@@ -17,14 +18,7 @@ from keras.src.saving.saving_lib import load_model as load_archive
 from keras.src.saving.serialization_lib import SafeModeScope
 from keras.src.utils.naming import to_snake_case
 
-__all__ = [
-    "SafeModeScope",
-    "Squeeze",
-    "get_keras_mask",
-    "load_archive",
-    "set_keras_mask",
-    "to_snake_case",
-]
+__all__ = ["SafeModeScope", "Squeeze", "load_archive", "mask_of", "set_mask", "to_snake_case"]
 
 # Where the operations live that Keras 3 saves as layers, such as the one that makes a mask.
 OPERATIONS = "keras.src.ops"

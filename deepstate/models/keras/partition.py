@@ -8,7 +8,7 @@ from keras import layers, ops, tree
 
 from deepstate.models.errors import UntraceableError
 from deepstate.models.keras.graph import Graph, Node, Slot, Values, with_mask
-from deepstate.models.keras.internals import all_layers, takes_mask
+from deepstate.models.keras.internals import all_layers
 from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
 
 # At inference these give back what they were given.
@@ -60,10 +60,6 @@ def is_inert(node: Node) -> bool:
     return isinstance(node.operation, INERT) or node.operation is with_mask
 
 
-def heeds_mask(node: Node) -> bool:
-    return takes_mask(node.operation)
-
-
 def origin(slot: Slot) -> Slot:
     """The slot that this one is a mere copy of."""
     while slot.source is not None and is_inert(slot.source):
@@ -76,6 +72,15 @@ def mask_value_of(value: Any) -> Any:
     array = np.squeeze(to_numpy(ops.convert_to_tensor(value)))
     alike = (array == array.flat[0]).all()
     return float(array.flat[0]) if alike else tree.lists_to_tuples(array.tolist())
+
+
+def padding_of(layer: Any) -> Any:
+    """The value or token that a Masking or an Embedding takes for padding."""
+    return mask_value_of(layer.mask_value) if isinstance(layer, layers.Masking) else 0
+
+
+def makes_mask(layer: Any) -> bool:
+    return isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", False)
 
 
 def directions(layer: Any) -> list[Any]:

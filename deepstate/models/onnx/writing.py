@@ -1,10 +1,8 @@
 """Write ONNX graphs: a whole `Network`, or the nodes that turn scores into probabilities."""
 
-from typing import Any
-
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from deepstate.models.backend import Expectations
 from deepstate.models.generic.outputs import OutputActivation, membership
@@ -12,45 +10,18 @@ from deepstate.models.inputs import Array
 from deepstate.models.onnx.engine import GATES
 from deepstate.models.onnx.graph import Graph
 from deepstate.models.onnx.layout import Layout
+from deepstate.models.onnx_nodes import Nodes
 from deepstate.models.recurrent.network import Cell, Dense, Layer, Network
 
-# Old enough for ONNX Runtime 1.12 and later.
-OPSET, _IR_VERSION = 17, 8
 _INPUT = "input_0"
 _FUNCTIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
-
-
-class _Nodes:
-    """Each call adds a node and returns its output's name. An array becomes a stored constant."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def __call__(self, kind: str, *inputs: Any, **settings: Any) -> str:
-        return self.several(1, kind, *inputs, **settings)[0]
-
-    def several(self, count: int, kind: str, *inputs: Any, **settings: Any) -> list[str]:
-        outputs = [f"{self._prefix}/{kind}_{len(self.nodes)}_{n}" for n in range(count)]
-        self.nodes.append(helper.make_node(kind, map(self._name, inputs), outputs, **settings))
-        return outputs
-
-    def _name(self, value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        name = f"{self._prefix}/constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
 
 
 def with_probabilities(
     graph: Graph, layout: Layout, activation: OutputActivation
 ) -> onnx.ModelProto:
     """The graph with one output, `probabilities` (rows, classes), in place of its own."""
-    add, outputs = _Nodes(f"served_{len(graph.nodes)}"), layout.outputs
+    add, outputs = Nodes(f"served_{len(graph.nodes)}"), layout.outputs
     x = add("Reshape", add("Cast", layout.scores, to=TensorProto.FLOAT), [-1, outputs])
     if activation.form == "logits" and outputs > 1:
         x = add("Softmax", x, axis=1)
@@ -91,7 +62,7 @@ def network_graph(network: Network, expected: Expectations) -> onnx.ModelProto |
         return None
     if not {dense.activation for dense in head} <= {"linear", *_FUNCTIONS}:
         return None
-    add, tokens = _Nodes("network"), network.embedding is not None
+    add, tokens = Nodes("network"), network.embedding is not None
     x, lengths = _real_steps_first(add, tokens, expected) if layers[0].masked else (_INPUT, "")
     x = add("Transpose", add("Gather", network.embedding, x) if tokens else x, perm=[1, 0, 2])
     for layer in layers:
@@ -107,15 +78,7 @@ def network_graph(network: Network, expected: Expectations) -> onnx.ModelProto |
         x = x if dense.activation == "linear" else add(_FUNCTIONS[dense.activation], x)
     shape = ["rows", "steps", *([] if tokens else [len(layers[0].cells[0].kernel)])]
     kind = TensorProto.INT32 if tokens else TensorProto.FLOAT
-    graph = helper.make_graph(
-        add.nodes,
-        "classifier",
-        [helper.make_tensor_value_info(_INPUT, kind, shape)],
-        [helper.make_tensor_value_info(x, TensorProto.FLOAT, ["rows", None])],
-        add.constants,
-    )
-    versions = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(graph, opset_imports=versions, ir_version=_IR_VERSION)
+    return add.model(helper.make_tensor_value_info(_INPUT, kind, shape), x, ["rows", None])
 
 
 def _fits(layer: Layer) -> bool:
@@ -127,7 +90,7 @@ def _fits(layer: Layer) -> bool:
     )
 
 
-def _real_steps_first(add: _Nodes, tokens: bool, expected: Expectations) -> tuple[str, str]:
+def _real_steps_first(add: Nodes, tokens: bool, expected: Expectations) -> tuple[str, str]:
     """The inputs and their lengths. ONNX's nodes know no mask, only where each row ends."""
     values = add("Cast", _INPUT, to=TensorProto.FLOAT)
     same = add("Equal", values, 0.0 if tokens else expected.mask_value)
@@ -141,7 +104,7 @@ def _real_steps_first(add: _Nodes, tokens: bool, expected: Expectations) -> tupl
     return add("GatherElements", _INPUT, order, axis=1), lengths
 
 
-def _recurrent(add: _Nodes, layer: Layer, x: str, lengths: str) -> list[str]:
+def _recurrent(add: Nodes, layer: Layer, x: str, lengths: str) -> list[str]:
     cells, first = layer.cells, layer.cells[0]
     kind, units = first.kind.upper(), len(first.recurrent_kernel)
 

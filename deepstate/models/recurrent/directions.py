@@ -40,10 +40,8 @@ class Direction:
         self._after_padding: dict[tuple[int, int], Array] = {}
         columns = self._cell.bias.shape[1]
         if embedding is not None and 4 * len(embedding) * columns <= _LARGEST_TABLE:
-            self._folded, self._ready = (
-                empty(len(embedding), columns),
-                np.zeros(len(embedding), bool),
-            )
+            self._folded = empty(len(embedding), columns)
+            self._ready = np.zeros(len(embedding), bool)
 
     def run(self, inputs: Steps, real: Array, masked: bool) -> Steps:
         """The output after each step. Passing over padding leaves it as it was: 0 at the start."""
@@ -63,7 +61,9 @@ class Direction:
             read = np.logical_or.accumulate(entries != token, axis=1)
             log, skipped = self._through_padding(inputs.table, token, steps), (~read).sum(axis=1)
         done = np.broadcast_to(np.arange(1, steps + 1), read.shape)
-        before, done = 0 if masked else done, done if read.all() else np.cumsum(read, axis=1)
+        before = 0 if masked else done
+        if not read.all():
+            done = np.cumsum(read, axis=1)
         counts, logged = done[:, -1], log.shape[1]
         firsts, order = np.cumsum(counts) - counts, np.argsort(-counts, kind="stable")
         outputs = self._buffer.take(logged + int(counts.sum()), log.shape[2])

@@ -61,22 +61,16 @@ class Runner:
         for layer, directions in zip(self._network.layers, self._directions, strict=True):
             outputs = [direction.run(steps, real, layer.masked) for direction in directions]
             if directions is self._directions[-1] and self._network.reads == "state":
-                parts = [
-                    replace(
-                        x,
-                        places=_answering(
-                            x.places[:, direction.way], shown[:, direction.way], traced
-                        ),
-                    )
-                    for x, direction in zip(outputs, directions, strict=True)
-                ]
+                parts = []
+                for x, direction in zip(outputs, directions, strict=True):
+                    places = _answering(x.places[:, direction.way], shown[:, direction.way], traced)
+                    parts.append(replace(x, places=places))
                 return self._answer(_merge(parts, layer), shown, traced)
             if layer.masked and not layer.holds:  # All padding shares the first line, of zeros.
                 packed = [replace(x, places=np.r_[0, x.places[real]]) for x in outputs]
                 steps = _merge(packed, layer)
-                steps = replace(
-                    steps, places=steps.places[real.cumsum().reshape(real.shape) * real]
-                )
+                lines = real.cumsum().reshape(real.shape) * real
+                steps = replace(steps, places=steps.places[lines])
             else:
                 steps = _merge(outputs, layer)
         pooled = self._pool(steps, real)
@@ -112,10 +106,8 @@ class Runner:
         x, logits = reduce(lambda x, part: part(x), self._head, states), self._logits
         classes = logits.units if logits else max(x.width, 2)
         rows, steps, columns = len(real), real.shape[1] if traced else 1, padded(classes)
-        labels, figures = (
-            np.full((rows, steps), -1, np.int32),
-            np.zeros((3, rows, steps), np.float32),
-        )
+        labels = np.full((rows, steps), -1, np.int32)
+        figures = np.zeros((3, rows, steps), np.float32)
         ranks = -np.arange(columns, dtype=np.float32)[None]
         summary = kernels.Summary(lengths, ranks, labels, figures, empty(rows, columns))
         if logits:

@@ -6,17 +6,16 @@ The graph is a quarter of the size, and takes texts of one length, with no paddi
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from safetensors.numpy import load_file
 
+from deepstate.models.inputs import Array
+from deepstate.models.onnx_nodes import Nodes
 from deepstate.models.sentences.encoder import MOST_TOKENS
-
-Array = NDArray[Any]
 
 _RUNTIME = "com.microsoft"
 # Processors without VNNI add two products of 255 and a weight in 16 bits.
@@ -85,7 +84,8 @@ def convert(weights: Path, target: Path) -> None:
     for number in range(config.get("num_hidden_layers") or config["n_layers"]):
         own = _Names(*(f"{names.layer}.{number}.{name}" for name in names))
         states = graph.layer(states, own, heads, bias)
-    onnx.save(graph.model(states), target, format="protobuf")
+    ids = helper.make_tensor_value_info("input_ids", TensorProto.INT64, [None, None])
+    onnx.save(graph.add.model(ids, states, None), target, format="protobuf")
 
 
 class _Graph:
@@ -94,21 +94,13 @@ class _Graph:
     def __init__(self, weights: dict[str, Array], epsilon: float) -> None:
         self._weights = {_plain_name(name): value for name, value in weights.items()}
         self._epsilon = epsilon
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
-        self._length = self._node("Shape", "input_ids", start=1)
-
-    def model(self, output: str) -> onnx.ModelProto:
-        inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, [None, None])]
-        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
-        graph = helper.make_graph(self._nodes, "encoder", inputs, outputs, self._constants)
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        self.add = Nodes("encoder")
+        self._length = self.add("Shape", "input_ids", start=1)
 
     def embedded(self, first_position: int) -> str:
         table, scales = _quantized(self._weight("embeddings.word_embeddings.weight"), 127)
-        words = self._node("Cast", self._node("Gather", table, "input_ids"), to=TensorProto.FLOAT)
-        words = self._node("Mul", words, self._node("Gather", scales, "input_ids"))
+        words = self.add("Cast", self.add("Gather", table, "input_ids"), to=TensorProto.FLOAT)
+        words = self.add("Mul", words, self.add("Gather", scales, "input_ids"))
         places = self._weight("embeddings.position_embeddings.weight")[first_position:]
         if "embeddings.token_type_embeddings.weight" in self._weights:
             places = places + self._weight("embeddings.token_type_embeddings.weight")[0]
@@ -125,43 +117,31 @@ class _Graph:
 
     def layer(self, states: str, names: _Names, heads: int, bias: str) -> str:
         parts = [self._linear(states, name) for name in (names.query, names.key, names.value)]
-        attended = self._node(
+        attended = self.add(
             "MultiHeadAttention", *parts, "", "", bias, domain=_RUNTIME, num_heads=heads
         )
         states = self._added(states, self._linear(attended, names.merge), names.first_norm)
-        wide = self._node("Gelu", self._linear(states, names.widen), domain=_RUNTIME)
+        wide = self.add("Gelu", self._linear(states, names.widen), domain=_RUNTIME)
         return self._added(states, self._linear(wide, names.narrow), names.second_norm)
 
     def _linear(self, states: str, name: str) -> str:
         kernel, scales = _quantized(self._weight(f"{name}.weight"), _LARGEST_WEIGHT)
         inputs = (states, kernel.T, scales.ravel(), "", self._weight(f"{name}.bias"))
-        return self._node("DynamicQuantizeMatMul", *inputs, domain=_RUNTIME)
+        return self.add("DynamicQuantizeMatMul", *inputs, domain=_RUNTIME)
 
     def _added(self, one: str, other: str, norm: str) -> str:
         scale, bias = self._weight(f"{norm}.weight"), self._weight(f"{norm}.bias")
-        total = self._node("Add", one, other)
-        return self._node("LayerNormalization", total, scale, bias, epsilon=self._epsilon)
+        total = self.add("Add", one, other)
+        return self.add("LayerNormalization", total, scale, bias, epsilon=self._epsilon)
 
     def _cut(self, value: str | Array, axis: int) -> str:
         """To the texts' length."""
-        start, axes = np.array([0], np.int64), np.array([axis], np.int64)
-        return self._node("Slice", value, start, self._length, axes)
+        return self.add("Slice", value, [0], self._length, [axis])
 
     def _weight(self, name: str) -> Array:
         if name not in self._weights:
             raise ValueError(f"its weights lack {name}")
         return self._weights[name].astype(np.float32, copy=False)
-
-    def _node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        output = f"{operator}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def _constant(self, value: Array) -> str:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(value, name))
-        return name
 
 
 def _plain_name(name: str) -> str:

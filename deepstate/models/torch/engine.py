@@ -48,11 +48,8 @@ class TorchEngine:
     def run(self, batch: Batch) -> Run:
         scores, recurrences, calls = self._watch(batch)
         read = [x for _, x in calls if find_scores([x.shape], len(scores), None) is not None]
-        if not read:
-            return Run(scores, None, recurrences)
-        return Run(
-            scores, _array(read[0 if recurrences else -1]).reshape(len(scores), -1), recurrences
-        )
+        features = _array(read[0 if recurrences else -1]).reshape(len(scores), -1) if read else None
+        return Run(scores, features, recurrences)
 
     def rerun(self, batch: Batch, results: dict[int, Result]) -> Array:
         count = 0
@@ -132,9 +129,8 @@ class _Layers:
             first = [part[number * sides : (number + 1) * sides] for part in _parts(hx)]
             input, last = single(input, self._joined(first) if first else None)
             y, _ = self._time_first(input)
-            h, c, *_ = *map(_array, _parts(last)), None
-            first_h, first_c, *_ = *map(_array, first), None, None
-            assert h is not None
+            h, c = self._arrays(_parts(last))
+            first_h, first_c = self._arrays(first) if first else (None, None)
             result = Result(x, y.reshape(*y.shape[:2], sides, -1), h, c)
             recurrences.append(Recurrence(cells, result, lengths, first_h, first_c))
             lasts.append(_parts(last))
@@ -166,6 +162,10 @@ class _Layers:
         lasts = [[r.h for r in results], [r.c for r in results if r.c is not None]]
         states = [torch.from_numpy(np.concatenate(parts)).to(like) for parts in lasts if parts]
         return output, self._joined(states)
+
+    def _arrays(self, state: list[Tensor]) -> tuple[Array, Array | None]:
+        """Its output and, for an LSTM, its cell state."""
+        return _array(state[0]), _array(state[1]) if self._kind is nn.LSTM else None
 
     def _joined(self, parts: list[Tensor]) -> Any:
         return tuple(parts) if self._kind is nn.LSTM else parts[0]

@@ -17,10 +17,9 @@ from deepstate.errors import DeepStateError
 from deepstate.models.errors import gist
 from deepstate.models.generic.tracer import EngineTracer
 from deepstate.models.onnx.graph import RECURRENT
+from deepstate.models.onnx_nodes import OPSET
 from deepstate.models.torch.calling import Calling, private_copy, to_tensors
 from deepstate.models.torch.engine import TorchEngine
-
-_OPSET = 17
 
 
 class _Traceable(TorchFunctionMode):  # type: ignore[misc]
@@ -116,7 +115,7 @@ def _graph(module: nn.Module, tracer: EngineTracer, free: list[str], helped: boo
                 input_names=list(tensors),
                 output_names=["scores"],
                 dynamic_axes=axes | {"scores": {0: "rows"}},
-                opset_version=_OPSET,
+                opset_version=OPSET,
                 dynamo=False,  # The newer exporter takes no packed sequence.
             )
     except Exception as error:

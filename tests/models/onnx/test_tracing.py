@@ -170,5 +170,5 @@ def test_a_graph_from_tf2onnx_traces_as_its_keras_model_does(masked):
     model = keras.Sequential(
         [keras.Input(rows.shape[1:]), *front, layers.LSTM(4), layers.Dense(3, "softmax")]
     )
-    graph = onnx_graph(model, prepare(model, rows), 17)
+    graph = onnx_graph(model, prepare(model, rows))
     assert_same(deepstate.trace(graph, rows), deepstate.trace(model, rows))

@@ -14,6 +14,7 @@ from deepstate.models.keras import runtime
 from deepstate.models.keras.graph import flatten
 from deepstate.models.keras.internals import as_functional
 from deepstate.models.keras.outputs import class_output, class_tensor
+from deepstate.models.onnx_nodes import OPSET
 
 _USUAL = {
     "standardize": "lower_and_strip_punctuation",
@@ -49,7 +50,7 @@ def on_token_ids(model: keras.Model, encoder: Encoder) -> tuple[keras.Model, Enc
     return keras.Model(ids, scores), Encoder(recipe)
 
 
-def onnx_graph(model: keras.Model, inputs: Inputs, opset: int) -> Any:
+def onnx_graph(model: keras.Model, inputs: Inputs) -> Any:
     """The model's class scores alone, for inputs like these."""
     if runtime.NAME != "tensorflow":
         raise DeepStateError("This model converts to ONNX only with KERAS_BACKEND=tensorflow.")
@@ -68,7 +69,7 @@ def onnx_graph(model: keras.Model, inputs: Inputs, opset: int) -> Any:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # The export's check finds what fails.
     try:
         with runtime.running_on("cpu"):
-            return tf2onnx.convert.from_function(call, specs, opset=opset)[0]
+            return tf2onnx.convert.from_function(call, specs, opset=OPSET)[0]
     except Exception as error:
         raise DeepStateError(
             f"The model cannot be converted to ONNX ({gist(error)}). Export it with --format keras."

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -30,27 +29,11 @@ _LARGEST_UNPACKED = 8 * 2**30
 _LARGEST_JSON = 2**30
 
 
-def load_model(
-    path: str | os.PathLike[str],
-    custom_objects: Mapping[str, Any] | str | None = None,
-    trust: bool = False,
-    *,
-    weights: str | os.PathLike[str] | None = None,
-) -> keras.Model:
-    """Open a model saved by Keras 2.0 or later, as a Keras 3 model that predicts the same.
+def load_model(path: Path, given: Any, trust: bool, weights: str | None) -> keras.Model:
+    """A model saved by Keras 2.0 or later, as a Keras 3 model that predicts the same.
 
-    Args:
-        path: a `.keras` or `.h5` file, an architecture's JSON, or a folder that `deepstate export`
-            wrote. An export's model also has `classes`, and `preprocess(rows)` to make its inputs.
-        custom_objects: the classes and functions that the file names and Keras lacks. Either a
-            mapping from those names, or the name of a module that defines them.
-        trust: let the file run its own code, as Lambda layers do.
-        weights: the HDF5 file that goes with a JSON. By default, the one that lies beside it.
-
-    Raises:
-        DeepStateError: with the cause and the mend, if the file cannot be opened.
+    `given` are the custom objects. `deepstate.load_model` explains the arguments.
     """
-    path, given = Path(path), custom_objects
     if export := read_export(path):
         path = export.folder / "model.keras"
         if trust and not given and export.custom_objects:

@@ -14,16 +14,9 @@ from typing import Any
 import keras
 from keras import layers, ops, tree
 
-from deepstate.models.keras.graph import (
-    Node,
-    Slot,
-    flatten,
-    for_each_row,
-    join,
-    mask_of,
-    with_mask,
-)
-from deepstate.models.keras.internals import as_functional, structures, takes_mask
+from deepstate.models.keras.graph import Node, Slot, flatten, for_each_row, join, with_mask
+from deepstate.models.keras.internals import as_functional, mask_of, structures, takes_mask
+from deepstate.models.keras.partition import makes_mask
 
 _DROPPING = (layers.RNN, layers.Bidirectional, layers.TimeDistributed)
 _DROPPING_IN_KERAS_2 = (layers.Identity, layers.Normalization, layers.Rescaling)
@@ -45,7 +38,7 @@ def with_masks_of(version: str, model: Any) -> Any:
     if functional is None:
         return model
     graph = flatten(model)
-    sources = [node.outputs[0] for node in graph.nodes if _makes_mask(node.operation)]
+    sources = [node.outputs[0] for node in graph.nodes if makes_mask(node.operation)]
     differs = release < (3, 16) and any(_differs(x, old) for x in graph.downstream(sources))
     freed = any(node.operation is for_each_row for node in graph.nodes)
     if not (differs or freed):
@@ -66,10 +59,6 @@ def with_masks_of(version: str, model: Any) -> Any:
 
     inputs, outputs = structures(functional)
     return join(like(inputs, graph.inputs), like(outputs, graph.outputs), model.name)
-
-
-def _makes_mask(operation: Any) -> bool:
-    return isinstance(operation, layers.Masking) or bool(getattr(operation, "mask_zero", False))
 
 
 def _differs(node: Node, old: bool) -> bool:

@@ -9,13 +9,12 @@ import h5py
 import keras
 import numpy as np
 from keras import layers
-from numpy.typing import NDArray
 
 from deepstate.errors import InputError
+from deepstate.models.inputs import Array
 from deepstate.models.keras.internals import all_layers, own_variables, to_snake_case
 from deepstate.models.keras.keras2.layers import Context
 
-Array = NDArray[Any]
 Named = list[tuple[str, Array]]
 
 # Keras 2's hard sigmoid of z is Keras 3's of 1.2 z.

@@ -10,16 +10,16 @@ from keras import activations, layers
 
 from deepstate.models.errors import UntraceableError
 from deepstate.models.keras.graph import Node, Slot, Values, flatten, with_mask
-from deepstate.models.keras.internals import as_functional
+from deepstate.models.keras.internals import as_functional, takes_mask
 from deepstate.models.keras.outputs import MERGER, Form, as_probabilities, class_output
 from deepstate.models.keras.partition import (
     Partition,
     directions,
-    heeds_mask,
     is_inert,
     is_recurrent,
     mask_value_of,
     origin,
+    padding_of,
     partition_of,
     reduction_of,
 )
@@ -80,7 +80,8 @@ def describe_part(partition: Partition, form: Form) -> Description | None:
     if beside or stack is None or (network := _with_head(partition, stack, form)) is None:
         return None
     # All that read a mask must read the same one.
-    masks = {_mask(node) for node in [first, *filter(heeds_mask, partition.head)]} - {None}
+    heeding = [node for node in partition.head if takes_mask(node.operation)]
+    masks = {_mask(node) for node in [first, *heeding]} - {None}
     if not masks <= {_mask(first)}:
         return None
     source = origin(first.operands[0])
@@ -95,7 +96,7 @@ def describe_part(partition: Partition, form: Form) -> Description | None:
         return Description(network, source, first, None)
     marked, layer = origin(maker.operands[0]), maker.operation
     if type(layer) is layers.Masking:
-        return Description(network, marked, first, mask_value_of(layer.mask_value))
+        return Description(network, marked, first, padding_of(layer))
     if type(layer) is layers.Embedding and layer.dtype_policy.name == "float32":
         return Description(replace(network, embedding=_array(layer.embeddings)), marked, first, 0)
     return Description(network, source, first, None)
@@ -162,7 +163,8 @@ def _cell(cell: Any, backwards: bool) -> Cell | None:
     if cell.activation not in _NAMES or gate not in _NAMES:
         return None
     biases = list(np.atleast_2d(_array(cell.bias))) if cell.use_bias else []
-    bias, recurrent_bias, *_ = (*biases, None, None)
+    bias = biases[0] if biases else None
+    recurrent_bias = biases[1] if len(biases) == 2 else None
     return Cell(
         _KINDS[type(cell)],
         _array(cell.kernel),
@@ -199,7 +201,7 @@ def _with_head(partition: Partition, stack: list[Layer], form: Form) -> Network 
         reads: Any = (node := following()) and reduction_of(node)
         if not node or not reads or top.cells[0].backwards:
             return None
-        masked = heeds_mask(node) and _mask(node) is not None
+        masked = takes_mask(node.operation) and _mask(node) is not None
         network = replace(network, reads=reads, reads_padding=not masked)
         slot = nodes.pop(0).outputs[0]
     elif top.masked and not top.holds and not is_state:
@@ -259,8 +261,7 @@ def _passes_masks(operation: Any) -> bool:
 def _made_by(node: Node) -> Hashable:
     """The `_formula` of the mask that an Embedding or a Masking makes."""
     if isinstance(node.operation, layers.Masking):
-        value = mask_value_of(node.operation.mask_value)
-        return "Any", ("NotEqual", origin(node.operands[0]), value)
+        return "Any", ("NotEqual", origin(node.operands[0]), padding_of(node.operation))
     if getattr(node.operation, "mask_zero", False):
         return "NotEqual", origin(node.operands[0]), 0
     return None
@@ -270,9 +271,7 @@ def _formula(value: Any) -> Hashable:
     if not isinstance(value, Slot):
         return None if value is None else mask_value_of(value)
     slot = origin(value)
-    if slot.source is None or (kind := type(slot.source.operation).__name__) not in (
-        "Any",
-        "NotEqual",
-    ):
+    kind = slot.source and type(slot.source.operation).__name__
+    if slot.source is None or kind not in ("Any", "NotEqual"):
         return slot
     return kind, *map(_formula, slot.source.args)

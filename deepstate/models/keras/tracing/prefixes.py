@@ -8,9 +8,10 @@ from keras import layers, ops
 
 from deepstate.models.batches import Fields
 from deepstate.models.inputs import Array
-from deepstate.models.keras.graph import Node, Slot, Values, mask_of, with_mask
+from deepstate.models.keras.graph import Node, Slot, Values, with_mask
+from deepstate.models.keras.internals import mask_of, takes_mask
 from deepstate.models.keras.outputs import Form, as_probabilities
-from deepstate.models.keras.partition import Partition, heeds_mask, is_inert, reduction_of
+from deepstate.models.keras.partition import Partition, is_inert, reduction_of
 from deepstate.models.keras.runtime import Tensor, to_numpy, to_tensor
 from deepstate.models.keras.tracing.recurrence import flat_states, take_steps, unroll
 from deepstate.models.tracing import summarize
@@ -154,7 +155,7 @@ class Prefixes:
                 timed.update(node.outputs)
             elif kind := reduction_of(node):
                 x, *given = self.partition.graph.run(values, node.inputs)
-                mask = [*given, mask_of(x)][0] if heeds_mask(node) else None
+                mask = [*given, mask_of(x)][0] if takes_mask(node.operation) else None
                 total = _accumulate(kind, to_numpy(x), None if mask is None else to_numpy(mask))
                 folded[node.outputs[0]] = to_tensor(total.reshape(-1, total.shape[2]))
             else:

@@ -5,8 +5,8 @@ from typing import Any
 
 from keras import ops, tree
 
-from deepstate.models.keras.graph import Node, Values, mask_of, twin, with_mask
-from deepstate.models.keras.internals import scan_steps
+from deepstate.models.keras.graph import Node, Values, twin, with_mask
+from deepstate.models.keras.internals import mask_of, scan_steps
 from deepstate.models.keras.outputs import Form, as_probabilities
 from deepstate.models.keras.partition import Partition, directions
 from deepstate.models.keras.runtime import Tensor

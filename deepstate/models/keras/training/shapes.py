@@ -8,7 +8,13 @@ from keras import layers
 from deepstate.models.keras.graph import Node, flatten
 from deepstate.models.keras.internals import all_layers
 from deepstate.models.keras.outputs import Form
-from deepstate.models.keras.partition import directions, is_inert, is_recurrent, mask_value_of
+from deepstate.models.keras.partition import (
+    directions,
+    is_inert,
+    is_recurrent,
+    makes_mask,
+    padding_of,
+)
 from deepstate.models.keras.tracing.description import describe
 from deepstate.models.recurrent.network import Dense, Network
 from deepstate.models.recurrent.training.trainer import Shape
@@ -48,10 +54,8 @@ def shape_of(model: keras.Model, form: Form) -> Shape | None:
             dropouts.append(0.0)
         elif isinstance(layer, layers.Dense):
             dropouts.append(0.0)
-        elif isinstance(layer, layers.Masking):
-            padding = mask_value_of(layer.mask_value)
-        elif getattr(layer, "mask_zero", False):
-            padding = 0
+        elif makes_mask(layer):
+            padding = padding_of(layer)
         elif not isinstance(layer, layers.Embedding) and (is_inert(node) or dropouts[-1]):
             return None  # Noise of another kind, or dropout before the mean.
     (core,) = network.layers
