@@ -121,6 +121,12 @@ def test_a_mark_in_any_spelling_and_under_the_name_of_a_time(read, write, one):
     assert rows.table["label"].tolist() == ["card|time", "none", "pin"]
 
 
+def test_a_class_may_have_a_name_that_a_column_of_labels_often_has(read, write):
+    table = columns_of("card,topic,pin", "1,1,0", "0,0,0", "0,0,1")
+    rows = read(write("a.csv", table), multi_label=True)
+    assert rows.table["label"].tolist() == ["card|topic", "none", "pin"]
+
+
 @pytest.mark.parametrize("stray", ["NaN", "#REF!", "about 1"])
 def test_a_stray_cell_costs_its_row_and_not_its_class(read_with_problems, write, stray):
     table = columns_of("card,lost,pin", "1,1,0", "0,0,0", "0,0,1", f"{stray},0,1")

@@ -9,7 +9,7 @@ from deepstate.datasets.readers.columns import ColumnRoles
 from deepstate.datasets.readers.formats.numbers import is_number
 from deepstate.datasets.readers.formats.table_file import Records
 from deepstate.datasets.readers.formats.tables import TableStream
-from deepstate.datasets.readers.names import TIME
+from deepstate.datasets.readers.names import LABEL, TIME
 from deepstate.datasets.readers.request import Request
 
 
@@ -18,7 +18,11 @@ def with_label_column(table: TableStream, request: Request) -> TableStream:
     if not (request.labeled and request.options.multi_label and table.top.header):
         return table
     names, roles = table.top.columns, ColumnRoles(table, request)
-    if roles.has_labels() or len(classes := _classes(roles, request)) < 2:
+    # A column named "topic" holds the labels, unless it is one more column of marks.
+    named = [] if request.named("label") else roles.usual(LABEL)
+    is_marks = all(mark_of(cell) is not None for column in named for cell in roles.cells(column))
+    is_class = named and is_marks and not roles.usual(["label", "labels"])
+    if (roles.has_labels() and not is_class) or len(classes := _classes(roles, request)) < 2:
         return table
     others = sorted({*range(len(names))} - {*classes})
     # A JSON object of marks has become columns such as "labels.spam".
@@ -53,7 +57,7 @@ def _classes(roles: ColumnRoles, request: Request) -> list[int]:
     # A pixel that is always dark is no class: its name is like those of columns that are not.
     stems = [re.sub(r"\d+", "", name) for name in roles.top.columns]
     measured = {stems[c] for c in roles.free if c not in marked or c in counting}
-    candidates = marked.intersection([*roles.free, *roles.usual(TIME)]) - counting
+    candidates = marked.intersection([*roles.free, *roles.usual((*TIME, *LABEL))]) - counting
     classes = {column for column in candidates if stems[column] not in measured}
     doubted = [column for column in sorted(marked - classes) if stems.count(stems[column]) == 1]
     if len(classes) > 1 and doubted:
