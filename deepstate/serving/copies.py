@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 
 _KEPT_COPIES = 6
 # Our own files that a copy takes along.
-_CODE = [f"deepstate.models.{name}" for name in ("preprocessing", "confidence", "onnx.serving")]
+_CODE = [
+    f"deepstate.models.{name}" for name in ("preprocessing", "confidence", "serve", "onnx.serving")
+]
 
 
 def copy_of(
