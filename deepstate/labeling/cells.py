@@ -29,11 +29,6 @@ class CellError(Exception):
     """Why a cell cannot be understood, as a sentence."""
 
 
-def as_text(cell: str) -> str:
-    """The cell, behind an apostrophe if a spreadsheet would take it for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
 def verdict_in(cell: str) -> Verdict | None:
     """What one of our own words, such as "skip", stands for."""
     return _WORDS.get(" ".join(cell.replace("_", " ").casefold().split()))

@@ -9,8 +9,8 @@ import pandas as pd
 from deepstate._files import write_text
 from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.measure import wilson
+from deepstate.datasets.formulas import escaped
 from deepstate.datasets.store import StoredRows, write_table
-from deepstate.labeling.cells import as_text
 from deepstate.labeling.entries import GIVEN
 from deepstate.models.model import Model
 from deepstate.reports.statistics import accuracies
@@ -48,7 +48,7 @@ def evaluate_round(job: Job[RoundFolder]) -> None:
     write_table(round_.predictions, table)
     clean = table[table["clean"]]
     confusion = {"actual": clean["label"], "predicted": clean.get("after", clean["before"])}
-    write_text(round_.confusion, pd.DataFrame(confusion).map(as_text).to_csv(index=False))
+    write_text(round_.confusion, pd.DataFrame(confusion).map(escaped).to_csv(index=False))
     Metrics.model_validate(metrics | _batch_metrics(job)).write(round_.metrics)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate._files import file_hash
+from deepstate.augment.language_models import placed_on
 from deepstate.augment.variants import augment
 from deepstate.datasets.content import content_keys
 from deepstate.datasets.options import DataOptions
@@ -252,7 +253,8 @@ def _store(workspace: WorkspaceFolder, rows: Rows, body: dict[str, Any]) -> None
         if first := len(StoredRows(base.splits / name)):
             count = len(StoredRows(base.variants / name)) // first
             options = options.model_copy(update={"variants": count})
-        variants = augment(part, options, seed=settings.seed, schema=workspace.schema())
+        with placed_on(workspace.settings.device):
+            variants = augment(part, options, seed=settings.seed, schema=workspace.schema())
         write_rows(scratch / name, rows.kind, [part])
         write_rows(scratch / "variants" / name, rows.kind, [variants])
     hashes = {name: file_hash(scratch / name) for name in copies.files_in(scratch)}
