@@ -12,6 +12,7 @@ import functools
 import json
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,7 @@ def __getattr__(name: str) -> Any:
 
 def classify(rows: Any, lengths: Sequence[int] | None = None) -> Any:
     """For each row its `label`, its `confidence`, and `abstain`: whether the model is not sure."""
-    confidence = import_module("deepstate_confidence")
-    return confidence.classify(_HERE, rows, lengths, predict(rows, lengths))
+    return _beside("deepstate_confidence").classify(_HERE, rows, lengths, predict(rows, lengths))
 
 
 def abstain(rows: Any, lengths: Sequence[int] | None = None) -> Any:
@@ -45,20 +45,30 @@ def predict(rows: Any, lengths: Sequence[int] | None = None) -> Any:
         return np.zeros((0, len(_read("classes.json"))), np.float32)
     recipe = _read("preprocessing.json")
     if "mask" in recipe:
-        rows = import_module("deepstate_masking").mask_texts(rows, recipe["mask"])
+        rows = _beside("deepstate_masking").mask_texts(rows, recipe["mask"])
     if recipe["kind"] == "function":
         module, _, name = recipe["function"].partition(":")
         given = getattr(import_module(module), name)(rows)
     else:
-        given = import_module("deepstate_preprocessing").encode(recipe, rows, lengths)
+        given = _beside("deepstate_preprocessing").encode(recipe, rows, lengths)
     return _model()(given, len(rows))
 
 
 @functools.cache
 def _model() -> Any:
     recipe = _read("preprocessing.json")
-    runtime = import_module("deepstate_onnx" if "onnx" in recipe else "deepstate_keras")
+    runtime = _beside("deepstate_onnx" if "onnx" in recipe else "deepstate_keras")
     return runtime.load(_HERE, recipe)
+
+
+@functools.cache
+def _beside(name: str) -> Any:
+    """By its path, since an export of another release may have been imported under this name."""
+    spec = spec_from_file_location(name, _HERE / f"{name}.py")
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 @functools.cache

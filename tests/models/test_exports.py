@@ -2,7 +2,9 @@
 
 import json
 import runpy
+import sys
 from contextlib import ExitStack
+from types import ModuleType
 
 import keras
 import numpy as np
@@ -92,6 +94,14 @@ def test_a_keras_export_serves_the_probabilities(build, tmp_path):
         predict = runpy.run_path(str(tmp_path / "serve.py"))["predict"]
         np.testing.assert_allclose(predict(VALUES), expected, atol=1e-5)
         assert predict(VALUES[:0]).shape == (0, 3)
+
+
+def test_an_export_serves_beside_one_of_an_earlier_release(tmp_path, monkeypatch):
+    given, _, expected = exported("text", tmp_path)
+    monkeypatch.setitem(sys.modules, "deepstate_preprocessing", ModuleType("earlier"))
+    with importable(tmp_path):
+        found = runpy.run_path(str(tmp_path / "serve.py"))["classify"](given)
+    assert [row["label"] for row in found] == [CLASSES[n] for n in expected.argmax(axis=1)]
 
 
 def test_settings_win_and_misfits_are_named(tmp_path):
