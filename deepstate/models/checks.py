@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from deepstate.datasets.rows import Rows
 from deepstate.errors import InputError, did_you_mean
@@ -100,7 +99,7 @@ def _check_multi_label(classifier: "Model", rows: Rows, probabilities: Any) -> f
     """The share of the rows on which all is right. Outputs in another order are refused."""
     marks = classifier.task.marks(rows.table["label"], classifier.classes)
     hits = (probabilities - probabilities.mean(axis=0)).T @ marks
-    order = linear_sum_assignment(hits + 1e-6 * np.eye(len(hits)), maximize=True)[1]
+    order = _best_matching(hits + 1e-6 * np.eye(len(hits)))
     reordered = replace(classifier, classes=[classifier.classes[number] for number in order])
     accuracy, best = _accuracy(classifier, rows), _accuracy(reordered, rows)
     if best > accuracy + 0.15 + 1.5 / np.sqrt(len(rows)):
@@ -147,11 +146,18 @@ def check_vocabulary(classifier: "Model") -> None:
         )
 
 
+def _best_matching(worth: Any) -> Any:
+    """A column for each line, so that their sum is largest. Few stages need this slow import."""
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(worth, maximize=True)[1]
+
+
 def _best_order(classes: list[str], guesses: Any, labels: Any) -> tuple[float, str]:
     def order(rows: Any) -> Any:
         counts = np.eye(len(classes)) / 2  # Without evidence a class keeps its place.
         np.add.at(counts, (guesses[rows], labels[rows]), 1)
-        return linear_sum_assignment(counts, maximize=True)[1]
+        return _best_matching(counts)
 
     # Each half is judged by the order found on the other: some order always fits a few rows.
     even = np.arange(len(labels)) % 2 == 0

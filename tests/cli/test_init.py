@@ -10,7 +10,7 @@ from tests.support.workspaces import Driver, program, text_data, write_csv
 
 
 def heavy_modules(code, cwd):
-    names = "{'tensorflow', 'keras', 'prefect', 'great_expectations', 'pandas'}"
+    names = "{'tensorflow', 'keras', 'prefect', 'great_expectations', 'pandas', 'scipy.optimize'}"
     probe = f"import sys\n{code}\nprint(sorted({names} & set(sys.modules)))"
     done = subprocess.run([sys.executable, "-c", probe], cwd=cwd, capture_output=True, text=True)
     return done.stdout.splitlines()[-1]
@@ -20,6 +20,10 @@ def test_help_status_and_an_idle_run_load_nothing_heavy(waiting):
     main = "from deepstate.cli.main import main\n"
     assert heavy_modules(main + "main(['--help']); main(['status'])", waiting.root) == "[]"
     assert heavy_modules(main + "assert main(['run']) == 0", waiting.root) == "['pandas']"
+
+
+def test_a_stage_starts_with_no_more_than_pandas(tmp_path):
+    assert heavy_modules("import deepstate.stages.job", tmp_path) == "['pandas']"
 
 
 @pytest.mark.parametrize("name", group.commands)
