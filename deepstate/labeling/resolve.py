@@ -104,6 +104,8 @@ class Resolution:
         self._latest: dict[str, list[Answer]] = {}
         # What an answer on the page replaced, by the number of its entry.
         self._replaced: dict[int | None, list[Answer]] = {}
+        # The answers that a row had when a second opinion was last asked for.
+        self._first_opinions: dict[str, list[Answer]] = {}
         self._reopened: set[str] = set()
         self._labelers: dict[str, str] = {}
 
@@ -169,9 +171,11 @@ class Resolution:
         for row in body["ids"]:
             if row in again:
                 self.asked_again[row] = name
+                self._first_opinions[row] = list(self._latest.get(row, ()))
                 self.batch_of.setdefault(row, name)
             else:
                 self.asked_again.pop(row, None)
+                self._first_opinions.pop(row, None)
                 self.batch_of[row] = name
 
     def _reopen(self, rows: Sequence[str], *, keep_labels: bool) -> None:
@@ -179,6 +183,12 @@ class Resolution:
         for row in rows:
             kept = self._latest.get(row, []) if keep_labels else []
             self._latest[row] = [answer for answer in kept if answer.verdict == "label"]
+            if first := self._first_opinions.get(row):
+                first[:] = [answer for answer in first if answer in self._latest[row]]
+
+    def _all_answers(self) -> list[list[Answer]]:
+        stores = self._history, self._latest, self._replaced, self._first_opinions
+        return [said for store in stores for said in store.values()]
 
     def _rename(self, entry: Entry) -> None:
         names, self.curated = entry.body["names"], entry.number
@@ -187,7 +197,7 @@ class Resolution:
         for name in names.values():
             self.former.pop(name, None)
         self.added_classes = list(dict.fromkeys(names.get(c, c) for c in self.added_classes))
-        for said in (*self._history.values(), *self._latest.values(), *self._replaced.values()):
+        for said in self._all_answers():
             said[:] = [self._under(names, answer) for answer in said]
         came = sorted(self._class_came.items(), key=lambda pair: -pair[1])
         self._class_came = {names.get(name, name): number for name, number in came}
@@ -218,7 +228,7 @@ class Resolution:
             if before in self.distrusted:
                 self.distrusted[name] = self.distrusted.pop(before)
             rows = self.answered_by(before)
-            for said in (*self._history.values(), *self._latest.values()):
+            for said in self._all_answers():
                 said[:] = [a._replace(labeler=name) if a.labeler == before else a for a in said]
             for row in rows:
                 in_order = sorted(self._latest[row], key=lambda answer: str(answer.time))
@@ -249,6 +259,11 @@ class Resolution:
             return sorted(kept + restored, key=lambda a: a.entry or 0)
         if self.leaves_to_others(answer):
             return latest
+        own = [a for a in latest if a.labeler == answer.labeler]
+        is_vote = not any(a.review for a in (answer, *own))
+        if answer.id in self.asked_again and own and is_vote and answer.says(own[0]):
+            # A tie goes to the earlier vote, so one that is only repeated keeps its place.
+            return [answer if a in own else a for a in latest]
         return standing_after(latest, answer)
 
     def leaves_to_others(self, answer: Answer) -> bool:
@@ -347,11 +362,13 @@ class Resolution:
 
     def not_for(self, row: str) -> list[str]:
         """The people whose answers the row had when a second opinion was asked for."""
-        if row not in self.asked_again:
-            return []
-        asked = self.batches[self.asked_again[row]].entry
-        earlier = (a for a in self._latest.get(row, []) if (a.entry or 0) < asked)
-        return sorted({answer.labeler for answer in earlier})
+        names = {answer.labeler for answer in self._first_opinions.get(row, ())}
+        return sorted(name for name in names if self.current(row, name))
+
+    def first_opinion(self, row: str, labeler: str, batch: str) -> Answer | None:
+        """What this person had said of the row when `batch` asked for a second opinion on it."""
+        first = self._first_opinions[row] if self.asked_again.get(row) == batch else []
+        return next((a for a in first if a.labeler == labeler and not a.review), None)
 
     def answers(self, row: str) -> list[Answer]:
         """Every answer that the row ever got, oldest first, with those since replaced."""

@@ -101,6 +101,19 @@ def test_the_first_labeler_alone_finishes_the_round_with_one_vote(office, asked_
     assert known.may_proceed("round-2", office.options)
 
 
+def test_repeating_the_first_answer_does_not_hand_the_tie_to_the_second(office, asked_again):
+    for name, word in [("bo", "GetWeather"), ("ana", "PlayMusic")]:
+        office.take(office.file(f"{name}.csv", f"id,label\nr0,{word}\n"), labeler=name)
+    assert (office.known.labels, office.known.ties) == ({"r0": "PlayMusic"}, ["r0"])
+
+
+def test_the_first_labeler_keeps_their_vote_if_they_answer_and_then_skip(office, asked_again):
+    for word in ("PlayMusic", "skip"):
+        office.take(office.file("x.csv", f"id,label\nr0,{word}\n"), labeler="ana")
+        assert office.known.labels == {"r0": "PlayMusic"}
+        assert office.known.not_for("r0") == ["ana"]
+
+
 @settings(max_examples=20)
 @given(st.lists(st.sampled_from([*CLASSES, "skip", "cannot_tell"]), max_size=4))
 def test_no_second_opinion_that_names_a_class_takes_the_label_away(tmp_path_factory, words):

@@ -314,6 +314,15 @@ class _Project:
         read = zip(task["annotations"], from_tasks([task]), strict=True)
         return [raw for raw, item in read if ledger_time(item.time) > aside.get(item.labeler, "")]
 
+    def _without(self, deleted: Answer) -> list[Answer]:
+        """What takes back an answer. One that replaced the person's own leaves them that one."""
+        row, labeler, note = deleted.id, deleted.labeler, "deleted in Label Studio"
+        first = self._known.first_opinion(row, labeler, self._batch)
+        if first is None:
+            return [Answer(row, labeler, "undo", note=note)]
+        restored = first._replace(line=None, note=f"stands again, since a later answer was {note}")
+        return [] if first.time == deleted.time else [restored]
+
     def record(self, found: list[_Task]) -> int:
         """Record how these tasks differ from the ledger. Returns the count of new answers."""
         known, ids = self._known, set(self._known.rows(self._batch))
@@ -338,11 +347,9 @@ class _Project:
                 if last is None or last.time != answer.time or not answer.says(last):
                     changes.append(answer)
             # An answer that is older than the row's task went with a deleted task, and stays.
-            changes += [
-                Answer(row, labeler, "undo", note="deleted in Label Studio")
-                for (row, labeler), last in before.items()
-                if self._stands(last) and row in made and str(last.time) > made[row]
-            ]
+            for (row, _), last in before.items():
+                if self._stands(last) and row in made and str(last.time) > made[row]:
+                    changes += self._without(last)
             if not changes and not reading.aliases:
                 return 0
             new = sum(not a.says(known.current(a.id, a.labeler)) for a in changes)

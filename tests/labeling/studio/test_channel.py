@@ -32,3 +32,23 @@ def test_a_vote_goes_with_its_annotation_and_outlives_its_task(office):
     assert label_after(old, task(2, "GetWeather")) == "GetWeather"
     assert [label_after(old), label_after(old, task(3))] == ["GetWeather"] * 2
     assert label_after(old, task(2)) is None
+
+
+def test_deleting_an_answer_to_ones_own_second_opinion_brings_back_the_first(office):
+    def label_after(number, *tasks):
+        project = {"id": number, "label_config": labeling_config(office.batches[0], office.options)}
+        batch, known = f"round-{number}", office.known
+        pulled = _Project(
+            None, project, batch, office.ledger, office.options, office.classes, known
+        )
+        pulled.record(list(tasks))
+        return office.known.labels.get("r0")
+
+    office.hand_out(1)
+    assert label_after(1, task(1, "PlayMusic")) == "PlayMusic"
+    office.hand_out(["r0"])
+    assert label_after(2, task(2, "GetWeather")) == "GetWeather"
+    assert label_after(2, task(2)) == "PlayMusic"
+    count = office.known.count
+    assert [label_after(2, task(2)), label_after(1, task(1, "PlayMusic"))] == ["PlayMusic"] * 2
+    assert office.known.count == count
