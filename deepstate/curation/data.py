@@ -71,6 +71,7 @@ class Data:
     reviewed: the ids whose label a review has settled, whatever the answers say.
     held_out: the ids that were drawn at random to judge by, each with a weight that evens out
         its chance of being drawn. Nothing trains on them.
+    handed_out: the ids of earlier rounds' batches. Some may be free again, as after a distrust.
     erased: the ids of pool rows whose content is gone.
     vectors: gives the teacher's featurizer, which may take time to set up.
     encoder: the folder of the sentence encoder behind that featurizer, if there is one.
@@ -87,6 +88,7 @@ class Data:
     answers: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=ANSWER_COLUMNS))
     reviewed: Set[str] = frozenset()
     held_out: Mapping[str, float] = field(default_factory=dict)
+    handed_out: Set[str] = frozenset()
     erased: Set[str] = frozenset()
     vectors: Callable[[], Featurizer | None] = lambda: None
     encoder: Path | None = None
@@ -135,6 +137,11 @@ class Data:
     @cached_property
     def is_held_out(self) -> NDArray[np.bool_]:
         return self.pool.ids.isin(list(self.held_out)).to_numpy()
+
+    @cached_property
+    def may_be_drawn(self) -> NDArray[np.bool_]:
+        """A row that was handed out before is no longer a random one, and may have been learnt."""
+        return ~self.pool.ids.isin(self.handed_out).to_numpy()
 
     @cached_property
     def trainable(self) -> NDArray[np.intp]:

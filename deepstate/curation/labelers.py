@@ -48,10 +48,12 @@ class Reliability:
     answers: pd.DataFrame
 
     def settled(self, table: pd.DataFrame) -> "pd.Series[str]":
-        """For each `id` of a table, its likeliest answer; its `label` if none answered."""
+        """For each `id` of a table, its `label`, unless another answer is likelier."""
         best = self.answers.sort_values("trust", ascending=False, kind="stable")
         labels = best.drop_duplicates("id").set_index("id")["label"]
-        return table["id"].map(labels.to_dict().get).fillna(table["label"]).astype("str")
+        likeliest = table["id"].map(labels.to_dict().get).fillna(table["label"]).astype("str")
+        is_likelier = self.trust(table.assign(label=likeliest)) > self.trust(table)
+        return likeliest.where(is_likelier, table["label"])
 
     def trust(self, table: pd.DataFrame, column: str = "trust") -> NDArray[np.float64]:
         """For each `id` and `label` of a table, the best that speaks for it; 1 if none answered."""

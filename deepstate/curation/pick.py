@@ -17,6 +17,7 @@ _REASONS = {
     "random": "drawn at random, to estimate the error in the field",
     "judging": "drawn from the rows on which the waiting model and the one in service disagree",
     "second opinion": "its answer is in doubt, so another person is asked",
+    "random again": "it was drawn at random before, and is left with no answer",
     "request": "asked for",
 }
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from deepstate._files import atomic
 from deepstate._plugins import load_object
 from deepstate.curation.features.space import content_of
-from deepstate.datasets.rows import Rows
+from deepstate.datasets.rows import Rows, concat
 from deepstate.datasets.task import Task
 from deepstate.errors import InputError
 
@@ -46,7 +47,7 @@ class GuessCache:
     ) -> Array:
         """(rows, classes). Earlier answers stand unless the function has learnt from new labels."""
         shown = labeled.table["digest"] + " " + labeled.table["label"]
-        if classes != self.classes or self._has_learnt(function, labeled, shown.tolist(), task):
+        if classes != self.classes or self._has_learnt(function, labeled, rows, shown, task):
             self.guesses = {}
         self.classes, self.labeled = list(classes), {*shown}
         digests = rows.table["digest"]
@@ -56,25 +57,28 @@ class GuessCache:
         self._save()
         return np.array([self.guesses[digest] for digest in digests]).reshape(-1, len(classes))
 
-    def _has_learnt(self, function: str, labeled: Rows, shown: list[str], task: Task) -> bool:
-        """Ask again about a few rows whose label is news. A learner changes its mind on these."""
+    def _has_learnt(
+        self, function: str, labeled: Rows, rows: Rows, shown: "pd.Series[str]", task: Task
+    ) -> bool:
+        """Ask again about the few rows on which a learner would most change its mind.
+
+        Those are the ones whose label is news and, after them, the ones that it was least sure of.
+        """
         if {*shown} == self.labeled:
             return False
-        table = labeled.table
-        news = {
-            place: -np.abs(self.guesses[digest] - task.marks([label], self.classes)).sum()
-            for place, (digest, label) in enumerate(
-                zip(table["digest"], table["label"], strict=True)
-            )
-            if shown[place] not in self.labeled and digest in self.guesses
-        }
-        if not news:
+        news = labeled.take(~shown.isin(self.labeled))
+        known = concat([news, rows])
+        is_news = np.arange(len(known)) < len(news)
+        is_cached = known.table["digest"].isin(self.guesses.keys()).to_numpy()
+        known, is_news = known.take(is_cached), is_news[is_cached]
+        if not len(known):
             return True
-        checked = labeled.take(sorted(news, key=news.__getitem__)[:_SPOT_CHECKS])
-        before = [self.guesses[digest] for digest in checked.table["digest"]]
-        return not np.allclose(
-            _ask(function, labeled, checked, self.classes, task), before, atol=0.01
-        )
+        before = np.array([self.guesses[digest] for digest in known.table["digest"]])
+        wanted = before.round()
+        wanted[is_news] = task.marks(known.table["label"][is_news], self.classes)
+        places = np.lexsort((-np.abs(before - wanted).sum(axis=1), ~is_news))[:_SPOT_CHECKS]
+        after = _ask(function, labeled, known.take(places), self.classes, task)
+        return not np.allclose(after, before[places], atol=0.01)
 
     def _save(self) -> None:
         if self.path:

@@ -40,8 +40,8 @@ _JUDGING_SHARE, _SECOND_OPINION_SHARE = 0.25, 0.15
 # A second opinion also tells of the labelers, so it needs only this much of a new row's doubt.
 _DOUBT_OF_SECOND_OPINION = 0.6
 _MOST_ANSWERS = 3
-# The most of a batch that goes to frequent rows.
-_FREQUENT_SHARE = 0.5
+# The most of a batch that is asked for outright.
+_OUTRIGHT_SHARE = 0.5
 # The strategy picks among the newest rows, but among at least this many for each pick.
 _CHOICE = 5
 _CLEAR_LEAD = 0.02
@@ -83,16 +83,18 @@ class Round:
             budget_count(options.budget, int(free.sum())),
             np.random.default_rng(self.seed),
         )
-        drawing, recent = round(options.random_share * budget), self.view.recent
-        common = self.frequent(free, budget)[: budget - drawing]
-        free[common] = False
+        drawing = round(options.random_share * budget)
+        outright = self.outright(free, budget)[: budget - drawing]
+        free[self.data.pool.parents[outright["candidate"]]] = False
+        fresh = free & self.data.may_be_drawn
         # Drawn before the picks, or it would lack the hard rows.
-        sample, inclusion = self._sample(free, drawing, rng)
+        sample, inclusion = self._sample(fresh, min(drawing, int(fresh.sum())), rng)
         eligible = free.copy()
         eligible[sample] = False
-        count = budget - len(common) - len(sample)
+        count = budget - len(outright) - len(sample)
         most = min(round(_JUDGING_SHARE * budget), count)
-        judging = rng.permutation(self._disputed(waiting, self._newest(eligible, budget)))[:most]
+        disputed = self._disputed(waiting, self._newest(eligible & fresh, budget))
+        judging = rng.permutation(disputed)[:most]
         eligible[judging] = False
         count -= len(judging)
         again = self._in_doubt(eligible, count, asked_again)[: int(_SECOND_OPINION_SHARE * count)]
@@ -102,25 +104,31 @@ class Round:
         chosen = self.rank(traces, eligible, count)
         parts = [
             picked(chosen),
-            frequent(originals[common], recent[common] / recent.sum()),
+            outright,
             drawn(originals[again], "second opinion"),
             drawn(originals[judging], "judging"),
             drawn(originals[sample], "random", inclusion[sample]),
         ]
-        picks, uneven = pd.concat(parts, ignore_index=True), self._is_uneven
-        return Batch(picks, chosen.strategy, chosen.explanation, inclusion if uneven else None)
+        picks, is_even = pd.concat(parts, ignore_index=True), not self._is_uneven
+        is_even &= np.array_equal(fresh, free) and outright.empty
+        return Batch(picks, chosen.strategy, chosen.explanation, None if is_even else inclusion)
 
-    def frequent(self, free: Mask, budget: int) -> Array:
-        """The numbers of the repeated rows that a sample of `budget` would be sure to meet.
+    def outright(self, free: Mask, budget: int) -> pd.DataFrame:
+        """The picks that leave nothing to choose or to chance.
 
-        These are asked for outright. A drawn row is held out, so no model could learn it.
+        A drawn row that has lost its answer widens every interval until it has one again. A row
+        that a sample of `budget` would be sure to meet is not drawn, or no model could learn it.
         """
-        recent = self.view.recent[: len(free)]
-        is_sure = proportional_chances(recent, free, budget) >= 1
-        numbers = np.flatnonzero(free & is_sure & (self.data.counts > 1))
-        return numbers[np.argsort(-recent[numbers], kind="stable")][
-            : ceil(_FREQUENT_SHARE * budget)
+        data, recent, originals = self.data, self.view.recent, self.data.pool.originals
+        owed, own = free & data.is_held_out, recent[: len(free)]
+        is_sure = proportional_chances(own, free, budget) >= 1
+        common = np.flatnonzero(free & ~owed & is_sure & (data.counts > 1))
+        common = common[np.argsort(-own[common], kind="stable")]
+        parts = [
+            drawn(originals[owed], "random again"),
+            frequent(originals[common], own[common] / recent.sum()),
         ]
+        return pd.concat(parts, ignore_index=True)[: ceil(_OUTRIGHT_SHARE * budget)]
 
     def rank(
         self, traces: PoolTraces, eligible: Mask, count: int, strategy: str | None = None
@@ -300,7 +308,7 @@ class Round:
         rows = rows[rows["max"] > _DOUBT_OF_SECOND_OPINION * new.min(initial=1)]
         ids = rows["max"].sort_values(ascending=False, kind="stable").index
         ids = ids[~ids.isin([*asked_again, *self.data.held_out])]
-        numbers = pd.Index(self.data.pool.ids).get_indexer(ids)
+        numbers = pd.Index(self.data.pool.ids).get_indexer(ids[ids.isin(self.data.labels.keys())])
         return numbers[self.data.counts[numbers] > 0]
 
     def _doubts(self, chances: Array) -> Array:

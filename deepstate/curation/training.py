@@ -42,9 +42,6 @@ def gather(
 ) -> TrainingSet:
     """A row that has no label gets a `guess`."""
     rows = rows_to_train(data, view, settings, rng)
-    settled = view.reliability.settled(rows.table.assign(id=rows.table["origin"]))
-    is_answered = rows.table["role"].str.startswith("pool") & settled.isin(view.classes)
-    rows = rows.assign(label=settled.where(is_answered, rows.table["label"]))
     targets = _targets(rows.table, view)
     guesses = pd.Series(np.array(view.classes)[targets.argmax(axis=1)], dtype="str")
     rows = rows.assign(guess=guesses.where(rows.table["label"].isna()))
@@ -59,7 +56,7 @@ def rows_to_train(
 ) -> Rows:
     """Every label takes part, so a rejected or undone round loses none.
 
-    Each row gets a `role`, and the id of its `origin`.
+    Each row gets a `role`, and the id of its `origin`. A disputed one has its likeliest answer.
     """
     if gone := sorted(set(data.labels).difference(data.pool.ids[data.pool_labels.notna()])):
         log.warning(
@@ -72,7 +69,11 @@ def rows_to_train(
     if trains_on_guesses(settings):
         guessed = view.numbers[~data.is_held_out[view.numbers] & ~view.is_probe]
         parts += _from_pool(data, guessed, "guess")
-    return _without(concat([*parts, _first_rows(data, rng)]), held_out_rows(data, view))
+    rows = _without(concat([*parts, _first_rows(data, rng)]), held_out_rows(data, view))
+    table = rows.table
+    settled = view.reliability.settled(table.assign(id=table["origin"]))
+    is_answered = table["role"].str.startswith("pool") & data.task.has_only(settled, view.classes)
+    return rows.assign(label=settled.where(is_answered, table["label"]))
 
 
 def training_set(

@@ -101,7 +101,7 @@ def most_viewed(data: Data, settings: LoopSettings) -> int:
 
 
 def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray[np.intp]]:
-    """The labeled, validation, test and pool rows that the teacher looks at; the last's numbers.
+    """The labeled, validation, test, unsettled and pool rows that it looks at; the last's numbers.
 
     Where there are too many, a hash chooses, so that each round finds most features cached.
     """
@@ -117,12 +117,17 @@ def viewed_rows(data: Data, settings: LoopSettings) -> tuple[list[Rows], NDArray
     budget = budget_count(settings.select.budget, int(is_open.sum()))
     count = min(max(most_viewed(data, settings), 2 * budget), is_open.sum())
     numbers = np.union1d(sample[:count], np.flatnonzero(data.is_held_out))
-    return [labeled, *checked, data.rows(numbers)], numbers
+    unsettled = np.flatnonzero(data.pool_labels.isna() & data.pool.ids.isin(data.answers["id"]))
+    return [labeled, *checked, data.rows(unsettled[-_MOST_CHECKED:]), data.rows(numbers)], numbers
 
 
 @dataclass(frozen=True)
 class Sample:
-    """What a teacher is given. `TeacherView` explains the fields."""
+    """What a teacher is given. `TeacherView` explains most fields.
+
+    `unlearnt` are the rows that people answered and the teacher does not learn: those that are held
+    out, and those whose votes give no label, without which a tie would count against nobody.
+    """
 
     classes: list[str]
     labeled: Part
@@ -130,6 +135,7 @@ class Sample:
     test: Part
     pool: Part
     numbers: NDArray[np.intp]
+    unlearnt: Part
     likeness: float
 
     @property
@@ -143,18 +149,19 @@ def sample_of(
 ) -> Sample:
     """For text, the name of a class with `few_labels` stands in for one more row of it."""
     check_metric(settings.metric, data.classes)
-    (people, checked, tested, unlabeled), numbers = viewed_rows(data, settings)
+    (people, checked, tested, tied, unlabeled), numbers = viewed_rows(data, settings)
     counts = data.task.counts(people.table["label"])
     # A class joins the model's head with its first label, and not before.
     taught = set(counts) - set(served.model.classes)
     classes = served.model.classes + [name for name in data.classes if name in taught]
     rare = [name for name in classes if counts[name] < few_labels]
-    labeled, validation, test, pool = _with_features(
+    labeled, validation, test, unsettled, pool = _with_features(
         data,
         classes,
         concat([people, _class_names(people, rare)]),
         checked.take(data.task.has_only(checked.table["label"], classes)),
         tested,
+        tied,
         unlabeled,
     )
     is_first = ~labeled.rows.table["traffic"] & (labeled.rows.table["digest"] != "")
@@ -162,14 +169,14 @@ def sample_of(
     if len(pool) < _MOST_COMPARED:  # What the picks leave of a small pool is no sample of it.
         traffic = pool.joined(labeled.take(labeled.rows.table["traffic"].to_numpy(bool)))
     likeness = _likeness(labeled.take(is_first.to_numpy(bool)), traffic)
-    return Sample(classes, labeled, validation, test, pool, numbers, likeness)
+    unlearnt = pool.take(pool.rows.table["label"].notna()).joined(unsettled)
+    return Sample(classes, labeled, validation, test, pool, numbers, unlearnt, likeness)
 
 
 def view_of(served: Trained, data: Data, settings: LoopSettings) -> TeacherView:
     sample = sample_of(served, data, settings)
-    classes, pool = sample.classes, sample.pool
-    held_out = pool.take(pool.rows.table["label"].notna())
-    labeled, teacher, reliability = _teach(sample.labeled, held_out, data, classes, sample.likeness)
+    classes = sample.classes
+    labeled, teacher, reliability = _teach(sample, data)
     guess = None
     if not settings.teacher.function:
         blend = _blend(teacher, served, labeled, sample.validation, classes, settings.device)
@@ -284,20 +291,19 @@ def _with_features(data: Data, classes: list[str], *sets: Rows) -> list[Part]:
     return [Part(rows, features.take(own)) for rows, own in zip(sets, places, strict=True)]
 
 
-def _teach(
-    labeled: Part, held_out: Part, data: Data, classes: list[str], likeness: float
-) -> tuple[Part, Teacher, Reliability]:
+def _teach(sample: Sample, data: Data) -> tuple[Part, Teacher, Reliability]:
     """Fit the teacher, weigh the answers by it, and fit it again where some are in doubt.
 
     In the labeled rows that come back, a disputed row has its likeliest answer.
     """
+    labeled, unlearnt, classes = sample.labeled, sample.unlearnt, sample.classes
     table, numbers = labeled.rows.table, class_numbers(classes, labeled.rows)
     traffic = table["traffic"].to_numpy(bool)
     ages = label_ages(table, data)
     teacher = fit_teacher(labeled.features, numbers, len(classes), traffic, ages=ages)
-    likeness *= teacher.freshness(1)
-    answered = pd.concat([table[traffic], held_out.rows.table])
-    scores = np.vstack([teacher.left_out[traffic], teacher.scores(held_out.features)])
+    likeness = sample.likeness * teacher.freshness(1)
+    answered = pd.concat([table[traffic], unlearnt.rows.table])
+    scores = np.vstack([teacher.left_out[traffic], teacher.scores(unlearnt.features)])
     logits = teacher.inverse_temperature * scores
     reliability = weigh(data, answered, logits, classes, likeness)
     is_doubted = reliability.answers["trust"] < 1
@@ -307,17 +313,24 @@ def _teach(
         # A teacher learns the mistakes that people share. The first file knows nothing of them.
         first = fit_teacher(labeled.features.take(~traffic), numbers[~traffic], len(classes))
         scores = np.vstack(
-            [first.scores(one.features) for one in (labeled.take(traffic), held_out)]
+            [first.scores(one.features) for one in (labeled.take(traffic), unlearnt)]
         )
         logits = (1 - anchor) * logits + anchor * first.inverse_temperature * scores
         anchored = weigh(data, answered, logits, classes, likeness).answers["trust"]
         answers = reliability.answers.assign(trust=anchored.where(is_doubted, 1))
         reliability = replace(reliability, answers=answers)
-    rows = labeled.rows.assign(label=reliability.settled(table).where(traffic, table["label"]))
-    trust = np.where(traffic, reliability.trust(rows.table), 1)
-    numbers = class_numbers(classes, rows)
+    labeled, trust = settled(labeled, reliability)
+    numbers = class_numbers(classes, labeled.rows)
     teacher = fit_teacher(labeled.features, numbers, len(classes), traffic, trust, ages)
-    return Part(rows, labeled.features), teacher, reliability
+    return labeled, teacher, reliability
+
+
+def settled(labeled: Part, reliability: Reliability) -> tuple[Part, Array]:
+    """With the likeliest answer to each row from the pool, and the trust in every label."""
+    table = labeled.rows.table
+    traffic = table["traffic"].to_numpy(bool)
+    rows = labeled.rows.assign(label=reliability.settled(table).where(traffic, table["label"]))
+    return Part(rows, labeled.features), np.where(traffic, reliability.trust(rows.table), 1)
 
 
 def weigh(

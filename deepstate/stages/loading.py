@@ -103,6 +103,7 @@ def data_of(job: Job[RoundFolder]) -> Data:
         judging = picks["id"][picks.get("purpose", picks["id"].str[:0]) == "judging"]
         held_out = held_out_rows(rounds) | dict.fromkeys(judging, 1.0)
     catalog, first = Catalog(round_), job.workspace.first_classes()
+    earlier = [ask for name, ask in known.batches.items() if name not in known.withdrawn]
     data = Data(
         split=job.split,
         pool=catalog,
@@ -111,6 +112,7 @@ def data_of(job: Job[RoundFolder]) -> Data:
         answers=_answers(known),
         reviewed=known.reviewed.keys(),
         held_out={row: weight for row, weight in held_out.items() if row not in known.erased},
+        handed_out={row for ask in earlier if ask.round < round_.number for row in ask.ids},
         # A row that arrived labeled trains as an added row, so it is neither guessed nor probed.
         erased=known.erased | known.covered.keys(),
         vectors=cache(lambda: FeatureCache(job.workspace, job.settings, rounds).vectors()),

@@ -13,7 +13,7 @@ from deepstate.curation.data import stable_random
 from deepstate.curation.gate.contest import predicted_classes
 from deepstate.curation.insights import forecast
 from deepstate.curation.measure import Guesses, draw_sample, joint_inclusion
-from deepstate.curation.pick import Batch, drawn, frequent
+from deepstate.curation.pick import Batch, drawn
 from deepstate.curation.round import Round
 from deepstate.models.confidence import Answers
 from deepstate.stages.job import Job
@@ -38,20 +38,17 @@ Array = NDArray[Any]
 def measuring_batch(job: Job[RoundFolder], free: Array, count: int) -> Batch:
     view = _View(job, load_round(job), _handed_out(job.where.previous))
     guesses, originals = view.guesses(*view.traced())[0], view.catalog.originals
-    recent, common = view.loop.view.recent, view.loop.frequent(free, count)
-    free = free & ~np.isin(np.arange(len(free)), common)
+    outright, free = view.loop.outright(free, count), free & view.loop.data.may_be_drawn
+    free[view.catalog.parents[outright["candidate"]]] = False
     rows, inclusion = draw_sample(
         guesses,
         free,
-        count - len(common),
+        count - len(outright),
         job.rng(),
         by_class=job.settings.metric.is_by_class and not job.settings.data.multi_label,
-        counts=recent[: len(free)],
+        counts=view.loop.view.recent[: len(free)],
     )
-    parts = [
-        frequent(originals[common], recent[common] / recent.sum()),
-        drawn(originals[rows], "random", inclusion[rows]),
-    ]
+    parts = [outright, drawn(originals[rows], "random", inclusion[rows])]
     why = "The batch is drawn to measure the model."
     return Batch(pd.concat(parts, ignore_index=True), "measure", why, inclusion)
 

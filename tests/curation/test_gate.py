@@ -184,6 +184,14 @@ def test_the_teacher_leaves_the_rows_that_the_gate_samples_unless_it_needs_them(
     assert probe_rows_picked(300) == 0 < probe_rows_picked(570)
 
 
+def test_no_model_is_judged_on_a_row_that_it_learnt_under_a_label_since_set_aside():
+    round_ = round_around(0.2)
+    probed = round_.view.pool.rows.table["digest"][round_.view.is_probe]
+    learnt = wrong_on(0.1, 2, dict.fromkeys(probed[:10], "music"))
+    judged = round_._contest(round_.served, learnt).table["digest"]
+    assert probed.isin(judged).tolist() == [False] * 10 + [True] * (len(probed) - 10)
+
+
 def test_the_batch_under_judgment_shapes_no_guess():
     round_, candidate = round_around(0.2), wrong_on(0.25, 2)
     picked = round_.data.answers.iloc[4:].assign(label="music")

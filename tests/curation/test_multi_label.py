@@ -138,6 +138,18 @@ def test_a_careless_labeler_is_named_and_counts_for_less():
     assert table["weight"][~is_right].mean() < table["weight"][is_right].mean() / 4
 
 
+def test_a_second_opinion_takes_the_place_of_a_careless_answer():
+    round_, truth = round_around(0.3), dict(zip(IDS, LABELS, strict=True))
+    right = round_.data.answers.assign(labeler="Al")
+    slips = TASK.labels_from(~MARKS[340:360], CLASSES)
+    first = pd.concat([right[:40], right[40:].assign(labeler="Cy", label=slips)])
+    answers = pd.concat([first, right[40:]], ignore_index=True)
+    labels = dict(zip(first["id"], first["label"], strict=True))
+    round_ = replace(round_, data=replace(round_.data, answers=answers, labels=labels))
+    table = round_.training_set().rows.table.query("role == 'pool'")
+    assert len(table) == 50 and (table["label"] == table["id"].map(truth)).all()
+
+
 @pytest.mark.parametrize("strategy", ["gini", "margin", "entropy"])
 def test_a_models_doubt_is_of_whole_labels(strategy):
     chances = np.array([[0.99, 0.99, 0.01], [0.9, 0.6, 0.2], [0.01, 0.01, 0.01]], np.float32)

@@ -288,6 +288,32 @@ def test_a_users_own_teacher_and_features_take_our_place(own_code):
         round_after(*start(teacher={"function": "own_teacher:counts"})[:2]).training_set()
 
 
+def test_added_rows_do_not_make_a_users_own_teacher_answer_again(own_code, tmp_path):
+    asked = load_object("own_teacher:asked")
+    for count in (150, 190):
+        asked.clear()
+        first = texts(count, 0, "l")
+        begun, settings, _ = start(labeled=first, teacher={"function": "own_teacher:last"})
+        data = replace(begun.data, cache=GuessCache(tmp_path / "guesses.npz"))
+        guessed = round_after(replace(begun, data=data), settings).view.alone
+    assert len(asked) == 8 < len(guessed)
+
+
+def test_a_tie_counts_against_the_labeler_who_was_wrong():
+    begun, settings, truth = start()
+    ids, names = begun.data.pool.ids[:60], list(WORDS)
+    al = pd.DataFrame({"id": ids, "labeler": "Al", "label": truth[:60], "round": 1})
+    slips = [names[names.index(label) - n % 2] for n, label in enumerate(truth[:60])]
+    answers = pd.concat([al, al.assign(labeler="Cy", label=slips)], ignore_index=True)
+    agreed = dict(zip(ids[::2], truth[:60:2], strict=True))
+    data = replace(begun.data, answers=answers, labels=agreed)
+    round_ = Round(2, begun.served, data, settings)
+    careful, careless = round_.view.reliability.people
+    assert careful.low > 0.85 and careless.low < 0.5 < careless.high and careless.is_worse
+    # A tie waits for a review, and trains under neither answer.
+    assert round_.training_set().rows.table.query("role == 'pool'")["id"].tolist() == [*ids[::2]]
+
+
 def test_a_users_own_teacher_is_asked_once_a_row_unless_it_learns(own_code, tmp_path):
     def guesses(function, labels):
         begun, settings, _ = start(teacher={"function": f"own_teacher:{function}"})

@@ -42,6 +42,25 @@ def test_an_undecided_model_is_judged_by_the_next_batch_and_no_label_is_wasted(w
 
 
 @pytest.mark.slow
+def test_after_a_distrust_the_drawn_rows_are_asked_again_and_no_learnt_row_is_drawn(waiting):
+    def picks(number):
+        path = waiting.root / f"data/rounds/000{number}/selection/picks.parquet"
+        return pd.read_parquet(path).groupby("purpose")["id"].agg(set)
+
+    rows = [(row, waiting.truth[row], "Cy") for row in waiting.ids()]
+    waiting("labels", "import", write_csv(waiting.root / "a.csv", ["id", "label", "labeler"], rows))
+    waiting("run")
+    waiting("labels", "distrust", "Cy", "--reason", "answered at random")
+    waiting("run", "--measure", 100)
+    first, second = picks(1), picks(2)
+    assert second["random again"] == first["random"]
+    assert second["random"].isdisjoint(first["strategy"])
+    waiting.answer()
+    waiting("run")
+    assert waiting.status()["field_error"]["labels"] == 100
+
+
+@pytest.mark.slow
 def test_a_careless_labeler_is_named_asked_after_and_breaks_no_row_that_must_pass(waiting):
     waiting.set("select.budget", 80)
     waiting("run")

@@ -171,13 +171,14 @@ class Contest:
         """Each row has its `source`, and a `weight`: how much traffic it stands for."""
         view, data = self.view, self.data
         is_drawn = view.is_probe | view.pool.rows.table["label"].notna().to_numpy()
+        # A row whose label was set aside is unlabeled again, but a model may have learnt it.
+        is_drawn &= ~self._is_learnt(view.pool)
         drawn = view.pool.take(is_drawn)
         weights = drawn.rows.table["id"].map(data.held_out.get).astype(float).fillna(1)
         weights *= view.weights[is_drawn].clip(max=max(_MOST_OF_DRAWN * view.weights.sum(), 1))
         # A picked row stands for no others, but its label tells which model tends to be right.
-        digests = view.labeled.rows.table["digest"]
-        learnt = digests.isin(self.old.labels.keys()) | digests.isin(self.new.labels.keys())
-        picked = view.labeled.take(view.teacher.traffic & ~learnt.to_numpy())
+        learnt = self._is_learnt(view.labeled)
+        picked = view.labeled.take(view.teacher.traffic & ~learnt)
         picked = picked.take(~overlapping(picked.rows, view.labeled.rows.take(learnt)))
         # With no guesses to train on, the validation rows choose the epoch.
         tests = [view.test, view.validation] if trains_on_guesses(self.settings) else [view.test]
@@ -187,6 +188,9 @@ class Contest:
             Part(part.rows.assign(source=source, weight=weight), part.features)
             for part, source, weight in described
         ]
+
+    def _is_learnt(self, part: Part) -> NDArray[np.bool_]:
+        return part.rows.table["digest"].isin([*self.old.labels, *self.new.labels]).to_numpy()
 
     def answered(self, rows: Rows) -> pd.DataFrame:
         device = self.settings.device

@@ -1,6 +1,6 @@
 """The teacher's view of a round in which a row has any number of classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from deepstate.curation.view import (
     is_learnt_by,
     label_ages,
     sample_of,
+    settled,
     viewed,
     weigh,
 )
@@ -45,9 +46,9 @@ def view_of(served: Trained, data: Data, settings: LoopSettings) -> MultiLabelVi
     teacher = teach(sample.labeled, data, sample.classes)
     reliability = _weigh(teacher, sample, data)
     if (reliability.answers["trust"] < 1).any():
-        table = sample.labeled.rows.table
-        trust = np.where(table["traffic"], reliability.trust(table), 1)
-        teacher = teach(sample.labeled, data, sample.classes, trust)
+        labeled, trust = settled(sample.labeled, reliability)
+        sample = replace(sample, labeled=labeled)
+        teacher = teach(labeled, data, sample.classes, trust)
     guess = None if settings.teacher.function else _guess(teacher, served, sample, data, settings)
     view = viewed(sample, teacher.process, guess, reliability, data, settings)
     return MultiLabelView(**vars(view), by_class=teacher)
@@ -66,13 +67,10 @@ def teach(
 
 def _weigh(teacher: MultiLabelTeacher, sample: Sample, data: Data) -> Reliability:
     """Each label that somebody gave counts as a class, and all other labels as one more."""
-    held_out, traffic = (
-        sample.pool.take(sample.pool.rows.table["label"].notna()),
-        teacher.process.traffic,
-    )
-    answered = pd.concat([sample.labeled.rows.table[traffic], held_out.rows.table])
-    chances = np.vstack([teacher.out_of_fold()[traffic], teacher.probabilities(held_out.features)])
-    labels = sorted({*answered["label"], *data.answers["label"]})
+    unlearnt, traffic = sample.unlearnt, teacher.process.traffic
+    answered = pd.concat([sample.labeled.rows.table[traffic], unlearnt.rows.table])
+    chances = np.vstack([teacher.out_of_fold()[traffic], teacher.probabilities(unlearnt.features)])
+    labels = sorted({*answered["label"].dropna(), *data.answers["label"]})
     marks = data.task.marks(labels, sample.classes)
     # Nobody is held to a class that came after their answer.
     is_known = ~data.is_unknown(answered["id"], [True] * len(answered), sample.classes)
