@@ -94,7 +94,10 @@ def changed_rows(round_: RoundFolder) -> list[str]:
     table = pd.read_parquet(round_.changed) if round_.changed.is_file() else pd.DataFrame()
     if table.empty:
         return []
-    table = table.assign(verb=np.where(table["after"] == table["label"], "Mends", "Breaks"))
+    better, verbs = VerdictRecord.read(round_.verdict).better, ("Mends", "Breaks")
+    if better not in (None, round_.number):
+        verbs = (f"Model {better} mends", f"Model {better} breaks")
+    table = table.assign(verb=np.where(table["after"] == table["label"], *verbs))
     return [
         f"{row['verb']} {(row.get('text') or row['id'])[:80]!r}: it is {row['label']}, was "
         f"answered {row['before']}, and now {row['after']}."

@@ -1,7 +1,6 @@
 """The gate: is the candidate, or one that waited, better than the model in service?"""
 
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -13,8 +12,7 @@ from deepstate.datasets.store import write_table
 from deepstate.errors import InputError, some
 from deepstate.stages.job import Job
 from deepstate.stages.loading import load_round, position_of, trained
-from deepstate.workspace.fingerprints import erased_content
-from deepstate.workspace.labeled.adding import read_with_classes
+from deepstate.workspace.labeled.adding import read_must_pass
 from deepstate.workspace.layout import RoundFolder
 from deepstate.workspace.records import Training, VerdictRecord
 
@@ -34,6 +32,8 @@ def judge_candidate(job: Job[RoundFolder]) -> None:
         verdict = replace(verdict, remarks=[str(failure)])
     verdict_record(verdict).write(job.where.verdict)
     judged = verdict.candidate or verdict.waiting
+    if verdict.waiting and verdict.waiting.model == verdict.better:
+        judged = verdict.waiting
     write_table(job.where.changed, judged.changed if judged else pd.DataFrame())
 
 
@@ -61,10 +61,8 @@ def _must_pass(job: Job[RoundFolder]) -> Rows | None:
     if (name := job.settings.gate.must_pass) is None:
         return None
     known, classes = job.curated.known, job.curated.classes
-    options = job.settings.data.model_copy(update={"labels_path": None})
-    rows, problems = read_with_classes(job.curated, job.root / Path(name).expanduser(), options)
+    rows, problems = read_must_pass(job.curated, name, job.settings.data)
     stop_on(problems)
-    rows = rows.take(~erased_content(known, rows.table))
     if unknown := sorted(set(known.task.counts(rows.table["label"])) - set(classes)):
         raise InputError(f"gate.must_pass ({name}) has labels that are no class: {some(unknown)}.")
     return rows

@@ -90,7 +90,7 @@ def _erasures(findings: Findings, ledger: Ledger) -> list[Entry]:
 
 
 def _check_erased(findings: Findings, erased: list[Entry]) -> None:
-    rows = {row for entry in erased for row in entry.body["ids"]}
+    rows = {row for entry in erased for row in entry.body["ids"] or ["must-pass rows"]}
     findings.notes.append(
         f"Erased on request: {some(sorted(rows))}. The ledger says who did it, when and why."
     )

@@ -1,7 +1,8 @@
-"""What we keep of the inputs: rows from memory, a server's requests, and a database's keys."""
+"""What we keep of the inputs: rows from memory, requests, must-pass rows, a database's keys."""
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,12 @@ from deepstate.datasets.readers.read import read_rows
 from deepstate.datasets.rows import Rows
 from deepstate.errors import DeepStateError
 from deepstate.workspace import intake, layout
+from deepstate.workspace.audit.lineage import settings_of
 from deepstate.workspace.catalog import last_with_catalog
 from deepstate.workspace.fingerprints import ErasureKey
 from deepstate.workspace.folder import WorkspaceFolder
+from deepstate.workspace.labeled.adding import read_must_pass
+from deepstate.workspace.labeled.curated import Curated
 from deepstate.workspace.records import Marker
 from deepstate.workspace.sources import collected_path
 from deepstate.workspace.versioning.journal import Rewrite
@@ -62,6 +66,24 @@ def collected_rows(workspace: WorkspaceFolder) -> Iterator[pd.DataFrame]:
     """What servers have collected, whether or not a round has read it yet."""
     for path in _collected(workspace):
         yield _read(workspace, path, set()).drop(columns="content")
+
+
+def must_pass_rows(workspace: WorkspaceFolder) -> Iterator[pd.DataFrame]:
+    """Those of each file that `gate.must_pass` names or named, and then a round's other copies."""
+    rounds = {r: settings_of(r) for r in workspace.rounds() if r.changed.is_file()}
+    files = {own.gate.must_pass: own.data for own in (*rounds.values(), workspace.settings)}
+    seen: set[str] = set()
+    for name, options in files.items():
+        # A file that is gone or unreadable must not keep its copies from being erased.
+        with suppress(DeepStateError, OSError):
+            if name:
+                table = read_must_pass(Curated(workspace), name, options)[0].table
+                seen.update(table["digest"])
+                yield table
+    for round_, own in rounds.items():
+        if (name := own.gate.must_pass) and len(table := pd.read_parquet(round_.changed)):
+            is_other = (table["source"] == "must pass") & ~table["digest"].isin(seen)
+            yield table[is_other].assign(source=name, line=0)
 
 
 def _collected(workspace: WorkspaceFolder) -> list[Path]:

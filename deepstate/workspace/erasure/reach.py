@@ -21,7 +21,7 @@ def out_of_reach(
     rows = rows[~rows["source"].map(lambda name: Path(name).name).isin({p.name for p in rewritten})]
     rows = rows.sort_values(["source", "line"])
     # All of them, since the user has to remove each one.
-    if places := "; ".join(map(place, rows["source"], rows["line"])):
+    if places := "; ".join(dict.fromkeys(map(place, rows["source"], rows["line"]))):
         yield f"Your source files, and any version of them in git or DVC: {places}."
     if recordings := sorted(set(targets.rows["recording"].dropna())):
         yield f"Other windows of the recording {some(recordings)}, which may share its steps."

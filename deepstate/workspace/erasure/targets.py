@@ -15,17 +15,18 @@ from deepstate.labeling.channels import handoff_path
 from deepstate.labeling.entries import GIVEN
 from deepstate.workspace import layout
 from deepstate.workspace.audit.erasures import BLANK_TEXT, stored_tables
-from deepstate.workspace.erasure.inputs import collected_rows
+from deepstate.workspace.erasure.inputs import collected_rows, must_pass_rows
 from deepstate.workspace.fingerprints import current_id
 from deepstate.workspace.folder import WorkspaceFolder
 
 POOL = "pool:"
+_MUST_PASS = "must_pass"
 _COLUMNS = ["id", "digest", "content", "source", "line", "text", "recording"]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """`rows` has `id`, `set` (labeled or pool), and the other `_COLUMNS` where they are known.
+    """`rows` has `id`, `set` (labeled, pool or must_pass), and the other `_COLUMNS` if known.
 
     `content` is the same for texts that differ only in letter case or spacing. `former_ids` are
     those that rows had before an earlier erasure, and may still have in old files.
@@ -35,8 +36,9 @@ class Targets:
     former_ids: frozenset[str] = frozenset()
 
     def ids(self, kind: str | None = None) -> set[str]:
-        own = self.rows["id"][self.rows["set"] == kind] if kind else self.rows["id"]
-        return {*own, *self.former_ids}
+        """A must-pass row goes by its content alone, since its id may be another row's too."""
+        kinds = [kind] if kind else ["labeled", "pool"]
+        return {*self.rows["id"][self.rows["set"].isin(kinds)], *self.former_ids}
 
     @property
     def digests(self) -> set[str]:
@@ -49,8 +51,8 @@ class Targets:
     @property
     def keys(self) -> list[str]:
         """The rows as the ledger names them."""
-        ids = self.rows["id"]
-        return sorted(ids.where(self.rows["set"] == "pool", GIVEN + ids))
+        ids, sets = self.rows["id"], self.rows["set"]
+        return sorted([*ids[sets == "pool"], *(GIVEN + row for row in ids[sets == "labeled"])])
 
     def among(self, table: pd.DataFrame, kind: str | None = None) -> NDArray[np.bool_]:
         """Marks these rows and their variants in a table of the set `kind`, or of either."""
@@ -67,7 +69,7 @@ class Targets:
 def find_targets(workspace: WorkspaceFolder, names: Sequence[str], matching: str | None) -> Targets:
     """The rows with these ids or with this in their text, and all others with the same content.
 
-    Where the pool and the labeled data use one id for two rows, a prefix says which is meant.
+    Where two sets use one id for two rows, a prefix says which is meant.
     """
     if not names and matching is None:
         raise InputError("Name the rows to erase: their ids, or --matching TEXT.")
@@ -85,13 +87,15 @@ def find_targets(workspace: WorkspaceFolder, names: Sequence[str], matching: str
         ),
     )
     # A row is stored with more facts than the ledger has of it.
-    rows = pd.concat([alike, asked]).drop_duplicates(["id", "set"], ignore_index=True)
+    rows = pd.concat([alike, asked]).drop_duplicates(ignore_index=True)
+    # A must-pass id may stand in several files, or for another text than it once did.
+    rows = rows[~rows.duplicated(["id", "set"]) | (rows["set"] == _MUST_PASS)]
     former = {_bare(name) for name, now in current.items() if now != name}
     return Targets(rows, frozenset(former))
 
 
 def _bare(name: str) -> str:
-    return name.removeprefix(GIVEN).removeprefix(POOL)
+    return name.removeprefix(GIVEN).removeprefix(POOL).removeprefix(f"{_MUST_PASS}:")
 
 
 def _named(workspace: WorkspaceFolder, names: list[str]) -> list[pd.DataFrame]:
@@ -112,9 +116,10 @@ def _meant(found: pd.DataFrame, name: str) -> pd.DataFrame:
     if rows.empty:
         return found[found["set"] + ":" + found["id"] == name]
     if rows["set"].nunique() > 1 and rows["digest"].nunique() > 1:
+        choices = ", ".join(f'"{kind}:{name}"' for kind in sorted(set(rows["set"])))
         raise InputError(
-            f'A labeled row and a pool row both have the id "{name}", so nothing was erased. '
-            f'Name "{GIVEN}{name}", "{POOL}{name}" or both; `deepstate lineage` shows each.'
+            f'Different rows have the id "{name}", so nothing was erased. Name one or more of '
+            f"{choices}; `deepstate lineage` shows the labeled and pool rows."
         )
     return rows
 
@@ -148,7 +153,7 @@ def _search(
 
 
 def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Every row that was taken in, handed out or left out, and no variant."""
+    """Every row that was taken in, handed out, left out or judged on, and no variant."""
     root, base, rounds = workspace.root, workspace.base, workspace.rounds()
     homes = (base.labeled, root / layout.LEDGER, *(r.pool for r in rounds), base.reference)
     for _, table, kind in stored_tables(root, *homes):
@@ -159,6 +164,7 @@ def _tables(workspace: WorkspaceFolder) -> Iterator[tuple[str, pd.DataFrame]]:
             table = pd.read_parquet(left_out)
             yield "pool", table[table["id"] != ""]
     yield from (("pool", table) for table in collected_rows(workspace))
+    yield from ((_MUST_PASS, table) for table in must_pass_rows(workspace))
     # A row of a withdrawn batch may have left the pool, and still be in the batch's files.
     known = workspace.resolution()
     for name in sorted(known.withdrawn):

@@ -119,6 +119,14 @@ def read_with_classes(
     return chunk.rows.assign(label=labels), chunk.problems
 
 
+def read_must_pass(curated: Curated, name: str, options: DataOptions) -> tuple[Rows, list[Problem]]:
+    """The rows of a `gate.must_pass` file, but for those that were erased."""
+    path = curated.workspace.root / Path(name).expanduser()
+    options = options.model_copy(update={"labels_path": None})
+    rows, problems = read_with_classes(curated, path, options)
+    return rows.take(~erased_content(curated.known, rows.table)), problems
+
+
 def _keyed(table: pd.DataFrame) -> pd.DataFrame:
     """`content` is the same for rows that differ only in letter case or spacing."""
     return table.assign(content=content_keys(table)).reindex(columns=_COLUMNS)

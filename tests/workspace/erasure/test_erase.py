@@ -113,6 +113,22 @@ def test_no_file_but_the_users_own_keeps_an_erased_text(released):
     assert "Erased    2 rows" in user("lineage", "--model", 1).out
 
 
+def test_a_must_pass_file_is_named_and_its_ids_are_no_other_rows(released):
+    user = released("text-open")
+    pooled, other = user.batch()[:2]
+    rows = [("m1", pooled["text"].upper(), "music"), (other["id"], "call Zorvanek", "music")]
+    write_csv(user.root / "must.csv", ["id", "text", "label"], rows)
+    user.set("gate.must_pass", "must.csv")
+    workspace = Workspace(user.root)
+    sources = workspace.erase([pooled["id"]], dry_run=True).out_of_reach[0]
+    assert "first.csv, line" in sources and "must.csv, line 2." in sources
+    with pytest.raises(DeepStateError, match=f'"must_pass:{other["id"]}", "pool:'):
+        workspace.erase([other["id"]])
+    assert workspace.erase([f"must_pass:{other['id']}"]).out_of_reach[0].endswith("csv, line 3.")
+    assert other in user.batch()
+    assert "Erased on request: must-pass rows." in user("verify").out
+
+
 @pytest.mark.slow
 def test_a_name_leaves_every_vocabulary_and_other_words_keep_their_numbers(tmp_path):
     labeled, pool, truth = text_data(tmp_path)
@@ -246,7 +262,7 @@ def test_an_id_that_two_rows_share_needs_its_set(released):
     ledger = WorkspaceFolder(user.root).ledger
     ledger.ask(2, "round-0002-2", ["x000"], digests={"x000": "0" * 32})
     ledger.withdraw("round-0002-2")
-    with pytest.raises(DeepStateError, match='"labeled:x000", "pool:x000" or both'):
+    with pytest.raises(DeepStateError, match='more of "labeled:x000", "pool:x000";'):
         Workspace(user.root).erase("x000")
     secrets = contents(user, "x000")
     assert Workspace(user.root).erase("labeled:x000").rows[0]["set"] == "labeled"
