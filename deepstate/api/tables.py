@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 def csv_text(table: "pd.DataFrame", *, header: bool = True, ending: str = "\n") -> str:
     texts = table.select_dtypes(exclude="number").astype("str").map(escaped, na_action="ignore")
-    return table.assign(**texts).to_csv(header=header, index=False, lineterminator=ending)
+    # The writer quotes only the line breaks that its own ending has. Even parts are outside quotes.
+    text = table.assign(**texts).to_csv(header=header, index=False, lineterminator="\r\n")
+    parts = text.split('"')
+    parts[::2] = [part.replace("\r\n", ending) for part in parts[::2]]
+    return '"'.join(parts)
 
 
 @contextmanager

@@ -270,7 +270,7 @@ class Workspace:
         return pd.DataFrame({"id": list(labels), "label": list(labels.values())}, dtype="str")
 
     def label_progress(self) -> dict[str, Any]:
-        """The `batches`, `ties`, rows under `review` and `agreement`, as `labels progress`."""
+        """The `batches`, `ties`, rows under `review`, `agreement`, and `distrusted` with why."""
         with self._opened() as workspace:
             known = workspace.resolution()
         return {
@@ -282,6 +282,7 @@ class Workspace:
             "ties": known.ties,
             "review": known.under_review,
             "agreement": known.agreement._asdict() if known.agreement else None,
+            "distrusted": {name: entry.body["reason"] for name, entry in known.distrusted.items()},
         }
 
     def serve(self, port: int = 0, *, host: str = "127.0.0.1") -> "Server":
@@ -639,7 +640,7 @@ class Workspace:
             return events(workspace) if openlineage else model_lineage(workspace, model)
 
     def rollback(self, model: int | None = None, *, reason: str = "") -> dict[str, Any]:
-        """Make an earlier model current: by default, the one that the current model replaced.
+        """Go back to a model that has served: by default, the one that the current one replaced.
 
         Returns the event as it is recorded, with `from`, `to`, `time`, `by` and `reason`.
         """

@@ -46,27 +46,8 @@ def import_(workspace: Workspace, file: Path, **options: Any) -> None:
     done = workspace.import_labels(file, **options)
     if done.invalid:
         log.warning("Left out of %s:\n%s", file, some(done.invalid, 20, "\n"))
-    if done.counted_as:
-        log.warning(
-            "The same file was imported without a name, so its answers count as those of %s. "
-            "If %s is a second person who gave the same answers, --again adds them.",
-            done.counted_as,
-            options["labeler"],
-        )
-    if done.outdated:
-        log.warning(
-            "%s of the answers were imported before and have since been replaced or reopened, "
-            "so they were left out. --again takes them.",
-            f"{done.outdated:,}",
-        )
-    if done.erased:
-        log.warning("%s lines of erased rows were passed over.", f"{done.erased:,}")
-    if done.shared:
-        log.warning(
-            "A pool row and a row that came labeled share each of these ids: %s. The pool row was "
-            'taken. For the other, write "labeled:" before its id.',
-            some(done.shared),
-        )
+    for remark in done.remarks():
+        log.warning("%s", remark)
     if done.labelers:
         click.echo(
             f"Answers from {some(done.labelers)}: {done.new:,} new, "
@@ -94,8 +75,15 @@ def people(workspace: Workspace, as_json: bool) -> None:
         )
         for slip in one["confusions"]:
             click.echo(printable(f"  {slip['answer']} for {slip['truth']}, {slip['count']} times"))
-    if not found:
+    distrusted = workspace.label_progress()["distrusted"]
+    _echo_distrusted(distrusted)
+    if not found and not distrusted:
         click.echo("Nobody has answered yet.")
+
+
+def _echo_distrusted(reasons: dict[str, str]) -> None:
+    for name, reason in reasons.items():
+        click.echo(printable(f"{name}: distrusted ({reason}), until `deepstate labels trust`"))
 
 
 @labels.command("list")
@@ -115,7 +103,7 @@ def list_(workspace: Workspace, as_json: bool) -> None:
 @json_option
 @workspace_option
 def progress(workspace: Workspace, as_json: bool) -> None:
-    """Show how far each batch is, the ties, and how well labelers agree."""
+    """Show each batch's progress, ties, agreement, and who is distrusted."""
     report = workspace.label_progress()
     if as_json:
         echo_json(report)
@@ -134,6 +122,7 @@ def progress(workspace: Workspace, as_json: bool) -> None:
         )
         for name, share in agreement["by_labeler"].items():
             click.echo(f"  {share:4.0%}  {name}")
+    _echo_distrusted(report["distrusted"])
 
 
 @labels.command()

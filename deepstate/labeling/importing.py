@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,29 @@ class Imported:
     unsettled: list[str] = field(default_factory=list)
     erased: int = 0
     shared: list[str] = field(default_factory=list)
+
+    def remarks(self) -> Iterator[str]:
+        """What was not taken as the sender may expect."""
+        if self.counted_as:
+            yield (
+                "The same file was imported without a name, so its answers count as those of "
+                f"{self.counted_as}. If a second person gave the same answers, "
+                "`deepstate labels import --again --labeler NAME` adds them."
+            )
+        if self.outdated:
+            yield (
+                f"{self.outdated:,} of the answers were imported before and have since been "
+                "replaced or reopened, so they were left out. `deepstate labels import --again` "
+                "takes them."
+            )
+        if self.erased:
+            yield f"{self.erased:,} lines of erased rows were passed over."
+        if self.shared:
+            yield (
+                "A pool row and a row that came labeled share each of these ids: "
+                f'{some(self.shared)}. The pool row was taken. For the other, write "labeled:" '
+                "before its id."
+            )
 
 
 @dataclass

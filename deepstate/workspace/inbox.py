@@ -68,4 +68,6 @@ def _import(workspace: WorkspaceFolder, path: Path, name: Path) -> str | None:
     kept = next(place for place in places if not place.exists()) / name
     kept.parent.mkdir(parents=True)
     shutil.move(path, kept)
+    for remark in done.remarks():
+        log.warning("%s: %s", workspace.relative(kept), remark)
     return None

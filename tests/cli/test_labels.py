@@ -77,6 +77,23 @@ def test_progress_shows_ties_and_agreement(cli, office, asked):
     assert [report["batches"][0][key] for key in ("labeled", "pending", "tied")] == [1, 1, 1]
 
 
+def test_people_and_progress_name_who_is_distrusted(cli, office, asked):
+    office.say("ana", "007", "PlayMusic")
+    cli("labels", "distrust", "ana", "--reason", "guesses")
+    line = "ana: distrusted (guesses), until `deepstate labels trust`\n"
+    assert cli("labels", "people").out == line
+    assert cli("labels", "progress").out.endswith(line)
+    assert json.loads(cli("labels", "people", "--json").out) == []
+    assert json.loads(cli("labels", "progress", "--json").out)["distrusted"] == {"ana": "guesses"}
+
+
+def test_an_id_with_a_line_break_is_quoted(cli, office):
+    office.hand_out(ids := ["a\rb", 'c"\r\nd'])
+    for row in ids:
+        office.say("ana", row, "PlayMusic")
+    assert cli("labels", "list").out == 'id,label\n"a\rb",PlayMusic\n"c""\r\nd",PlayMusic\n'
+
+
 def test_reopen(cli, office, asked):
     office.say("ana", "007", "PlayMusic")
     office.say("ana", "é", "cannot_tell")

@@ -23,6 +23,16 @@ def test_a_run_imports_the_inbox_and_leaves_a_refused_file_with_its_reason(waiti
     assert kept == {"mine.csv", "typo.csv"}
 
 
+def test_the_inbox_tells_of_answers_that_are_outdated_or_count_as_anothers(waiting, caplog):
+    row = waiting.ids()[0]
+    for name, label in (("a.csv", "music"), ("b.csv", "travel"), ("Ana/a.csv", "music")):
+        write_csv(waiting.root / "inbox" / name, ["id", "label"], [[row, label]])
+        import_inbox(WorkspaceFolder(waiting.root))
+    assert "0003/Ana/a.csv: The same file was imported without a name" in caplog.text
+    assert "0003/Ana/a.csv: 1 of the answers were imported before" in caplog.text
+    assert waiting.json("labels", "list") == [{"id": row, "label": "travel"}]
+
+
 def test_a_file_that_is_still_being_written_waits(waiting):
     path = write_csv(waiting.root / "inbox/a.csv", ["id", "label"], [[waiting.ids()[0], "music"]])
     with path.open("a"):
