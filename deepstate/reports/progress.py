@@ -70,7 +70,7 @@ class Outcome:
         if verdict.promoted:
             return "put in use", "good"
         if verdict.outcome == "better":
-            return "better, needs approval", "good"
+            return "better, held for approval", "good"
         return ("worse", "bad") if verdict.outcome == "worse" else ("not clearly better", "warn")
 
     @property
@@ -84,7 +84,7 @@ class Outcome:
         else:
             said += self._comparison()
         if verdict.better not in (None, self.number):
-            then = "waits for approval" if verdict.needs_approval else "was put in use"
+            then = "then waited for approval" if verdict.needs_approval else "was put in use"
             said.append(f"Its labels showed model {verdict.better} to be better, which {then}.")
         return said
 

@@ -129,6 +129,8 @@ def _switch(
     earlier = rollbacks(workspace)
     event = event.model_copy(update={"hash": event.hash_after(earlier[-1] if earlier else None)})
     Switch.write_all(workspace.root / layout.ROLLBACKS, [*earlier, event])
+    for advice in ("approval_needed", "model_worse"):
+        notices.withdraw(workspace, advice)
     message = f"{event.by} put model {to} in the place of model {current} at {event.time}."
     happened = "model_promoted" if kind in _PROMOTIONS else "model_rolled_back"
     notices.post(workspace, happened, f"{message} {event.reason}".strip())

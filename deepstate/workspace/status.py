@@ -8,7 +8,7 @@ from deepstate.workspace import history
 from deepstate.workspace.batches import current_batch
 from deepstate.workspace.folder import WorkspaceFolder
 from deepstate.workspace.layout import pipeline
-from deepstate.workspace.records import Strategy, VerdictRecord
+from deepstate.workspace.records import Strategy
 from deepstate.workspace.sources import lack_of_files
 from deepstate.workspace.traffic.drift import drift_of
 from deepstate.workspace.traffic.figures import field_of
@@ -60,10 +60,9 @@ def status_of(workspace: WorkspaceFolder) -> Status:
     if workspace.busy():
         state, message = "running", "A run is at work."
     elif round_ and round_.closed:
-        verdict = VerdictRecord.read(round_.verdict)
         left = Strategy.read(round_.strategy).pool_rows - len(resolution.asked)
         state = "done"
-        message = f"Round {round_.number} is done. {verdict.summary}\n" + (
+        message = f"Round {round_.number} is done. {_decision(workspace)}\n" + (
             "`deepstate run` starts the next round." if left > 0 else exhausted()
         )
     elif round_ and name and handoff and progress and name in resolution.batches:
@@ -98,6 +97,13 @@ def status_of(workspace: WorkspaceFolder) -> Status:
         field_error=field.to_json() if field else None,
         drift=drift.model_dump(include={"share", "alarm", "description"}) if drift else None,
     )
+
+
+def _decision(workspace: WorkspaceFolder) -> str:
+    if verdict := history.standing_verdict(workspace):
+        return verdict.summary
+    last = history.rollbacks(workspace)[-1]
+    return f"Since then, {last.by} has put model {last.to} in the place of model {last.from_}."
 
 
 _EXHAUSTED = "The rows taken in so far are exhausted. New pool rows start another round."
