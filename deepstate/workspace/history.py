@@ -95,17 +95,20 @@ def promote(workspace: WorkspaceFolder, model: int, reason: str) -> dict[str, An
         raise InputError("Say why the gate is overruled, with --reason. It goes on the record.")
     if round_.closed and (failure := Training.read(round_.training).failure):
         raise InputError(f"Round {model} has no model to promote. {failure}")
-    if check_model(workspace, model) != current_model(workspace) and (
-        not model
-        or any(
-            VerdictRecord.read(r.verdict).promotes(r.number) == model
-            for r in workspace.closed_rounds()
-        )
-    ):
+    is_other = check_model(workspace, model) != current_model(workspace)
+    if is_other and (not model or _was_passed(workspace, model)):
         raise InputError(
             f"The gate did not reject model {model}. `deepstate rollback {model}` goes back to it."
         )
     return _switch(workspace, "promote", model, reason)
+
+
+def _was_passed(workspace: WorkspaceFolder, model: int) -> bool:
+    """Whether the gate put the model in service, in its own round or a later one."""
+    return any(
+        RoundRecord.read(round_.record).current_model == model != Cutoff.read(round_.cutoff).model
+        for round_ in workspace.closed_rounds()
+    )
 
 
 def _switch(
