@@ -88,6 +88,18 @@ def test_after_a_lapse_only_labels_pass_a_model():
     assert weigh(replace(evidence(2, 0), care=0.85), settings(), 0)[0] == "undecided"
 
 
+@pytest.mark.parametrize(
+    ("size", "mended", "guess", "outcome"),
+    [(30, 0, -1, "undecided"), (200, 0, -1, "better"), (30, 0, 1, "better"), (30, 8, -1, "better")],
+)
+def test_guesses_pass_no_model_that_empties_a_class_against_them(size, mended, guess, outcome):
+    found = evidence(mended, 0, unlabeled=28 - mended, guess=guess)
+    is_other = np.arange(400) >= size
+    before, after = (np.where(is_other, 2, given) for given in (found.before, found.after))
+    found = replace(found, classes=["a", "b", "c"], before=before, after=after)
+    assert weigh(found, settings(), 0)[0] == outcome
+
+
 def test_a_significant_gain_can_be_demanded():
     slight = evidence(7, 3)
     assert weigh(slight, settings(), 0)[0] == "better"

@@ -34,6 +34,9 @@ _LEADS, _SLOPES = (
 # The prior share of disagreements on which one of the two is right, and its worth in labels.
 _EITHER_RIGHT, _WORTH_OF_PRIOR = 0.8, 4
 _FEWEST_TO_COMPARE, _CONTRADICTION = 5, 0.5
+# A class is emptied if it loses this share of its rows, so many, and this share of traffic.
+_EMPTIED, _FEWEST_MOVED, _LEAST_MOVED = 2 / 3, 4, 0.03
+_GUESS_AGAINST = -0.5
 
 
 class Tally(NamedTuple):
@@ -105,6 +108,23 @@ class Evidence:
         own, others = (np.average(self.labels == self.before, weights=side) for side in sides)
         return bool(own < others - _CONTRADICTION)
 
+    @property
+    def empties_a_class(self) -> bool:
+        """Whether the new model takes most rows from a class, against the earlier teacher.
+
+        That is what a batch teaches in which people gave one class the name of another.
+        """
+        if self.guesses is None:
+            return False
+        classes, weights = self._as_served()
+        weights = weights * (self.labels == NO_LABEL)
+        is_moved = (self.before != self.after) & (self.guesses < _GUESS_AGAINST) & (weights > 0)
+        held, lost, rows = (
+            np.bincount(classes, own) for own in (weights, weights * is_moved, is_moved)
+        )
+        least = np.maximum(_EMPTIED * held, _LEAST_MOVED * weights.sum())
+        return bool(np.any((lost >= least) & (rows >= _FEWEST_MOVED)))
+
     def labels_alone(self) -> "Evidence":
         return replace(self, guesses=None)
 
@@ -124,6 +144,10 @@ class Evidence:
             tally = self._tally(metric, resample, expit(lead + slope * guesses))
             gains.append(tally.with_unseen(row_weight, rng).gain(self.classes, metric))
         return np.nan_to_num(gains)
+
+    def _as_served(self) -> tuple[Array, Array]:
+        """Each entry's class, and the traffic to which the old model gives it."""
+        return self.before, self.weights
 
     def _resamples(self, rng: np.random.Generator, count: int) -> Array:
         return rng.exponential(size=(count, len(self.labels)))

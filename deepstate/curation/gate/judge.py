@@ -84,7 +84,8 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     else:
         helped = evidence.gains(settings.metric, seed)
         change = Change.of(helped, gate.confidence)
-        may_help = not _is_lapse(evidence) and np.mean(alone < 0) < _DOUBT_OF_LABELS
+        is_suspect = _is_lapse(evidence) or evidence.empties_a_class
+        may_help = not is_suspect and np.mean(alone < 0) < _DOUBT_OF_LABELS
         if not (may_help and _is_better(helped, gate)):
             return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
     return _doubting_the_batch(evidence, settings, seed) or ("better", change)

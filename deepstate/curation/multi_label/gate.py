@@ -32,6 +32,9 @@ class CellEvidence(Evidence):
     columns: Array
     row_weights: Array
 
+    def _as_served(self) -> tuple[Array, Array]:
+        return self.columns, self.weights * self.before
+
     def _resamples(self, rng: np.random.Generator, count: int) -> Array:
         """A row's classes come and go together."""
         return rng.exponential(size=(count, len(self.row_weights)))[:, self.rows]
