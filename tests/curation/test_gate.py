@@ -14,6 +14,7 @@ from deepstate.curation.gate.evidence import NO_LABEL, Evidence
 from deepstate.curation.gate.judge import weigh
 from deepstate.curation.gate.verdict import paired_change
 from deepstate.curation.measure import wilson
+from deepstate.curation.multi_label.gate import CellEvidence
 from deepstate.curation.pick import PoolTraces
 from deepstate.curation.round import Round
 from deepstate.datasets.content import make_rows
@@ -100,6 +101,14 @@ def test_guesses_pass_no_model_that_empties_a_class_against_them(size, mended, g
     assert weigh(found, settings(), 0)[0] == outcome
 
 
+@pytest.mark.parametrize(("own", "outcome"), [(8, "undecided"), (2, "better")])
+def test_a_batch_does_not_vouch_for_the_class_that_its_model_empties(own, outcome):
+    found, places = evidence(8, 0, unlabeled=20, guess=-1), np.arange(400)
+    before, after = (np.where(places >= 30, 2, given) for given in (found.before, found.after))
+    found = replace(found, classes=["a", "b", "c"], before=before, after=after)
+    assert weigh(replace(found, is_of_batch=places < own), settings(), 0)[0] == outcome
+
+
 def test_a_significant_gain_can_be_demanded():
     slight = evidence(7, 3)
     assert weigh(slight, settings(), 0)[0] == "better"
@@ -164,8 +173,8 @@ def wrong_on(share, number, labels=()):
     return Trained(number, Answering(told), dict(labels))
 
 
-def round_around(share, **values):
-    ids, content, truth = zip(*POOL, strict=True)
+def round_around(share, pool_rows=None, **values):
+    ids, content, truth = zip(*POOL[:pool_rows], strict=True)
     _, known, labels = zip(*FIRST, strict=True)
     rows = make_rows("text", known, label=labels), make_rows("text", content, id=ids)
     start = begin(*rows, settings(**values), model=wrong_on(share, 0).model)
@@ -202,6 +211,15 @@ def test_no_model_is_judged_on_a_row_that_it_learnt_under_a_label_since_set_asid
     learnt = wrong_on(0.1, 2, dict.fromkeys(probed[:10], "music"))
     judged = round_._contest(round_.served, learnt).table["digest"]
     assert probed.isin(judged).tolist() == [False] * 10 + [True] * (len(probed) - 10)
+
+
+def test_an_emptied_class_shows_on_a_pool_too_small_to_sample():
+    round_ = round_around(0, pool_rows=50)
+    one, other = list(WORDS)[:2]
+    told = {text: other if label == one else label for text, label in TRUTH.items()}
+    for model, is_emptied in ((Answering(told), True), (wrong_on(0.3, 2).model, False)):
+        contest = round_._contest(round_.served, Trained(2, model, {}))
+        assert replace(contest.evidence, guesses=contest.guesses()).empties_a_class == is_emptied
 
 
 def test_the_batch_under_judgment_shapes_no_guess():
@@ -276,3 +294,22 @@ def test_the_paired_interval_covers_the_truth():
     draws = rng.choice([-1, 0, 1], size=(2000, 200), p=[0.02, 0.93, 0.05])
     covered = [(c := paired_change(gains, 0.95)).low <= 0.03 <= c.high for gains in draws]
     assert 0.94 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.parametrize(("before", "is_emptied"), [(1, True), (0, False)])
+def test_with_several_labels_only_a_class_that_is_taken_away_is_emptied(before, is_emptied):
+    cells = np.arange(60)
+    is_changed = cells < 10
+    found = CellEvidence(
+        classes=["a", "b"],
+        before=np.where(is_changed, before, 1),
+        after=np.where(is_changed, 1 - before, 1),
+        labels=np.full(60, NO_LABEL),
+        trust=np.zeros(60),
+        weights=np.ones(60),
+        guesses=-1.0 * is_changed,
+        rows=cells,
+        columns=(cells >= 12).astype(int),
+        row_weights=np.ones(60),
+    )
+    assert found.empties_a_class == is_emptied

@@ -30,7 +30,7 @@ SUREST = 2.5
 _FEW_LABELS = 10
 # A sample cannot speak for a row that is more of traffic than this. Its own label does.
 _MOST_OF_DRAWN = 0.02
-_MOST_REPEATED = 5000
+_MOST_REPEATED, _MOST_UNSEEN = 5000, 1000
 # A first batch is compared with how often a paid crowd is right.
 _CROWD = 0.75
 
@@ -184,10 +184,24 @@ class Contest:
         tests = [view.test, view.validation] if trains_on_guesses(self.settings) else [view.test]
         described = [(drawn, "traffic", weights), (picked, "traffic", 0.0)]
         described += [(part, "test", view.likeness) for part in tests]
+        described.append((self._unseen(~is_drawn), "unseen", 0.0))
         return [
             Part(part.rows.assign(source=source, weight=weight), part.features)
             for part, source, weight in described
         ]
+
+    def _unseen(self, is_left: NDArray[np.bool_]) -> Part:
+        """Further traffic that is new to the old model, with no labels.
+
+        It says nothing of the gain, but shows an emptied class where the drawn rows are too few.
+        """
+        view = self.view
+        left = np.flatnonzero(is_left & ~self._is_learnt(view.pool))
+        digests = view.labeled.rows.table["digest"]
+        is_since = digests.isin([*self.new.labels]) & ~digests.isin([*self.old.labels])
+        part = view.pool.take(left[:: len(left) // _MOST_UNSEEN + 1])
+        part = part.joined(view.labeled.take(view.teacher.traffic & is_since.to_numpy()))
+        return Part(part.rows.assign(label=pd.array([None] * len(part), "str")), part.features)
 
     def _is_learnt(self, part: Part) -> NDArray[np.bool_]:
         return part.rows.table["digest"].isin([*self.old.labels, *self.new.labels]).to_numpy()

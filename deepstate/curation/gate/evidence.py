@@ -34,8 +34,8 @@ _LEADS, _SLOPES = (
 # The prior share of disagreements on which one of the two is right, and its worth in labels.
 _EITHER_RIGHT, _WORTH_OF_PRIOR = 0.8, 4
 _FEWEST_TO_COMPARE, _CONTRADICTION = 5, 0.5
-# A class is emptied if it loses this share of its rows, so many, and this share of traffic.
-_EMPTIED, _FEWEST_MOVED, _LEAST_MOVED = 2 / 3, 4, 0.03
+# A class is emptied if it loses this share of its rows, so many, and this share of all rows.
+_EMPTIED, _FEWEST_MOVED, _LEAST_MOVED = 0.6, 4, 0.03
 _GUESS_AGAINST = -0.5
 
 
@@ -116,14 +116,12 @@ class Evidence:
         """
         if self.guesses is None:
             return False
-        classes, weights = self._as_served()
-        weights = weights * (self.labels == NO_LABEL)
-        is_moved = (self.before != self.after) & (self.guesses < _GUESS_AGAINST) & (weights > 0)
-        held, lost, rows = (
-            np.bincount(classes, own) for own in (weights, weights * is_moved, is_moved)
-        )
-        least = np.maximum(_EMPTIED * held, _LEAST_MOVED * weights.sum())
-        return bool(np.any((lost >= least) & (rows >= _FEWEST_MOVED)))
+        classes, is_held = self._as_served()
+        is_held &= self.labels == NO_LABEL
+        is_moved = is_held & (self.before != self.after) & (self.guesses < _GUESS_AGAINST)
+        held, lost = (np.bincount(classes, own) for own in (is_held, is_moved))
+        least = max(_LEAST_MOVED * is_held.sum(), _FEWEST_MOVED)
+        return bool(np.any(lost >= np.maximum(_EMPTIED * held, least)))
 
     def labels_alone(self) -> "Evidence":
         return replace(self, guesses=None)
@@ -146,8 +144,8 @@ class Evidence:
         return np.nan_to_num(gains)
 
     def _as_served(self) -> tuple[Array, Array]:
-        """Each entry's class, and the traffic to which the old model gives it."""
-        return self.before, self.weights
+        """Each entry's class, and whether the old model gives it."""
+        return self.before, np.ones(len(self.before), bool)
 
     def _resamples(self, rng: np.random.Generator, count: int) -> Array:
         return rng.exponential(size=(count, len(self.labels)))

@@ -35,7 +35,7 @@ def judgment(contest: Contest, must_pass: Rows | None = None) -> Judgment:
     evidence, settings = replace(contest.evidence, guesses=contest.guesses()), contest.settings
     outcome, change = weigh(evidence, settings, contest.seed)
     checks = [Check(_RULE, outcome == "better", contest.describe(change))]
-    if outcome != "better" and (_is_lapse(evidence) or evidence.is_contradicted):
+    if outcome != "better" and (_is_suspect(evidence) or evidence.is_contradicted):
         reason = "the answers of its batch do not fit the earlier ones"
         checks[0] = replace(checks[0], reason=f"{checks[0].reason}, and {reason}")
     table, changes = contest.table, {"traffic": change}
@@ -84,8 +84,7 @@ def weigh(evidence: Evidence, settings: LoopSettings, seed: int) -> tuple[Outcom
     else:
         helped = evidence.gains(settings.metric, seed)
         change = Change.of(helped, gate.confidence)
-        is_suspect = _is_lapse(evidence) or evidence.empties_a_class
-        may_help = not is_suspect and np.mean(alone < 0) < _DOUBT_OF_LABELS
+        may_help = not _is_suspect(evidence) and np.mean(alone < 0) < _DOUBT_OF_LABELS
         if not (may_help and _is_better(helped, gate)):
             return ("worse" if change.high < 0 and by_labels.mean <= 0 else "undecided"), change
     return _doubting_the_batch(evidence, settings, seed) or ("better", change)
@@ -100,15 +99,17 @@ def _doubting_the_batch(
     apart = evidence.without_batch()
     others = apart.labels_alone().gains(settings.metric, seed)
     are_against = _loses(others) > _DOUBT_OF_OTHERS
-    if evidence.is_contradicted or (
-        are_against and _loses(apart.gains(settings.metric, seed)) > 0.5
+    if (
+        evidence.is_contradicted
+        or (evidence.empties_a_class and np.mean(others > 0) <= _SURE_OF_LABELS)
+        or (are_against and _loses(apart.gains(settings.metric, seed)) > 0.5)
     ):
         return "undecided", Change.of(others, settings.gate.confidence)
     return None
 
 
-def _is_lapse(evidence: Evidence) -> bool:
-    return evidence.care < evidence.usual_care - _LAPSE
+def _is_suspect(evidence: Evidence) -> bool:
+    return evidence.care < evidence.usual_care - _LAPSE or evidence.empties_a_class
 
 
 def _loses(gains: Array) -> float:

@@ -33,7 +33,7 @@ class CellEvidence(Evidence):
     row_weights: Array
 
     def _as_served(self) -> tuple[Array, Array]:
-        return self.columns, self.weights * self.before
+        return self.columns, self.before == 1
 
     def _resamples(self, rng: np.random.Generator, count: int) -> Array:
         """A row's classes come and go together."""
@@ -99,7 +99,8 @@ class MultiLabelContest(Contest):
     def answered(self, rows: Rows) -> pd.DataFrame:
         """An answer is not held against a model where the row was labeled before its class came."""
         table = super().answered(rows)
-        if "source" not in table or not table["source"].isin(["traffic", "test", "repeats"]).all():
+        sources = ["traffic", "test", "unseen", "repeats"]
+        if "source" not in table or not table["source"].isin(sources).all():
             return table
         is_traffic = (table["source"] != "test") & table["id"].isin(self.data.labels.keys())
         unknown = self.data.is_unknown(table["id"], is_traffic, self.data.classes)
