@@ -91,7 +91,13 @@ def test_after_a_lapse_only_labels_pass_a_model():
 
 @pytest.mark.parametrize(
     ("size", "mended", "guess", "outcome"),
-    [(30, 0, -1, "undecided"), (200, 0, -1, "better"), (30, 0, 1, "better"), (30, 8, -1, "better")],
+    [
+        (30, 0, -1, "undecided"),
+        (30, 0, -0.2, "undecided"),
+        (30, 0, 0, "better"),
+        (200, 0, -1, "better"),
+        (30, 8, -1, "better"),
+    ],
 )
 def test_guesses_pass_no_model_that_empties_a_class_against_them(size, mended, guess, outcome):
     found = evidence(mended, 0, unlabeled=28 - mended, guess=guess)

@@ -36,7 +36,8 @@ _EITHER_RIGHT, _WORTH_OF_PRIOR = 0.8, 4
 _FEWEST_TO_COMPARE, _CONTRADICTION = 5, 0.5
 # A class is emptied if it loses this share of its rows, so many, and this share of all rows.
 _EMPTIED, _FEWEST_MOVED, _LEAST_MOVED = 0.6, 4, 0.03
-_GUESS_AGAINST = -0.5
+# Guesses between rare classes are faint, so any lean counts that is more than no opinion.
+_GUESS_AGAINST = -0.05
 
 
 class Tally(NamedTuple):
