@@ -96,11 +96,15 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
 
 @pytest.mark.slow
 def test_the_schedules_server_drops_old_runs_and_keeps_new_ones(tmp_path, monkeypatch):
+    from prefect.client.base import PrefectHttpxSyncClient
+
     monkeypatch.setenv("PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS", "1")
 
     def post(route, **body):
         address, auth = f"{server.api}/{route}", tuple(server.password.split(":"))
-        return httpx.post(address, json=body, auth=auth, timeout=60).raise_for_status().json()
+        # The server answers 503 while its vacuum holds the database, and this client tries again.
+        with PrefectHttpxSyncClient(auth=auth, timeout=60) as client:
+            return client.post(address, json=body).json()
 
     with LocalServer(tmp_path / "my history", full=True) as server:
         server.wait()
