@@ -4,13 +4,13 @@ import json
 import os
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 from deepstate.datasets.store import StoredRows
+from tests.support.prefect_api import post
 from tests.support.workspaces import texts, write_csv
 
 
@@ -27,8 +27,8 @@ def snapshot(folder):
 
 
 def newest(server, kind, sort):
-    body, auth = {"sort": sort, "limit": 1}, tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
-    [record] = httpx.post(f"{server}/{kind}/filter", json=body, auth=auth).json()
+    password = os.environ["PREFECT_API_AUTH_STRING"]
+    [record] = post(server, password, f"{kind}/filter", sort=sort, limit=1)
     return record
 
 

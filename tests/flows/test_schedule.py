@@ -5,13 +5,15 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 
 import httpx
 import psutil
 import pytest
 
 from deepstate.flows.server import LocalServer, dropping_old_runs
+from tests.support.prefect_api import post
 
 
 @pytest.mark.parametrize(
@@ -62,28 +64,37 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
     schedule = psutil.Process(process.pid)
 
     def states():
-        body = {"flows": {"name": {"any_": ["deepstate-tick"]}}}
-        return {
-            run["state_name"]
-            for run in httpx.post(f"{address}/api/flow_runs/filter", json=body, auth=auth).json()
-        }
+        flows = {"name": {"any_": ["deepstate-tick"]}}
+        runs = post(f"{address}/api", password, "flow_runs/filter", flows=flows)
+        return [run["state_name"] for run in runs]
 
-    def tick_at_work():
+    def hold_a_tick_at_work():
+        """Stopped with the lock in hand, a tick lasts as long as needed on any machine."""
         lock = str(waiting.root / ".deepstate/lock")
-        children = schedule.children(recursive=True) if "Starting" in log.read_text() else []
-        return next((c for c in children if lock in [f.path for f in c.open_files()]), None)
+        for child in schedule.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if lock in [file.path for file in child.open_files()]:
+                    child.suspend()
+                    if lock in [file.path for file in child.open_files()]:
+                        return child
+                    child.resume()
+        return None
 
     try:
         address = until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()))[0]
-        auth = tuple((waiting.root / ".deepstate/prefect/password").read_text().strip().split(":"))
+        password = (waiting.root / ".deepstate/prefect/password").read_text().strip()
         assert "<html" in httpx.get(address, follow_redirects=True).text
         until(lambda: "Idle" in states())
         waiting.answer()
-        until(tick_at_work).kill()
+        tick = until(hold_a_tick_at_work)
+        try:
+            # A tick that comes while another is at work must not queue behind it.
+            skipped = states().count("Skipped")
+            until(lambda: states().count("Skipped") > skipped)
+        finally:
+            tick.kill()
+        until(lambda: "Crashed" in states())
         until(lambda: "Round 1 is done" in log.read_text())
-        assert "Crashed" in states()
-        # A tick that comes while another is at work must not queue behind it.
-        assert "Skipped" in states()
     finally:
         children = schedule.children(recursive=True)
         process.terminate()
@@ -96,27 +107,19 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
 
 @pytest.mark.slow
 def test_the_schedules_server_drops_old_runs_and_keeps_new_ones(tmp_path, monkeypatch):
-    from prefect.client.base import PrefectHttpxSyncClient
-
     monkeypatch.setenv("PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS", "1")
-
-    def post(route, **body):
-        address, auth = f"{server.api}/{route}", tuple(server.password.split(":"))
-        # The server answers 503 while its vacuum holds the database, and this client tries again.
-        with PrefectHttpxSyncClient(auth=auth, timeout=60) as client:
-            return client.post(address, json=body).json()
-
     with LocalServer(tmp_path / "my history", full=True) as server:
         server.wait()
-        flow = post("flows/", name="tick")["id"]
+        ask = partial(post, server.api, server.password)
+        flow = ask("flows/", name="tick")["id"]
         for name in ("old", "new"):
-            post("flow_runs/", flow_id=flow, name=name, state={"type": "COMPLETED"})
+            ask("flow_runs/", flow_id=flow, name=name, state={"type": "COMPLETED"})
         with closing(sqlite3.connect(tmp_path / "my history/prefect.db", timeout=60)) as db, db:
             db.execute(
                 "UPDATE flow_run SET end_time = datetime('now', '-91 days') WHERE name = 'old'"
             )
-        until(lambda: len(post("flow_runs/filter")) < 2, 120)
-        assert [run["name"] for run in post("flow_runs/filter")] == ["new"]
+        until(lambda: len(ask("flow_runs/filter")) < 2, 120)
+        assert [run["name"] for run in ask("flow_runs/filter")] == ["new"]
 
 
 @pytest.mark.parametrize(

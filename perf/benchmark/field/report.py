@@ -85,7 +85,8 @@ def _leads(runs: pd.DataFrame, teams: Sequence[str]) -> str:
 
 def _gate(runs: pd.DataFrame) -> str:
     """A round later, a better model also counts if its successor serves."""
-    runs = runs.reindex(columns=_GATE_COLUMNS).fillna({"fault": "none"}).reset_index(drop=True)
+    runs = runs.reindex(columns=_GATE_COLUMNS).reset_index(drop=True)
+    runs["fault"] = runs["fault"].astype("str").fillna("none")
     later = runs.groupby(["team", "arm", "seed", "fault"])["model"].shift(-1)
     runs["served"] = (runs["model"] == runs["round"]) | (later == runs["round"])
     runs["succeeded"] = runs["served"] | (later > runs["round"])
