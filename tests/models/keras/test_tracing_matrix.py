@@ -154,6 +154,8 @@ LAST_STATE = {
     "own cell": lambda: Case(L.RNN(LeakyCell())),
     "stacked cells": lambda: Case(L.RNN([L.GRUCell(4), L.LSTMCell(4)])),
     "stacked layers": lambda: Case(L.GRU(4), [L.Bidirectional(whole()), L.Dropout(0.5)]),
+    "stacked cells, masked": lambda: Case(L.RNN([L.GRUCell(4), L.LSTMCell(4)]), **words()),
+    "simple, masked": lambda: Case(L.SimpleRNN(4), **words()),
     "backwards": lambda: Case(L.LSTM(4, "softsign", go_backwards=True), **words()),
     **{
         f"bidirectional {mode}": lambda mode=mode: Case(L.Bidirectional(L.GRU(4), merge_mode=mode))
@@ -260,6 +262,36 @@ def test_every_step_matches_the_reference(name, compiled, lively, paths, request
     for traces in taken.values():
         assert_traces(traces, expected)
         np.testing.assert_allclose(traces.states, first.states, atol=1e-4)
+
+
+def masked_branches(steps, **settings):
+    tokens = keras.Input((steps,), dtype="int32")
+    x = L.Embedding(10, 3, mask_zero=True, **settings)(tokens)
+    branches = [L.LSTM(4, **settings)(x), L.Bidirectional(L.GRU(4, **settings), **settings)(x)]
+    return keras.Model(tokens, L.Dense(3, "softmax")(L.Concatenate()(branches)))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("mixed_float16", 2e-2)])
+def test_masked_branches_answer_as_without_their_padding(lively, own_output, dtype, tolerance):
+    model, random = lively(masked_branches(12, dtype=dtype)), np.random.default_rng(0)
+    x = random.integers(1, 10, (40, 12)) * (random.random((40, 12)) < random.random((40, 1)))
+    traces = adopt(model).trace(x, device="cpu")
+    packed = np.take_along_axis(x, np.argsort(x == 0, axis=1, kind="stable"), axis=1)
+    assert traces.lengths.tolist() == np.maximum((x != 0).sum(axis=1), 1).tolist()
+    np.testing.assert_allclose(traces.probabilities, own_output(model, x), atol=tolerance)
+    again = adopt(model).trace(packed, device="cpu")
+    np.testing.assert_allclose(traces.confidences, again.confidences, atol=tolerance)
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="counts the steps of its loop")
+def test_no_step_is_spent_on_padding_that_all_rows_have(lively, monkeypatch):
+    backend, x = adopt(lively(masked_branches(20))), np.pad(TOKENS, ((0, 0), (7, 8)))
+    backend.trace(x, device="cpu")  # The first trace is checked against the whole model.
+    calls, call = [], L.LSTMCell.__call__
+    monkeypatch.setattr(L.LSTMCell, "__call__", lambda *a, **k: calls.append(1) or call(*a, **k))
+    backend.trace(x, device="cpu")
+    assert len(calls) == 1 + STEPS  # One call shows the output's shape.
 
 
 def on_prefixes(model, x, *sides):

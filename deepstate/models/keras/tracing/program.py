@@ -33,7 +33,7 @@ class Program:
         self._arrays = [runtime.to_numpy(variable.value).copy() for variable in model.weights]
         self._functions: dict[str, Callable[..., Any]] = {}
         # XLA saves a third of a recurrent layer's time on a CPU. On a GPU it would shut out cuDNN.
-        self._xla = device == "cpu" and suits_xla(model)
+        self.xla = device == "cpu" and runtime.NAME != "torch" and suits_xla(model)
         with runtime.running_on(device):
             self._weights = [runtime.to_tensor(array) for array in self._arrays]
             if cudnn.would_fail(model):
@@ -56,7 +56,7 @@ class Program:
             with self.scope():
                 return body(dict(zip(self.graph.inputs, inputs, strict=True)))
 
-        xla = self._xla and name == "trace"
+        xla = self.xla and name == "trace"
         function = self._functions.setdefault(name, runtime.compiled(call, xla))
         return lambda batch: function([runtime.to_tensor(x) for x in batch])
 

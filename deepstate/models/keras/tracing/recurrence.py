@@ -117,12 +117,18 @@ def real_first(sequence: Tensor, real: Tensor, *, final: bool) -> Tensor:
     With `final`, the last real step takes the sequence's very last value: a layer without a mask
     goes on reading through the padding, and that is the state that the model answers from.
     """
+    order, steps = real_order(real), ops.shape(real)[1]
+    if final:
+        last = ops.arange(steps, dtype="int32")[None] == step_counts(real)[:, None] - 1
+        order = ops.where(last, steps - 1, order)
+    return take_steps(sequence, order)
+
+
+def real_order(real: Tensor) -> Tensor:
+    """(rows, steps): the places of the real steps, and then those of the others."""
     steps = ops.shape(real)[1]
     position = ops.arange(steps, dtype="int32")[None]
-    order = ops.cast(ops.argsort(ops.where(real, position, position + steps), axis=1), "int32")
-    if final:
-        order = ops.where(position == step_counts(real)[:, None] - 1, steps - 1, order)
-    return take_steps(sequence, order)
+    return ops.cast(ops.argsort(ops.where(real, position, position + steps), axis=1), "int32")
 
 
 def take_steps(sequence: Tensor, order: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ from deepstate.models.keras.outputs import (
 from deepstate.models.keras.partition import is_recurrent, origin
 from deepstate.models.keras.runtime import Tensor
 from deepstate.models.keras.tracing.description import real_steps_of, run_to_network
+from deepstate.models.keras.tracing.masked import answers_within_masks
 from deepstate.models.keras.tracing.prefixes import Prefixes, run_to_head
 from deepstate.models.keras.tracing.program import program_for
 from deepstate.models.keras.tracing.recurrence import answers_from_states, flat_states, hidden_steps
@@ -132,7 +133,8 @@ class KerasTracer:
                 with program.scope():
                     return Prefixes(partition, form, read).trace()
         else:
-            whole = program.compiled(wanted, partial(answers_from_states, partition, form))
+            answers = answers_within_masks if program.xla else answers_from_states
+            whole = program.compiled(wanted, partial(answers, partition, form))
 
             def run(batch: list[Array]) -> Fields:
                 found = {name: runtime.to_numpy(x) for name, x in whole(batch).items()}
