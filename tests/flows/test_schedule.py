@@ -86,6 +86,7 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
         assert "<html" in httpx.get(address, follow_redirects=True).text
         until(lambda: "Idle" in states())
         waiting.answer()
+        until(lambda: "Starting" in log.read_text())  # An idle tick takes the lock too.
         tick = until(hold_a_tick_at_work)
         try:
             # A tick that comes while another is at work must not queue behind it.
@@ -93,8 +94,8 @@ def test_real_ticks_advance_the_round_and_outlive_a_crash(waiting, tmp_path):
             until(lambda: states().count("Skipped") > skipped)
         finally:
             tick.kill()
-        until(lambda: "Crashed" in states())
         until(lambda: "Round 1 is done" in log.read_text())
+        assert "Crashed" in states()
     finally:
         children = schedule.children(recursive=True)
         process.terminate()
