@@ -75,13 +75,14 @@ def answers_within_masks(partition: Partition, form: Form, values: Values) -> di
         return number + 1, carried, ops.slice_update(answers, [number, 0, 0], answer(carried))
 
     first, carried = readers[0], [reader.start() for reader in readers]
-    longest = ops.maximum(ops.max(first.counts), 1)
+    lengths = ops.maximum(first.counts[:, 0], 1)
+    longest = ops.max(lengths)
     answers = ops.repeat(ops.zeros_like(answer(carried)), first.x.shape[1], axis=0)
     start = ops.zeros((), "int32"), carried, answers
     _, carried, answers = ops.while_loop(lambda number, *_: number < longest, step, start)
     return {
         "answers": ops.transpose(answers, (1, 0, 2)),
-        "lengths": ops.maximum(first.counts[:, 0], 1),
+        "lengths": lengths,
         "states": flat_states(list(outputs(carried).values())),
     }
 
